@@ -1,1 +1,4 @@
+//! A contract double of k3s, and a download mirror to install it from. See the README.
 
+pub mod mirror;
+pub mod release;

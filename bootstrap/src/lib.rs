@@ -1,1 +1,6 @@
+//! Turns a machine's user-data into a Kubernetes node, and gives the operator the commands around it.
 
+pub mod config;
+pub mod host;
+pub mod problem;
+pub mod secret;

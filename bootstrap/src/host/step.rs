@@ -1,0 +1,137 @@
+//! What nodeseed does to a machine, as data.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+/// Each step is checked against the machine first, and changes nothing that is already right.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Step {
+    /// `owner` is a user's name; root when absent.
+    File {
+        path: PathBuf,
+        mode: u32,
+        owner: Option<String>,
+        body: Content,
+    },
+    /// Our marked lines in a file that others write too. Empty text takes them out.
+    Block {
+        path: PathBuf,
+        owner: Option<String>,
+        text: String,
+    },
+    Directory {
+        path: PathBuf,
+        mode: u32,
+        owner: Option<String>,
+    },
+    /// Made only where no program of that name is installed.
+    Link {
+        path: PathBuf,
+        target: PathBuf,
+    },
+    /// A file or a whole tree; mounts inside it are detached, never entered.
+    Remove {
+        path: PathBuf,
+    },
+    Install(Artifact),
+    SystemUser {
+        name: String,
+    },
+    Service {
+        name: String,
+        state: ServiceState,
+    },
+    /// Always runs.
+    Run(Command),
+}
+
+#[derive(Clone, PartialEq)]
+pub enum Content {
+    Public(String),
+    /// Never shown by `Debug` or `Display`.
+    Private(String),
+}
+
+impl std::fmt::Debug for Content {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Public(text) => text.fmt(f),
+            Self::Private(_) => f.write_str("<secret>"),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ServiceState {
+    /// Starts at boot.
+    Enabled,
+    Disabled,
+    /// Started, without waiting for it to be ready.
+    Running,
+    Stopped,
+    /// As `Running`, and restarted if an earlier step of the same list changed a file.
+    Current,
+}
+
+#[derive(Clone, Default, PartialEq)]
+pub struct Command {
+    pub program: String,
+    pub args: Vec<String>,
+    pub env: BTreeMap<String, String>,
+}
+
+impl std::fmt::Debug for Command {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} {}", self.program, self.args.join(" "))
+    }
+}
+
+impl Command {
+    pub fn new(program: &str, args: &[&str]) -> Self {
+        Self {
+            program: program.into(),
+            args: args.iter().map(|&arg| arg.into()).collect(),
+            env: BTreeMap::new(),
+        }
+    }
+}
+
+/// A released file, checked against its publisher's checksum before it is put in place.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Artifact {
+    /// A URL, or a path on the node; so is `checksums`.
+    pub source: String,
+    /// A bare SHA-256, or a list with one line a file.
+    pub checksums: String,
+    pub placement: Placement,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Placement {
+    File {
+        path: PathBuf,
+        mode: u32,
+    },
+    /// The regular files of a `.tar.gz`, by their base names.
+    Unpack {
+        directory: PathBuf,
+    },
+}
+
+impl Step {
+    pub fn file(path: impl Into<PathBuf>, mode: u32, text: impl Into<String>) -> Self {
+        Self::File { path: path.into(), mode, owner: None, body: Content::Public(text.into()) }
+    }
+
+    pub fn private_file(path: impl Into<PathBuf>, text: impl Into<String>) -> Self {
+        Self::File { path: path.into(), mode: 0o600, owner: None, body: Content::Private(text.into()) }
+    }
+
+    pub fn remove(path: impl Into<PathBuf>) -> Self {
+        Self::Remove { path: path.into() }
+    }
+
+    pub fn service(name: &str, state: ServiceState) -> Self {
+        Self::Service { name: name.into(), state }
+    }
+}

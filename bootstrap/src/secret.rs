@@ -1,0 +1,38 @@
+//! Keeps secrets out of everything that people read.
+
+use std::collections::BTreeSet;
+use std::sync::{Mutex, PoisonError};
+
+const HIDDEN: &str = "[secret]";
+/// Anything shorter would blank out ordinary words.
+const SHORTEST: usize = 6;
+
+static KNOWN: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+
+/// From now on `scrub` removes this value. Programs that we run may echo their configuration.
+pub fn conceal(secret: &str) {
+    let lines =
+        secret.lines().map(str::trim).filter(|line| line.len() >= SHORTEST && !line.starts_with("-----"));
+    KNOWN.lock().unwrap_or_else(PoisonError::into_inner).extend(lines.map(str::to_owned));
+}
+
+/// The text without concealed values, and without control characters that could drive a terminal.
+pub fn scrub(text: &str) -> String {
+    let known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut present: Vec<&String> = known.iter().filter(|secret| text.contains(*secret)).collect();
+    present.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+    let clean = present.iter().fold(text.to_owned(), |text, secret| text.replace(*secret, HIDDEN));
+    clean.replace(|c: char| c.is_control() && c != '\n', " ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_secret_that_contains_another_is_removed_whole() {
+        conceal("inner-part");
+        conceal("inner-part-and-more");
+        assert_eq!(scrub("x inner-part-and-more \x1b[2Jy"), "x [secret]  [2Jy");
+    }
+}

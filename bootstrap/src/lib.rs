@@ -2,5 +2,6 @@
 
 pub mod config;
 pub mod host;
+pub mod net;
 pub mod problem;
 pub mod secret;

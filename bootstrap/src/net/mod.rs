@@ -1,0 +1,64 @@
+//! Builds every HTTP client, so that none resolves a name through glibc, which crashes a static binary.
+
+mod explain;
+mod resolver;
+mod retry;
+mod trust;
+
+pub use explain::{explain, without_credentials};
+pub use resolver::resolve;
+pub use retry::Retry;
+pub use trust::{Trust, spki_sha256};
+
+use crate::config::Endpoint;
+use anyhow::{Context, Result};
+use rustls::pki_types::ServerName;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::net::TcpStream;
+use tokio::task::JoinSet;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const KEEPALIVE: Duration = Duration::from_secs(15);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// A client for peers: no proxy, no redirects, and no overall timeout, since requests may long-poll.
+/// `identity` is a PEM certificate and its key.
+pub fn client(trust: &Trust, identity: Option<&str>) -> Result<reqwest::Client> {
+    builder(trust, identity)?.build().context("cannot set up an HTTP client")
+}
+
+/// The settings of `client`, to be added to.
+pub(crate) fn builder(trust: &Trust, identity: Option<&str>) -> Result<reqwest::ClientBuilder> {
+    Ok(reqwest::Client::builder()
+        .tls_backend_preconfigured(trust.tls_config(identity)?)
+        .dns_resolver(resolver::Resolver)
+        .no_proxy()
+        .redirect(reqwest::redirect::Policy::none())
+        .connect_timeout(CONNECT_TIMEOUT)
+        .tcp_keepalive(KEEPALIVE)
+        .user_agent(concat!("nodeseed/", env!("CARGO_PKG_VERSION"))))
+}
+
+/// Does anything finish a TLS handshake there? A load balancer with no backend only accepts.
+pub async fn completes_tls(endpoint: &Endpoint) -> bool {
+    let any_address = async {
+        let name = ServerName::try_from(endpoint.host.clone())?;
+        let connector = tokio_rustls::TlsConnector::from(Arc::new(trust::accepting_any_key()?));
+        let mut handshakes = JoinSet::new();
+        for address in resolve(&endpoint.host).await? {
+            let (connector, name) = (connector.clone(), name.clone());
+            let address = SocketAddr::new(address, endpoint.port);
+            handshakes
+                .spawn(async move { connector.connect(name, TcpStream::connect(address).await?).await });
+        }
+        while let Some(handshake) = handshakes.join_next().await {
+            if handshake?.is_ok() {
+                return Ok(true);
+            }
+        }
+        anyhow::Ok(false)
+    };
+    matches!(tokio::time::timeout(PROBE_TIMEOUT, any_address).await, Ok(Ok(true)))
+}

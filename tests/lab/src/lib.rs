@@ -1,1 +1,32 @@
+//! Real clusters on one machine. Nodes are containers with a real init, cloud-init, containerd and kubelet,
+//! on a network with no way out. Start from [`test`]; docs/testing.md has an example.
 
+mod cgroups;
+mod cluster;
+mod command;
+mod disk;
+mod files;
+mod image;
+mod kube;
+mod lab;
+mod machine;
+mod network;
+mod node;
+mod power;
+mod sandbox;
+mod site;
+mod spec;
+mod wait;
+
+pub use cluster::Cluster;
+pub use command::{Background, Outcome, Run};
+pub use image::layers::{k3s_program, product_dir, repository};
+pub use image::{Image, KUBERNETES_VERSION, Parts};
+pub use kube::{EtcdMember, Kubectl};
+pub use lab::Lab;
+pub use machine::{Machine, cloud_config};
+pub use network::{HOST, HOST_NAME, HOST_V6, Network};
+pub use node::Node;
+pub use sandbox::{run, test};
+pub use spec::Distribution;
+pub use wait::{eventually, minutes};

@@ -1,0 +1,95 @@
+//! The thin layers that a lab lays over Debian: small files, and hard links into the cache.
+
+use std::env;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use super::{Image, Parts};
+use crate::files::{self, below};
+use crate::network::HOSTS;
+
+const UNITS: &str = "/etc/systemd/system";
+/// Units that cost CPU for nothing, or that would touch what nodes share with the host.
+const MASKED: &str = "apt-daily.timer apt-daily-upgrade.timer console-getty.service dpkg-db-backup.timer
+    e2scrub_all.timer e2scrub_reap.service fstrim.timer getty.target ldconfig.service networking.service
+    proc-sys-fs-binfmt_misc.automount swap.target systemd-binfmt.service systemd-logind.service
+    systemd-journal-catalog-update.service systemd-pstore.service systemd-sysusers.service";
+
+/// The directory that has the `nodeseed` and `nodeseed-server` under test.
+pub fn product_dir() -> PathBuf {
+    env::var_os("NODESEED_LAB_BIN").map_or_else(|| repository().join("dist"), PathBuf::from)
+}
+
+/// A real k3s if one was given, and otherwise the double.
+pub fn k3s_program() -> PathBuf {
+    env::var_os("NODESEED_LAB_K3S").map_or_else(|| product_dir().join("k3s-double"), PathBuf::from)
+}
+
+pub fn repository() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
+}
+
+/// Fills `root` with what makes Debian into `image`.
+pub(crate) fn system(root: &Path, image: Image, parts: &Parts) -> Result<()> {
+    let write = |path: &str, text: &str| files::write(&below(root, path), 0o644, text);
+    let link = |folder: &str, names: &[&str]| {
+        let folder = below(root, folder);
+        names.iter().try_for_each(|name| files::hard_link(&parts.programs.join(name), &folder.join(name)))
+    };
+    files::write(&below(root, "/usr/sbin/lab-init"), 0o755, include_str!("../../files/lab-init"))?;
+    write("/etc/hostname", "debian\n")?;
+    write("/etc/hosts", HOSTS)?;
+    write("/etc/resolv.conf", &format!("nameserver {}\n", crate::HOST))?;
+    if image == Image::OpenRc {
+        write("/etc/inittab", "::sysinit:/sbin/openrc sysinit\n::wait:/sbin/openrc default\n")?;
+        write("/etc/rc.conf", "rc_sys=\"systemd-nspawn\"\n")?;
+    } else {
+        write("/etc/machine-id", "")?;
+        write("/etc/cloud/cloud.cfg.d/90-lab.cfg", include_str!("../../files/cloud.cfg"))?;
+        for unit in MASKED.split_whitespace() {
+            files::symlink("/dev/null", &below(root, UNITS).join(unit))?;
+        }
+    }
+    match image {
+        Image::Kubeadm => {
+            link("/usr/bin", &["kubeadm", "kubelet", "kubectl"])?;
+            link("/usr/bin", &["containerd", "containerd-shim-runc-v2", "ctr", "runc"])?;
+            link_all(&parts.programs.join("cni"), &below(root, "/opt/cni/bin"))?;
+            write("/etc/containerd/config.toml", include_str!("../../files/containerd.toml"))?;
+            enable(root, "containerd.service", include_str!("../../files/containerd.service"))?;
+            write("/usr/lib/systemd/system/kubelet.service", include_str!("../../files/kubelet.service"))?;
+            let drop_in = include_str!("../../files/10-kubeadm.conf");
+            write("/usr/lib/systemd/system/kubelet.service.d/10-kubeadm.conf", drop_in)
+        }
+        Image::Bare => link_all(&parts.archives, &below(root, "/opt/images")),
+        Image::K3s | Image::OpenRc => link("/opt/k3s-double/bin", &["kube-apiserver", "etcd", "kubectl"]),
+    }
+}
+
+/// Fills `root` with nodeseed and its enabled service.
+pub(crate) fn product(root: &Path, image: Image, nodeseed: &Path) -> Result<()> {
+    files::hard_link(nodeseed, &below(root, "/usr/local/bin/nodeseed"))?;
+    if image == Image::OpenRc {
+        let script = include_str!("../../../../images/openrc/nodeseed");
+        files::write(&below(root, "/etc/init.d/nodeseed"), 0o755, script)?;
+        files::symlink("/etc/init.d/nodeseed", &below(root, "/etc/runlevels/default/nodeseed"))
+    } else {
+        enable(root, "nodeseed.service", include_str!("../../../../images/systemd/nodeseed.service"))
+    }
+}
+
+pub(crate) fn k3s(root: &Path) -> Result<()> {
+    files::copy(&k3s_program(), &below(root, "/usr/local/bin/k3s"))
+        .context("build the package k3s-double into NODESEED_LAB_BIN, or set NODESEED_LAB_K3S")
+}
+
+fn enable(root: &Path, unit: &str, text: &str) -> Result<()> {
+    let path = format!("/usr/lib/systemd/system/{unit}");
+    files::write(&below(root, &path), 0o644, text)?;
+    files::symlink(&path, &below(root, UNITS).join("multi-user.target.wants").join(unit))
+}
+
+fn link_all(from: &Path, to: &Path) -> Result<()> {
+    files::list(from)?.iter().try_for_each(|file| files::hard_link(file, &to.join(file.strip_prefix(from)?)))
+}

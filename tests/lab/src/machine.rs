@@ -1,0 +1,64 @@
+use crate::{Image, Network};
+
+/// What to boot: by default the kubeadm image, on IPv4, with nodeseed enabled.
+#[derive(Clone)]
+pub struct Machine {
+    pub(crate) name: String,
+    pub(crate) user_data: String,
+    pub(crate) image: Image,
+    pub(crate) network: Network,
+    pub(crate) has_nodeseed: bool,
+    pub(crate) has_k3s: bool,
+    pub(crate) files: Vec<(String, u32, Vec<u8>)>,
+}
+
+impl Machine {
+    /// `name` is the host name. Two machines may share one.
+    pub fn new(name: &str, user_data: &str) -> Self {
+        Self {
+            name: name.to_owned(),
+            user_data: user_data.to_owned(),
+            image: Image::Kubeadm,
+            network: Network::Ipv4,
+            has_nodeseed: true,
+            has_k3s: false,
+            files: Vec::new(),
+        }
+    }
+
+    /// A machine with neither nodeseed nor anything in its user-data.
+    pub fn without_nodeseed(name: &str) -> Self {
+        Self { has_nodeseed: false, ..Self::new(name, "#cloud-config\n{}\n") }
+    }
+
+    pub fn user_data(self, user_data: &str) -> Self {
+        Self { user_data: user_data.to_owned(), ..self }
+    }
+
+    pub fn image(self, image: Image) -> Self {
+        Self { image, ..self }
+    }
+
+    pub fn network(self, network: Network) -> Self {
+        Self { network, ..self }
+    }
+
+    /// Bakes [`crate::k3s_program`] into the image as `/usr/local/bin/k3s`.
+    pub fn with_k3s(self) -> Self {
+        Self { has_k3s: true, ..self }
+    }
+
+    /// Bakes a file into the image.
+    pub fn file(mut self, path: &str, mode: u32, contents: impl Into<Vec<u8>>) -> Self {
+        self.files.push((path.to_owned(), mode, contents.into()));
+        self
+    }
+}
+
+/// Wraps a node document in a cloud-config that writes it to `/etc/nodeseed/config.yaml`.
+pub fn cloud_config(node_document: &str) -> String {
+    let file = serde_json::json!({
+        "path": "/etc/nodeseed/config.yaml", "permissions": "0600", "content": node_document,
+    });
+    format!("#cloud-config\nwrite_files:\n- {file}\n")
+}

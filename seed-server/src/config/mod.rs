@@ -1,0 +1,131 @@
+//! `seed.yaml`. Every mistake is worded `key: cause; fix`.
+
+mod tls;
+mod values;
+
+use crate::limits::{CONFIG_BYTES, LONGEST_LEASE_SECONDS};
+use nodeseed_protocol::{DEFAULT_LEASE_MS, Verifier};
+use serde::Deserialize;
+use std::fs::File;
+use std::io::Read;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+
+pub struct Config {
+    pub listen: SocketAddr,
+    pub tls: rustls::ServerConfig,
+    pub clusters: Vec<ClusterConfig>,
+    pub lease_ms: u64,
+    pub data_dir: PathBuf,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, expecting = "the keys of a Seed document")]
+struct Document {
+    #[serde(rename = "apiVersion", deserialize_with = "values::api_version")]
+    _api_version: (),
+    #[serde(rename = "kind", deserialize_with = "values::kind")]
+    _kind: (),
+    #[serde(deserialize_with = "values::address")]
+    listen: SocketAddr,
+    tls: tls::Tls,
+    clusters: Vec<ClusterConfig>,
+    lease_seconds: Option<u64>,
+    data_dir: Option<PathBuf>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, expecting = "the keys of a cluster")]
+pub struct ClusterConfig {
+    #[serde(deserialize_with = "values::name")]
+    pub name: String,
+    #[serde(deserialize_with = "values::hex::<_, 16>")]
+    pub id: String,
+    #[serde(deserialize_with = "values::verifier")]
+    pub verifying_key: Verifier,
+    #[serde(deserialize_with = "values::hex::<_, 64>")]
+    pub admin_bearer_hash: String,
+    #[serde(deserialize_with = "values::hex::<_, 64>")]
+    pub server_bearer_hash: String,
+    #[serde(deserialize_with = "values::hex::<_, 64>")]
+    pub agent_bearer_hash: String,
+}
+
+const RENDER: &str = "copy it from the seed.yaml that `nodeseed render` writes";
+const OTHER_FILE: &str = "give --config the seed.yaml that `nodeseed render` writes";
+
+impl Config {
+    pub fn read(path: &Path) -> Result<Self, String> {
+        let mut bytes = Vec::new();
+        File::open(path)
+            .and_then(|file| file.take(CONFIG_BYTES + 1).read_to_end(&mut bytes))
+            .map_err(|error| format!("cannot be read: {error}; {OTHER_FILE}"))?;
+        if bytes.len() as u64 > CONFIG_BYTES {
+            return Err(format!("is larger than {CONFIG_BYTES} bytes; {OTHER_FILE}"));
+        }
+        let (text, _, garbled) = encoding_rs::UTF_8.decode(&bytes);
+        if garbled {
+            return Err("is not UTF-8 text; save it as UTF-8".into());
+        }
+        let document: Document = serde_yaml::from_str(&text).map_err(explain)?;
+        check_clusters(&document.clusters)?;
+        let lease_ms = match document.lease_seconds {
+            None => DEFAULT_LEASE_MS,
+            Some(seconds @ 1..=LONGEST_LEASE_SECONDS) => seconds * 1000,
+            Some(_) => return Err(format!("leaseSeconds: out of range; give 1 to {LONGEST_LEASE_SECONDS}")),
+        };
+        let data_dir = document.data_dir.unwrap_or("seed-data".into());
+        if data_dir.as_os_str().is_empty() {
+            return Err("dataDir: is empty; name a directory, or remove the key".into());
+        }
+        Ok(Self {
+            listen: document.listen,
+            tls: document.tls.server_config()?,
+            clusters: document.clusters,
+            lease_ms,
+            data_dir: path.with_file_name("").join(data_dir),
+        })
+    }
+}
+
+fn check_clusters(clusters: &[ClusterConfig]) -> Result<(), String> {
+    if clusters.is_empty() {
+        return Err(format!("clusters: there is no entry; {RENDER}"));
+    }
+    for (index, cluster) in clusters.iter().enumerate() {
+        if let Some(first) = clusters[..index].iter().position(|other| other.id == cluster.id) {
+            return Err(format!("clusters[{index}].id: repeats clusters[{first}].id; remove one entry"));
+        }
+        let ClusterConfig { admin_bearer_hash: admin, server_bearer_hash: server, .. } = cluster;
+        if admin == server || [admin, server].contains(&&cluster.agent_bearer_hash) {
+            return Err(format!(
+                "clusters[{index}]: two bearer hashes are equal, so one role would have another's rights; {RENDER}"
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// serde_yaml quotes what it did not expect, and that may be the TLS key.
+fn explain(error: serde_yaml::Error) -> String {
+    let mut cause = error.to_string();
+    let mut line = String::new();
+    if let Some(place) = error.location() {
+        cause = cause.replace(&format!(" at line {} column {}", place.line(), place.column()), "");
+        line = format!("line {}: ", place.line());
+    }
+    if let (Some(first), Some(last)) = (cause.find(" \""), cause.rfind('"')) {
+        cause.replace_range(first..=last, "");
+    }
+    const LONGEST_WORD: usize = 30;
+    let words = cause.split_inclusive([' ', '`', '.']);
+    let cause: String = words.map(|word| if word.len() > LONGEST_WORD { "... " } else { word }).collect();
+    let fix = match &cause {
+        cause if cause.contains("; ") => return line + cause,
+        cause if cause.contains("unknown field") => "correct its spelling, or remove it",
+        cause if cause.contains("missing field") => RENDER,
+        cause if cause.contains("duplicate field") => "remove one of the two",
+        _ => "correct the YAML there, or write the file again with `nodeseed render`",
+    };
+    format!("{line}{cause}; {fix}")
+}

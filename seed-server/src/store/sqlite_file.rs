@@ -1,0 +1,104 @@
+//! Creating, locking and recognising the SQLite file.
+
+use anyhow::{Context, Result, bail, ensure};
+use rusqlite::{Connection, OpenFlags};
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::io::ErrorKind;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::Path;
+
+const FORMAT: i64 = 1;
+
+const SCHEMA: &str = "
+    CREATE TABLE store (id TEXT NOT NULL) STRICT;
+    CREATE TABLE clusters (root_id TEXT PRIMARY KEY, state TEXT NOT NULL) STRICT;
+    CREATE TABLE nodes (
+        root_id TEXT NOT NULL,
+        node_id TEXT NOT NULL,
+        role TEXT NOT NULL,
+        heard_ms INTEGER NOT NULL,
+        status TEXT NOT NULL,
+        PRIMARY KEY (root_id, node_id)
+    ) STRICT;
+    CREATE INDEX nodes_by_age ON nodes (heard_ms);
+";
+
+pub const START_EMPTY: &str =
+    "never restore a backup: move the data directory away, start the seed empty, and the servers refill it";
+
+/// The directory is this process's alone for as long as the result is kept.
+pub fn lock(directory: &Path) -> Result<File> {
+    let shown = directory.display();
+    let lock = DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(directory)
+        .and_then(|()| File::open(directory))
+        .with_context(|| format!("cannot use {shown}; choose another with dataDir or --data-dir"))?;
+    match lock.try_lock() {
+        Ok(()) => Ok(lock),
+        Err(TryLockError::WouldBlock) => {
+            bail!("another nodeseed-server is using {shown}; stop it, or choose another with --data-dir")
+        }
+        Err(TryLockError::Error(error)) => bail!("cannot lock {shown}: {error}; use a local file system"),
+    }
+}
+
+/// The connection and the store's id.
+pub fn open(directory: &Path) -> Result<(Connection, String)> {
+    let path = directory.join("seed.db");
+    let shown = path.display();
+    if !path.try_exists().with_context(|| format!("cannot reach {shown}"))? {
+        create(directory, &path).with_context(|| format!("cannot create {shown}"))?;
+    }
+    let connection = Connection::open_with_flags(&path, OpenFlags::SQLITE_OPEN_READ_WRITE)
+        .with_context(|| format!("cannot open {shown}; check its owner and mode"))?;
+    let unreadable = |error| anyhow::anyhow!("{shown} is unreadable ({error}); {START_EMPTY}");
+    let format: i64 = connection
+        .pragma_query_value(None, "user_version", |row| row.get(0))
+        .map_err(|e| unreadable(e.into()))?;
+    ensure!(
+        format <= FORMAT,
+        "{shown} has format {format}, and this nodeseed-server knows only {FORMAT}; run a newer one"
+    );
+    let id = recognise(&connection, format).map_err(unreadable)?;
+    // A killed process may have left a commit that is visible but not yet on disk. The checkpoint syncs it.
+    connection
+        .execute_batch(
+            "PRAGMA synchronous = FULL; PRAGMA wal_checkpoint(TRUNCATE); PRAGMA journal_mode = WAL;",
+        )
+        .with_context(|| format!("cannot write to {shown}; check its owner and the free space"))?;
+    Ok((connection, id))
+}
+
+fn recognise(connection: &Connection, format: i64) -> Result<String> {
+    ensure!(format == FORMAT, "it is not a seed's store");
+    let verdict: String = connection.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
+    ensure!(verdict == "ok", "{verdict}");
+    Ok(connection.query_row("SELECT id FROM store", [], |row| row.get(0))?)
+}
+
+/// The store appears whole or not at all, so a file with nothing in it is always damage.
+fn create(directory: &Path, path: &Path) -> Result<()> {
+    // SQLite would replay a deleted store's log into the new one.
+    for leftover in ["seed.db-wal", "seed.db-shm", "seed.db.new", "seed.db.new-journal"] {
+        match fs::remove_file(directory.join(leftover)) {
+            Err(error) if error.kind() != ErrorKind::NotFound => return Err(error.into()),
+            _ => {}
+        }
+    }
+    let draft = directory.join("seed.db.new");
+    File::options().write(true).create_new(true).mode(0o600).open(&draft)?;
+    let mut connection = Connection::open_with_flags(&draft, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+    let transaction = connection.transaction()?;
+    transaction.execute_batch(SCHEMA)?;
+    transaction.execute("INSERT INTO store VALUES (?)", [nodeseed_protocol::random_id()])?;
+    transaction.pragma_update(None, "user_version", FORMAT)?;
+    transaction.commit()?;
+    drop(connection);
+    fs::rename(&draft, path)?;
+    File::open(directory)?.sync_all()?;
+    // The directory may be new too. Its parent need not be readable.
+    let _ = File::open(directory.join("..")).and_then(|parent| parent.sync_all());
+    Ok(())
+}

@@ -1,0 +1,94 @@
+use crate::harness::*;
+use nodeseed_protocol::*;
+use std::net::{Ipv4Addr, Ipv6Addr, TcpListener};
+
+fn with_certificate(key: &rcgen::KeyPair) -> (String, rcgen::Certificate) {
+    let certificate = rcgen::CertificateParams::new(["seed.test".into()]).unwrap().self_signed(key).unwrap();
+    (seed_yaml().replace("tls:\n", &format!("tls:\n  certificate: {:?}\n", certificate.pem())), certificate)
+}
+
+#[test]
+fn a_mistake_is_named_with_its_place_and_fix_and_never_quotes_the_key() {
+    let (good, key) = (seed_yaml(), key_line());
+    let with = |from: &str, to: &str| good.replace(from, to);
+    let head = "apiVersion: nodeseed/v1\nkind: Seed\n";
+    for (yaml, expected) in [
+        (with("listen:", "lisen:"), "line 3: unknown field `lisen`, expected one of"),
+        (with("127.0.0.1:0", "localhost:9443"), "line 3: listen: is not an IP address and port; write"),
+        (with("kind: Seed", "kind: Cluster"), "line 2: kind: is not Seed; give --config"),
+        (with("nodeseed/v1", "nodeseed/v2"), "line 1: apiVersion: is not nodeseed/v1; "),
+        (with("3600", "0"), "leaseSeconds: out of range; give 1 to 3600"),
+        (with("3600", "30s"), "line 4: leaseSeconds: "),
+        (with("    id: ", "    id: f"), "line 12: clusters[0].id: is not 16 hex digits; copy"),
+        (with("verifyingKey: ", "verifyingKey: z"), "line 13: clusters[0].verifyingKey: not a verifying key"),
+        (with("  - name: demo\n   ", "  -"), "clusters[0]: missing field `name`; copy"),
+        (with(&keys().agent.bearer_hash(), &keys().server.bearer_hash()), "two bearer hashes are equal"),
+        (good.clone() + &cluster_entry("again", &root()), "clusters[1].id: repeats clusters[0].id; remove"),
+        (good.clone() + "kind: Seed\n", "duplicate field `kind`; remove one"),
+        (good.clone() + "dataDir: ''\n", "dataDir: is empty; "),
+        (with(&key, &key[..40]), "tls.key: is not a usable PKCS#8 key; "),
+        (with("key: |", "key: >"), "line 6: tls.key: is not a whole PEM private key"),
+        (with("tls:\n  key: |", "tls: |"), "line 5: tls: invalid type: string, expected a mapping"),
+        (with(&format!("    {key}"), &format!("{key}:")), "tls.key: "),
+        (format!("{head}{key}: 1"), "line 3: unknown field"),
+        (key.clone(), "expected the keys of a Seed document"),
+        (with("tls:\n", "tls:\n  certificate: cert.pem\n"), "line 6: tls.certificate: is not a PEM"),
+        (with_certificate(&rcgen::KeyPair::generate().unwrap()).0, "does not go with tls.key; "),
+        (String::new(), "missing field `apiVersion`"),
+        (good.clone() + &"#".repeat(1 << 20), "is larger than 1048576 bytes; "),
+    ] {
+        let mut seed = Seed::configured(yaml);
+        let (code, said) = seed.run(&[]);
+        assert!(code == 2 && said.contains("seed.yaml: ") && said.contains(expected), "{expected}: {said}");
+        assert!(!said.contains(&key[24..36]), "{said}");
+        assert!(!seed.data().exists());
+    }
+}
+
+#[test]
+fn check_takes_a_file_as_people_save_it_and_touches_nothing() {
+    let windows = format!("\u{feff}{}", seed_yaml().replace('\n', "\r\n"));
+    let utf16 = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let digits_alone = seed_yaml().replace(&root().id(), "0012345678e90123");
+    for bytes in [windows.into_bytes(), utf16, digits_alone.into_bytes()] {
+        let mut seed = Seed::configured(bytes);
+        let (code, said) = seed.run(&["--check"]);
+        assert!(code == 0 && said.ends_with("seed.yaml: valid\n"), "{said}");
+        assert!(!seed.data().exists());
+    }
+}
+
+#[test]
+fn optional_keys_have_their_defaults_and_effects() {
+    let yaml = seed_yaml().replace("leaseSeconds: 3600", "dataDir: var/store");
+    let seed = Seed::running(&yaml.replace(&root().id(), &root().id().to_uppercase()));
+    seed.open(1).ok::<Accepted>();
+    assert_eq!(seed.act(Caller::Server, &claim("a")).ok::<Accepted>().lease_ms, Some(DEFAULT_LEASE_MS));
+    assert!(seed.home.path().join("var/store/seed.db").exists());
+}
+
+#[test]
+fn the_users_own_certificate_is_served() {
+    let (yaml, certificate) = with_certificate(&tls_key());
+    let seed = Seed::running(&yaml);
+    assert_eq!(seed.get(Caller::Agent, "").0.conn.peer_certificates().unwrap(), [certificate.der().clone()]);
+}
+
+#[test]
+fn the_ipv6_wildcard_serves_every_family_that_the_host_has() {
+    let mut seed = Seed::running(&seed_yaml().replace("127.0.0.1:0", "'[::]:0'"));
+    seed.address.set_ip(Ipv4Addr::LOCALHOST.into());
+    let view = seed.view(Caller::Agent);
+    if TcpListener::bind((Ipv6Addr::LOCALHOST, 0)).is_ok() {
+        seed.address.set_ip(Ipv6Addr::LOCALHOST.into());
+        assert_eq!(seed.view(Caller::Agent), view);
+    }
+}
+
+#[test]
+fn a_port_in_use_is_reported() {
+    let first = Seed::running(&seed_yaml());
+    let address = first.address.to_string();
+    let (code, said) = Seed::configured(seed_yaml().replace("127.0.0.1:0", &address)).run(&[]);
+    assert!(code == 1 && said.contains(&format!("cannot listen on {address}")), "{said}");
+}

@@ -1,14 +1,17 @@
 //! The node document: `/etc/nodeseed/config.yaml`.
 
+use super::schema::RoleName;
 use super::{Artifacts, DistributionName, Endpoint, Pool, Registries, Release, Role, Secret, Spec};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub const NODE_DOCUMENT_PATH: &str = "/etc/nodeseed/config.yaml";
 
 /// Has exactly one of `seed`, `cluster` and `join`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct NodeDocument {
+    #[schemars(with = "RoleName")]
     pub role: Role,
     /// Default: the role's name.
     pub pool: Option<String>,
@@ -26,7 +29,7 @@ pub struct NodeDocument {
     pub node: Pool,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct SeedAccess {
     pub url: String,
     /// With none, the seed's certificate is checked the usual way.
@@ -36,7 +39,7 @@ pub struct SeedAccess {
 }
 
 /// A way into a cluster that exists.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Join {
     pub endpoint: Endpoint,

@@ -1,8 +1,10 @@
 //! `cluster.yaml`. The same types travel as JSON in sealed records, where unknown keys are ignored.
 
+use super::schema::{Cidr, RoleName};
 use super::{AddressChoice, Endpoint, Mode, Release, Secret, Taint};
 use ipnet::IpNet;
 pub use nodeseed_protocol::Role;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use std::collections::BTreeMap;
@@ -11,7 +13,7 @@ use std::path::PathBuf;
 /// Settings handed to k3s or kubeadm as they are.
 pub type PassThrough = Map<String, Value>;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Spec {
     pub name: String,
@@ -26,8 +28,10 @@ pub struct Spec {
     #[serde(default)]
     pub tls_sans: Vec<String>,
     #[serde(default)]
+    #[schemars(with = "Vec<Cidr>")]
     pub pod_cidrs: Vec<IpNet>,
     #[serde(default)]
+    #[schemars(with = "Vec<Cidr>")]
     pub service_cidrs: Vec<IpNet>,
     pub datastore: Option<Datastore>,
     pub cni: Option<Cni>,
@@ -48,21 +52,41 @@ pub struct Spec {
     pub pools: BTreeMap<String, Pool>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+impl Spec {
+    /// The pools as written, or `server` and `agent` when none is.
+    pub fn pools_or_default(&self) -> BTreeMap<String, Pool> {
+        if self.pools.is_empty() {
+            [Role::Server, Role::Agent].map(|role| (role.name().to_owned(), Pool::default())).into()
+        } else {
+            self.pools.clone()
+        }
+    }
+
+    /// `None` when there is no such pool.
+    pub fn role_of(&self, pool: &str) -> Option<Role> {
+        self.pools_or_default().get(pool).map(|settings| settings.role.unwrap_or(default_role(pool)))
+    }
+}
+
+pub(super) fn default_role(pool: &str) -> Role {
+    if pool == Role::Server.name() { Role::Server } else { Role::Agent }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct SeedAddress {
     pub url: String,
     /// Left out: the key derived from the root. `[]`: the system's certificate authorities.
     pub pins: Option<Vec<String>>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum DistributionName {
     K3s,
     Kubeadm,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Cni {
     /// The pod network is the user's to install.
@@ -70,7 +94,7 @@ pub enum Cni {
 }
 
 /// A datastore outside the cluster: PostgreSQL, MySQL or etcd for k3s, etcd for kubeadm.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Datastore {
     /// A database URL, or etcd's URLs with commas between them.
     pub endpoint: Secret,
@@ -80,7 +104,7 @@ pub struct Datastore {
     pub key: Option<Secret>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Audit {
     /// An `audit.k8s.io/v1` Policy. Default: the metadata of every request.
@@ -93,7 +117,7 @@ pub struct Audit {
 }
 
 /// Where programs come from when the image does not hold them. Default: their official downloads.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Artifacts {
     /// A URL that serves `PROJECT/VERSION/FILE`.
@@ -102,7 +126,7 @@ pub struct Artifacts {
     pub directory: Option<PathBuf>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Registries {
     /// Mirrors by the registry that they stand in for.
@@ -111,7 +135,7 @@ pub struct Registries {
     pub configs: BTreeMap<String, RegistryAccess>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct RegistryMirror {
     pub endpoints: Vec<String>,
@@ -119,7 +143,7 @@ pub struct RegistryMirror {
     pub rewrite: BTreeMap<String, String>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct RegistryAccess {
     pub username: Option<Secret>,
@@ -131,7 +155,7 @@ pub struct RegistryAccess {
     pub insecure_skip_verify: bool,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct K3s {
     /// Laid over ours in `config.yaml`. At the top level, agents get only the keys that they accept.
@@ -143,7 +167,7 @@ pub struct K3s {
     pub agent_token: Option<Secret>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Kubeadm {
     /// Laid over our ClusterConfiguration; the next four likewise over their kinds.
@@ -161,7 +185,7 @@ pub struct Kubeadm {
 }
 
 /// Raising a number replaces that role's key.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Generations {
     pub server: u32,
@@ -169,10 +193,11 @@ pub struct Generations {
 }
 
 /// Nodes that share a role and settings. A node document's `node` has the same keys but the first two.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Pool {
     /// Default: `server` for the pool named so, otherwise `agent`.
+    #[schemars(with = "Option<RoleName>")]
     pub role: Option<Role>,
     /// What `up` waits for; never a limit.
     pub count: Option<u32>,
@@ -198,7 +223,7 @@ pub struct Pool {
 }
 
 /// Admin kubeconfigs for users of a server.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct UserKubeconfigs {
     pub users: Vec<String>,
@@ -210,7 +235,7 @@ pub struct UserKubeconfigs {
     pub completion: Option<bool>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct UserFile {
     pub path: PathBuf,
     pub content: Secret,
@@ -221,7 +246,7 @@ pub struct UserFile {
 }
 
 /// Shell commands. Each must bear being run again.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Hooks {
     /// Before the node founds or joins.
@@ -229,7 +254,7 @@ pub struct Hooks {
     pub joined: Vec<String>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct HostSettings {
     /// Kernel modules and sysctls beyond those that Kubernetes needs.
@@ -245,7 +270,7 @@ pub struct HostSettings {
     pub ignore_checks: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Swap {
     Disable,
@@ -253,7 +278,7 @@ pub enum Swap {
     Keep,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Firewall {
     Open,

@@ -234,3 +234,11 @@ impl fmt::Debug for Secret {
         f.write_str("<secret>")
     }
 }
+
+/// Whether the text has the form of a Kubernetes bootstrap token, `abcdef.0123456789abcdef`.
+pub fn is_bootstrap_token(text: &str) -> bool {
+    let is_part = |part: &str, length| {
+        part.len() == length && part.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit())
+    };
+    text.split_once('.').is_some_and(|(id, secret)| is_part(id, 6) && is_part(secret, 16))
+}

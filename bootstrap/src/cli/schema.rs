@@ -1,0 +1,11 @@
+use crate::config::schema::Kind;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[arg(default_value = "cluster", ignore_case = true)]
+    kind: Kind,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    super::print(format!("{:#}\n", args.kind.schema()))
+}

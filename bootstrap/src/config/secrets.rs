@@ -1,0 +1,223 @@
+//! Fetches `{env}`, `{file}` and `{exec}` values, and tells the scrubber which values are secret.
+
+use super::mistake::child_key;
+use super::tree::read_limited;
+use super::{K3s, NodeDocument, Pool, Registries, Secret, Spec};
+use crate::problem::{BadInput, Problem};
+use crate::secret::conceal;
+use anyhow::{Context, ensure};
+use serde_json::Value;
+use std::path::Path;
+use std::process::Stdio;
+use std::time::Duration;
+
+/// Long enough for a person to unlock a password manager.
+const EXEC_LIMIT: Duration = Duration::from_secs(300);
+
+#[derive(Clone, Copy, PartialEq)]
+enum Holds {
+    /// One line that is never shown.
+    Credential,
+    /// One line of which only the password in a URL is secret.
+    Setting,
+    PrivateKey,
+    Certificate,
+    /// Any bytes, or none. Taken for secret when they are fetched.
+    File,
+}
+
+/// Every secret of a document, by its key.
+#[derive(Default)]
+struct Slots<'a> {
+    secrets: Vec<(String, Holds, &'a mut Secret)>,
+    passed_through: Vec<(&'a String, &'a Value)>,
+}
+
+impl Spec {
+    /// Turns every reference into its text, and conceals what is secret.
+    pub async fn resolve_secrets(&mut self) -> anyhow::Result<()> {
+        Slots::default().spec("", self).resolve().await
+    }
+
+    /// For a spec that arrived with its secrets resolved.
+    pub fn conceal_secrets(&self) {
+        Slots::default().spec("", &mut self.clone()).conceal();
+    }
+
+    /// Makes the relative paths in references start from `dir`, wherever the command is run.
+    pub fn anchor_references(&mut self, dir: &Path) {
+        for (_, _, secret) in Slots::default().spec("", self).secrets {
+            match secret {
+                Secret::File { file } if !file.starts_with("~") => *file = dir.join(&file),
+                Secret::Exec { exec } if exec.first().is_some_and(|program| program.contains('/')) => {
+                    exec[0] = dir.join(&exec[0]).display().to_string();
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+impl NodeDocument {
+    /// Turns every reference into its text, and conceals what is secret.
+    pub async fn resolve_secrets(&mut self) -> anyhow::Result<()> {
+        let mut slots = Slots::default().pool("node", &mut self.node);
+        slots.add("seed.key", Holds::Credential, self.seed.as_mut().map(|seed| &mut seed.key));
+        if let Some(join) = &mut self.join {
+            slots.add("join.token", Holds::Credential, Some(&mut join.token));
+            slots.add("join.certificateKey", Holds::Credential, join.certificate_key.as_mut());
+        }
+        if let Some(spec) = &mut self.cluster {
+            slots = slots.spec("cluster.", spec);
+        }
+        if let Some(registries) = &mut self.registries {
+            slots.registries("", registries);
+        }
+        slots.resolve().await
+    }
+}
+
+impl<'a> Slots<'a> {
+    fn add(&mut self, key: impl Into<String>, holds: Holds, secret: Option<&'a mut Secret>) {
+        self.secrets.extend(secret.map(|secret| (key.into(), holds, secret)));
+    }
+
+    fn spec(mut self, prefix: &str, spec: &'a mut Spec) -> Self {
+        if let Some(store) = &mut spec.datastore {
+            self.add(format!("{prefix}datastore.endpoint"), Holds::Credential, Some(&mut store.endpoint));
+            self.add(format!("{prefix}datastore.ca"), Holds::Certificate, store.ca.as_mut());
+            self.add(format!("{prefix}datastore.cert"), Holds::Certificate, store.cert.as_mut());
+            self.add(format!("{prefix}datastore.key"), Holds::PrivateKey, store.key.as_mut());
+        }
+        self.registries(prefix, &mut spec.registries);
+        self.k3s(&format!("{prefix}k3s"), &mut spec.k3s);
+        spec.pools
+            .iter_mut()
+            .fold(self, |slots, (name, pool)| slots.pool(&format!("{prefix}pools.{name}"), pool))
+    }
+
+    fn registries(&mut self, prefix: &str, registries: &'a mut Registries) {
+        for (host, access) in &mut registries.configs {
+            let key = child_key(&format!("{prefix}registries.configs"), host);
+            self.add(format!("{key}.username"), Holds::Setting, access.username.as_mut());
+            self.add(format!("{key}.password"), Holds::Credential, access.password.as_mut());
+        }
+    }
+
+    fn k3s(&mut self, key: &str, k3s: &'a mut K3s) {
+        self.add(format!("{key}.token"), Holds::Credential, k3s.token.as_mut());
+        self.add(format!("{key}.agentToken"), Holds::Credential, k3s.agent_token.as_mut());
+        self.passed_through.extend(&k3s.config);
+    }
+
+    fn pool(mut self, key: &str, pool: &'a mut Pool) -> Self {
+        for (name, value) in &mut pool.env {
+            let holds = if looks_secret(name) { Holds::Credential } else { Holds::Setting };
+            self.add(format!("{key}.env.{name}"), holds, Some(value));
+        }
+        for (index, file) in pool.files.iter_mut().enumerate() {
+            self.add(format!("{key}.files[{index}].content"), Holds::File, Some(&mut file.content));
+        }
+        self.k3s(&format!("{key}.k3s"), &mut pool.k3s);
+        self
+    }
+
+    async fn resolve(mut self) -> anyhow::Result<()> {
+        // A command's failure must not show what the document holds in the clear.
+        self.conceal();
+        for (key, holds, secret) in &mut self.secrets {
+            let was_fetched = !matches!(secret, Secret::Text(_));
+            let mut text = fetch(secret).await.with_context(|| key.clone())?;
+            if matches!(holds, Holds::Credential | Holds::Setting) {
+                text.truncate(text.trim_end_matches(['\r', '\n']).len());
+                let is_one_line = !text.contains(['\n', '\0']);
+                ensure!(is_one_line, BadInput(format!("{key}: the value has several lines; give it one")));
+            }
+            let is_missing = was_fetched && text.is_empty() && !matches!(holds, Holds::Setting | Holds::File);
+            ensure!(!is_missing, BadInput(format!("{key}: its source is empty; put the value there")));
+            if was_fetched && *holds == Holds::File {
+                conceal(&text);
+            }
+            **secret = Secret::Text(text);
+        }
+        self.conceal();
+        Ok(())
+    }
+
+    fn conceal(&self) {
+        for (_, holds, secret) in &self.secrets {
+            match (holds, &**secret) {
+                (Holds::Credential, Secret::Text(text)) => conceal_credential(text),
+                (Holds::PrivateKey, Secret::Text(text)) => conceal(text),
+                (Holds::Setting, Secret::Text(text)) => conceal_url_passwords(text),
+                _ => {}
+            }
+        }
+        for (name, value) in &self.passed_through {
+            let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+            if looks_secret(name) { conceal_credential(&text) } else { conceal_url_passwords(&text) }
+        }
+    }
+}
+
+async fn fetch(secret: &Secret) -> anyhow::Result<String> {
+    let bytes = match secret {
+        Secret::Text(text) => return Ok(text.clone()),
+        Secret::Env { env } => {
+            let unset = || BadInput(format!("the variable {env} is not set, or is not UTF-8; export it"));
+            return std::env::var(env).map_err(|_| unset().into());
+        }
+        Secret::File { file } => {
+            let home = file.strip_prefix("~").ok().zip(std::env::var_os("HOME"));
+            let path = home.map_or_else(|| file.clone(), |(rest, home)| Path::new(&home).join(rest));
+            let bytes = std::fs::File::open(&path).and_then(read_limited);
+            bytes.map_err(|error| BadInput(format!("cannot read {}: {error}", path.display())))?
+        }
+        Secret::Exec { exec } => run(exec).await?,
+    };
+    let (text, _, damaged) = encoding_rs::UTF_8.decode(&bytes);
+    ensure!(!damaged, BadInput("its source is not UTF-8 text".into()));
+    Ok(text.into())
+}
+
+/// Neither the arguments nor the command's stderr are shown: both may hold the secret.
+async fn run(argv: &[String]) -> anyhow::Result<Vec<u8>> {
+    let (program, arguments) = argv.split_first().ok_or_else(|| BadInput("`exec` is empty".into()))?;
+    let failed = |how: String| Problem::new(format!("{program} {how}"), "run the command by hand to see why");
+    let mut command = tokio::process::Command::new(program);
+    command.args(arguments).env_remove("NOTIFY_SOCKET").stdin(Stdio::null()).kill_on_drop(true);
+    let output = (tokio::time::timeout(EXEC_LIMIT, command.output()).await)
+        .map_err(|_| failed(format!("did not finish in {} seconds", EXEC_LIMIT.as_secs())))?
+        .map_err(|error| failed(format!("cannot be run: {error}")))?;
+    ensure!(output.status.success(), failed(format!("failed with {}", output.status)));
+    Ok(read_limited(&output.stdout[..])?)
+}
+
+/// By its last word, so that `token-file` and `secrets-encryption` are ordinary.
+fn looks_secret(name: &str) -> bool {
+    const ENDINGS: [&str; 9] =
+        ["token", "secret", "password", "passwd", "pass", "passphrase", "key", "auth", "credentials"];
+    let name = name.to_ascii_lowercase();
+    ENDINGS.iter().any(|ending| name.ends_with(ending)) || name.ends_with("key_id")
+}
+
+fn conceal_credential(text: &str) {
+    conceal(text);
+    conceal_url_passwords(text);
+    // Programs also print the parts of `K10HASH::USER:PASSWORD` and of a bootstrap token.
+    let password = text.strip_prefix("K10").and_then(|token| token.rsplit(':').next()).unwrap_or(text);
+    conceal(password);
+    if super::is_bootstrap_token(password) {
+        conceal(password.rsplit('.').next().unwrap_or_default());
+    }
+}
+
+/// By hand, because MySQL's `user:password@tcp(host)/name` is no URL to a parser.
+fn conceal_url_passwords(text: &str) {
+    let in_authority = text.split("://").filter_map(|rest| Some(rest.rsplit_once('@')?.0.split_once(':')?.1));
+    let in_query = text.split(['?', '&', ' ']).filter_map(|pair| pair.strip_prefix("password="));
+    for password in in_authority.chain(in_query) {
+        conceal(password);
+        conceal(&percent_encoding::percent_decode_str(password).decode_utf8_lossy());
+    }
+}

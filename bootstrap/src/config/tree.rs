@@ -1,0 +1,236 @@
+//! YAML as it was typed: every scalar is still text, and everything knows its line.
+
+use super::Mistake;
+use saphyr_parser::{Event, Parser, ScalarStyle, ScanError, Span, StrInput};
+use std::collections::{HashMap, HashSet};
+use std::io::{self, Read};
+
+pub const MAX_BYTES: usize = 1 << 20;
+const MAX_DEPTH: usize = 32;
+/// These two count what an anchor names once more for the anchor, and once for each alias.
+const MAX_VALUES: usize = 50_000;
+const MAX_TEXT: usize = 4 << 20;
+
+#[derive(Clone, Debug)]
+pub struct Node {
+    /// None for what `--set` put there.
+    pub line: Option<usize>,
+    /// `binary` for `!!binary`; a tag of the writer's own keeps its `!`.
+    pub tag: Option<String>,
+    pub content: Content,
+}
+
+#[derive(Clone, Debug)]
+pub enum Content {
+    Scalar(String, ScalarStyle),
+    List(Vec<Node>),
+    /// Merge keys are applied; repeated keys are kept.
+    Map(Vec<Entry>),
+}
+
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub key: String,
+    pub line: Option<usize>,
+    pub value: Node,
+}
+
+impl Node {
+    pub(super) fn plain(text: &str, line: Option<usize>) -> Self {
+        Self { line, tag: None, content: Content::Scalar(text.into(), ScalarStyle::Plain) }
+    }
+
+    pub fn text(&self) -> Option<&str> {
+        if let Content::Scalar(text, _) = &self.content { Some(text) } else { None }
+    }
+
+    /// The text of a scalar whose type the writer left open.
+    pub(super) fn unquoted(&self) -> Option<&str> {
+        let is_plain = matches!(self.content, Content::Scalar(_, ScalarStyle::Plain));
+        self.text().filter(|_| is_plain && self.tag.as_deref() != Some("str"))
+    }
+
+    pub fn is_null(&self) -> bool {
+        self.tag.is_none() && matches!(self.unquoted(), Some("" | "~" | "null" | "Null" | "NULL"))
+    }
+
+    pub fn boolean(&self) -> Option<bool> {
+        match self.text()?.to_ascii_lowercase().as_str() {
+            "true" | "yes" | "on" => Some(true),
+            "false" | "no" | "off" => Some(false),
+            _ => None,
+        }
+    }
+
+    /// The last value of this key, in any letter case.
+    pub fn get(&self, key: &str) -> Option<&Self> {
+        let Content::Map(entries) = &self.content else { return None };
+        entries.iter().rfind(|entry| entry.key.eq_ignore_ascii_case(key)).map(|entry| &entry.value)
+    }
+
+    /// Gives every key and value the line that `renumber` makes of its own.
+    pub fn relocate(&mut self, renumber: &impl Fn(usize) -> Option<usize>) {
+        self.line = self.line.and_then(renumber);
+        match &mut self.content {
+            Content::Scalar(..) => {}
+            Content::List(items) => items.iter_mut().for_each(|item| item.relocate(renumber)),
+            Content::Map(entries) => entries.iter_mut().for_each(|entry| {
+                entry.line = entry.line.and_then(renumber);
+                entry.value.relocate(renumber);
+            }),
+        }
+    }
+}
+
+/// Reads up to `MAX_BYTES`, and fails if there is more.
+pub fn read_limited(source: impl Read) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    source.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    if bytes.len() > MAX_BYTES {
+        return Err(io::Error::new(io::ErrorKind::FileTooLarge, "larger than the limit of 1 MiB"));
+    }
+    Ok(bytes)
+}
+
+/// Parses the one document in `bytes`. A file with none is a null.
+pub fn parse(file: &str, bytes: &[u8]) -> Result<Node, Mistake> {
+    let (text, _, damaged) = encoding_rs::UTF_8.decode(bytes);
+    // The parser would take a NUL for the end of the file.
+    if let Some(at) = text.find(|c| c == '\0' || (damaged && c == char::REPLACEMENT_CHARACTER)) {
+        let line = text[..at].matches('\n').count() + 1;
+        return Err(Mistake::new(file, Some(line), "not UTF-8 text", "save the file as UTF-8"));
+    }
+    let parser = Parser::new_from_str(&text);
+    Builder { file, text: &text, parser, anchors: HashMap::new(), values: 0, bytes: 0 }.document()
+}
+
+struct Builder<'a> {
+    file: &'a str,
+    text: &'a str,
+    parser: Parser<'a, StrInput<'a>>,
+    anchors: HashMap<usize, Node>,
+    values: usize,
+    bytes: usize,
+}
+
+impl<'a> Builder<'a> {
+    fn document(&mut self) -> Result<Node, Mistake> {
+        let mut document = Node::plain("", Some(1));
+        loop {
+            match self.next()? {
+                (Event::StreamEnd, _) => return Ok(document),
+                (Event::StreamStart | Event::DocumentStart(_) | Event::DocumentEnd, _) => {}
+                start => match self.node(start, 0)? {
+                    node if node.is_null() => {}
+                    node if document.is_null() => document = node,
+                    node => {
+                        let fix = "keep one document in a file: remove the `---` or what follows it";
+                        return Err(Mistake::new(self.file, node.line, "a second document", fix));
+                    }
+                },
+            }
+        }
+    }
+
+    fn next(&mut self) -> Result<(Event<'a>, Span), Mistake> {
+        let event = self.parser.next_event().unwrap_or(Ok((Event::StreamEnd, Span::default())));
+        event.map_err(|error| self.explain(&error))
+    }
+
+    fn explain(&self, error: &ScanError) -> Mistake {
+        let line = error.marker().line();
+        let mut indent = self.text.lines().nth(line.saturating_sub(1)).unwrap_or_default().chars();
+        if indent.find(|c| *c != ' ') == Some('\t') {
+            return Mistake::new(self.file, Some(line), "indented with a tab", "indent with spaces");
+        }
+        let fix = "check the indentation here and just above, and quote text that holds `: ` or starts with \
+                   one of { [ * & ! % @";
+        Mistake::new(self.file, Some(line), format!("broken YAML: {}", error.info()), fix)
+    }
+
+    fn node(&mut self, (event, span): (Event<'a>, Span), depth: usize) -> Result<Node, Mistake> {
+        let line = Some(span.start.line());
+        self.charge(line, depth, 0)?;
+        let (content, anchor, tag) = match event {
+            Event::Scalar(text, style, anchor, tag) => (Content::Scalar(text.into(), style), anchor, tag),
+            Event::SequenceStart(anchor, tag) => (Content::List(self.children(depth)?), anchor, tag),
+            Event::MappingStart(anchor, tag) => {
+                let children = self.children(depth)?;
+                (Content::Map(self.entries(children)?), anchor, tag)
+            }
+            Event::Alias(anchor) if self.anchors.contains_key(&anchor) => {
+                let node = self.anchors[&anchor].clone();
+                self.charge_copy(&node, line, depth)?;
+                return Ok(node);
+            }
+            _ => return Err(Mistake::new(self.file, line, "an alias inside its own anchor", "remove it")),
+        };
+        let tag = tag.map(|tag| if tag.is_yaml_core_schema() { tag.suffix.clone() } else { "!".into() });
+        let node = Node { line, tag, content };
+        if anchor != 0 {
+            self.charge_copy(&node, line, depth)?;
+            self.anchors.insert(anchor, node.clone());
+        }
+        Ok(node)
+    }
+
+    fn children(&mut self, depth: usize) -> Result<Vec<Node>, Mistake> {
+        let mut children = Vec::new();
+        loop {
+            match self.next()? {
+                (Event::SequenceEnd | Event::MappingEnd, _) => return Ok(children),
+                start => children.push(self.node(start, depth + 1)?),
+            }
+        }
+    }
+
+    fn entries(&self, children: Vec<Node>) -> Result<Vec<Entry>, Mistake> {
+        let (mut own, mut merged) = (Vec::new(), Vec::new());
+        let mut children = children.into_iter();
+        while let (Some(key), Some(value)) = (children.next(), children.next()) {
+            let refuse = |cause, fix| Mistake::new(self.file, key.line, cause, fix);
+            if key.unquoted() != Some("<<") {
+                let fix = "quote text that starts with `{`, and fill in any `{{ template }}` first";
+                let text = key.text().ok_or_else(|| refuse("a map or a list is used as a key", fix))?;
+                own.push(Entry { key: text.into(), line: key.line, value });
+                continue;
+            }
+            for source in if let Content::List(sources) = value.content { sources } else { vec![value] } {
+                let Content::Map(entries) = source.content else {
+                    return Err(refuse("`<<` merges only maps", "write `<<: *anchor`, naming a map"));
+                };
+                merged.extend(entries);
+            }
+        }
+        let mut taken: HashSet<String> = own.iter().map(|entry| entry.key.clone()).collect();
+        own.extend(merged.into_iter().filter(|entry| taken.insert(entry.key.clone())));
+        Ok(own)
+    }
+
+    fn charge_copy(&mut self, node: &Node, line: Option<usize>, depth: usize) -> Result<(), Mistake> {
+        self.charge(line, depth, node.text().map_or(0, str::len))?;
+        match &node.content {
+            Content::Scalar(..) => Ok(()),
+            Content::List(items) => items.iter().try_for_each(|item| self.charge_copy(item, line, depth + 1)),
+            Content::Map(entries) => entries.iter().try_for_each(|entry| {
+                self.charge(line, depth, entry.key.len())?;
+                self.charge_copy(&entry.value, line, depth + 1)
+            }),
+        }
+    }
+
+    fn charge(&mut self, line: Option<usize>, depth: usize, bytes: usize) -> Result<(), Mistake> {
+        self.values += 1;
+        self.bytes += bytes;
+        let cause = if depth > MAX_DEPTH {
+            format!("nested deeper than the limit of {MAX_DEPTH} levels")
+        } else if self.values > MAX_VALUES {
+            format!("more than the limit of {MAX_VALUES} keys and values, with aliases expanded")
+        } else if self.bytes > MAX_TEXT {
+            format!("aliases expand past the limit of {} MiB", MAX_TEXT >> 20)
+        } else {
+            return Ok(());
+        };
+        Err(Mistake::new(self.file, line, cause, "make the document smaller"))
+    }
+}

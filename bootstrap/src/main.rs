@@ -1,0 +1,14 @@
+use clap::Parser;
+use nodeseed::cli::{self, Cli};
+use nodeseed::problem::Problem;
+use std::io::Write;
+use std::process::ExitCode;
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    let Err(error) = Cli::parse().run().await else { return ExitCode::SUCCESS };
+    let Problem { cause, fix } = Problem::of(&error);
+    let fix = fix.map(|fix| format!("fix: {fix}\n")).unwrap_or_default();
+    let _ = write!(std::io::stderr(), "error: {cause}\n{fix}");
+    cli::exit_status(&error).into()
+}

@@ -1,0 +1,5 @@
+//! What the operator's commands do.
+
+pub mod directory;
+pub mod merge;
+pub mod render;

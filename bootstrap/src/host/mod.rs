@@ -1,9 +1,76 @@
 //! The only code that touches the machine.
 
+mod addresses;
+mod apply;
 mod atomic;
+mod block;
+mod checks;
+mod describe;
+mod download;
 mod facts;
+mod files;
+mod inspect;
+mod install;
+mod mounts;
+mod needs;
+mod paths;
+mod process;
+pub mod proxy;
+mod remove;
+mod services;
 mod step;
+pub mod units;
+mod users;
 
 pub use atomic::write_atomically;
+pub use checks::{CHECKS, Finding, Verdict};
+pub use describe::write_under;
 pub use facts::*;
+pub use needs::Needs;
+pub use services::ServiceHealth;
 pub use step::*;
+pub use users::User;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+/// A machine. Paths given to it and returned by it are as that machine sees them.
+#[derive(Clone)]
+pub struct Host {
+    root: PathBuf,
+    env: BTreeMap<String, String>,
+    progress: Rc<dyn Fn(String)>,
+}
+
+impl Host {
+    pub fn new() -> Self {
+        Self::at("/")
+    }
+
+    /// A machine whose files, links and programs all lie under `root`.
+    pub fn at(root: impl AsRef<Path>) -> Self {
+        let root = root.as_ref().canonicalize().unwrap_or_else(|_| root.as_ref().into());
+        Self { root, env: BTreeMap::new(), progress: Rc::new(drop) }
+    }
+
+    /// Variables for the programs that it runs. The proxies among them also serve downloads.
+    pub fn with_env(&self, env: BTreeMap<String, String>) -> Self {
+        Self { env, ..self.clone() }
+    }
+
+    /// `progress` gets a line for each change, and now and then during a download.
+    pub fn with_progress(&self, progress: Rc<dyn Fn(String)>) -> Self {
+        Self { progress, ..self.clone() }
+    }
+
+    fn report(&self, line: impl ToString) {
+        (self.progress)(crate::secret::scrub(&line.to_string()));
+    }
+}
+
+impl Default for Host {
+    fn default() -> Self {
+        Self::new()
+    }
+}

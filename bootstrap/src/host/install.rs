@@ -1,0 +1,217 @@
+//! Puts released files in place, whole and verified or not at all.
+
+use super::apply::Intent;
+use super::atomic::{commit, stage};
+use super::paths::LastLink;
+use super::{Artifact, Host, Placement};
+use crate::net::without_credentials;
+use crate::problem::Problem;
+use anyhow::{Context, Result, bail, ensure};
+use sha2::{Digest, Sha256};
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{Read, Seek};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use tempfile::TempPath;
+use tokio::task::spawn_blocking;
+
+const DOWNLOADS: &str = "/var/lib/nodeseed/downloads";
+/// What each artifact left where, so that a second run needs neither network nor archive.
+/// A receipt that cannot be read costs only a download.
+const RECEIPTS: &str = "/var/lib/nodeseed/installed";
+const STAGED: &str = ".nodeseed-install-";
+const LARGEST_LIST: u64 = 1 << 20;
+const LARGEST_ARTIFACT: u64 = 16 << 30;
+
+/// Files on the machine, with the SHA-256 and mode of each.
+type Receipt = BTreeMap<PathBuf, (String, u32)>;
+
+impl Host {
+    pub(super) async fn install(&self, artifact: &Artifact, intent: Intent<'_>) -> Result<bool> {
+        let (Placement::File { path: target, .. } | Placement::Unpack { directory: target }) =
+            &artifact.placement;
+        let key = Sha256::digest(format!("{}\n{}", artifact.source, target.display()));
+        let receipt_path = Path::new(RECEIPTS).join(format!("v1-{}", hex::encode(key)));
+        let mut receipt: Receipt = serde_json::from_str(&self.text(&receipt_path)).unwrap_or_default();
+        if let Placement::File { mode, .. } = artifact.placement {
+            receipt.values_mut().for_each(|(_, recorded)| *recorded = mode);
+        }
+        if self.holds(&receipt).await {
+            return Ok(false);
+        }
+        let checksum = self.published_checksum(artifact).await?;
+        if let Placement::File { path, mode } = &artifact.placement
+            && self.holds(&[(path.clone(), (checksum.clone(), *mode))].into()).await
+        {
+            return Ok(false);
+        }
+
+        let verified = self.obtain(&artifact.source, &checksum).await?;
+        let (mut receipt, mut changed) = (Receipt::new(), false);
+        for (path, staged) in self.stage_all(&verified, &artifact.placement).await? {
+            let file = Receipt::from([(path.clone(), identify(&staged).await?)]);
+            if !self.holds(&file).await {
+                intent()?;
+                commit(staged, &self.resolve(&path, LastLink::Keep)?)?;
+                changed = true;
+            }
+            receipt.extend(file);
+        }
+        self.put_file(&receipt_path, 0o644, None, &serde_json::to_string(&receipt)?, &|| Ok(()))?;
+        if is_url(&artifact.source) {
+            self.remove(Path::new(DOWNLOADS).join(checksum).as_path(), &|| Ok(()))?;
+        }
+        Ok(changed)
+    }
+
+    async fn holds(&self, receipt: &Receipt) -> bool {
+        for (path, expected) in receipt {
+            let Ok(real) = self.resolve(path, LastLink::Follow) else { return false };
+            if identify(&real).await.ok().as_ref() != Some(expected) {
+                return false;
+            }
+        }
+        !receipt.is_empty()
+    }
+
+    async fn published_checksum(&self, Artifact { source, checksums, .. }: &Artifact) -> Result<String> {
+        let mut file = if is_url(checksums) {
+            self.put_directory(DOWNLOADS.as_ref(), 0o700, None)?;
+            let mut file = tempfile::tempfile_in(self.resolve(DOWNLOADS, LastLink::Follow)?)?;
+            self.download(checksums, &mut file, LARGEST_LIST).await?;
+            file
+        } else {
+            File::open(self.local(checksums)?)?
+        };
+        let mut list = Vec::new();
+        file.rewind()?;
+        file.take(LARGEST_LIST).read_to_end(&mut list)?;
+        let source = without_credentials(source);
+        let name = source.rsplit('/').next().unwrap_or_default();
+        Ok(checksum_in(&encoding_rs::UTF_8.decode(&list).0, name).ok_or_else(|| {
+            Problem::new(
+                format!("{} holds no SHA-256 for {name}", without_credentials(checksums)),
+                "put the publisher's checksum file for this release there",
+            )
+        })?)
+    }
+
+    fn local(&self, path: &str) -> Result<PathBuf> {
+        let real = self.resolve(path, LastLink::Follow)?;
+        ensure!(
+            real.is_file(),
+            Problem::new(format!("{path} is missing"), "add it to the artifacts directory")
+        );
+        Ok(real)
+    }
+
+    /// The real path of a copy that has this checksum.
+    async fn obtain(&self, source: &str, checksum: &str) -> Result<PathBuf> {
+        let mut found = String::new();
+        if is_url(source) {
+            let partial = self.resolve(Path::new(DOWNLOADS).join(checksum), LastLink::Keep)?;
+            self.put_directory(DOWNLOADS.as_ref(), 0o700, None)?;
+            // The second try starts from nothing: a power cut may have spoilt what was kept.
+            for _ in 0..2 {
+                self.report(format!("download {}", without_credentials(source)));
+                let mut file = File::options().write(true).create(true).truncate(false).open(&partial)?;
+                self.download(source, &mut file, LARGEST_ARTIFACT).await?;
+                (found, _) = identify(&partial).await?;
+                if found == checksum {
+                    return Ok(partial);
+                }
+                fs::remove_file(&partial)?;
+            }
+        } else {
+            let real = self.local(source)?;
+            (found, _) = identify(&real).await?;
+            if found == checksum {
+                return Ok(real);
+            }
+        }
+        bail!(Problem::new(
+            format!("its SHA-256 is {found}, but the published checksum is {checksum}"),
+            "replace the damaged file, or clear the proxy's cache"
+        ))
+    }
+
+    /// Every file under a temporary name beside its place, so that a bad archive changes nothing.
+    async fn stage_all(&self, verified: &Path, placement: &Placement) -> Result<Vec<(PathBuf, TempPath)>> {
+        let directory = match placement {
+            Placement::File { path, .. } => path.parent().context("it is the root directory")?,
+            Placement::Unpack { directory } => directory,
+        };
+        self.make_way(&directory.join(STAGED), LastLink::Keep, None)?;
+        let real = self.resolve(directory, LastLink::Follow)?;
+        for abandoned in self.list(directory).iter().filter(|name| name.starts_with(STAGED)) {
+            super::files::unless_gone(fs::remove_file(real.join(abandoned)))?;
+        }
+        let (source, placement) = (File::open(verified)?, placement.clone());
+        spawn_blocking(move || match placement {
+            Placement::File { path, mode } => Ok(vec![(path, stage(&real, STAGED, mode, None, source)?)]),
+            Placement::Unpack { directory } => unpack(source, &directory, &real).context("cannot unpack it"),
+        })
+        .await?
+    }
+}
+
+fn unpack(archive: File, directory: &Path, real: &Path) -> Result<Vec<(PathBuf, TempPath)>> {
+    let mut staged = Vec::new();
+    for entry in tar::Archive::new(flate2::read::MultiGzDecoder::new(archive)).entries()? {
+        let entry = entry?;
+        if entry.header().entry_type().is_file() {
+            let path = directory.join(entry.path()?.file_name().context("a file in it has no name")?);
+            let mode = if entry.header().mode()? & 0o111 == 0 { 0o644 } else { 0o755 };
+            staged.push((path, stage(real, STAGED, mode, None, entry)?));
+        }
+    }
+    ensure!(!staged.is_empty(), "it holds no files");
+    Ok(staged)
+}
+
+/// SHA-256 and mode, on another thread so that leases are renewed meanwhile.
+async fn identify(real: &Path) -> Result<(String, u32)> {
+    let mut file = File::open(real)?;
+    spawn_blocking(move || {
+        let (mut hash, mut buffer) = (Sha256::new(), vec![0; 1 << 16]);
+        while let length @ 1.. = file.read(&mut buffer)? {
+            hash.update(&buffer[..length]);
+        }
+        Ok((hex::encode(hash.finalize()), file.metadata()?.mode() & 0o7777))
+    })
+    .await?
+}
+
+fn is_url(location: &str) -> bool {
+    !location.starts_with('/')
+}
+
+fn checksum_in(list: &str, name: &str) -> Option<String> {
+    let is_digest = |word: &&str| word.len() == 64 && word.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let listed = list.lines().filter_map(|line| {
+        let (digest, file) = line.trim().split_once(char::is_whitespace)?;
+        (file.trim_start().trim_start_matches('*').rsplit('/').next() == Some(name)).then_some(digest)
+    });
+    listed.chain([list.trim()]).find(is_digest).map(str::to_ascii_lowercase)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_checksum_is_found_by_the_whole_name() {
+        let [a, b] = ["a", "b"].map(|digit| digit.repeat(64));
+        for (list, found) in [
+            (format!("{b}  k3s-arm64\n{b}  xk3s\n{a}  k3s\n"), Some(&a)),
+            (format!("{} *dist/k3s\r\n", a.to_uppercase()), Some(&a)),
+            (format!("{a}\n"), Some(&a)),
+            (format!("{b}  k3s-arm64\n"), None),
+            (a[1..].into(), None),
+            ("<html>Sign in to get k3s".into(), None),
+        ] {
+            assert_eq!(checksum_in(&list, "k3s").as_ref(), found, "{list}");
+        }
+    }
+}

@@ -1,6 +1,7 @@
 use std::fs;
 use std::io::{Read, Write};
 use std::net::TcpStream;
+use std::process::Command;
 
 use k3s_double::mirror::{Faults, Mirror};
 use k3s_double::release;
@@ -67,4 +68,16 @@ fn a_file_is_corrupted_once() {
     let (_base, mirror) = mirror(Faults { corrupt_once: Some("digits".into()), ..Faults::default() });
     assert_eq!(get(&mirror, "/digits", "").1, "012345678\u{fffd}");
     assert_eq!(get(&mirror, "/digits", "").1, "0123456789");
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn a_released_double_reports_the_version_of_its_release() {
+    let base = tempfile::tempdir().unwrap();
+    let double = env!("CARGO_BIN_EXE_k3s-double").as_ref();
+    let released = release::lay_out(base.path(), "v1.35.0+k3s2", double).unwrap().join("k3s");
+    let script = r#"chmod +x "$0" && "$0" --version"#;
+    let output = Command::new("sh").args(["-c", script]).arg(released).output().unwrap();
+    let printed = String::from_utf8(output.stdout).unwrap();
+    assert!(printed.starts_with("k3s version v1.35.0+k3s2 (") && printed.lines().count() == 2, "{printed}");
 }

@@ -4,8 +4,9 @@ mod sandbox;
 
 use std::io::{BufRead, BufReader};
 use std::os::unix::fs::PermissionsExt;
-use std::process::Stdio;
+use std::process::{Child, Stdio};
 
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use sandbox::{DOUBLE, Machine, isolated, until};
 use serde_json::Value;
 
@@ -162,16 +163,38 @@ fn resets_to_one_member(server: &mut Machine) {
     assert_eq!(members(server).len(), 1);
 }
 
+fn start_etcd_with_tls(database: &Machine, clients: [&Machine; 3]) -> Child {
+    let mut authority = CertificateParams::default();
+    authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    authority.distinguished_name.push(DnType::CommonName, "datastore-ca");
+    let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap();
+    let key = KeyPair::generate().unwrap();
+    let certificate =
+        CertificateParams::new(["10.9.0.9".into()]).unwrap().signed_by(&key, &authority).unwrap();
+    for machine in clients.into_iter().chain([database]) {
+        machine.write("etc/ca.crt", &authority.pem());
+        machine.write("etc/etcd.crt", &certificate.pem());
+        machine.write("etc/etcd.key", &key.serialize_pem());
+    }
+    let etcd = format!("{}/etcd", std::env::var("K3S_DOUBLE_BIN").unwrap());
+    let args = "--data-dir /var/lib/etcd --listen-peer-urls http://127.0.0.1:2380 \
+                --listen-client-urls https://10.9.0.9:2379 --advertise-client-urls https://10.9.0.9:2379 \
+                --client-cert-auth --trusted-ca-file /etc/ca.crt --cert-file /etc/etcd.crt --key-file /etc/etcd.key";
+    database.command(&etcd).args(args.split(' ')).stderr(Stdio::null()).spawn().unwrap()
+}
+
 #[test]
 #[ignore = "needs root and K3S_DOUBLE_BIN"]
 fn an_external_datastore_takes_only_its_first_token() {
     isolated(|| {
         let [mut first, mut second, mut third, database] = [1, 2, 3, 9].map(Machine::new);
-        let etcd = format!("{}/etcd", std::env::var("K3S_DOUBLE_BIN").unwrap());
-        let args = "--data-dir /var/lib/etcd --listen-peer-urls http://127.0.0.1:2380 \
-                    --listen-client-urls http://10.9.0.9:2379 --advertise-client-urls http://10.9.0.9:2379";
-        let mut etcd = database.command(&etcd).args(args.split(' ')).stderr(Stdio::null()).spawn().unwrap();
-        let config = |rest| format!("datastore-endpoint: http://10.9.0.9:2379\n{rest}");
+        let mut etcd = start_etcd_with_tls(&database, [&first, &second, &third]);
+        let config = |rest| {
+            format!(
+                "datastore-endpoint: https://10.9.0.9:2379\ndatastore-cafile: /etc/ca.crt\n\
+                 datastore-certfile: /etc/etcd.crt\ndatastore-keyfile: /etc/etcd.key\n{rest}"
+            )
+        };
         first.start("server", &config("token: secret"));
         first.becomes_ready();
         second.start("server", &config("token: secret\ndisable-network-policy: true"));

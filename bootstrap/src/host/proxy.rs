@@ -26,7 +26,12 @@ pub(super) fn is_set(env: &Env) -> bool {
 }
 
 pub(super) fn for_downloads(env: &Env) -> Result<Vec<Proxy>> {
-    let listed = NoProxy::from_string(&values(env, "NO_PROXY").collect::<Vec<_>>().join(","));
+    let listed: Vec<_> = users_exceptions(env).collect();
+    // The client's own wildcard covers names but not addresses.
+    if listed.contains(&"*") {
+        return Ok(Vec::new());
+    }
+    let listed = NoProxy::from_string(&listed.join(","));
     let proxy = |name: &str, for_scheme: fn(String) -> reqwest::Result<Proxy>| {
         // The parser's own error would show a password.
         let bad =
@@ -39,15 +44,18 @@ pub(super) fn for_downloads(env: &Env) -> Result<Vec<Proxy>> {
 }
 
 fn exceptions(env: &Env, direct: &[String]) -> String {
-    let theirs = values(env, "NO_PROXY").flat_map(|list| list.split([',', ' ']));
     let mut all = Vec::new();
-    for entry in theirs.chain(LOOPBACK).chain(direct.iter().map(String::as_str)) {
-        if !entry.is_empty() && !all.contains(&entry) {
+    for entry in users_exceptions(env).chain(LOOPBACK).chain(direct.iter().map(String::as_str)) {
+        if !all.contains(&entry) {
             all.push(entry);
         }
     }
     // Some programs know the wildcard only when it stands alone.
     if all.contains(&"*") { "*".into() } else { all.join(",") }
+}
+
+fn users_exceptions(env: &Env) -> impl Iterator<Item = &str> {
+    values(env, "NO_PROXY").flat_map(|list| list.split([',', ' '])).filter(|entry| !entry.is_empty())
 }
 
 fn values<'a>(env: &'a Env, name: &str) -> impl Iterator<Item = &'a str> + use<'a> {

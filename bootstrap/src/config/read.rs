@@ -5,6 +5,7 @@ use super::schema::Kind;
 use super::tree::{self, Node};
 use super::{Mistake, Mistakes, NodeDocument, Spec, check, set, shape};
 use serde::de::DeserializeOwned;
+use std::cell::RefCell;
 use std::fs::File;
 use std::path::Path;
 
@@ -21,7 +22,11 @@ pub fn read_cluster(file: &str, tree: Node, sets: &[String]) -> Result<Spec, Mis
 }
 
 pub fn read_node(file: &str, tree: Node, sets: &[String]) -> Result<NodeDocument, Mistakes> {
-    read(Kind::Node, file, tree, sets)
+    let mut document: NodeDocument = read(Kind::Node, file, tree, sets)?;
+    if let Some(hash) = document.join.as_mut().and_then(|join| join.ca_hash.as_mut()) {
+        hash.make_ascii_lowercase();
+    }
+    Ok(document)
 }
 
 fn read<T: DeserializeOwned>(kind: Kind, file: &str, mut tree: Node, sets: &[String]) -> Result<T, Mistakes> {
@@ -41,8 +46,9 @@ fn read<T: DeserializeOwned>(kind: Kind, file: &str, mut tree: Node, sets: &[Str
     let mut report = Report::new(file);
     report.locate("", tree.line);
     let value = shape::fit(&mut report, "", &tree, &schema);
-    check::document(kind, &value, &mut report);
-    mistakes.extend(report.finish().err().into_iter().flat_map(|found| found.0));
+    let report = RefCell::new(report);
+    check::document(kind, &value, &report);
+    mistakes.extend(report.into_inner().finish().err().into_iter().flat_map(|found| found.0));
     if !mistakes.is_empty() {
         return Err(Mistakes(mistakes));
     }

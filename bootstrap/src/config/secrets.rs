@@ -2,7 +2,7 @@
 
 use super::mistake::child_key;
 use super::tree::read_limited;
-use super::{K3s, NodeDocument, Pool, Registries, Secret, Spec};
+use super::{K3s, NodeDocument, Pool, Registries, Secret, Spec, check};
 use crate::problem::{BadInput, Problem};
 use crate::secret::conceal;
 use anyhow::{Context, ensure};
@@ -36,7 +36,8 @@ struct Slots<'a> {
 impl Spec {
     /// Turns every reference into its text, and conceals what is secret.
     pub async fn resolve_secrets(&mut self) -> anyhow::Result<()> {
-        Slots::default().spec("", self).resolve().await
+        Slots::default().spec("", self).resolve().await?;
+        Ok(check::resolved_spec("", self)?)
     }
 
     /// For a spec that arrived with its secrets resolved.
@@ -73,7 +74,8 @@ impl NodeDocument {
         if let Some(registries) = &mut self.registries {
             slots.registries("", registries);
         }
-        slots.resolve().await
+        slots.resolve().await?;
+        Ok(check::resolved_node(self)?)
     }
 }
 

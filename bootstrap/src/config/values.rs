@@ -105,6 +105,7 @@ impl FromStr for Endpoint {
         let bad = || {
             "not a host with an optional port; write one like 10.0.0.10:6443 or [fd00::10]:6443".to_owned()
         };
+        let text = text.to_ascii_lowercase();
         let text = text.trim().trim_start_matches("https://").trim_end_matches('/');
         if let Ok(address) = text.parse::<IpAddr>() {
             return Ok(Self { host: address.to_string(), port: DEFAULT_API_PORT });
@@ -113,8 +114,14 @@ impl FromStr for Endpoint {
             Some((host, port)) => (host, port.parse().ok().filter(|port| *port > 0).ok_or_else(bad)?),
             None => (text, DEFAULT_API_PORT),
         };
-        let host = url::Host::parse(host).map_err(|_| bad())?.to_string();
-        Ok(Self { host: host.trim_matches(['[', ']']).to_owned(), port })
+        let host = match url::Host::parse(host).map_err(|_| bad())? {
+            url::Host::Domain(name) if is_dns_name(name.trim_end_matches('.')) => name,
+            // URLs would read `10.0.5` and `010.0.0.5` as other addresses than were meant.
+            url::Host::Ipv4(address) if address.to_string() == host => host.to_owned(),
+            url::Host::Ipv6(address) => address.to_string(),
+            _ => return Err(bad()),
+        };
+        Ok(Self { host, port })
     }
 }
 
@@ -241,4 +248,15 @@ pub fn is_bootstrap_token(text: &str) -> bool {
         part.len() == length && part.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit())
     };
     text.split_once('.').is_some_and(|(id, secret)| is_part(id, 6) && is_part(secret, 16))
+}
+
+/// In either letter case.
+pub(super) fn is_dns_label(text: &str) -> bool {
+    (1..=63).contains(&text.len())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '-')
+        && text.trim_matches('-') == text
+}
+
+pub(super) fn is_dns_name(text: &str) -> bool {
+    text.len() <= 253 && text.split('.').all(is_dns_label)
 }

@@ -34,13 +34,12 @@ fn is_on(entry: &Node, key: &str) -> bool {
     entry.get(key).and_then(Node::boolean) == Some(true)
 }
 
-/// Where the content starts, if its lines are lines of the cloud-config too.
+/// The line of the content's `|`, if the lines below it are the content as it stands.
 fn lines_above(entry: &Node) -> Option<usize> {
     let content = entry.get("content").filter(|content| content.tag.is_none())?;
-    let Content::Scalar(text, ScalarStyle::Literal) = &content.content else { return None };
-    let blank_lines = text.len() - text.trim_start_matches('\n').len();
-    matches!(encoding(entry).as_str(), "" | "text/plain")
-        .then_some(content.line?.checked_sub(1 + blank_lines)?)
+    let is_verbatim = matches!(content.content, Content::Scalar(_, ScalarStyle::Literal))
+        && matches!(encoding(entry).as_str(), "" | "text/plain");
+    content.line.filter(|_| is_verbatim)
 }
 
 fn encoding(entry: &Node) -> String {

@@ -1,10 +1,20 @@
 //! Turns a machine's user-data into a Kubernetes node, and gives the operator the commands around it.
 
+// Everything runs on one thread, so no caller needs these futures to be `Send`.
+#![allow(async_fn_in_trait)]
+
 pub mod cli;
 pub mod config;
+pub mod distro;
 pub mod host;
+pub mod keeper;
+pub mod kube;
 pub mod net;
+pub mod node;
 pub mod operator;
+pub mod plan;
 pub mod problem;
+pub mod records;
 pub mod secret;
+pub mod seed;
 pub mod userdata;

@@ -2,14 +2,20 @@
 
 mod completions;
 mod init;
+mod kubeconfig;
+mod node;
+mod open;
+mod plan;
 mod render;
 mod schema;
+mod status;
+mod up;
 mod validate;
 
 use crate::operator::directory::ClusterDir;
 use crate::problem::{BadInput, TimedOut};
 use anyhow::Context;
-use std::io::{ErrorKind, Write};
+use std::io::{ErrorKind, IsTerminal, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -27,6 +33,18 @@ enum Command {
     Init(init::Args),
     /// Write seed.yaml and the user-data again, from cluster.yaml and the root key
     Render(render::Args),
+    /// Open the cluster, watch it form, and merge its kubeconfig
+    Up(up::Args),
+    /// Allow the servers to found the cluster
+    Open(open::Args),
+    /// Show the cluster's state and where each node stands
+    Status(status::Args),
+    /// Merge the cluster's kubeconfig into yours, or print it
+    Kubeconfig(kubeconfig::Args),
+    /// Commands for the machine that is to be a node
+    Node(node::Args),
+    /// Show the steps that a node would take, and write its files elsewhere
+    Plan(plan::Args),
     /// Report every mistake in a document, user-data or a cluster directory
     Validate(validate::Args),
     /// Print the JSON Schema of a document
@@ -40,6 +58,12 @@ impl Cli {
         match self.command {
             Command::Init(args) => init::run(args).await,
             Command::Render(args) => render::run(args).await,
+            Command::Up(args) => up::run(args).await,
+            Command::Open(args) => open::run(args).await,
+            Command::Status(args) => status::run(args).await,
+            Command::Kubeconfig(args) => kubeconfig::run(args).await,
+            Command::Node(args) => node::run(args).await,
+            Command::Plan(args) => plan::run(args).await,
             Command::Validate(args) => validate::run(args).await,
             Command::Schema(args) => schema::run(args).await,
             Command::Completions(args) => completions::run(args).await,
@@ -72,6 +96,40 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
     // A u32 of hours cannot overflow a deadline.
     let count: u32 = digits.parse().map_err(|_| "write a duration like 90, 90s, 5m or 1h")?;
     Ok(Duration::from_secs(u64::from(count) * unit))
+}
+
+#[derive(clap::Args)]
+pub struct Timeout {
+    /// Give up after this long, such as 90s or 5m, with exit status 3 [default: never]
+    #[arg(long, value_parser = parse_duration, value_name = "DURATION")]
+    timeout: Option<Duration>,
+}
+
+impl Timeout {
+    /// `awaited` says, once time has run out, what was still missing.
+    async fn limit<T>(
+        &self,
+        work: impl Future<Output = anyhow::Result<T>>,
+        awaited: impl FnOnce() -> String,
+    ) -> anyhow::Result<T> {
+        let Some(limit) = self.timeout else { return work.await };
+        let late = |_| TimedOut(format!("timed out after {} s: {}", limit.as_secs(), awaited()));
+        tokio::time::timeout(limit, work).await.map_err(late)?
+    }
+}
+
+/// Has the user type `word` before something that cannot be undone.
+fn confirm(warning: &str, word: &str) -> anyhow::Result<()> {
+    let stdin = std::io::stdin();
+    anyhow::ensure!(
+        stdin.is_terminal(),
+        BadInput(format!("{warning} To go ahead without a terminal, add --yes."))
+    );
+    write!(std::io::stderr(), "{warning}\nType {word} to go ahead: ")?;
+    let mut answer = String::new();
+    stdin.read_line(&mut answer)?;
+    anyhow::ensure!(answer.trim() == word, "not confirmed; nothing was changed");
+    Ok(())
 }
 
 /// Writes to stdout. Unlike `print!`, it bears a reader that has gone, as `head` does.

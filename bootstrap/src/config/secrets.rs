@@ -45,6 +45,11 @@ impl Spec {
         Slots::default().spec("", &mut self.clone()).conceal();
     }
 
+    /// Puts placeholders where secrets are written out, and fetches none.
+    pub fn hide_secrets(&mut self) {
+        Slots::default().spec("", self).hide();
+    }
+
     /// Makes the relative paths in references start from `dir`, wherever the command is run.
     pub fn anchor_references(&mut self, dir: &Path) {
         for (_, _, secret) in Slots::default().spec("", self).secrets {
@@ -62,6 +67,16 @@ impl Spec {
 impl NodeDocument {
     /// Turns every reference into its text, and conceals what is secret.
     pub async fn resolve_secrets(&mut self) -> anyhow::Result<()> {
+        self.slots().resolve().await?;
+        Ok(check::resolved_node(self)?)
+    }
+
+    /// Puts placeholders where secrets are written out, and fetches none.
+    pub fn hide_secrets(&mut self) {
+        self.slots().hide();
+    }
+
+    fn slots(&mut self) -> Slots<'_> {
         let mut slots = Slots::default().pool("node", &mut self.node);
         slots.add("seed.key", Holds::Credential, self.seed.as_mut().map(|seed| &mut seed.key));
         if let Some(join) = &mut self.join {
@@ -74,8 +89,7 @@ impl NodeDocument {
         if let Some(registries) = &mut self.registries {
             slots.registries("", registries);
         }
-        slots.resolve().await?;
-        Ok(check::resolved_node(self)?)
+        slots
     }
 }
 
@@ -144,6 +158,15 @@ impl<'a> Slots<'a> {
         }
         self.conceal();
         Ok(())
+    }
+
+    fn hide(self) {
+        self.conceal();
+        for (_, holds, secret) in self.secrets {
+            if !matches!(holds, Holds::Setting | Holds::Certificate) {
+                *secret = Secret::Text("<secret>".into());
+            }
+        }
     }
 
     fn conceal(&self) {

@@ -32,6 +32,12 @@ impl Host {
         Ok(true)
     }
 
+    /// Keeps one of nodeseed's own files, atomically and without a line of progress.
+    pub fn write(&self, path: &str, mode: u32, text: &str) -> Result<()> {
+        let written = self.put_file(Path::new(path), mode, None, text, &|| Ok(()));
+        written.map(drop).with_context(|| format!("cannot write {path}"))
+    }
+
     /// Changes a file that is not ours, through links and keeping its mode and owner.
     /// A missing file counts as empty, and is created for `owner`.
     pub(super) fn edit(

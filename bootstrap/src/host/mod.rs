@@ -14,6 +14,7 @@ mod install;
 mod mounts;
 mod needs;
 mod paths;
+mod pods;
 mod process;
 pub mod proxy;
 mod remove;

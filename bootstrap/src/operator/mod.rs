@@ -2,4 +2,7 @@
 
 pub mod directory;
 pub mod merge;
+pub mod opening;
+pub mod overview;
+pub mod remote;
 pub mod render;

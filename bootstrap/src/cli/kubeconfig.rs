@@ -1,0 +1,54 @@
+use super::{DirArgs, print};
+use crate::config::yaml;
+use crate::operator::merge::merge_kubeconfig;
+use crate::operator::remote::Remote;
+use crate::problem::{BadInput, Problem};
+use anyhow::Result;
+use serde_json::Value;
+use std::path::{Path, PathBuf};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    dir: DirArgs,
+    #[command(flatten)]
+    target: Target,
+    /// Print it, key and all, instead of merging
+    #[arg(long, conflicts_with = "kubeconfig")]
+    print: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Target {
+    /// The file to merge into [default: the first in $KUBECONFIG, or ~/.kube/config]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+}
+
+impl Target {
+    pub fn path(&self) -> Result<PathBuf> {
+        let listed = std::env::var_os("KUBECONFIG").unwrap_or_default();
+        let first = std::env::split_paths(&listed).find(|path| !path.as_os_str().is_empty());
+        let default = std::env::var_os("HOME").map(|home| Path::new(&home).join(".kube/config"));
+        let homeless =
+            || BadInput("neither KUBECONFIG nor HOME is set: name a file with --kubeconfig".into());
+        Ok(self.kubeconfig.clone().or(first).or(default).ok_or_else(homeless)?)
+    }
+}
+
+pub async fn fetch(remote: &Remote) -> Result<Value> {
+    let early = || {
+        Problem::new("the cluster is not established, so it has no kubeconfig", "`nodeseed up` waits for it")
+    };
+    Ok(remote.kubeconfig().await?.ok_or_else(early)?)
+}
+
+pub fn merge(path: &Path, kubeconfig: &Value) -> Result<()> {
+    let context = merge_kubeconfig(path, kubeconfig)?;
+    print(format!("kubectl now uses the context {context} in {}\n", path.display()))
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let kubeconfig = fetch(&Remote::new(args.dir.load()?)?).await?;
+    if args.print { print(yaml::write(&kubeconfig)) } else { merge(&args.target.path()?, &kubeconfig) }
+}

@@ -1,0 +1,140 @@
+use super::{Timeout, confirm, print};
+use crate::config::NODE_DOCUMENT_PATH;
+use crate::host::{Host, Step, Verdict};
+use crate::node::board::say;
+use crate::node::status::{NodeStatus, STATUS_PATH};
+use crate::node::{doctor, reset, run as resident};
+use crate::problem::{BadInput, Problem};
+use anyhow::{Context, Result, ensure};
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::time::Duration;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Make this machine a node, then stay resident. This rewrites the machine
+    Run(Document),
+    /// Block until this node has joined
+    Wait(Timeout),
+    /// Show where this node stands
+    Status {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Check whether this machine can be a node, and change nothing
+    Doctor {
+        #[command(flatten)]
+        document: Document,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Erase everything of the cluster from this machine. The cluster is not told
+    Reset {
+        #[command(flatten)]
+        document: Document,
+        /// Keep the node document, so that the machine joins again at its next boot
+        #[arg(long)]
+        keep_document: bool,
+        /// Do not ask
+        #[arg(long)]
+        yes: bool,
+    },
+}
+
+#[derive(clap::Args)]
+struct Document {
+    /// The node document, or user-data that holds it [default: /etc/nodeseed/config.yaml]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+impl Document {
+    fn path(&self) -> &Path {
+        self.config.as_deref().unwrap_or(Path::new(NODE_DOCUMENT_PATH))
+    }
+
+    /// Whoever names a file is there to hear that it is wrong; a booting node can only report it.
+    fn check(&self) -> Result<()> {
+        let Some(path) = &self.config else { return Ok(()) };
+        ensure!(
+            crate::userdata::load(path)?.is_some(),
+            BadInput(format!("{}: no node document there", path.display()))
+        );
+        Ok(())
+    }
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let host = Host::new();
+    match args.command {
+        Command::Run(document) => {
+            document.check()?;
+            let _lock = resident::lock(&host)?;
+            resident::run(host, document.path()).await;
+            Ok(())
+        }
+        Command::Wait(timeout) => {
+            let joined = async {
+                while !status(&host).is_ok_and(|status| status.progress.joined) {
+                    tokio::time::sleep(Duration::from_millis(100)).await;
+                }
+                Ok(())
+            };
+            timeout
+                .limit(joined, || {
+                    status(&host).map_or_else(|error| error.to_string(), |status| status.progress.to_string())
+                })
+                .await
+        }
+        Command::Status { json: true } => print(format!("{:#}\n", serde_json::json!(status(&host)?))),
+        Command::Status { json: false } => print(status(&host)?.to_string()),
+        Command::Doctor { document, json } => {
+            document.check()?;
+            let findings = doctor::examine(&host, document.path()).await?;
+            if json {
+                print(format!("{:#}\n", serde_json::json!({"checks": findings})))?;
+            }
+            for finding in findings.iter().filter(|_| !json) {
+                let verdict = format!("{:?}", finding.verdict).to_lowercase();
+                let fix =
+                    finding.fix.as_ref().map(|fix| format!("{:20}fix: {fix}\n", "")).unwrap_or_default();
+                print(format!("{verdict:9} {:9} {}\n{fix}", finding.check, finding.detail))?;
+            }
+            ensure!(
+                findings.iter().all(|finding| finding.verdict != Verdict::Broken),
+                "this machine cannot be a node as it is"
+            );
+            Ok(())
+        }
+        Command::Reset { document, keep_document, yes } => {
+            if !yes {
+                confirm(
+                    "This erases all of the cluster's data on this machine, etcd's included.",
+                    &host.hostname(),
+                )?;
+            }
+            let host = host.with_progress(Rc::new(|line| say(&line)));
+            reset::reset(&host, resident::read_document(document.path()).await.ok().flatten().as_ref())
+                .await?;
+            if !keep_document {
+                host.apply(&[Step::remove(NODE_DOCUMENT_PATH)]).await?;
+            }
+            Ok(())
+        }
+    }
+}
+
+fn status(host: &Host) -> Result<NodeStatus> {
+    let idle =
+        || Problem::new("nodeseed has not run since this machine booted", "start the nodeseed service");
+    serde_json::from_str(&host.read(STATUS_PATH)?.ok_or_else(idle)?)
+        .with_context(|| format!("{STATUS_PATH} is unreadable"))
+}

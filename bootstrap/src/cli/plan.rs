@@ -1,0 +1,76 @@
+use super::print;
+use crate::config::Role;
+use crate::host::{Facts, write_under};
+use crate::node::run::inline_brief;
+use crate::operator::directory::read_spec;
+use crate::plan::{Part, plan};
+use crate::problem::{BadInput, Problem};
+use crate::userdata;
+use anyhow::{Result, ensure};
+use serde_json::json;
+use std::path::PathBuf;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A node document, or user-data that holds one
+    file: PathBuf,
+    /// The cluster directory, for a document that names a seed
+    #[arg(long, value_name = "DIR")]
+    cluster: Option<PathBuf>,
+    /// Change a value of cluster.yaml for this run
+    #[arg(long = "set", value_name = "KEY=VALUE", requires = "cluster")]
+    sets: Vec<String>,
+    /// Which way a server's election goes [default: founder]
+    #[arg(long = "as", value_enum)]
+    part: Option<Part>,
+    /// Write the node's files under this directory
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let bad = |cause: &str| BadInput(format!("{}: {cause}", args.file.display()));
+    ensure!(args.file.exists(), bad("there is no such file"));
+    let document = userdata::load(&args.file)?.ok_or_else(|| bad("it holds no node document"))?;
+    let spec = match (inline_brief(&document)?, &args.cluster) {
+        (Some(brief), None) => brief.spec,
+        (None, Some(dir)) => read_spec(dir, &args.sets)?,
+        (None, None) => {
+            return Err(
+                bad("this node gets its spec from a seed: name the directory with --cluster DIR").into()
+            );
+        }
+        (Some(_), Some(_)) => return Err(bad("this document has no seed: leave out --cluster").into()),
+    };
+    let usual =
+        if document.role == Role::Server && document.join.is_none() { Part::Founder } else { Part::Joiner };
+    let part = args.part.unwrap_or(usual);
+    ensure!(
+        part == usual || (document.role == Role::Server && document.seed.is_some()),
+        bad("only a server with a seed has a choice: leave out --as")
+    );
+    let phases = plan(&document, &spec, part, Facts::example()).map_err(|error| {
+        let Problem { cause, fix } = Problem::of(&error);
+        bad(&fix.map_or(cause.clone(), |fix| format!("{cause}: {fix}")))
+    })?;
+    if let Some(out) = &args.out {
+        ensure!(
+            out.canonicalize().map_or(true, |out| out.parent().is_some()),
+            BadInput("--out / would put placeholders in place of this machine's files".into())
+        );
+        phases.iter().try_for_each(|phase| write_under(out, &phase.steps))?;
+    }
+    let lines = |steps: &[crate::host::Step]| steps.iter().map(ToString::to_string).collect::<Vec<_>>();
+    if args.json {
+        let phases: Vec<_> =
+            phases.iter().map(|phase| json!({"name": phase.name, "steps": lines(&phase.steps)})).collect();
+        return print(format!("{:#}\n", json!({"phases": phases})));
+    }
+    print("On an example machine with systemd and nothing installed:\n")?;
+    phases
+        .iter()
+        .try_for_each(|phase| print(format!("{}\n  {}\n", phase.name, lines(&phase.steps).join("\n  "))))
+}

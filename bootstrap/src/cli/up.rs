@@ -1,0 +1,90 @@
+use super::{DirArgs, Timeout, kubeconfig, print};
+use crate::net::Retry;
+use crate::operator::remote::Remote;
+use crate::problem::Problem;
+use crate::secret::scrub;
+use crate::seed::{Seed, SeedError};
+use anyhow::Result;
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+use tokio::time::sleep;
+
+const REFRESH: Duration = Duration::from_millis(250);
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    dir: DirArgs,
+    #[command(flatten)]
+    target: kubeconfig::Target,
+    #[command(flatten)]
+    timeout: Timeout,
+}
+
+/// Prints a line whenever what it knows of a subject changes.
+struct Commentary {
+    start: Instant,
+    said: RefCell<HashMap<String, String>>,
+    awaited: RefCell<String>,
+}
+
+impl Commentary {
+    fn say(&self, subject: &str, line: String) -> Result<()> {
+        if self.said.borrow_mut().insert(subject.into(), line.clone()).as_ref() == Some(&line) {
+            return Ok(());
+        }
+        print(format!(
+            "{:>4} s  {}\n",
+            self.start.elapsed().as_secs(),
+            scrub(&line).replace('\n', "\n        ")
+        ))
+    }
+
+    async fn await_seed(&self, problem: Problem, retry: &mut Retry) -> Result<()> {
+        self.say("cluster", format!("waiting for the seed: {problem}"))?;
+        self.awaited.replace(problem.cause);
+        sleep(retry.next_delay()).await;
+        Ok(())
+    }
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let mut remote = Remote::new(args.dir.load()?)?;
+    let target = args.target.path()?;
+    remote.resolve_secrets().await?;
+    let commentary =
+        Commentary { start: Instant::now(), said: RefCell::default(), awaited: RefCell::default() };
+    args.timeout.limit(watch(&remote, &commentary), || commentary.awaited.borrow().clone()).await?;
+    kubeconfig::merge(&target, &kubeconfig::fetch(&remote).await?)
+}
+
+async fn watch(remote: &Remote, commentary: &Commentary) -> Result<()> {
+    let mut retry = Retry::new();
+    while let Err(SeedError::Silent(problem)) = remote.seed.view(None).await {
+        commentary.await_seed(problem, &mut retry).await?;
+    }
+    remote.open(false).await?;
+    loop {
+        let asked = Instant::now();
+        let overview = match remote.overview().await {
+            Ok(overview) => overview,
+            Err(error) => {
+                commentary.await_seed(Problem::of(&error), &mut retry).await?;
+                continue;
+            }
+        };
+        retry.reset();
+        commentary.say("cluster", overview.headline())?;
+        for node in &overview.nodes {
+            commentary.say(&node.status.id, format!("{}: {}", node.status.name, node.status.progress))?;
+        }
+        let shortfall = overview.shortfall(&remote.dir.spec);
+        if shortfall.is_empty() {
+            return print(format!("\n{overview}\n"));
+        }
+        commentary.awaited.replace(shortfall.join("; "));
+        // The list of a large fleet takes a while, and is then asked for less often.
+        sleep(REFRESH.max(4 * asked.elapsed())).await;
+    }
+}

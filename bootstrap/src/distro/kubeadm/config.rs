@@ -1,0 +1,230 @@
+//! kubeadm's configuration, in the API version that fits the release.
+
+use super::ticket::{Discovery, WayIn};
+use super::{DISCOVERY_CONF, EXTERNAL_ETCD, PATCHES, endpoint, settings};
+use crate::config::{PassThrough, Swap, Version, yaml};
+use crate::distro::shared::{self, comma_separated};
+use crate::distro::{Distribution, Node, Setup};
+use crate::kube::nodes;
+use serde_json::{Value, json};
+
+pub const AUDIT_POLICY: &str = "/etc/kubernetes/audit-policy.yaml";
+pub const CONTAINERD_SOCKET: &str = "unix:///run/containerd/containerd.sock";
+
+fn has_v1beta4(version: Version) -> bool {
+    version.minor >= 31
+}
+
+fn api_version(version: Version) -> &'static str {
+    match version.minor {
+        ..22 => "kubeadm.k8s.io/v1beta2",
+        22..31 => "kubeadm.k8s.io/v1beta3",
+        _ => "kubeadm.k8s.io/v1beta4",
+    }
+}
+
+pub fn cri_socket(setup: &Setup) -> String {
+    settings(setup).cri_socket.unwrap_or_else(|| CONTAINERD_SOCKET.into())
+}
+
+pub fn init(node: &Node) -> String {
+    let settings = settings(node);
+    let init = json!({
+        "localAPIEndpoint": local_endpoint(node),
+        // Nobody learns this token; tickets carry their own.
+        "bootstrapTokens": if settings.init.contains_key("bootstrapTokens") { json!([]) } else { json!([{"ttl": "1m0s"}]) },
+    });
+    let mut documents = vec![
+        document(node, "InitConfiguration", registered(node, init), &settings.init),
+        document(node, "ClusterConfiguration", cluster(node), &settings.cluster),
+    ];
+    let mut component = |api_version: &str, kind: &str, mut ours: Value, theirs: &PassThrough| {
+        yaml::merge(&mut ours, &json!({"apiVersion": api_version, "kind": kind}));
+        yaml::merge(&mut ours, &json!(theirs));
+        documents.push(ours);
+    };
+    // This one reaches every node, so a pool's own settings go in a patch instead.
+    let kubelet = json!({"cgroupDriver": "systemd"});
+    component("kubelet.config.k8s.io/v1beta1", "KubeletConfiguration", kubelet, &node.spec.kubeadm.kubelet);
+    if !settings.proxy.is_empty() && node.spec.kube_proxy != Some(false) {
+        component("kubeproxy.config.k8s.io/v1alpha1", "KubeProxyConfiguration", json!({}), &settings.proxy);
+    }
+    documents.iter().map(yaml::write).collect::<Vec<_>>().join("---\n")
+}
+
+pub fn join(node: &Node, way_in: &WayIn) -> String {
+    let discovery = match &way_in.discovery {
+        // A file spares the wait for the controller manager to sign `cluster-info` with a new token.
+        Discovery::Authority(_) => {
+            json!({"file": {"kubeConfigPath": DISCOVERY_CONF}, "tlsBootstrapToken": way_in.token})
+        }
+        Discovery::Hash(hash) => json!({"bootstrapToken": {
+            "apiServerEndpoint": endpoint(node), "token": way_in.token, "caCertHashes": [hash],
+        }}),
+    };
+    let mut ours = json!({"discovery": discovery});
+    // Short, since a failure is reported and tried again with a fresh ticket.
+    if has_v1beta4(node.version) {
+        ours["timeouts"] = json!({"discovery": "30s", "tlsBootstrap": "2m0s"});
+    } else {
+        ours["discovery"]["timeout"] = json!("30s");
+    }
+    let mut theirs = settings(node).join;
+    if node.is_server() {
+        ours["controlPlane"] = json!({"localAPIEndpoint": local_endpoint(node)});
+        if let Some(key) = &way_in.certificate_key {
+            ours["controlPlane"]["certificateKey"] = json!(key);
+        }
+    } else {
+        theirs.remove("controlPlane");
+    }
+    yaml::write(&document(node, "JoinConfiguration", registered(node, ours), &theirs))
+}
+
+pub fn discovery(node: &Node, authority: &str) -> String {
+    use base64::prelude::{BASE64_STANDARD, Engine};
+    let cluster = json!({
+        "server": format!("https://{}", endpoint(node)),
+        "certificate-authority-data": BASE64_STANDARD.encode(authority),
+    });
+    yaml::write(
+        &json!({"apiVersion": "v1", "kind": "Config", "clusters": [{"name": "", "cluster": cluster}]}),
+    )
+}
+
+fn local_endpoint(node: &Node) -> Value {
+    json!({"advertiseAddress": node.address(), "bindPort": node.api_port()})
+}
+
+fn registered(node: &Node, mut document: Value) -> Value {
+    let mut args =
+        json!({"node-ip": comma_separated(node.addresses()), "node-labels": node.kubelet_labels().join(",")});
+    let mut ignored = settings(node).ignore_preflight_errors;
+    if let Some(id) = node.provider_id() {
+        args["provider-id"] = json!(id);
+    }
+    if node.pool.host.swap == Some(Swap::Keep) {
+        args["fail-swap-on"] = json!("false");
+        ignored.push("Swap".into());
+    }
+    let taints: Vec<Value> = node.taints().iter().map(nodes::taint).collect();
+    document["nodeRegistration"] = json!({
+        "name": node.name,
+        "criSocket": cri_socket(node),
+        "taints": taints,
+        "kubeletExtraArgs": args,
+        "ignorePreflightErrors": ignored,
+    });
+    if !node.pool.kubeadm.kubelet.is_empty() {
+        document["patches"] = json!({"directory": PATCHES});
+    }
+    document
+}
+
+fn cluster(node: &Node) -> Value {
+    let (pods, services) = super::Kubeadm.networks(node);
+    let mut cluster = json!({
+        "clusterName": node.spec.name,
+        "kubernetesVersion": node.version,
+        "controlPlaneEndpoint": endpoint(node),
+        "networking": {"podSubnet": comma_separated(&pods), "serviceSubnet": comma_separated(&services)},
+        "apiServer": {"certSANs": node.sans()},
+    });
+    if let Some(repository) = settings(node).image_repository {
+        cluster["imageRepository"] = json!(repository);
+    }
+    if let Some(datastore) = &node.spec.datastore {
+        let endpoints: Vec<&str> = datastore.endpoint.expose().split(',').map(str::trim).collect();
+        let mut external = json!({"endpoints": endpoints});
+        for (key, file, _) in super::external_etcd_files(datastore) {
+            external[key] = json!(format!("{EXTERNAL_ETCD}/{file}"));
+        }
+        cluster["etcd"] = json!({"external": external});
+    }
+    if let Some(audit) = &node.spec.audit {
+        let (_, flags) = shared::audit(audit, AUDIT_POLICY);
+        let log = shared::audit_log_path(audit);
+        let logs = log.parent().unwrap_or(&log);
+        cluster["apiServer"]["extraArgs"] = flags.into_iter().collect();
+        cluster["apiServer"]["extraVolumes"] = json!([
+            {"name": "audit-policy", "hostPath": AUDIT_POLICY, "mountPath": AUDIT_POLICY, "readOnly": true, "pathType": "File"},
+            {"name": "audit-log", "hostPath": logs, "mountPath": logs, "pathType": "DirectoryOrCreate"},
+        ]);
+    }
+    if node.spec.kube_proxy == Some(false) && has_v1beta4(node.version) {
+        cluster["proxy"] = json!({"disabled": true});
+    }
+    cluster
+}
+
+fn document(node: &Node, kind: &str, mut ours: Value, theirs: &PassThrough) -> Value {
+    lay_over(&mut ours, &json!(theirs));
+    spell_arguments(&mut ours, has_v1beta4(node.version));
+    yaml::merge(&mut ours, &json!({"apiVersion": api_version(node.version), "kind": kind}));
+    ours
+}
+
+fn is_arguments(key: &str) -> bool {
+    matches!(key, "extraArgs" | "kubeletExtraArgs")
+}
+
+/// Maps merge and lists add up. An argument replaces ours of the same name, and a null removes its key.
+fn lay_over(ours: &mut Value, theirs: &Value) {
+    match (ours, theirs) {
+        (Value::Object(ours), Value::Object(theirs)) => {
+            for (key, value) in theirs {
+                let slot = ours.entry(key).or_insert(Value::Null);
+                if value.is_null() {
+                    ours.remove(key);
+                } else if is_arguments(key) {
+                    *slot = as_list(merge_arguments(arguments(slot), arguments(value)));
+                } else {
+                    lay_over(slot, value);
+                }
+            }
+        }
+        (Value::Array(ours), Value::Array(theirs)) => {
+            let added: Vec<Value> = theirs.iter().filter(|item| !ours.contains(item)).cloned().collect();
+            ours.extend(added);
+        }
+        (ours, theirs) => *ours = theirs.clone(),
+    }
+}
+
+type Arguments = Vec<(String, String)>;
+
+fn merge_arguments(ours: Arguments, mut theirs: Arguments) -> Arguments {
+    let mut kept = Arguments::new();
+    for (name, value) in ours {
+        match theirs.iter_mut().find(|(other, _)| *other == name) {
+            Some((_, labels)) if name == "node-labels" => *labels = format!("{value},{labels}"),
+            Some(_) => {}
+            None => kept.push((name, value)),
+        }
+    }
+    [kept, theirs].concat()
+}
+
+/// Reads either spelling, so that a spec outlives a change of API version.
+fn arguments(value: &Value) -> Arguments {
+    let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+    match value {
+        Value::Object(map) => map.iter().map(|(name, value)| (name.clone(), text(value))).collect(),
+        Value::Array(list) => list.iter().map(|item| (text(&item["name"]), text(&item["value"]))).collect(),
+        _ => Arguments::new(),
+    }
+}
+
+fn as_list(arguments: Arguments) -> Value {
+    arguments.into_iter().map(|(name, value)| json!({"name": name, "value": value})).collect()
+}
+
+fn spell_arguments(value: &mut Value, lists: bool) {
+    for (key, value) in value.as_object_mut().into_iter().flatten() {
+        match (is_arguments(key), lists) {
+            (true, true) => *value = as_list(arguments(value)),
+            (true, false) => *value = arguments(value).into_iter().collect(),
+            (false, _) => spell_arguments(value, lists),
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! Stacked etcd's membership, through its JSON gateway.
+
+use super::ticket::read_pki;
+use crate::distro::EtcdMember;
+use crate::distro::shared::peer_address;
+use crate::host::Host;
+use crate::net::{self, Trust};
+use anyhow::{Context, Result, anyhow, ensure};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+const CLIENT_PORT: u16 = 2379;
+const PATIENCE: Duration = Duration::from_secs(3);
+const NOT_FOUND: u64 = 5;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct EtcdClient {
+    authority: String,
+    /// A certificate and its key.
+    identity: String,
+}
+
+impl EtcdClient {
+    pub fn of_this_server(host: &Host) -> Result<Self> {
+        let identity =
+            read_pki(host, "etcd/healthcheck-client.crt")? + &read_pki(host, "etcd/healthcheck-client.key")?;
+        Ok(Self { authority: read_pki(host, "etcd/ca.crt")?, identity })
+    }
+
+    /// The members, as the first of `servers` that has a quorum knows them.
+    pub async fn members(&self, servers: &[IpAddr]) -> Result<Vec<EtcdMember>> {
+        let list = self.call_any(servers, "cluster/member/list", &json!({"linearizable": true})).await?;
+        let mut members = Vec::new();
+        for member in list["members"].as_array().context("etcd listed no members")? {
+            let id = &member["ID"];
+            let address = member["peerURLs"][0].as_str().and_then(peer_address);
+            let status = match address {
+                Some(address) => self.call(address, "maintenance/status", &json!({})).await.ok(),
+                None => None,
+            };
+            members.push(EtcdMember {
+                id: id.as_str().unwrap_or_default().parse().context("etcd listed a member without an id")?,
+                node: member["name"].as_str().unwrap_or_default().into(),
+                address,
+                learner: member["isLearner"] == true,
+                reachable: status.is_some_and(|status| status["header"]["member_id"] == *id),
+            });
+        }
+        Ok(members)
+    }
+
+    pub async fn remove(&self, servers: &[IpAddr], id: u64) -> Result<()> {
+        self.call_any(servers, "cluster/member/remove", &json!({"ID": id.to_string()})).await.map(drop)
+    }
+
+    async fn call_any(&self, servers: &[IpAddr], method: &str, body: &Value) -> Result<Value> {
+        let mut last = anyhow!("the ticket names no other server");
+        for &server in servers {
+            match self.call(server, method, body).await {
+                Ok(reply) => return Ok(reply),
+                Err(error) => last = error,
+            }
+        }
+        Err(last).context("no server's etcd answers with a quorum")
+    }
+
+    async fn call(&self, server: IpAddr, method: &str, body: &Value) -> Result<Value> {
+        let base = format!("https://{}", SocketAddr::new(server, CLIENT_PORT));
+        let explain = |error| net::explain("etcd", &base, &error);
+        let http = net::client(&Trust::Authority(self.authority.clone()), Some(&self.identity))?;
+        let response = http
+            .post(format!("{base}/v3/{method}"))
+            .json(body)
+            .timeout(PATIENCE)
+            .send()
+            .await
+            .map_err(explain)?;
+        let accepted = response.status().is_success();
+        let reply: Value = response.json().await.map_err(explain)?;
+        let already_gone = method.ends_with("remove") && reply["code"] == NOT_FOUND;
+        ensure!(accepted || already_gone, "etcd at {server} refused: {}", reply["message"]);
+        Ok(reply)
+    }
+}

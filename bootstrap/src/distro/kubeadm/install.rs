@@ -1,0 +1,203 @@
+//! The programs and services that kubeadm needs, where the image lacks them.
+
+use super::config::{CONTAINERD_SOCKET, cri_socket};
+use super::{KUBELET, containerd, settings};
+use crate::config::{Registries, Version};
+use crate::distro::shared::artifact_source;
+use crate::distro::{Installed, Node, Setup};
+use crate::host::{Arch, Artifact, Command, Host, Init, Placement, ServiceState, Step, units};
+use crate::problem::Problem;
+use anyhow::Result;
+use std::path::Path;
+
+const RUNC: &str = "v1.3.3";
+const CNI_PLUGINS: &str = "v1.8.0";
+const UNITS: &str = "/etc/systemd/system";
+const ENV_FILE: &str = "/etc/kubernetes/nodeseed.env";
+const ENV_DROP_IN: &str = "20-nodeseed-env.conf";
+const KUBE_USER: &str = "kube";
+
+pub async fn inspect(host: &Host, setup: &Setup) -> Result<Installed> {
+    let has = |program: &str| host.which(program).is_some();
+    let mut version = None;
+    if has("kubeadm") {
+        version = host.run(&Command::new("kubeadm", &["version", "-o", "short"])).await?.parse().ok();
+    }
+    let config = host.read(containerd::CONFIG)?.unwrap_or_default();
+    let own_config = !config.is_empty()
+        && !config.starts_with(containerd::MARK)
+        && containerd::suits_kubelet(&config, containerd::uses_systemd_cgroups(setup))
+        && setup.spec.registries == Registries::default();
+    let parts = [
+        ("kubelet", has("kubelet")),
+        ("kubectl", has("kubectl")),
+        ("crictl", has("crictl")),
+        ("runc", has("runc")),
+        ("containerd", has("containerd") && has("containerd-shim-runc-v2") && has("ctr")),
+        ("cni", host.exists("/opt/cni/bin/loopback") || (own_config && config.contains("/usr/lib/cni"))),
+        ("containerd.toml", own_config),
+        ("containerd.service", host.has_service("containerd")),
+        ("kubelet.service", host.has_service(KUBELET)),
+    ];
+    Ok(Installed {
+        version,
+        parts: parts.into_iter().filter(|(_, there)| *there).map(|(part, _)| part.into()).collect(),
+    })
+}
+
+pub fn steps(node: &Node, installed: &Installed) -> Result<Vec<Step>> {
+    if node.facts.init != Init::Systemd {
+        return Err(Problem::new("kubeadm needs systemd, and this machine has none", "use k3s here").into());
+    }
+    let mut steps = Vec::new();
+    if !node.pool.env.is_empty() {
+        steps.push(Step::private_file(ENV_FILE, units::systemd_env_file(&node.env())));
+    }
+    if uses_containerd(node) {
+        steps.extend(runtime(node, installed));
+    }
+    if !installed.parts.contains("cni") {
+        let file = format!("cni-plugins-linux-{}-{CNI_PLUGINS}.tgz", node.facts.arch.name());
+        let placement = Placement::Unpack { directory: "/opt/cni/bin".into() };
+        let release = Release {
+            project: "cni-plugins",
+            repository: "containernetworking/plugins",
+            version: CNI_PLUGINS,
+        };
+        steps.push(release.artifact(node, &file, &format!("{file}.sha256"), placement));
+    }
+    // Before 1.32 kubeadm talks to the runtime through crictl.
+    if node.version.minor < 32 && !installed.parts.contains("crictl") {
+        let version = format!("v1.{}.0", node.version.minor);
+        let file = format!("crictl-{version}-linux-{}.tar.gz", node.facts.arch.name());
+        let placement = Placement::Unpack { directory: node.facts.bin_dir.clone() };
+        let release =
+            Release { project: "crictl", repository: "kubernetes-sigs/cri-tools", version: &version };
+        steps.push(release.artifact(node, &file, &format!("{file}.sha256"), placement));
+    }
+    steps.extend(kubernetes(node, installed));
+    if settings(node).kube_user == Some(true) {
+        steps.push(Step::SystemUser { name: KUBE_USER.into() });
+        let owned = ["/etc/kubernetes", "/etc/kubernetes/manifests", "/etc/cni/net.d", "/opt/cni/bin"];
+        steps.extend(owned.map(|path| Step::Directory {
+            path: path.into(),
+            mode: 0o755,
+            owner: Some(KUBE_USER.into()),
+        }));
+    }
+    Ok(steps)
+}
+
+pub fn uses_containerd(setup: &Setup) -> bool {
+    cri_socket(setup).replace("/var/run/", "/run/").ends_with(CONTAINERD_SOCKET.trim_start_matches("unix://"))
+}
+
+pub fn reset_steps() -> Vec<Step> {
+    let drop_ins =
+        ["containerd", KUBELET].map(|service| format!("{UNITS}/{service}.service.d/{ENV_DROP_IN}"));
+    drop_ins.into_iter().chain([ENV_FILE.into()]).map(Step::remove).collect()
+}
+
+fn env_drop_in(node: &Node, service: &str) -> Option<Step> {
+    let path = format!("{UNITS}/{service}.service.d/{ENV_DROP_IN}");
+    (!node.pool.env.is_empty())
+        .then(|| Step::file(path, 0o644, format!("[Service]\nEnvironmentFile={ENV_FILE}\n")))
+}
+
+fn unit(node: &Node, path: &str, template: &str) -> Step {
+    Step::file(
+        format!("{UNITS}/{path}"),
+        0o644,
+        template.replace("@BIN@", &node.facts.bin_dir.display().to_string()),
+    )
+}
+
+fn runtime(node: &Node, installed: &Installed) -> Vec<Step> {
+    let lacks = |part: &str| !installed.parts.contains(part);
+    let mut steps: Vec<Step> = env_drop_in(node, "containerd").into_iter().collect();
+    if lacks("containerd.toml") {
+        steps.extend(containerd::steps(node));
+    }
+    if lacks("containerd.service") {
+        steps.push(unit(node, "containerd.service", include_str!("containerd.service")));
+    }
+    if lacks("runc") {
+        let file = if node.facts.arch == Arch::Arm {
+            "runc.armhf".into()
+        } else {
+            format!("runc.{}", node.facts.arch.name())
+        };
+        let release = Release { project: "runc", repository: "opencontainers/runc", version: RUNC };
+        steps.push(release.artifact(node, &file, "runc.sha256sum", program(node, "runc")));
+    }
+    if lacks("containerd") {
+        let version = if node.version.minor < 30 { "v1.7.29" } else { "v2.1.5" };
+        let file = format!("containerd-static-{}-linux-{}.tar.gz", &version[1..], node.facts.arch.name());
+        let placement = Placement::Unpack { directory: node.facts.bin_dir.clone() };
+        let release = Release { project: "containerd", repository: "containerd/containerd", version };
+        steps.push(release.artifact(node, &file, &format!("{file}.sha256sum"), placement));
+    }
+    steps.extend(
+        [ServiceState::Enabled, ServiceState::Current].map(|state| Step::service("containerd", state)),
+    );
+    steps
+}
+
+fn kubernetes(node: &Node, installed: &Installed) -> Vec<Step> {
+    let wanted = node.version;
+    let fits =
+        installed.version.is_some_and(|present: Version| present.minor == wanted.minor && present >= wanted);
+    let lacks = |part: &str| !fits || !installed.parts.contains(part);
+    let mut steps: Vec<Step> = env_drop_in(node, KUBELET).into_iter().collect();
+    let own_unit = !installed.parts.contains("kubelet.service");
+    // The drop-in goes first and kubeadm last, so that an install cut short is seen to be unfinished.
+    if own_unit || lacks("kubelet") {
+        steps.push(unit(node, "kubelet.service.d/10-kubeadm.conf", include_str!("10-kubeadm.conf")));
+    }
+    if own_unit {
+        steps.push(unit(node, "kubelet.service", include_str!("kubelet.service")));
+    }
+    let official = format!("https://dl.k8s.io/release/{wanted}/bin/linux");
+    for (name, missing) in [("kubectl", lacks("kubectl")), ("kubelet", lacks("kubelet")), ("kubeadm", !fits)]
+    {
+        let file = format!("{}/{name}", node.facts.arch.name());
+        let source =
+            artifact_source(&node.spec.artifacts, "kubernetes", &wanted.to_string(), &file, &official);
+        let artifact =
+            Artifact { checksums: format!("{source}.sha256"), source, placement: program(node, name) };
+        steps.extend(missing.then_some(Step::Install(artifact)));
+    }
+    steps
+}
+
+fn program(node: &Node, name: &str) -> Placement {
+    Placement::File { path: node.facts.bin_dir.join(name), mode: 0o755 }
+}
+
+struct Release<'a> {
+    project: &'a str,
+    repository: &'a str,
+    version: &'a str,
+}
+
+impl Release<'_> {
+    fn artifact(&self, node: &Node, file: &str, checksums: &str, placement: Placement) -> Step {
+        let official = format!("https://github.com/{}/releases/download/{}", self.repository, self.version);
+        let source =
+            |file| artifact_source(&node.spec.artifacts, self.project, self.version, file, &official);
+        Step::Install(Artifact { source: source(file), checksums: source(checksums), placement })
+    }
+}
+
+/// Loads the container images of an air-gap directory.
+pub fn import_steps(host: &Host, directory: &Path) -> Vec<Step> {
+    let tars = host
+        .list(directory)
+        .into_iter()
+        .filter(|name| name.ends_with(".tar"))
+        .map(|name| directory.join(name));
+    tars.map(|tar| {
+        Step::Run(Command::new("ctr", &["-n", "k8s.io", "images", "import", &tar.to_string_lossy()]))
+    })
+    .collect()
+}

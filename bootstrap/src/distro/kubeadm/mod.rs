@@ -1,0 +1,353 @@
+//! Kubernetes by kubeadm.
+
+mod config;
+mod containerd;
+mod etcd;
+mod install;
+mod steps;
+mod ticket;
+
+use super::shared::{self, poll};
+use super::{Distribution, EtcdMember, Installed, Node, Setup, Storage};
+use crate::config::{self as documents, Datastore, Endpoint, Join, Release, Role, Spec, Taint, Version};
+use crate::host::{Command, Host, Needs, ServiceState, Step};
+use crate::kube::{Api, Credentials, nodes};
+use crate::net;
+use crate::problem::Problem;
+use crate::records::Ticket;
+use anyhow::{Context, Result, bail, ensure};
+use async_trait::async_trait;
+use etcd::EtcdClient;
+use ipnet::IpNet;
+use nodeseed_protocol::RootKey;
+use serde_json::{Value, json};
+use std::path::PathBuf;
+use std::time::Duration;
+use ticket::{Discovery, WayIn};
+
+const KUBELET: &str = "kubelet";
+const PKI: &str = "/etc/kubernetes/pki";
+const EXTERNAL_ETCD: &str = "/etc/kubernetes/pki/external-etcd";
+const CONFIG: &str = "/etc/kubernetes/kubeadm.yaml";
+const PATCHES: &str = "/etc/kubernetes/nodeseed-patches";
+const DISCOVERY_CONF: &str = "/etc/kubernetes/discovery.conf";
+const ADMIN_CONF: &str = "/etc/kubernetes/admin.conf";
+const KUBELET_CONF: &str = "/etc/kubernetes/kubelet.conf";
+const BOOTSTRAP_CONF: &str = "/etc/kubernetes/bootstrap-kubelet.conf";
+const ETCD_MANIFEST: &str = "/etc/kubernetes/manifests/etcd.yaml";
+const API_MANIFEST: &str = "/etc/kubernetes/manifests/kube-apiserver.yaml";
+const PATIENCE: Duration = Duration::from_secs(120);
+
+pub struct Kubeadm;
+
+fn settings(setup: &Setup) -> documents::Kubeadm {
+    setup.spec.kubeadm.overlaid(&setup.pool.kubeadm)
+}
+
+fn endpoint(node: &Node) -> Endpoint {
+    node.spec
+        .endpoint
+        .clone()
+        .unwrap_or_else(|| Endpoint { host: node.endpoint_name(), port: node.api_port() })
+}
+
+fn etcd_data(setup: &Setup) -> PathBuf {
+    let cluster = json!(settings(setup).cluster);
+    PathBuf::from(cluster["etcd"]["local"]["dataDir"].as_str().unwrap_or("/var/lib/etcd"))
+}
+
+/// kubeadm's key, our file name and the PEM text.
+fn external_etcd_files(datastore: &Datastore) -> impl Iterator<Item = (&'static str, &'static str, &str)> {
+    let files = [
+        ("caFile", "ca.crt", &datastore.ca),
+        ("certFile", "client.crt", &datastore.cert),
+        ("keyFile", "client.key", &datastore.key),
+    ];
+    files.into_iter().filter_map(|(key, file, text)| Some((key, file, text.as_ref()?.expose())))
+}
+
+impl Kubeadm {
+    /// Preflight refuses the files and ports of an earlier attempt; the phases after it take them over.
+    fn unfit_phases(&self, host: &Host, node: &Node) -> Vec<&'static str> {
+        let begun = self.state_paths(node).iter().any(|path| host.exists(path));
+        if begun { vec!["preflight"] } else { Vec::new() }
+    }
+
+    /// Waits until the node is what kubeadm said it is, and makes that survive a power cut.
+    async fn confirm(&self, host: &Host, node: &Node) -> Result<()> {
+        poll("this node to be registered", PATIENCE, async || {
+            let api = Api::new(&self.credentials(host, node)?)?;
+            if node.is_server() {
+                api.ready().await?;
+            }
+            nodes::get(&api, &node.name).await
+        })
+        .await?;
+        host.apply(&[Step::remove(BOOTSTRAP_CONF)]).await?;
+        host.flush(&[
+            "/etc/kubernetes",
+            "/var/lib/kubelet/pki",
+            "/var/lib/kubelet/config.yaml",
+            "/var/lib/kubelet/kubeadm-flags.env",
+        ])
+    }
+
+    async fn own_member(
+        &self,
+        host: &Host,
+        node: &Node,
+        ticket: Option<&Ticket>,
+    ) -> Result<Option<EtcdMember>> {
+        Ok(self
+            .etcd_members(host, node, ticket)
+            .await?
+            .into_iter()
+            .find(|member| member.address == Some(node.address())))
+    }
+}
+
+/// kubeadm reports a kubelet that exits as a mere timeout.
+async fn with_kubelets_reason(host: &Host, error: anyhow::Error) -> anyhow::Error {
+    let log = host.service_log(KUBELET, 30).await;
+    match log
+        .lines()
+        .rfind(|line| line.contains("command failed") && !line.contains("config.yaml: no such file"))
+    {
+        Some(reason) => error.context(format!("the kubelet exits with {reason}")),
+        None => error,
+    }
+}
+
+async fn apply(host: &Host, steps: &[Step]) -> Result<()> {
+    match host.apply(steps).await {
+        Ok(_) => Ok(()),
+        Err(error) => Err(with_kubelets_reason(host, error).await),
+    }
+}
+
+#[async_trait(?Send)]
+impl Distribution for Kubeadm {
+    fn name(&self) -> &'static str {
+        "kubeadm"
+    }
+
+    fn storage(&self, spec: &Spec) -> Storage {
+        if spec.datastore.is_some() { Storage::Pinned } else { Storage::Embedded }
+    }
+
+    fn derive_secrets(&self, _: &mut Spec, _: &RootKey) {}
+
+    fn keep_agents_part(&self, spec: &mut Spec) {
+        spec.k3s = documents::K3s::default();
+        spec.kubeadm.cluster.clear();
+        spec.kubeadm.init.clear();
+        spec.kubeadm.proxy.clear();
+        spec.kubeadm.join.remove("controlPlane");
+    }
+
+    fn ticket_for(&self, join: &Join, _: Role) -> Result<Ticket> {
+        let hash =
+            join.ca_hash.as_deref().context("joining with kubeadm needs `join.caHash`")?.to_lowercase();
+        let mut way_in = WayIn::new(join.token.expose(), Discovery::Hash(hash.clone()));
+        way_in.certificate_key = join.certificate_key.as_ref().map(|key| key.expose().into());
+        Ok(Ticket { cluster: hash, servers: Vec::new(), way_in: json!(way_in) })
+    }
+
+    fn placeholder_way_in(&self, role: Role) -> Value {
+        json!(WayIn::placeholder(role))
+    }
+
+    fn networks(&self, node: &Node) -> (Vec<IpNet>, Vec<IpNet>) {
+        shared::networks(node, ["10.244.0.0/16", "fd00:10:244::/56"], ["10.96.0.0/12", "fd00:10:96::/112"])
+    }
+
+    fn default_taints(&self, role: Role) -> Vec<Taint> {
+        let taint = Taint { key: nodes::SERVER_LABEL.into(), value: String::new(), effect: "NoSchedule" };
+        if role == Role::Server { vec![taint] } else { Vec::new() }
+    }
+
+    fn state_paths(&self, setup: &Setup) -> Vec<PathBuf> {
+        let files =
+            [KUBELET_CONF, BOOTSTRAP_CONF, ADMIN_CONF, ETCD_MANIFEST, API_MANIFEST].map(PathBuf::from);
+        let stacked = setup.is_server() && setup.spec.datastore.is_none();
+        files.into_iter().chain(stacked.then(|| etcd_data(setup).join("member"))).collect()
+    }
+
+    fn needs(&self, node: &Node, needs: &mut Needs) {
+        needs.tcp_ports.extend([10250, 10256]);
+        needs.state_dirs.extend(["/etc/kubernetes".into(), etcd_data(node)]);
+        if node.is_server() {
+            needs.tcp_ports.extend([node.api_port(), 2379, 2380]);
+        }
+        needs.programs.extend(["mount", "losetup"].map(String::from));
+        if node.version.minor < 32 {
+            needs.programs.extend(["conntrack", "iptables"].map(String::from));
+        }
+        needs.needs_cgroup_v2 =
+            node.version.minor >= 35 && settings(node).kubelet.get("failCgroupV1") != Some(&json!(false));
+    }
+
+    fn install_steps(&self, node: &Node, installed: &Installed) -> Result<Vec<Step>> {
+        install::steps(node, installed)
+    }
+
+    fn found_steps(&self, node: &Node) -> Result<Vec<Step>> {
+        steps::found(node, &[])
+    }
+
+    fn join_steps(&self, node: &Node, ticket: &Ticket) -> Result<Vec<Step>> {
+        steps::join(node, &WayIn::of(ticket)?, &ticket.servers, &[])
+    }
+
+    fn start_steps(&self, node: &Node, ticket: Option<&Ticket>) -> Result<Vec<Step>> {
+        Ok(steps::start(node, ticket.map_or(&[], |ticket| &ticket.servers)))
+    }
+
+    async fn installed(&self, host: &Host, setup: &Setup) -> Result<Installed> {
+        install::inspect(host, setup).await
+    }
+
+    async fn choose_version(&self, _: &Host, setup: &Setup, installed: &Installed) -> Result<Version> {
+        let Release::Exact(wanted) = setup.spec.version else {
+            bail!("kubeadm has no channels: name a full version")
+        };
+        match installed.version.filter(|present| present.minor > wanted.minor) {
+            Some(present) => Err(Problem::new(
+                format!("this image has kubeadm {present}, which is newer than the cluster's {wanted}"),
+                "boot an image with the cluster's minor version or with none: nodeseed never downgrades",
+            ))?,
+            None => Ok(wanted),
+        }
+    }
+
+    async fn install(&self, host: &Host, node: &Node, installed: &Installed) -> Result<()> {
+        let containerd = install::uses_containerd(node);
+        let replaced = host.read(containerd::CONFIG)?.filter(|config| !config.starts_with(containerd::MARK));
+        if let Some(config) = replaced.filter(|_| containerd && !installed.parts.contains("containerd.toml"))
+        {
+            host.apply(&[Step::private_file(format!("{}.before-nodeseed", containerd::CONFIG), config)])
+                .await?;
+        }
+        host.apply(&self.install_steps(node, installed)?).await?;
+        if containerd {
+            poll("containerd", PATIENCE, async || host.run(&Command::new("ctr", &["version"])).await).await?;
+            if let Some(directory) = &node.spec.artifacts.directory {
+                host.apply(&install::import_steps(host, &directory.join("images"))).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn found(&self, host: &Host, node: &Node) -> Result<()> {
+        apply(host, &steps::found(node, &self.unfit_phases(host, node))?).await?;
+        self.confirm(host, node).await
+    }
+
+    async fn join(&self, host: &Host, node: &Node, ticket: &Ticket) -> Result<()> {
+        let way_in = WayIn::of(ticket)?;
+        let mut skipped = self.unfit_phases(host, node);
+        if host.exists(ETCD_MANIFEST) {
+            // This server may vote already, and then the cluster may be waiting for it.
+            skipped.push("check-etcd");
+            host.apply(&[Step::service(KUBELET, ServiceState::Running)]).await?;
+        }
+        if host.exists(KUBELET_CONF) {
+            // That phase takes this node's own Node for a clash of names.
+            skipped.push("kubelet-start");
+            host.apply(&[Step::service(KUBELET, ServiceState::Running)]).await?;
+        }
+        apply(host, &steps::join(node, &way_in, &ticket.servers, &skipped)?).await?;
+        if host.exists(ETCD_MANIFEST) {
+            poll("this server to vote in etcd", PATIENCE, async || {
+                ensure!(
+                    self.own_member(host, node, None).await?.is_some_and(|member| !member.learner),
+                    "it is a learner"
+                );
+                Ok(())
+            })
+            .await?;
+        }
+        self.confirm(host, node).await?;
+        host.apply(&[Step::remove(CONFIG), Step::remove(DISCOVERY_CONF)]).await.map(drop)
+    }
+
+    async fn withdraw(&self, host: &Host, node: &Node, ticket: &Ticket) -> Result<bool> {
+        if !node.is_server() {
+            return Ok(!host.exists(KUBELET_CONF));
+        }
+        let Some(etcd) = WayIn::of(ticket)?.etcd else {
+            return Ok(!host.exists(ETCD_MANIFEST) && !host.exists(KUBELET_CONF));
+        };
+        match self.own_member(host, node, Some(ticket)).await? {
+            Some(member) if member.learner => {
+                etcd.remove(&steps::others(node, &ticket.servers), member.id).await.map(|()| true)
+            }
+            member => Ok(member.is_none()),
+        }
+    }
+
+    async fn halt(&self, host: &Host, _: &Setup) -> Result<()> {
+        host.apply(
+            &[ServiceState::Disabled, ServiceState::Stopped].map(|state| Step::service(KUBELET, state)),
+        )
+        .await?;
+        host.kill_pods().await
+    }
+
+    async fn wipe(&self, host: &Host, setup: &Setup) -> Result<()> {
+        self.halt(host, setup).await?;
+        // Without admin.conf kubeadm leaves the cluster alone, and does not wait for its API.
+        let mut steps: Vec<Step> = self.state_paths(setup).into_iter().map(Step::remove).collect();
+        if host.which("kubeadm").is_some() {
+            let socket = format!("--cri-socket={}", config::cri_socket(setup));
+            steps.push(Step::Run(Command::new("kubeadm", &["reset", "phase", "cleanup-node", &socket])));
+        }
+        steps.extend([CONFIG, DISCOVERY_CONF, PATCHES, config::AUDIT_POLICY].map(Step::remove));
+        steps.push(steps::hosts_block(String::new()));
+        host.apply(&steps).await.map(drop)
+    }
+
+    fn reset_steps(&self, _: &Setup) -> Vec<Step> {
+        [install::reset_steps(), vec![Step::remove("/var/lib/cni"), Step::remove("/var/log/pods")]].concat()
+    }
+
+    fn credentials(&self, host: &Host, node: &Node) -> Result<Credentials> {
+        match node.role {
+            Role::Server => Ok(Credentials::read(host, ADMIN_CONF)?.aimed_at(&node.api_at(node.address()))),
+            Role::Agent => Credentials::read(host, KUBELET_CONF),
+        }
+    }
+
+    fn token_group(&self) -> &'static str {
+        "system:bootstrappers:kubeadm:default-node-token"
+    }
+
+    fn cluster_id(&self, host: &Host, _: &Node) -> Result<String> {
+        Ok(format!("sha256:{}", net::spki_sha256(&ticket::read_pki(host, "ca.crt")?)?))
+    }
+
+    fn way_in(&self, host: &Host, node: &Node, role: Role, token: &str) -> Result<Value> {
+        Ok(json!(WayIn::gather(host, role, token, node.spec.datastore.is_none())?))
+    }
+
+    async fn etcd_members(
+        &self,
+        host: &Host,
+        node: &Node,
+        ticket: Option<&Ticket>,
+    ) -> Result<Vec<EtcdMember>> {
+        let Some(ticket) = ticket else {
+            return EtcdClient::of_this_server(host)?.members(&[node.address()]).await;
+        };
+        let etcd = WayIn::of(ticket)?.etcd.context("the ticket holds no way into etcd")?;
+        etcd.members(&steps::others(node, &ticket.servers)).await
+    }
+
+    async fn remove_member(&self, host: &Host, node: &Node, api: &Api, member: &EtcdMember) -> Result<()> {
+        // The Node first: once the member is gone, nothing would remind a later keeper of it.
+        if !member.node.is_empty() {
+            api.delete(&nodes::path(&member.node)).await?;
+        }
+        EtcdClient::of_this_server(host)?.remove(&[node.address()], member.id).await
+    }
+}

@@ -1,0 +1,113 @@
+//! Founding and joining with kubeadm, as steps.
+
+use super::config::{self, AUDIT_POLICY};
+use super::ticket::{Discovery, WayIn};
+use super::{CONFIG, DISCOVERY_CONF, EXTERNAL_ETCD, KUBELET, PATCHES, PKI, external_etcd_files};
+use crate::config::yaml;
+use crate::distro::{Node, shared};
+use crate::host::{Command, ServiceState, Step};
+use crate::problem::Problem;
+use anyhow::Result;
+use serde_json::json;
+use std::net::IpAddr;
+
+/// `skipped` are the phases that an earlier attempt makes unfit to run again.
+pub fn found(node: &Node, skipped: &[&str]) -> Result<Vec<Step>> {
+    let mut skipped = skipped.to_vec();
+    if node.spec.kube_proxy == Some(false) {
+        skipped.push("addon/kube-proxy");
+    }
+    let mut steps = vec![Step::service(KUBELET, ServiceState::Disabled)];
+    steps.extend(endpoint_entries(node, &[node.address()]));
+    steps.extend(run(
+        node,
+        config::init(node),
+        &["init", "--skip-token-print"],
+        skipped,
+        &super::settings(node).init,
+    )?);
+    Ok(steps)
+}
+
+pub fn join(node: &Node, way_in: &WayIn, servers: &[IpAddr], skipped: &[&str]) -> Result<Vec<Step>> {
+    // From the start: a server that votes must come back after a power cut, joined or not.
+    let mut steps = vec![Step::service(KUBELET, ServiceState::Enabled)];
+    steps.extend(endpoint_entries(node, &others(node, servers)));
+    for (name, text) in way_in.shared_files() {
+        let path = format!("{PKI}/{name}");
+        steps.push(if name.ends_with(".key") {
+            Step::private_file(path, text)
+        } else {
+            Step::file(path, 0o644, text)
+        });
+    }
+    if let Discovery::Authority(authority) = &way_in.discovery {
+        steps.push(Step::file(DISCOVERY_CONF, 0o600, config::discovery(node, authority)));
+    }
+    steps.extend(run(
+        node,
+        config::join(node, way_in),
+        &["join"],
+        skipped.to_vec(),
+        &super::settings(node).join,
+    )?);
+    Ok(steps)
+}
+
+pub fn start(node: &Node, servers: &[IpAddr]) -> Vec<Step> {
+    let own = node.is_server().then(|| node.address());
+    let entries = endpoint_entries(node, &own.into_iter().chain(others(node, servers)).collect::<Vec<_>>());
+    let kubelet = [ServiceState::Enabled, ServiceState::Running].map(|state| Step::service(KUBELET, state));
+    entries.into_iter().chain(kubelet).collect()
+}
+
+pub fn others(node: &Node, servers: &[IpAddr]) -> Vec<IpAddr> {
+    servers.iter().copied().filter(|&server| server != node.address()).collect()
+}
+
+pub fn hosts_block(text: String) -> Step {
+    Step::Block { path: "/etc/hosts".into(), owner: None, text }
+}
+
+fn endpoint_entries(node: &Node, servers: &[IpAddr]) -> Option<Step> {
+    let lines = servers.iter().map(|server| format!("{server} {}\n", node.endpoint_name()));
+    node.spec.endpoint.is_none().then(|| hosts_block(lines.collect()))
+}
+
+fn run<'a>(
+    node: &Node,
+    config: String,
+    command: &[&str],
+    mut skipped: Vec<&'a str>,
+    theirs: &'a crate::config::PassThrough,
+) -> Result<Vec<Step>> {
+    let mut steps = Vec::new();
+    if let Some(audit) = node.spec.audit.as_ref().filter(|_| node.is_server()) {
+        steps.push(shared::audit(audit, AUDIT_POLICY).0);
+    }
+    for (_, file, text) in node.spec.datastore.iter().flat_map(external_etcd_files) {
+        steps.push(Step::private_file(format!("{EXTERNAL_ETCD}/{file}"), text));
+    }
+    if !node.pool.kubeadm.kubelet.is_empty() {
+        if node.version.minor < 25 {
+            let cause = "a pool's own `kubeadm.kubelet` needs Kubernetes 1.25";
+            return Err(Problem::new(cause, "move it to the top level of cluster.yaml").into());
+        }
+        let patch = yaml::write(&json!(node.pool.kubeadm.kubelet));
+        steps.push(Step::file(format!("{PATCHES}/kubeletconfiguration+merge.yaml"), 0o600, patch));
+    }
+    steps.push(Step::private_file(CONFIG, config));
+    // kubeadm itself only warns of a misspelt key.
+    if node.version.minor >= 28 {
+        steps.push(Step::Run(Command::new("kubeadm", &["config", "validate", "--config", CONFIG])));
+    }
+    let mut kubeadm = Command::new("kubeadm", &[command, &["--config", CONFIG]].concat());
+    if !skipped.is_empty() {
+        // The flag replaces the configuration's list.
+        let listed = theirs.get("skipPhases").and_then(|phases| phases.as_array());
+        skipped.extend(listed.into_iter().flatten().filter_map(|phase| phase.as_str()));
+        kubeadm.args.push(format!("--skip-phases={}", skipped.join(",")));
+    }
+    steps.push(Step::Run(kubeadm));
+    Ok(steps)
+}

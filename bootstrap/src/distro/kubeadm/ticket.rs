@@ -1,0 +1,82 @@
+//! kubeadm's part of a ticket.
+
+use super::PKI;
+use super::etcd::EtcdClient;
+use crate::config::Role;
+use crate::host::Host;
+use crate::records::Ticket;
+use crate::secret::conceal;
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+/// What every server shares. They travel in the ticket, where nothing lapses after two hours.
+const SHARED: [&str; 6] =
+    ["ca.crt", "ca.key", "front-proxy-ca.crt", "front-proxy-ca.key", "sa.key", "sa.pub"];
+const SHARED_BY_ETCD: [&str; 2] = ["etcd/ca.crt", "etcd/ca.key"];
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct WayIn {
+    pub token: String,
+    pub discovery: Discovery,
+    #[serde(default)]
+    pki: BTreeMap<String, String>,
+    /// Lets a server look at the membership before it joins.
+    pub etcd: Option<EtcdClient>,
+    pub certificate_key: Option<String>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Discovery {
+    Authority(String),
+    Hash(String),
+}
+
+pub fn read_pki(host: &Host, name: &str) -> Result<String> {
+    let text = host.read(format!("{PKI}/{name}"))?.with_context(|| format!("{PKI}/{name} is missing"))?;
+    if name.ends_with(".key") {
+        conceal(&text);
+    }
+    Ok(text)
+}
+
+impl WayIn {
+    pub fn new(token: &str, discovery: Discovery) -> Self {
+        Self { token: token.into(), discovery, pki: BTreeMap::new(), etcd: None, certificate_key: None }
+    }
+
+    pub fn placeholder(role: Role) -> Self {
+        let pki = SHARED
+            .iter()
+            .filter(|_| role == Role::Server)
+            .map(|&name| (name.into(), "<secret>".into()))
+            .collect();
+        Self { pki, ..Self::new("tokens.fromtheticket000", Discovery::Authority("<certificate>".into())) }
+    }
+
+    pub fn gather(host: &Host, role: Role, token: &str, embedded_etcd: bool) -> Result<Self> {
+        let mut way_in = Self::new(token, Discovery::Authority(read_pki(host, "ca.crt")?));
+        if role == Role::Server {
+            for name in SHARED.iter().chain(SHARED_BY_ETCD.iter().filter(|_| embedded_etcd)) {
+                way_in.pki.insert((*name).into(), read_pki(host, name)?);
+            }
+            way_in.etcd = embedded_etcd.then(|| EtcdClient::of_this_server(host)).transpose()?;
+        }
+        Ok(way_in)
+    }
+
+    pub fn of(ticket: &Ticket) -> Result<Self> {
+        let way_in: Self =
+            serde_json::from_value(ticket.way_in.clone()).ok().context("the ticket is not kubeadm's")?;
+        way_in.token.split('.').skip(1).chain(way_in.certificate_key.as_deref()).for_each(conceal);
+        way_in.shared_files().filter(|(name, _)| name.ends_with(".key")).for_each(|(_, key)| conceal(key));
+        Ok(way_in)
+    }
+
+    /// Only the names that we know, whatever the ticket holds.
+    pub fn shared_files(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        SHARED.into_iter().chain(SHARED_BY_ETCD).filter_map(|name| Some((name, self.pki.get(name)?.as_str())))
+    }
+}

@@ -1,0 +1,125 @@
+//! What differs between k3s and kubeadm. Nothing outside this module asks which one it is.
+
+mod k3s;
+mod kubeadm;
+mod node;
+pub mod shared;
+
+pub use node::{Node, POOL_LABEL, Setup};
+
+use crate::config::{DistributionName, Join, Role, Spec, Taint, Version};
+use crate::host::{Host, Needs, Step};
+use crate::kube::{Api, Credentials};
+use crate::records::Ticket;
+use anyhow::Result;
+use async_trait::async_trait;
+use nodeseed_protocol::RootKey;
+use serde_json::Value;
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+pub fn of(spec: &Spec) -> &'static dyn Distribution {
+    match spec.distribution {
+        DistributionName::K3s => &k3s::K3s,
+        DistributionName::Kubeadm => &kubeadm::Kubeadm,
+    }
+}
+
+/// Where the cluster's state lives, which decides what may be wiped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Storage {
+    /// On the servers.
+    Embedded,
+    /// Outside, and the next founder continues the same cluster.
+    Shared,
+    /// Outside, and only the founder that began has its keys.
+    Pinned,
+}
+
+/// What the machine already has of a distribution.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Installed {
+    pub version: Option<Version>,
+    /// Programs and services that are there, by names that the distribution chooses.
+    pub parts: BTreeSet<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct EtcdMember {
+    pub id: u64,
+    /// Its Node's name; empty if it never started.
+    pub node: String,
+    pub address: Option<IpAddr>,
+    pub learner: bool,
+    /// Whether it answered this machine just now.
+    pub reachable: bool,
+}
+
+/// The plain methods turn a spec into steps, for `plan` and `node run` alike. The async ones look at the
+/// running node or drive it, and may be cut short and called again.
+#[async_trait(?Send)]
+pub trait Distribution {
+    fn name(&self) -> &'static str;
+    fn storage(&self, spec: &Spec) -> Storage;
+    /// Fills in the passwords that the user left out.
+    fn derive_secrets(&self, spec: &mut Spec, root: &RootKey);
+    /// Takes out of the spec whatever only servers may know.
+    fn keep_agents_part(&self, spec: &mut Spec);
+    /// The ticket that a `join` section amounts to.
+    fn ticket_for(&self, join: &Join, role: Role) -> Result<Ticket>;
+    /// For `plan`.
+    fn placeholder_way_in(&self, role: Role) -> Value;
+    /// The pod and service networks in force: the spec's, or the defaults.
+    fn networks(&self, node: &Node) -> (Vec<ipnet::IpNet>, Vec<ipnet::IpNet>);
+    /// What a node gets when its pool leaves `taints` out.
+    fn default_taints(&self, role: Role) -> Vec<Taint>;
+
+    /// Any of these exists once a founding or a join has begun, and none after `wipe`.
+    fn state_paths(&self, setup: &Setup) -> Vec<std::path::PathBuf>;
+    /// Adds to `needs` what the distribution asks of the host.
+    fn needs(&self, node: &Node, needs: &mut Needs);
+    /// Programs, services and the configuration that needs no ticket. Starts no cluster.
+    fn install_steps(&self, node: &Node, installed: &Installed) -> Result<Vec<Step>>;
+    /// Must not enable anything at boot.
+    fn found_steps(&self, node: &Node) -> Result<Vec<Step>>;
+    fn join_steps(&self, node: &Node, ticket: &Ticket) -> Result<Vec<Step>>;
+    /// Runs a founded or joined node now and at boot. Changes nothing when nothing has changed.
+    fn start_steps(&self, node: &Node, ticket: Option<&Ticket>) -> Result<Vec<Step>>;
+
+    async fn installed(&self, host: &Host, setup: &Setup) -> Result<Installed>;
+    /// The version to run: a channel resolved, and never one below what is installed.
+    async fn choose_version(&self, host: &Host, setup: &Setup, installed: &Installed) -> Result<Version>;
+    /// Applies `install_steps`, and does what else can be done ahead of the ticket.
+    async fn install(&self, host: &Host, node: &Node, installed: &Installed) -> Result<()>;
+    /// Returns when the API is ready, this Node exists, and the cluster's keys are flushed to disk.
+    async fn found(&self, host: &Host, node: &Node) -> Result<()>;
+    /// Returns when this Node exists and, on a server with embedded etcd, votes. Fails within minutes.
+    async fn join(&self, host: &Host, node: &Node, ticket: &Ticket) -> Result<()>;
+    /// After a failed join: true only when it is certain that the cluster does not count on this node.
+    async fn withdraw(&self, host: &Host, node: &Node, ticket: &Ticket) -> Result<bool>;
+    /// Stops the services and their containers, now and at boot, and keeps the data.
+    async fn halt(&self, host: &Host, setup: &Setup) -> Result<()>;
+    /// Halts, and erases the cluster's state from this machine alone. Programs and images stay.
+    async fn wipe(&self, host: &Host, setup: &Setup) -> Result<()>;
+    /// What `node reset` removes beyond `wipe`, to leave a blank image.
+    fn reset_steps(&self, setup: &Setup) -> Vec<Step>;
+
+    /// An administrator's on a server, aimed at this machine; the kubelet's on an agent.
+    fn credentials(&self, host: &Host, node: &Node) -> Result<Credentials>;
+    /// The group of bootstrap tokens that may join nodes.
+    fn token_group(&self) -> &'static str;
+    /// On a server: the cluster's identity.
+    fn cluster_id(&self, host: &Host, node: &Node) -> Result<String>;
+    /// On a server: a ticket's opaque part, given a fresh bootstrap token.
+    fn way_in(&self, host: &Host, node: &Node, role: Role, token: &str) -> Result<Value>;
+
+    /// The embedded etcd's members: as this server knows them or, given a ticket, as its peers do.
+    async fn etcd_members(
+        &self,
+        host: &Host,
+        node: &Node,
+        ticket: Option<&Ticket>,
+    ) -> Result<Vec<EtcdMember>>;
+    /// Removes the member, and its Node if it has one.
+    async fn remove_member(&self, host: &Host, node: &Node, api: &Api, member: &EtcdMember) -> Result<()>;
+}

@@ -1,0 +1,175 @@
+//! What a distribution is told about the node that it sets up.
+
+use crate::config::labels::kubelet_may_set;
+use crate::config::{DEFAULT_API_PORT, Endpoint, NodeDocument, Pool, Role, Spec, Taint, Version};
+use crate::host::{Facts, proxy};
+use crate::problem::Problem;
+use anyhow::Result;
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+/// Tells the keeper which pool's labels a Node is due.
+pub const POOL_LABEL: &str = "nodeseed/pool";
+
+/// What the documents say of one node.
+#[derive(Clone, Debug)]
+pub struct Setup {
+    pub spec: Spec,
+    pub role: Role,
+    pub pool_name: String,
+    /// The pool's settings under the node's own. `k3s` and `kubeadm` here lie over the spec's.
+    pub pool: Pool,
+    /// A server that no other will join.
+    pub standalone: bool,
+    /// The seed's host, which no proxy may stand before.
+    pub seed_host: Option<String>,
+}
+
+impl Setup {
+    pub fn new(document: &NodeDocument, spec: &Spec) -> Result<Self> {
+        let pool_name = document.pool.clone().unwrap_or_else(|| document.role.name().into());
+        if document.seed.is_some() && spec.role_of(&pool_name) != Some(document.role) {
+            let cause = format!("the cluster has no {} pool named {pool_name}", document.role.name());
+            return Err(Problem::new(
+                cause,
+                "add the pool to cluster.yaml, or correct `pool` in the user-data",
+            )
+            .into());
+        }
+        let seed_url = document.seed.as_ref().and_then(|seed| url::Url::parse(&seed.url).ok());
+        Ok(Self {
+            pool: spec.pools.get(&pool_name).cloned().unwrap_or_default().overlaid(&document.node),
+            spec: spec.clone(),
+            role: document.role,
+            pool_name,
+            standalone: document.cluster.is_some(),
+            seed_host: seed_url
+                .and_then(|url| url.host_str().map(|host| host.trim_matches(['[', ']']).into())),
+        })
+    }
+
+    pub fn is_server(&self) -> bool {
+        self.role == Role::Server
+    }
+
+    pub fn api_port(&self) -> u16 {
+        self.spec.api_port.unwrap_or(DEFAULT_API_PORT)
+    }
+
+    /// The pool's variables as the user wrote them.
+    pub fn user_env(&self) -> BTreeMap<String, String> {
+        self.pool.env.iter().map(|(name, value)| (name.clone(), value.expose().to_owned())).collect()
+    }
+}
+
+/// A setup on one machine.
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub setup: Setup,
+    pub facts: Facts,
+    pub id: String,
+    pub name: String,
+    pub version: Version,
+}
+
+impl std::ops::Deref for Node {
+    type Target = Setup;
+    fn deref(&self) -> &Setup {
+        &self.setup
+    }
+}
+
+impl Node {
+    /// `name` is the one that the node has gone by, if it has begun to found or join.
+    pub fn new(
+        setup: Setup,
+        facts: Facts,
+        id: String,
+        version: Version,
+        name: Option<String>,
+    ) -> Result<Self> {
+        let mut node = Self { setup, facts, id, name: String::new(), version };
+        let wanted = node.pool.name.as_deref().unwrap_or("{hostname}");
+        node.name = name.unwrap_or_else(|| node.expand(wanted).to_lowercase());
+        let is_label = |part: &str| {
+            let inner = part.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
+            inner && !part.is_empty() && !part.starts_with('-') && !part.ends_with('-')
+        };
+        if node.name.len() > 63 || !node.name.split('.').all(is_label) {
+            let cause = format!(
+                "{:?} cannot be a node's name: that takes up to 63 letters, digits, - and .",
+                node.name
+            );
+            return Err(
+                Problem::new(cause, "change the host name, or set `name`, such as \"node-{id}\"").into()
+            );
+        }
+        Ok(node)
+    }
+
+    fn expand(&self, template: &str) -> String {
+        template
+            .replace("{hostname}", &self.facts.hostname)
+            .replace("{id}", self.id.get(..8).unwrap_or(&self.id))
+            .replace("{ip}", self.address().to_string().replace(['.', ':'], "-").trim_matches('-'))
+            .replace("{mac}", &self.facts.mac.replace(':', ""))
+    }
+
+    /// The one address of the Node, the API server, etcd and the pod network.
+    pub fn address(&self) -> IpAddr {
+        self.facts.addresses[0]
+    }
+
+    /// `address`, and one of the other family on a dual-stack cluster.
+    pub fn addresses(&self) -> &[IpAddr] {
+        let wanted = self.spec.pod_cidrs.len().max(1);
+        &self.facts.addresses[..wanted.min(self.facts.addresses.len())]
+    }
+
+    /// The API of the server at `address`.
+    pub fn api_at(&self, address: IpAddr) -> Endpoint {
+        Endpoint { host: address.to_string(), port: self.api_port() }
+    }
+
+    pub fn provider_id(&self) -> Option<String> {
+        self.pool.provider_id.as_deref().map(|template| self.expand(template))
+    }
+
+    /// The labels that a kubelet may register with. The rest are set through the API.
+    pub fn kubelet_labels(&self) -> Vec<String> {
+        let own = self.pool.labels.iter().filter(|(key, _)| kubelet_may_set(key));
+        own.map(|(key, value)| format!("{key}={value}"))
+            .chain([format!("{POOL_LABEL}={}", self.pool_name)])
+            .collect()
+    }
+
+    pub fn taints(&self) -> Vec<Taint> {
+        self.pool.taints.clone().unwrap_or_else(|| super::of(&self.spec).default_taints(self.role))
+    }
+
+    /// The user's SANs, and the endpoint.
+    pub fn sans(&self) -> Vec<String> {
+        self.spec
+            .endpoint
+            .iter()
+            .map(|endpoint| endpoint.host.clone())
+            .chain(self.spec.tls_sans.clone())
+            .collect()
+    }
+
+    /// The pool's variables, with the seed and the cluster's own traffic kept away from any proxy.
+    pub fn env(&self) -> BTreeMap<String, String> {
+        let (pods, services) = super::of(&self.spec).networks(self);
+        let mut direct: Vec<String> =
+            pods.iter().chain(&services).chain([&self.facts.network]).map(ToString::to_string).collect();
+        direct.extend(self.facts.addresses.iter().map(ToString::to_string));
+        direct.extend([".svc".into(), ".cluster.local".into(), self.name.clone(), self.endpoint_name()]);
+        direct.extend(self.sans().into_iter().chain(self.seed_host.clone()));
+        proxy::with_no_proxy(&self.user_env(), &direct)
+    }
+
+    /// Stands for every live server where the spec names no endpoint and the distribution needs one.
+    pub fn endpoint_name(&self) -> String {
+        format!("{}-cluster-endpoint", self.spec.name)
+    }
+}

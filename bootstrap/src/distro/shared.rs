@@ -1,0 +1,99 @@
+//! What both distributions do alike.
+
+use super::Node;
+use crate::config::yaml;
+use crate::config::{Artifacts, Audit};
+use crate::host::Step;
+use anyhow::{Context, Result};
+use ipnet::IpNet;
+use serde_json::{Value, json};
+use std::path::PathBuf;
+use std::time::Duration;
+use tokio::time::{Instant, sleep, timeout_at};
+
+const POLL: Duration = Duration::from_millis(200);
+
+/// Polls something local until it succeeds. When time runs out, its last failure is the cause.
+pub async fn poll<T>(
+    awaited: &str,
+    patience: Duration,
+    mut check: impl AsyncFnMut() -> Result<T>,
+) -> Result<T> {
+    let deadline = Instant::now() + patience;
+    let mut last = anyhow::anyhow!("no answer");
+    while let Ok(attempt) = timeout_at(deadline, check()).await {
+        match attempt {
+            Ok(value) => return Ok(value),
+            Err(error) => last = error,
+        }
+        if Instant::now() + POLL >= deadline {
+            break;
+        }
+        sleep(POLL).await;
+    }
+    Err(last).with_context(|| format!("waited {} s for {awaited}", patience.as_secs()))
+}
+
+/// Where `PROJECT/VERSION/FILE` comes from: the air-gap directory, the mirror, or else `official`/FILE.
+pub fn artifact_source(
+    artifacts: &Artifacts,
+    project: &str,
+    version: &str,
+    file: &str,
+    official: &str,
+) -> String {
+    match (&artifacts.directory, &artifacts.mirror) {
+        (Some(directory), _) => directory.join(project).join(version).join(file).display().to_string(),
+        (None, Some(mirror)) => {
+            format!("{}/{project}/{}/{file}", mirror.trim_end_matches('/'), version.replace('+', "%2B"))
+        }
+        (None, None) => format!("{official}/{file}"),
+    }
+}
+
+/// The spec's networks, or else the default of the node's family. Each default is `[IPv4, IPv6]`.
+pub fn networks(node: &Node, pods: [&str; 2], services: [&str; 2]) -> (Vec<IpNet>, Vec<IpNet>) {
+    let given = node.spec.pod_cidrs.iter().chain(&node.spec.service_cidrs).map(|network| network.addr());
+    let mut families: Vec<usize> = Vec::new();
+    for family in given.map(|address| usize::from(address.is_ipv6())) {
+        if !families.contains(&family) {
+            families.push(family);
+        }
+    }
+    if families.is_empty() {
+        families.push(usize::from(node.address().is_ipv6()));
+    }
+    let choose = |given: &[IpNet], defaults: [&str; 2]| match given {
+        [] => families.iter().filter_map(|&family| defaults[family].parse().ok()).collect(),
+        given => given.to_vec(),
+    };
+    (choose(&node.spec.pod_cidrs, pods), choose(&node.spec.service_cidrs, services))
+}
+
+pub fn comma_separated(items: &[impl ToString]) -> String {
+    items.iter().map(ToString::to_string).collect::<Vec<_>>().join(",")
+}
+
+pub fn audit_log_path(audit: &Audit) -> PathBuf {
+    audit.path.clone().unwrap_or_else(|| "/var/log/kubernetes/audit/audit.log".into())
+}
+
+/// The policy file, and the API server's flags that go with it.
+pub fn audit(audit: &Audit, policy_path: &str) -> (Step, Vec<(&'static str, String)>) {
+    let mut policy =
+        json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": [{"level": "Metadata"}]});
+    yaml::merge(&mut policy, &Value::Object(audit.policy.clone().unwrap_or_default()));
+    let flags = vec![
+        ("audit-policy-file", policy_path.to_owned()),
+        ("audit-log-path", audit_log_path(audit).display().to_string()),
+        ("audit-log-maxage", audit.max_age_days.unwrap_or(30).to_string()),
+        ("audit-log-maxbackup", audit.max_backups.unwrap_or(10).to_string()),
+        ("audit-log-maxsize", audit.max_size_mb.unwrap_or(100).to_string()),
+    ];
+    (Step::file(policy_path, 0o600, yaml::write(&policy)), flags)
+}
+
+/// The host of an etcd peer URL.
+pub fn peer_address(url: &str) -> Option<std::net::IpAddr> {
+    url::Url::parse(url).ok()?.host_str()?.trim_matches(['[', ']']).parse().ok()
+}

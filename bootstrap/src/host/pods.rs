@@ -1,0 +1,40 @@
+//! Ends the processes of pods, which outlive a stopped kubelet.
+
+use super::Host;
+use anyhow::{Result, bail};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use std::time::Duration;
+use tokio::time::{Instant, sleep};
+
+impl Host {
+    /// Goes by cgroup, so it works with any container runtime, running or not.
+    pub async fn kill_pods(&self) -> Result<()> {
+        let deadline = Instant::now() + Duration::from_secs(30);
+        loop {
+            let pids = self.pod_processes();
+            match pids.first() {
+                None => return Ok(()),
+                Some(pid) if Instant::now() > deadline => bail!("process {pid} of a pod does not end"),
+                Some(_) => {}
+            }
+            for pid in pids {
+                // It may have ended by itself.
+                let _ = kill(Pid::from_raw(pid), Signal::SIGKILL);
+            }
+            sleep(Duration::from_millis(50)).await;
+        }
+    }
+
+    fn pod_processes(&self) -> Vec<i32> {
+        // The node may itself run in a pod of another cluster.
+        let depth = |pid: &str| {
+            let cgroups = self.text(format!("/proc/{pid}/cgroup"));
+            cgroups.lines().map(|line| line.matches("/kubepods").count()).max().unwrap_or(0)
+        };
+        let own = depth("1");
+        let is_alive = |pid: &str| !self.text(format!("/proc/{pid}/status")).contains("State:\tZ");
+        let pids = self.list("/proc").into_iter().filter(|pid| depth(pid) > own && is_alive(pid));
+        pids.filter_map(|pid| pid.parse().ok()).collect()
+    }
+}

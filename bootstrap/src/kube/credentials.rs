@@ -1,0 +1,60 @@
+//! Client certificates, read from and written as kubeconfigs.
+
+use crate::config::{Endpoint, yaml};
+use crate::host::Host;
+use crate::secret::conceal;
+use anyhow::{Context, Result};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Value, json};
+
+#[derive(Clone, PartialEq)]
+pub struct Credentials {
+    /// A URL.
+    pub server: String,
+    /// PEM text, as are the next two.
+    pub authority: String,
+    pub certificate: String,
+    pub key: String,
+}
+
+impl Credentials {
+    /// Reads a kubeconfig with one cluster and one user, as k3s, kubeadm and the kubelet write them.
+    pub fn read(host: &Host, path: &str) -> Result<Self> {
+        let text = host.read(path)?.with_context(|| format!("{path} is not there yet"))?;
+        // The parser's message may quote a key.
+        let config = yaml::read(text.as_bytes()).ok().with_context(|| format!("{path} is not YAML"))?;
+        let (cluster, user) = (&config["clusters"][0]["cluster"], &config["users"][0]["user"]);
+        let pem = |holder: &Value, key: &str| -> Result<String> {
+            match (holder[format!("{key}-data")].as_str(), holder[key].as_str()) {
+                (Some(data), _) => Ok(String::from_utf8(BASE64_STANDARD.decode(data)?)?),
+                (None, Some(file)) => host.read(file)?.with_context(|| format!("{file} is not there yet")),
+                (None, None) => anyhow::bail!("{path} holds no {key}"),
+            }
+        };
+        let credentials = Self {
+            server: cluster["server"].as_str().with_context(|| format!("{path} names no server"))?.into(),
+            authority: pem(cluster, "certificate-authority")?,
+            certificate: pem(user, "client-certificate")?,
+            key: pem(user, "client-key")?,
+        };
+        conceal(&credentials.key);
+        Ok(credentials)
+    }
+
+    pub fn aimed_at(self, endpoint: &Endpoint) -> Self {
+        Self { server: format!("https://{endpoint}"), ..self }
+    }
+
+    /// A kubeconfig whose cluster, user and context all have this name.
+    pub fn kubeconfig(&self, name: &str) -> Value {
+        let data = |pem: &str| BASE64_STANDARD.encode(pem);
+        json!({
+            "apiVersion": "v1",
+            "kind": "Config",
+            "clusters": [{"name": name, "cluster": {"server": self.server, "certificate-authority-data": data(&self.authority)}}],
+            "users": [{"name": name, "user": {"client-certificate-data": data(&self.certificate), "client-key-data": data(&self.key)}}],
+            "contexts": [{"name": name, "context": {"cluster": name, "user": name}}],
+            "current-context": name,
+        })
+    }
+}

@@ -1,0 +1,39 @@
+//! Bootstrap tokens: the short-lived credential in a ticket.
+
+use super::Api;
+use crate::secret::conceal;
+use anyhow::{Context, Result};
+use jiff::{SignedDuration, Timestamp};
+use nodeseed_protocol::random_bytes;
+use serde_json::json;
+
+pub const SYSTEM_SECRETS: &str = "/api/v1/namespaces/kube-system/secrets";
+pub const LIFETIME: SignedDuration = SignedDuration::from_hours(2);
+
+/// Makes a token in `group`. The controller manager deletes it once it has expired.
+pub async fn create(api: &Api, group: &str) -> Result<String> {
+    let (id, secret) = (random_text::<6>(), random_text::<16>());
+    conceal(&secret);
+    let object = json!({
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": {"name": format!("bootstrap-token-{id}")},
+        "type": "bootstrap.kubernetes.io/token",
+        "stringData": {
+            "description": "nodeseed ticket",
+            "token-id": id,
+            "token-secret": secret,
+            "expiration": format!("{:.0}", Timestamp::now() + LIFETIME),
+            "usage-bootstrap-authentication": "true",
+            "usage-bootstrap-signing": "true",
+            "auth-extra-groups": group,
+        },
+    });
+    api.write(SYSTEM_SECRETS, &object).await?.context("a bootstrap token with the same id exists")?;
+    Ok(format!("{id}.{secret}"))
+}
+
+fn random_text<const N: usize>() -> String {
+    const ALPHABET: &[u8; 32] = b"abcdefghijklmnopqrstuvwxyz234567";
+    random_bytes::<N>().iter().map(|byte| char::from(ALPHABET[usize::from(byte % 32)])).collect()
+}

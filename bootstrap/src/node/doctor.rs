@@ -1,0 +1,33 @@
+//! `node doctor`: the host's checks, against as much as the node knows of its cluster.
+
+use super::journal::{JOURNAL_PATH, Journal};
+use super::run::{known_brief, read_document};
+use super::{local, pool};
+use crate::config::{Release, Role};
+use crate::distro::{self, Node, Setup};
+use crate::host::{Finding, Host, Needs};
+use anyhow::Result;
+use std::path::Path;
+
+pub async fn examine(host: &Host, document: &Path) -> Result<Vec<Finding>> {
+    Ok(host.examine(&needs(host, document).await?).await)
+}
+
+async fn needs(host: &Host, document: &Path) -> Result<Needs> {
+    let Some(document) = read_document(document).await? else { return Ok(pool::basic_needs(Role::Server)) };
+    let journal = Journal::resume(host.read(JOURNAL_PATH)?.as_deref(), host.fingerprint())?;
+    let Some(brief) = known_brief(&document, &journal)? else {
+        return Ok(Needs { settings: document.node.host, ..pool::basic_needs(document.role) });
+    };
+    let setup = Setup::new(&document, &brief.spec)?;
+    let facts = local::facts(host, &setup, journal.identity.as_ref()).await?;
+    let version = match setup.spec.version {
+        Release::Exact(version) => version,
+        Release::Channel(_) => {
+            let distro = distro::of(&setup.spec);
+            distro.choose_version(host, &setup, &distro.installed(host, &setup).await?).await?
+        }
+    };
+    let name = journal.identity.map(|identity| identity.name);
+    Ok(pool::needs(&Node::new(setup, facts, journal.key.node_id(), version, name)?))
+}

@@ -1,0 +1,329 @@
+//! Carries out the lifecycle's actions, journalling each intent before it acts.
+
+use super::journal::{Identity, Journal, Stage};
+use super::lifecycle::{Action, Awaited, Company, Observation, Outline, Service, Session, next};
+use super::machine::Machine;
+use super::status::{Activity, Progress};
+use crate::config::Role;
+use crate::distro;
+use crate::net::Retry;
+use crate::problem::Problem;
+use crate::records::Brief;
+use crate::seed::{News, Seed};
+use anyhow::{Context, Result};
+use nodeseed_protocol::{RefusalKind, Request, RoleKey, State, random_id};
+use std::mem::{Discriminant, discriminant};
+use std::time::Duration;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep};
+
+/// Where a node learns about its cluster.
+#[expect(clippy::large_enum_variant, reason = "there is one in a process")]
+pub enum Source<S> {
+    /// `news` is kept current by `seed::follow`.
+    Seed {
+        seed: S,
+        key: RoleKey,
+        news: watch::Receiver<News>,
+    },
+    Document {
+        role: Role,
+        brief: Brief,
+    },
+}
+
+pub(super) enum Outcome {
+    Done,
+    /// Try again when the seed has news, or after a while. Says what is awaited.
+    Later(String),
+}
+
+pub struct Driver<'a, S, M> {
+    pub(super) machine: &'a M,
+    pub(super) source: Source<S>,
+    pub(super) journal: Journal,
+    pub(super) held: Option<Brief>,
+    pub(super) offered: Option<Brief>,
+    pub(super) session: Session,
+    /// Marks this process's claims, which a clone with the same journal must not share.
+    pub(super) attempt: String,
+    pub(super) obstacles: Vec<u64>,
+    pub(super) identity: Option<Identity>,
+    seed_state: Option<State>,
+    seed_problem: Option<Problem>,
+    /// Shown until an action of the same kind succeeds.
+    failure: Option<(Discriminant<Action>, Problem)>,
+    awaited: Option<(Discriminant<Action>, String)>,
+    after_failure: Retry,
+    while_waiting: Retry,
+}
+
+impl<'a, S: Seed, M: Machine> Driver<'a, S, M> {
+    pub fn new(machine: &'a M, source: Source<S>, journal: Journal, jitter_seed: u64) -> Result<Self> {
+        let held = match &source {
+            Source::Document { brief, .. } => Some(brief.clone()),
+            Source::Seed { key, .. } => Brief::open(&journal.records, key).map_err(|_| {
+                Problem::new(
+                    "this node's journal belongs to another key than the one in its document",
+                    "put the earlier document back, or run `nodeseed node reset` to erase this node",
+                )
+            })?,
+        };
+        Ok(Self {
+            machine,
+            source,
+            identity: journal.identity.clone(),
+            journal,
+            held,
+            offered: None,
+            session: Session::default(),
+            attempt: random_id(),
+            obstacles: Vec::new(),
+            seed_state: None,
+            seed_problem: None,
+            failure: None,
+            awaited: None,
+            after_failure: Retry::seeded(jitter_seed),
+            while_waiting: Retry::seeded(!jitter_seed),
+        })
+    }
+
+    /// Converges, and stays resident. Never returns.
+    pub async fn run(mut self) {
+        loop {
+            let seen = self.observe();
+            let action = next(&self.journal, &seen, Instant::now());
+            let kind = discriminant(&action);
+            if action == Action::Wait(Awaited::Nothing) && !self.session.refill_tried {
+                self.failure = None;
+                self.after_failure.reset();
+            }
+            self.report(&action);
+            match self.perform(&action).await {
+                Ok(Outcome::Done) => {
+                    self.failure.take_if(|(failed, _)| *failed == kind);
+                    self.awaited = None;
+                }
+                Ok(Outcome::Later(awaited)) => {
+                    self.awaited = Some((kind, awaited));
+                    self.report(&action);
+                    let delay = self.while_waiting.next_delay();
+                    self.await_news(Some(delay)).await;
+                }
+                Err(error) => {
+                    self.failure = Some((kind, Problem::of(&error)));
+                    self.awaited = None;
+                    self.report(&action);
+                    // News does not end this pause, so that another server gets its turn to found.
+                    sleep(self.after_failure.next_delay()).await;
+                    self.session.refill_tried &= action == Action::Refill;
+                }
+            }
+        }
+    }
+
+    fn observe(&mut self) -> Observation {
+        if let Source::Seed { key, news, .. } = &mut self.source
+            && let Some(latest) = news.borrow_and_update().clone()
+        {
+            self.seed_state = latest.as_ref().ok().map(|view| view.state);
+            let records = latest.as_ref().map_or(&[][..], |view| &view.records);
+            if records == self.journal.records {
+                self.offered = None;
+                self.seed_problem = None;
+            } else if self.offered.as_ref().is_none_or(|offered| offered.records != records) {
+                let opened = Brief::open(records, key);
+                self.seed_problem = opened.as_ref().err().map(Problem::of);
+                self.offered = opened.ok().flatten();
+            }
+            self.seed_problem = latest.err().or(self.seed_problem.take());
+            // A seed whose records cannot be verified is not believed about anything else.
+            self.seed_state.take_if(|_| self.seed_problem.is_some());
+        }
+        let outline = |brief: &Brief| Outline {
+            edition: brief.edition,
+            spec_digest: brief.spec_digest(),
+            storage: distro::of(&brief.spec).storage(&brief.spec),
+            cluster: brief.cluster().map(str::to_owned),
+        };
+        Observation {
+            role: self.role(),
+            has_seed: self.seed().is_some(),
+            seed: self.seed_state,
+            held: self.held.as_ref().map(outline),
+            offered: self.offered.as_ref().map(outline),
+            session: self.session.clone(),
+        }
+    }
+
+    async fn perform(&mut self, action: &Action) -> Result<Outcome> {
+        match action {
+            Action::Wait(awaited) => {
+                let polls = matches!(self.journal.stage, Stage::Publishing(_))
+                    || (*awaited == Awaited::Nothing && self.session.refill_tried);
+                let delay = polls.then(|| self.while_waiting.next_delay());
+                self.await_news(delay).await;
+            }
+            Action::Enter(stage) => self.enter(stage.clone())?,
+            Action::Adopt => self.adopt(self.offered.clone().context("no records are on offer")?)?,
+            Action::Prepare => {
+                self.identity = Some(self.machine.prepare(self.brief()?, &self.journal).await?);
+                self.session.prepared = true;
+            }
+            Action::Claim => return self.claim().await,
+            Action::Renew => return self.renew().await,
+            Action::Found => return self.found().await,
+            Action::Publish => return self.publish().await,
+            Action::LookForCompany => self.look_for_company().await?,
+            Action::ClaimAgain => return self.claim_again().await,
+            Action::Join => return self.join().await,
+            Action::Start => {
+                self.session.service = Service::Unknown;
+                self.machine.start(self.brief()?, &self.journal).await?;
+                self.session.service = Service::Started;
+            }
+            Action::Settle => {
+                self.machine.settle(self.brief()?).await?;
+                self.enter(Stage::Member { settled: true })?;
+            }
+            Action::Refill => self.refill().await?,
+            Action::Halt => self.halt().await?,
+            Action::Wipe => {
+                self.machine.wipe(self.brief()?).await?;
+                self.session = Session::default();
+                self.enter(Stage::Blank)?;
+            }
+        }
+        Ok(Outcome::Done)
+    }
+
+    async fn await_news(&mut self, at_most: Option<Duration>) {
+        let changed = async {
+            if let Source::Seed { news, .. } = &mut self.source
+                && news.changed().await.is_ok()
+            {
+                return;
+            }
+            std::future::pending().await
+        };
+        match at_most {
+            Some(delay) => drop(tokio::time::timeout(delay, changed).await),
+            None => changed.await,
+        }
+        self.session.company = Company::Unasked;
+        self.session.refill_tried = false;
+    }
+
+    async fn refill(&mut self) -> Result<()> {
+        self.session.refill_tried = true;
+        let brief = self.brief()?;
+        let cluster = brief.cluster().context("a member holds a ticket")?.to_owned();
+        match self
+            .seed()
+            .context("there is no seed")?
+            .act(Request::Refill { cluster, contents: brief.contents()? })
+            .await
+        {
+            // Another server was first, with later records.
+            Err(error) if !error.is(RefusalKind::Outdated) => Err(error.into()),
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) async fn halt(&mut self) -> Result<()> {
+        self.session.service = Service::Unknown;
+        self.machine.halt(self.brief()?).await?;
+        self.session.service = Service::Halted;
+        Ok(())
+    }
+
+    /// Takes these records as the node's own. A founder that takes its cluster's ticket is confirmed.
+    pub(super) fn adopt(&mut self, brief: Brief) -> Result<()> {
+        let stage = match &self.journal.stage {
+            Stage::Publishing(_) | Stage::Stranded { .. } => Stage::Member { settled: false },
+            stage => stage.clone(),
+        };
+        self.save(Journal { stage, records: brief.records.clone(), ..self.journal.clone() })?;
+        self.session.prepared &= self.held.as_ref().is_some_and(|held| held.spec == brief.spec);
+        if self.journal.is_member() {
+            self.session.service = Service::Unknown;
+        }
+        self.held = Some(brief);
+        Ok(())
+    }
+
+    pub(super) fn enter(&mut self, stage: Stage) -> Result<()> {
+        let identity = self.identity.clone().filter(|_| stage != Stage::Blank);
+        self.save(Journal { stage, identity, ..self.journal.clone() })
+    }
+
+    fn save(&mut self, journal: Journal) -> Result<()> {
+        if journal.stage != self.journal.stage {
+            self.while_waiting.reset();
+        }
+        self.machine.save(&journal)?;
+        self.journal = journal;
+        Ok(())
+    }
+
+    pub(super) fn brief(&self) -> Result<&Brief> {
+        self.held.as_ref().context("the node holds no spec yet")
+    }
+
+    pub(super) fn seed(&self) -> Option<&S> {
+        match &self.source {
+            Source::Seed { seed, .. } => Some(seed),
+            Source::Document { .. } => None,
+        }
+    }
+
+    pub(super) fn role(&self) -> Role {
+        match &self.source {
+            Source::Seed { key, .. } => key.role(),
+            Source::Document { role, .. } => *role,
+        }
+    }
+
+    /// The seed has a later era, or another cluster in ours.
+    pub(super) fn is_superseded(&self) -> bool {
+        self.held.as_ref().zip(self.offered.as_ref()).is_some_and(|(held, offered)| {
+            let rival = offered.cluster().is_some() && offered.cluster() != held.cluster();
+            offered.edition.era > held.edition.era || (rival && offered.edition.era == held.edition.era)
+        })
+    }
+
+    fn report(&self, action: &Action) {
+        let stage = &self.journal.stage;
+        let later = self.awaited.as_ref().filter(|(kind, _)| *kind == discriminant(action));
+        let waiting_for = match action {
+            Action::Wait(awaited) => awaited.words().map(str::to_owned),
+            _ => later.map(|(_, awaited)| awaited.clone()),
+        };
+        let cluster = match stage {
+            Stage::Publishing(publication) => Some(publication.cluster.clone()),
+            Stage::Stranded { cluster } => cluster.clone(),
+            Stage::Joining | Stage::Member { .. } => {
+                self.held.as_ref().and_then(Brief::cluster).map(str::to_owned)
+            }
+            _ => None,
+        };
+        let apart =
+            matches!(stage, Stage::Stranded { .. }) || (self.journal.is_member() && self.is_superseded());
+        let apart = apart.then(|| {
+            Problem::new(
+                "this node holds a cluster that is not the one at the seed",
+                "save what you need from it, then run `nodeseed node reset` or re-image it",
+            )
+        });
+        let failure = self.failure.as_ref().map(|(_, problem)| problem.clone());
+        // A member does not need the seed.
+        let seed_problem = self.seed_problem.clone().filter(|_| !self.journal.is_member());
+        self.machine.report(Progress {
+            step: Activity::of(stage, action),
+            joined: *stage == Stage::Member { settled: true },
+            cluster,
+            waiting_for,
+            problem: apart.or(seed_problem).or(failure),
+        });
+    }
+}

@@ -1,0 +1,115 @@
+//! The action of a node that joins a cluster.
+
+use super::driver::{Driver, Outcome, Source};
+use super::founding::{RENEWALS_PER_LEASE, lease_of};
+use super::journal::{Identity, Stage};
+use super::lifecycle::Service;
+use super::machine::Machine;
+use crate::config::Role;
+use crate::problem::Problem;
+use crate::seed::{Seed, SeedError};
+use anyhow::{Context, Result};
+use nodeseed_protocol::{Purpose, RefusalKind, Request, Statement};
+use serde::{Deserialize, Serialize};
+use std::time::Duration;
+
+/// What the server in the join slot tells the keeper.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct JoinNote {
+    #[serde(flatten)]
+    pub identity: Identity,
+    /// The etcd members that it waits to see removed.
+    pub obstacles: Vec<u64>,
+}
+
+impl<S: Seed, M: Machine> Driver<'_, S, M> {
+    pub(super) async fn join(&mut self) -> Result<Outcome> {
+        if self.is_superseded() && self.withdraw().await? {
+            return Ok(Outcome::Done);
+        }
+        let paced =
+            self.role() == Role::Server && self.seed().is_some() && self.brief()?.spec.datastore.is_none();
+        if !paced {
+            let joined = self.machine.join(self.brief()?).await;
+            return self.conclude(joined).await;
+        }
+        let lease = match self.take_slot(&self.obstacles).await? {
+            Ok(lease) => lease,
+            Err(error) if error.is(RefusalKind::SlotTaken) => {
+                return Ok(Outcome::Later("another server to finish joining".into()));
+            }
+            Err(error) => return Err(error.into()),
+        };
+        let outcome = self.join_in_slot(lease).await;
+        if !matches!(outcome, Ok(Outcome::Later(_)))
+            && let Some(seed) = self.seed()
+        {
+            // If this is lost, the slot's lease runs out.
+            let _ = seed.act(Request::FreeSlot { node: self.journal.key.node_id() }).await;
+        }
+        outcome
+    }
+
+    async fn join_in_slot(&mut self, lease: Duration) -> Result<Outcome> {
+        let obstacles = self.machine.obstacles(self.brief()?).await?;
+        if obstacles != self.obstacles {
+            self.take_slot(&obstacles).await??;
+            self.obstacles = obstacles;
+        }
+        if !self.obstacles.is_empty() {
+            let members: Vec<String> = self.obstacles.iter().map(|id| format!("{id:x}")).collect();
+            return Ok(Outcome::Later(format!(
+                "etcd member {} to return or be removed",
+                members.join(" and ")
+            )));
+        }
+        // The slot only paces, so losing it does not end the join.
+        let keep_slot = async {
+            loop {
+                tokio::time::sleep(lease / RENEWALS_PER_LEASE).await;
+                let _ = self.take_slot(&[]).await;
+            }
+        };
+        let joined = tokio::select! {
+            biased;
+            joined = self.machine.join(self.brief()?) => joined,
+            never = keep_slot => never,
+        };
+        self.conclude(joined).await
+    }
+
+    async fn take_slot(&self, obstacles: &[u64]) -> Result<Result<Duration, SeedError>> {
+        let Source::Seed { seed, key, .. } = &self.source else { anyhow::bail!("there is no seed") };
+        let identity = self.identity.clone().context("the node has no name yet")?;
+        let note = serde_json::to_vec(&JoinNote { identity, obstacles: obstacles.to_vec() })?;
+        let holder = Statement::seal(key, &self.journal.key, Purpose::Joining, &note);
+        Ok(seed.act(Request::TakeSlot { holder }).await.map(|accepted| lease_of(&accepted)))
+    }
+
+    async fn conclude(&mut self, joined: Result<()>) -> Result<Outcome> {
+        self.session.service = Service::Unknown;
+        match joined {
+            Ok(()) => self.enter(Stage::Member { settled: false })?,
+            Err(error) if self.is_superseded() => {
+                let fix = "run `nodeseed node reset`, or re-image this node";
+                return Err(error
+                    .context(Problem::new("this node began to join a cluster that has been replaced", fix)));
+            }
+            Err(error) => {
+                // Without proof the join is simply resumed, and its own failure says more.
+                let _ = self.withdraw().await;
+                return Err(error);
+            }
+        }
+        Ok(Outcome::Done)
+    }
+
+    async fn withdraw(&mut self) -> Result<bool> {
+        let brief = self.brief()?;
+        let withdrawn = brief.spec.datastore.is_none() && self.machine.withdraw(brief).await.unwrap_or(false);
+        if withdrawn {
+            self.enter(Stage::Wiping)?;
+        }
+        Ok(withdrawn)
+    }
+}

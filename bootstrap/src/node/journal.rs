@@ -1,0 +1,174 @@
+//! A node's durable record of who it is and what it has begun.
+
+use crate::problem::Problem;
+use nodeseed_protocol::{NodeKey, Record};
+use serde::{Deserialize, Serialize};
+use std::net::IpAddr;
+
+pub const JOURNAL_PATH: &str = "/var/lib/nodeseed/journal.json";
+const FORMAT: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Journal {
+    pub(super) format: u32,
+    pub key: NodeKey,
+    /// Tells the machine that wrote this from a clone of its disk.
+    pub machine: String,
+    /// Fixed once the node has begun to found or join.
+    pub identity: Option<Identity>,
+    pub stage: Stage,
+    /// The latest that it accepted, still sealed. With them a reboot needs no seed.
+    pub records: Vec<Record>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Identity {
+    pub name: String,
+    pub address: IpAddr,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "name", rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub enum Stage {
+    Blank,
+    /// May hold a cluster, into which nobody was ever given a way.
+    Founding {
+        claim: Option<Claim>,
+    },
+    /// Tickets may have gone out. With no claim left to publish under, the founder is in doubt.
+    Publishing(Publication),
+    /// Holds a cluster that may matter, beside another one. Stays stopped.
+    Stranded {
+        cluster: Option<String>,
+    },
+    Wiping,
+    Joining,
+    Member {
+        settled: bool,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Publication {
+    pub cluster: String,
+    pub records: Vec<Record>,
+    pub claim: Option<Claim>,
+    /// An earlier publish was never disproved, so no refusal of this one allows a wipe.
+    pub doubted: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Claim {
+    pub id: String,
+    pub store_id: String,
+    pub era: u64,
+}
+
+impl Journal {
+    pub fn new(machine: String) -> Self {
+        Self {
+            format: FORMAT,
+            key: NodeKey::generate(),
+            machine,
+            identity: None,
+            stage: Stage::Blank,
+            records: Vec::new(),
+        }
+    }
+
+    /// Takes up the stored journal, if there is one, on the machine with this fingerprint.
+    pub fn resume(stored: Option<&str>, machine: String) -> Result<Self, Problem> {
+        let Some(stored) = stored else { return Ok(Self::new(machine)) };
+        let journal = Self::parse(stored)?;
+        if journal.machine == machine {
+            Ok(journal)
+        } else if journal.stage == Stage::Blank {
+            Ok(Self::new(machine))
+        } else {
+            Err(Problem::new(
+                format!("{JOURNAL_PATH} was written on another machine: this disk is a clone of a node"),
+                format!(
+                    "run `nodeseed node reset` here, and before taking an image; if the disk itself has moved, set \
+                     \"machine\" in that file to \"{machine}\""
+                ),
+            ))
+        }
+    }
+
+    pub fn parse(stored: &str) -> Result<Self, Problem> {
+        #[derive(Deserialize)]
+        struct Header {
+            format: u32,
+        }
+        let damaged = |error: serde_json::Error| {
+            let cause =
+                format!("{JOURNAL_PATH} is unreadable at line {}, column {}", error.line(), error.column());
+            Problem::new(cause, "restore the file, or run `nodeseed node reset` to erase this node")
+        };
+        let Header { format } = serde_json::from_str(stored).map_err(damaged)?;
+        if format != FORMAT {
+            let cause =
+                format!("{JOURNAL_PATH} has format {format}, and this nodeseed reads format {FORMAT}");
+            return Err(Problem::new(cause, "install the newer nodeseed that wrote it"));
+        }
+        serde_json::from_str(stored).map_err(damaged)
+    }
+
+    pub fn is_member(&self) -> bool {
+        matches!(self.stage, Stage::Member { .. })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn stored(stage: Stage) -> (Journal, String) {
+        let journal = Journal { stage, ..Journal::new("original".into()) };
+        let text = serde_json::to_string(&journal).unwrap();
+        (journal, text)
+    }
+
+    #[test]
+    fn a_blank_clone_gets_an_identity_of_its_own() {
+        let (original, text) = stored(Stage::Blank);
+        assert_eq!(Journal::resume(Some(&text), "original".into()).unwrap(), original);
+        assert_ne!(Journal::resume(Some(&text), "clone".into()).unwrap().key, original.key);
+    }
+
+    #[test]
+    fn a_clone_of_a_member_stops() {
+        let (_, text) = stored(Stage::Member { settled: true });
+        assert!(Journal::resume(Some(&text), "clone".into()).unwrap_err().cause.contains("clone of a node"));
+    }
+
+    #[test]
+    fn a_newer_or_damaged_journal_is_never_taken_for_blank() {
+        let (_, text) = stored(Stage::Joining);
+        let newer = text.replace("\"format\":1", "\"format\":2");
+        assert!(Journal::resume(Some(&newer), "original".into()).unwrap_err().cause.contains("format 2"));
+        for damaged in ["", &text[..text.len() / 2]] {
+            assert!(
+                Journal::resume(Some(damaged), "original".into()).unwrap_err().cause.contains("unreadable")
+            );
+        }
+    }
+
+    #[test]
+    fn format_1_stays_readable() {
+        let text = format!(
+            r#"{{"format":1,"key":{:?},"machine":"m","identity":{{"name":"s1","address":"10.0.0.1"}},"records":[],
+            "stage":{{"name":"publishing","cluster":"c","records":[],"doubted":true,
+                      "claim":{{"id":"i","storeId":"s","era":2}}}}}}"#,
+            [7; 32]
+        );
+        let Stage::Publishing(publication) = Journal::parse(&text).unwrap().stage else {
+            panic!("another stage")
+        };
+        assert!(publication.doubted);
+        assert_eq!(publication.claim, Some(Claim { id: "i".into(), store_id: "s".into(), era: 2 }));
+    }
+}

@@ -1,0 +1,216 @@
+//! What a node does next. Pure: the driver observes and acts.
+
+use super::journal::{Journal, Publication, Stage};
+use crate::config::Role;
+use crate::distro::Storage;
+use nodeseed_protocol::{Edition, State};
+use tokio::time::Instant;
+
+#[derive(Clone, Debug)]
+pub struct Observation {
+    pub role: Role,
+    pub has_seed: bool,
+    /// None while the seed does not answer.
+    pub seed: Option<State>,
+    /// The records in the journal.
+    pub held: Option<Outline>,
+    /// Verified records at the seed that are not those held.
+    pub offered: Option<Outline>,
+    pub session: Session,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Outline {
+    pub edition: Edition,
+    pub spec_digest: String,
+    pub storage: Storage,
+    /// From the ticket.
+    pub cluster: Option<String>,
+}
+
+/// What this process has done. None of it is taken on trust after a restart.
+#[derive(Clone, Debug, Default)]
+pub struct Session {
+    pub prepared: bool,
+    pub service: Service,
+    pub lease: Lease,
+    pub company: Company,
+    pub refill_tried: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Service {
+    #[default]
+    Unknown,
+    Halted,
+    Started,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Lease {
+    #[default]
+    Unasked,
+    Until(Instant),
+    Unconfirmed,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Company {
+    #[default]
+    Unasked,
+    Unknown,
+    Nobody,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Action {
+    Wait(Awaited),
+    Enter(Stage),
+    /// Take the offered records.
+    Adopt,
+    Prepare,
+    Claim,
+    Renew,
+    Found,
+    Publish,
+    LookForCompany,
+    /// Claim with the cluster that is here already.
+    ClaimAgain,
+    Join,
+    Start,
+    Settle,
+    Refill,
+    Halt,
+    Wipe,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Awaited {
+    Seed,
+    Opening,
+    Founder,
+    Confirmation,
+    Operator,
+    Nothing,
+}
+
+pub fn next(journal: &Journal, seen: &Observation, now: Instant) -> Action {
+    let newer = seen
+        .offered
+        .as_ref()
+        .filter(|offered| seen.held.as_ref().is_none_or(|held| offered.edition >= held.edition));
+    let Some(held) = &seen.held else {
+        return if newer.is_some() { Action::Adopt } else { Action::Wait(awaited(seen)) };
+    };
+    let newer_cluster = newer.and_then(|offered| offered.cluster.as_ref());
+    let follows = newer_cluster.is_some() && newer_cluster == held.cluster.as_ref();
+    match &journal.stage {
+        Stage::Wiping => Action::Wipe,
+        Stage::Blank if newer.is_some() => Action::Adopt,
+        Stage::Joining | Stage::Member { .. } if follows => Action::Adopt,
+        Stage::Blank | Stage::Joining if !seen.session.prepared => Action::Prepare,
+        Stage::Blank if held.cluster.is_some() => Action::Enter(Stage::Joining),
+        Stage::Blank => elect(seen),
+        Stage::Joining => Action::Join,
+        Stage::Founding { claim } => found(claim.is_some(), held, newer, seen, now),
+        Stage::Publishing(publication) => publish(publication, newer_cluster, seen),
+        Stage::Stranded { cluster } if cluster.is_some() && cluster.as_ref() == newer_cluster => {
+            Action::Adopt
+        }
+        Stage::Stranded { .. } if seen.session.service != Service::Halted => Action::Halt,
+        Stage::Stranded { .. } => Action::Wait(Awaited::Operator),
+        Stage::Member { settled } => serve(*settled, held, seen),
+    }
+}
+
+fn awaited(seen: &Observation) -> Awaited {
+    match seen.seed {
+        None => Awaited::Seed,
+        Some(State::Closed) => Awaited::Opening,
+        Some(_) => Awaited::Founder,
+    }
+}
+
+fn elect(seen: &Observation) -> Action {
+    match (seen.role, seen.has_seed, seen.seed) {
+        (Role::Server, false, _) => Action::Enter(Stage::Founding { claim: None }),
+        (Role::Server, true, Some(State::Open)) => Action::Claim,
+        _ => Action::Wait(awaited(seen)),
+    }
+}
+
+fn found(claimed: bool, held: &Outline, newer: Option<&Outline>, seen: &Observation, now: Instant) -> Action {
+    let session = &seen.session;
+    let leased = !seen.has_seed || (claimed && matches!(session.lease, Lease::Until(end) if end > now));
+    // A restarted founder asks first, so that a control plane with a good claim runs on.
+    if claimed && session.lease == Lease::Unasked {
+        return Action::Renew;
+    }
+    if !leased && session.service != Service::Halted {
+        return Action::Halt;
+    }
+    if let Some(offered) = newer.filter(|_| !claimed) {
+        let unchanged = offered.edition == held.edition && offered.spec_digest == held.spec_digest;
+        return match (held.storage, &offered.cluster) {
+            (Storage::Embedded, None) if unchanged => Action::Adopt,
+            (Storage::Embedded, _) => Action::Enter(Stage::Wiping),
+            (Storage::Shared, Some(_)) => Action::Enter(Stage::Blank),
+            (Storage::Pinned, Some(_)) => Action::Enter(Stage::Stranded { cluster: None }),
+            (_, None) => Action::Adopt,
+        };
+    }
+    // A pinned claim never passes on, so a mended spec must reach its holder.
+    if held.storage == Storage::Pinned && newer.is_some_and(|offered| offered.edition == held.edition) {
+        return Action::Adopt;
+    }
+    match (session.prepared, leased, claimed) {
+        (false, ..) => Action::Prepare,
+        (true, true, _) => Action::Found,
+        (true, false, true) => Action::Renew,
+        (true, false, false) => elect(seen),
+    }
+}
+
+fn publish(publication: &Publication, established: Option<&String>, seen: &Observation) -> Action {
+    let session = &seen.session;
+    if established == Some(&publication.cluster) {
+        Action::Adopt
+    } else if !session.prepared {
+        Action::Prepare
+    } else if session.service != Service::Started {
+        Action::Start
+    } else if publication.claim.is_some() && seen.seed.is_some() {
+        Action::Publish
+    } else if session.company == Company::Unasked {
+        Action::LookForCompany
+    } else if publication.claim.is_some() {
+        Action::Wait(Awaited::Seed)
+    } else if established.is_some() && session.company == Company::Nobody {
+        Action::Enter(Stage::Stranded { cluster: Some(publication.cluster.clone()) })
+    } else if seen.seed == Some(State::Open) {
+        Action::ClaimAgain
+    } else {
+        Action::Wait(Awaited::Confirmation)
+    }
+}
+
+fn serve(settled: bool, held: &Outline, seen: &Observation) -> Action {
+    let session = &seen.session;
+    let replaced = seen.offered.as_ref().is_some_and(|offered| offered.edition.era > held.edition.era);
+    let behind = seen.offered.as_ref().is_some_and(|offered| {
+        offered.edition.era < held.edition.era
+            || (offered.cluster == held.cluster && offered.edition < held.edition)
+    });
+    let needs_refill = seen.seed.is_some_and(|state| state != State::Established || behind) && !replaced;
+    if seen.role == Role::Server && needs_refill && !session.refill_tried {
+        Action::Refill
+    } else if !session.prepared {
+        Action::Prepare
+    } else if session.service != Service::Started {
+        Action::Start
+    } else if !settled {
+        Action::Settle
+    } else {
+        Action::Wait(Awaited::Nothing)
+    }
+}

@@ -1,0 +1,262 @@
+//! The machine that this process runs on.
+
+use super::board::Board;
+use super::journal::{Identity, JOURNAL_PATH, Journal, Stage};
+use super::machine::Machine;
+use super::pool;
+use super::status::Progress;
+use crate::config::labels::kubelet_may_set;
+use crate::config::{AddressChoice, NodeDocument, Release};
+use crate::distro::shared::poll;
+use crate::distro::{self, Distribution, Node, Setup, Storage};
+use crate::host::{Facts, Host, Step};
+use crate::keeper::{self, Duty};
+use crate::kube::{Api, nodes};
+use crate::net;
+use crate::operator::merge;
+use crate::problem::Problem;
+use crate::records::{Access, Brief, Ticket};
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::time::Duration;
+use tokio::sync::watch;
+
+const PATIENCE: Duration = Duration::from_secs(60);
+/// kubeadm sets it on servers, and load balancers then pass them over.
+const NO_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
+
+pub struct LocalMachine {
+    host: Host,
+    document: NodeDocument,
+    board: Rc<Board>,
+    /// Set by `prepare`.
+    prepared: RefCell<Option<(Host, Rc<Node>)>>,
+    duty: watch::Sender<Option<Duty>>,
+}
+
+/// The facts of the interface that this node's peers use.
+pub async fn facts(host: &Host, setup: &Setup, identity: Option<&Identity>) -> Result<Facts> {
+    let choice =
+        identity.map(|identity| AddressChoice::Address(identity.address)).or(setup.pool.address.clone());
+    let peers = setup.spec.endpoint.iter().map(|endpoint| &endpoint.host).chain(&setup.seed_host);
+    let mut toward = None;
+    for peer in peers.filter(|_| choice.is_none()) {
+        toward = toward.or(net::resolve(peer).await.ok().and_then(|addresses| addresses.first().copied()));
+    }
+    host.facts(choice.as_ref(), toward)
+}
+
+impl LocalMachine {
+    pub fn new(
+        host: Host,
+        document: NodeDocument,
+        board: Rc<Board>,
+        duty: watch::Sender<Option<Duty>>,
+    ) -> Self {
+        Self { host, document, board, prepared: RefCell::new(None), duty }
+    }
+
+    fn ready(&self) -> Result<(Host, Rc<Node>, &'static dyn Distribution)> {
+        let (host, node) = self.prepared.borrow().clone().context("the node is not prepared")?;
+        let distro = distro::of(&node.spec);
+        Ok((host, node, distro))
+    }
+
+    fn api(&self) -> Result<Api> {
+        let (host, node, distro) = self.ready()?;
+        Api::new(&distro.credentials(&host, &node)?)
+    }
+
+    fn found_state(&self, setup: &Setup) -> Option<std::path::PathBuf> {
+        distro::of(&setup.spec).state_paths(setup).into_iter().find(|path| self.host.exists(path))
+    }
+
+    /// A failed attempt is wiped, so none may begin over what nodeseed did not make.
+    fn refuse_foreign_state(&self, setup: &Setup) -> Result<()> {
+        let shared = distro::of(&setup.spec).storage(&setup.spec) == Storage::Shared;
+        match self.found_state(setup).filter(|_| !shared) {
+            Some(path) => Err(Problem::new(
+                format!("{} belongs to a cluster that nodeseed has no record of", path.display()),
+                "if nothing of value is on this machine, run `nodeseed node reset`",
+            ))?,
+            None => Ok(()),
+        }
+    }
+
+    async fn label(&self, node: &Node) -> Result<()> {
+        let api = self.api()?;
+        let mut labels = json!(node.pool.labels);
+        if node.is_server() {
+            let current = nodes::get(&api, &node.name).await?;
+            labels[nodes::SERVER_LABEL] =
+                json!(current["metadata"]["labels"][nodes::SERVER_LABEL].as_str().unwrap_or_default());
+            if node.taints().is_empty() && !node.pool.labels.contains_key(NO_LOAD_BALANCERS) {
+                labels[NO_LOAD_BALANCERS] = Value::Null;
+            }
+            return api
+                .patch(&nodes::path(&node.name), &json!({"metadata": {"labels": labels}}))
+                .await
+                .map(drop);
+        }
+        for (key, value) in node.pool.labels.iter().filter(|(key, _)| !kubelet_may_set(key)) {
+            poll("the keeper to label this node", PATIENCE, async || {
+                ensure!(
+                    nodes::get(&api, &node.name).await?["metadata"]["labels"][key] == *value,
+                    "{key} is not set"
+                );
+                Ok(())
+            })
+            .await?;
+        }
+        Ok(())
+    }
+}
+
+fn ticket(brief: &Brief) -> Result<&Ticket> {
+    brief.ticket.as_ref().context("the node holds no ticket")
+}
+
+impl Machine for LocalMachine {
+    fn save(&self, journal: &Journal) -> Result<()> {
+        self.host.write(JOURNAL_PATH, 0o600, &serde_json::to_string(journal)?)
+    }
+
+    fn report(&self, progress: Progress) {
+        self.board.update(|status| status.progress = progress);
+    }
+
+    async fn prepare(&self, brief: &Brief, journal: &Journal) -> Result<Identity> {
+        let distro = distro::of(&brief.spec);
+        let setup = Setup::new(&self.document, &brief.spec)?;
+        let facts = facts(&self.host, &setup, journal.identity.as_ref()).await?;
+        if journal.stage == Stage::Blank {
+            self.refuse_foreign_state(&setup)?;
+        }
+        let host = self.host.with_env(setup.user_env());
+        let installed = distro.installed(&host, &setup).await?;
+        // A node that runs keeps its programs: a reboot is no upgrade.
+        let running = matches!(journal.stage, Stage::Member { .. } | Stage::Publishing(_));
+        let version = match (installed.version.filter(|_| running), &setup.spec.version) {
+            (Some(present), Release::Channel(_)) => present,
+            (Some(present), Release::Exact(wanted)) => present.min(*wanted),
+            (None, _) => distro.choose_version(&host, &setup, &installed).await?,
+        };
+        let name = journal.identity.as_ref().map(|identity| identity.name.clone());
+        let node = Node::new(setup, facts, journal.key.node_id(), version, name)?;
+        self.board.update(|status| {
+            status.name = node.name.clone();
+            status.address = Some(node.address());
+            status.version = Some(version.to_string());
+        });
+        let host = self.host.with_env(node.env());
+        host.prepare(&pool::needs(&node)).await?;
+        if !running {
+            host.apply(&pool::files(&node)).await?;
+            distro.install(&host, &node, &installed).await?;
+            host.apply(&pool::hooks(&node, &node.pool.hooks.pre_join))
+                .await
+                .context("a preJoin hook failed")?;
+        }
+        let identity = Identity { name: node.name.clone(), address: node.address() };
+        self.prepared.replace(Some((host, Rc::new(node))));
+        Ok(identity)
+    }
+
+    async fn endpoint_answers(&self, brief: &Brief) -> bool {
+        match &brief.spec.endpoint {
+            Some(endpoint) => net::completes_tls(endpoint).await,
+            None => false,
+        }
+    }
+
+    async fn found(&self, _: &Brief) -> Result<()> {
+        let (host, node, distro) = self.ready()?;
+        distro.found(&host, &node).await
+    }
+
+    async fn grant(&self, _: &Brief) -> Result<Access> {
+        let (host, node, _) = self.ready()?;
+        let api = self.api()?;
+        // k3s reports ready a moment before it takes writes.
+        poll("the API to mint a token", PATIENCE, async || {
+            keeper::grant(&host, &node, &api, keeper::servers(&node, &api).await?).await
+        })
+        .await
+    }
+
+    async fn has_company(&self, _: &Brief) -> Result<bool> {
+        let (host, node, distro) = self.ready()?;
+        // A server that has joined etcd may have taken the quorum, and the API, away with it.
+        if node.spec.datastore.is_none() && distro.etcd_members(&host, &node, None).await?.len() > 1 {
+            return Ok(true);
+        }
+        let list = self.api()?.list_metadata(nodes::NODES, &[("limit", "2")]).await?;
+        Ok(nodes::items(&list).iter().any(|other| nodes::name(other) != node.name))
+    }
+
+    async fn obstacles(&self, brief: &Brief) -> Result<Vec<u64>> {
+        let (host, node, distro) = self.ready()?;
+        // Once it has begun, a silent member may be this server itself.
+        if self.found_state(&node).is_some() {
+            return Ok(Vec::new());
+        }
+        let members = distro.etcd_members(&host, &node, Some(ticket(brief)?)).await?;
+        if members.iter().any(|member| member.reachable && member.node == node.name) {
+            let cause = format!("another running server is named {}", node.name);
+            return Err(Problem::new(
+                cause,
+                "give each machine its own host name, or set `name: \"server-{id}\"`",
+            )
+            .into());
+        }
+        Ok(members.iter().filter(|member| !member.reachable).map(|member| member.id).collect())
+    }
+
+    async fn join(&self, brief: &Brief) -> Result<()> {
+        let (host, node, distro) = self.ready()?;
+        distro.join(&host, &node, ticket(brief)?).await
+    }
+
+    async fn withdraw(&self, brief: &Brief) -> Result<bool> {
+        let (host, node, distro) = self.ready()?;
+        distro.withdraw(&host, &node, ticket(brief)?).await
+    }
+
+    async fn start(&self, brief: &Brief, journal: &Journal) -> Result<()> {
+        let (host, node, distro) = self.ready()?;
+        host.apply(&distro.start_steps(&node, brief.ticket.as_ref())?).await?;
+        // A cluster joined by `join` is someone else's to keep.
+        if journal.is_member() && node.is_server() && self.document.seed.is_some() {
+            self.duty.send_replace(Some(Duty { host, node, brief: brief.clone() }));
+        }
+        Ok(())
+    }
+
+    async fn settle(&self, _: &Brief) -> Result<()> {
+        let (host, node, distro) = self.ready()?;
+        self.label(&node).await?;
+        for name in &node.pool.kubeconfig.users {
+            let user = host.user(name)?;
+            let ours = distro.credentials(&host, &node)?.aimed_at(&node.api_at(node.address()));
+            let existing = host.read(pool::kubeconfig_path(&user))?;
+            let (text, _) = merge::merged(
+                existing.as_deref().map(str::as_bytes),
+                &ours.kubeconfig(pool::context_name(&node)),
+            )
+            .with_context(|| format!("cannot add to {}", pool::kubeconfig_path(&user).display()))?;
+            host.apply(&pool::kubeconfig(&node, name, &user, text)).await?;
+        }
+        let hooks: Vec<Step> = pool::hooks(&node, &node.pool.hooks.joined);
+        host.apply(&hooks).await.context("a joined hook failed").map(drop)
+    }
+
+    async fn halt(&self, brief: &Brief) -> Result<()> {
+        distro::of(&brief.spec).halt(&self.host, &Setup::new(&self.document, &brief.spec)?).await
+    }
+
+    async fn wipe(&self, brief: &Brief) -> Result<()> {
+        distro::of(&brief.spec).wipe(&self.host, &Setup::new(&self.document, &brief.spec)?).await
+    }
+}

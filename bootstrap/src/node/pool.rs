@@ -1,0 +1,97 @@
+//! The pool settings that are the same on every distribution, as steps.
+
+use crate::config::Role;
+use crate::distro::{self, Node, Setup};
+use crate::host::{Command, Content, Needs, Step, User};
+use std::path::PathBuf;
+
+fn switched_on(sysctls: [&str; 2]) -> [(String, String); 2] {
+    sysctls.map(|key| (key.into(), "1".into()))
+}
+
+/// What any cluster asks of a machine.
+pub fn basic_needs(role: Role) -> Needs {
+    Needs {
+        modules: ["overlay", "br_netfilter"].map(String::from).into(),
+        sysctls: switched_on(["net.ipv4.ip_forward", "net.bridge.bridge-nf-call-iptables"]).into(),
+        state_dirs: vec!["/var/lib/nodeseed".into()],
+        ..Needs::new(role)
+    }
+}
+
+pub fn needs(node: &Node) -> Needs {
+    let distro = distro::of(&node.spec);
+    let (pods, services) = distro.networks(node);
+    let mut needs =
+        Needs { settings: node.pool.host.clone(), node_name: node.name.clone(), ..basic_needs(node.role) };
+    if pods.iter().any(|network| network.addr().is_ipv6()) {
+        needs
+            .sysctls
+            .extend(switched_on(["net.ipv6.conf.all.forwarding", "net.bridge.bridge-nf-call-ip6tables"]));
+    }
+    needs.trusted_networks.extend(pods.into_iter().chain(services));
+    distro.needs(node, &mut needs);
+    needs
+}
+
+pub fn files(setup: &Setup) -> Vec<Step> {
+    let step = |file: &crate::config::UserFile| Step::File {
+        path: file.path.clone(),
+        mode: file.mode.map_or(0o600, |mode| mode.0),
+        owner: file.owner.clone(),
+        body: Content::Private(file.content.expose().into()),
+    };
+    setup.pool.files.iter().map(step).collect()
+}
+
+/// What is known of the node reaches a hook as variables, never as part of its text.
+pub fn hooks(node: &Node, scripts: &[String]) -> Vec<Step> {
+    let facts = [
+        ("NODESEED_CLUSTER", node.spec.name.clone()),
+        ("NODESEED_NAME", node.name.clone()),
+        ("NODESEED_ADDRESS", node.address().to_string()),
+        ("NODESEED_ROLE", node.role.name().into()),
+        ("NODESEED_POOL", node.pool_name.clone()),
+    ];
+    let env = facts.map(|(name, value)| (name.to_owned(), value));
+    let step = |script: &String| {
+        Step::Run(Command { env: env.clone().into(), ..Command::new("sh", &["-ec", script]) })
+    };
+    scripts.iter().map(step).collect()
+}
+
+pub fn context_name(setup: &Setup) -> &str {
+    setup.pool.kubeconfig.context.as_deref().unwrap_or(&setup.spec.name)
+}
+
+pub fn kubeconfig_path(user: &User) -> PathBuf {
+    user.home.join(".kube/config")
+}
+
+pub fn kubeconfig(setup: &Setup, name: &str, user: &User, text: String) -> Vec<Step> {
+    let owner = Some(name.to_owned());
+    let mut steps = vec![
+        Step::Directory { path: user.home.join(".kube"), mode: 0o700, owner: owner.clone() },
+        Step::File { path: kubeconfig_path(user), mode: 0o600, owner, body: Content::Private(text) },
+    ];
+    let wishes = &setup.pool.kubeconfig;
+    let mut lines = String::new();
+    if wishes.export == Some(true) {
+        lines += "export KUBECONFIG=\"$HOME/.kube/config\"\n";
+    }
+    if let Some(shell) = completing_shell(user).filter(|_| wishes.completion == Some(true)) {
+        let words = setup.pool.kubectl.as_deref().unwrap_or("kubectl").split_whitespace();
+        lines += &format!("source <({} completion {shell})\n", shlex::try_join(words).unwrap_or_default());
+    }
+    steps.extend((!lines.is_empty()).then(|| profile(name, user, lines)));
+    steps
+}
+
+fn completing_shell(user: &User) -> Option<&'static str> {
+    ["bash", "zsh"].into_iter().find(|shell| user.shell.ends_with(shell))
+}
+
+pub fn profile(name: &str, user: &User, text: String) -> Step {
+    let file = completing_shell(user).map_or(".profile".into(), |shell| format!(".{shell}rc"));
+    Step::Block { path: user.home.join(file), owner: Some(name.into()), text }
+}

@@ -1,0 +1,140 @@
+//! `node run`: finds the document, then runs the lifecycle, the keeper and the status side by side.
+
+use super::board::{Board, say};
+use super::driver::{Driver, Source};
+use super::journal::{JOURNAL_PATH, Journal};
+use super::local::LocalMachine;
+use super::machine::Machine;
+use super::status::{Activity, Progress};
+use crate::config::{NodeDocument, Spec};
+use crate::distro;
+use crate::host::Host;
+use crate::keeper;
+use crate::net::Retry;
+use crate::problem::Problem;
+use crate::records::Brief;
+use crate::seed::{self, SeedClient};
+use crate::userdata;
+use anyhow::{Context, Result};
+use nodeseed_protocol::{RoleKey, random_bytes};
+use serde_json::json;
+use std::path::Path;
+use std::rc::Rc;
+use tokio::sync::watch;
+
+/// The brief of a document that has no seed.
+pub fn inline_brief(document: &NodeDocument) -> Result<Option<Brief>> {
+    if let Some(spec) = &document.cluster {
+        return Ok(Some(Brief::without_seed(spec.clone(), None)));
+    }
+    let Some(join) = &document.join else { return Ok(None) };
+    let spec: Spec = serde_json::from_value(json!({
+        "name": "kubernetes",
+        "distribution": document.distribution,
+        "version": document.version,
+        "endpoint": join.endpoint,
+        "artifacts": document.artifacts.clone().unwrap_or_default(),
+        "registries": document.registries.clone().unwrap_or_default(),
+    }))?;
+    let ticket = distro::of(&spec).ticket_for(join, document.role)?;
+    Ok(Some(Brief::without_seed(spec, Some(ticket))))
+}
+
+/// What the node knows of its cluster without asking anyone. The document's secrets must be resolved.
+pub fn known_brief(document: &NodeDocument, journal: &Journal) -> Result<Option<Brief>> {
+    match &document.seed {
+        Some(seed) => Brief::open(&journal.records, &seed.key.expose().parse()?),
+        None => inline_brief(document),
+    }
+}
+
+pub async fn read_document(path: &Path) -> Result<Option<NodeDocument>> {
+    let Some(mut document) = userdata::load(path)? else { return Ok(None) };
+    document.resolve_secrets().await?;
+    Ok(Some(document))
+}
+
+/// Never returns: a node with nobody watching says what is wrong, and keeps trying.
+pub async fn run(host: Host, path: &Path) {
+    let board = Rc::new(Board::new(host.clone()));
+    let host = host.with_progress(Rc::new(|line| say(&line)));
+    let mut retry = Retry::new();
+    loop {
+        let progress = match live(&host, path, &board).await {
+            Ok(()) => Progress {
+                waiting_for: Some(format!("a node document at {}", path.display())),
+                step: Activity::Waiting,
+                ..Progress::default()
+            },
+            Err(error) => Progress {
+                problem: Some(Problem::of(&error)),
+                step: Activity::Stopped,
+                ..Progress::default()
+            },
+        };
+        board.update(|status| status.progress = progress);
+        tokio::time::sleep(retry.next_delay()).await;
+    }
+}
+
+/// Returns only when the node cannot begin.
+async fn live(host: &Host, path: &Path, board: &Rc<Board>) -> Result<()> {
+    let Some(document) = read_document(path).await? else { return Ok(()) };
+    let stored = host.read(JOURNAL_PATH)?;
+    let journal = Journal::resume(stored.as_deref(), host.fingerprint())?;
+    let (duty, duties) = watch::channel(None);
+    let machine = LocalMachine::new(host.clone(), document.clone(), board.clone(), duty);
+    if stored.is_none_or(|stored| Journal::parse(&stored).is_ok_and(|stored| stored != journal)) {
+        machine.save(&journal)?;
+    }
+    board.update(|status| {
+        status.id = journal.key.node_id();
+        status.name =
+            journal.identity.as_ref().map_or_else(|| host.hostname(), |identity| identity.name.clone());
+        status.address = journal.identity.as_ref().map(|identity| identity.address);
+        status.role = Some(document.role);
+        status.pool = document.pool.clone().unwrap_or_else(|| document.role.name().into());
+    });
+    let jitter = u64::from_le_bytes(random_bytes());
+    let Some(access) = &document.seed else {
+        let brief = inline_brief(&document)?.context("the document has none of seed, cluster and join")?;
+        let source = Source::<SeedClient>::Document { role: document.role, brief };
+        Driver::new(&machine, source, journal, jitter)?.run().await;
+        return Ok(());
+    };
+    let key: RoleKey = access.key.expose().parse().context("seed.key")?;
+    anyhow::ensure!(
+        key.role() == document.role,
+        "seed.key is not a key for the role {}",
+        document.role.name()
+    );
+    let client = SeedClient::new(&access.url, &access.pins, key.root_id(), key.bearer())?;
+    let (reporter, news) = watch::channel(None);
+    let node_key = journal.key.clone();
+    let source = Source::Seed { seed: client.clone(), key: key.clone(), news: news.clone() };
+    tokio::join!(
+        Driver::new(&machine, source, journal, jitter)?.run(),
+        seed::follow(&client, &reporter, Retry::new()),
+        board.tell(&client, &key, &node_key, news.clone()),
+        keeper::run(&client, duties, news),
+    );
+    Ok(())
+}
+
+/// Held by whoever changes this node, so that two never do at once.
+pub fn lock(host: &Host) -> Result<std::fs::File> {
+    const LOCK_PATH: &str = "/run/nodeseed/lock";
+    if !nix::unistd::geteuid().is_root() {
+        return Err(Problem::new("this changes the machine, which takes root", "run it with sudo").into());
+    }
+    host.write(LOCK_PATH, 0o600, "")?;
+    let file = std::fs::File::open(LOCK_PATH)?;
+    let held = |_| {
+        Problem::new(
+            "another nodeseed is at work on this node",
+            "`nodeseed node status` shows where it stands",
+        )
+    };
+    file.try_lock().map_err(held)?;
+    Ok(file)
+}

@@ -1,0 +1,120 @@
+//! Where a node stands, as `node status` and `status` show it.
+
+use super::journal::Stage;
+use super::lifecycle::{Action, Awaited};
+use crate::config::Role;
+use crate::problem::Problem;
+use serde::{Deserialize, Serialize};
+use std::net::IpAddr;
+
+/// Gone after a reboot, so that nothing stale is shown.
+pub const STATUS_PATH: &str = "/run/nodeseed/status.json";
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Activity {
+    #[default]
+    Starting,
+    Waiting,
+    Preparing,
+    Electing,
+    Founding,
+    Publishing,
+    Joining,
+    Settling,
+    Joined,
+    Wiping,
+    Stopped,
+    /// Reported by a newer nodeseed.
+    #[serde(other)]
+    Unknown,
+}
+
+impl std::fmt::Display for Activity {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Progress {
+    pub step: Activity,
+    pub joined: bool,
+    /// The cluster that it holds or belongs to.
+    pub cluster: Option<String>,
+    pub waiting_for: Option<String>,
+    pub problem: Option<Problem>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct NodeStatus {
+    pub id: String,
+    pub name: String,
+    pub role: Option<Role>,
+    pub pool: String,
+    pub address: Option<IpAddr>,
+    pub version: Option<String>,
+    pub healthy: bool,
+    #[serde(flatten)]
+    pub progress: Progress,
+}
+
+impl std::fmt::Display for Progress {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match (&self.waiting_for, self.step) {
+            (Some(awaited), Activity::Waiting) => write!(f, "waiting for {awaited}")?,
+            (Some(awaited), step) => write!(f, "{step}: waiting for {awaited}")?,
+            (None, step) => write!(f, "{step}")?,
+        }
+        let Some(problem) = &self.problem else { return Ok(()) };
+        write!(f, "\n  problem: {}", problem.cause.replace('\n', "\n    "))?;
+        problem.fix.as_ref().map_or(Ok(()), |fix| write!(f, "\n  fix: {fix}"))
+    }
+}
+
+impl Activity {
+    pub(super) fn of(stage: &Stage, action: &Action) -> Self {
+        match (stage, action) {
+            (Stage::Member { settled: true }, _) => Self::Joined,
+            (Stage::Member { .. }, _) => Self::Settling,
+            (Stage::Stranded { .. }, _) => Self::Stopped,
+            (Stage::Wiping, _) => Self::Wiping,
+            (Stage::Publishing(_), _) => Self::Publishing,
+            (_, Action::Prepare | Action::Adopt) => Self::Preparing,
+            (_, Action::Claim) => Self::Electing,
+            (Stage::Joining, _) | (_, Action::Enter(Stage::Joining)) => Self::Joining,
+            (_, Action::Wait(_)) => Self::Waiting,
+            _ => Self::Founding,
+        }
+    }
+}
+
+impl Awaited {
+    pub(super) fn words(self) -> Option<&'static str> {
+        Some(match self {
+            Self::Seed => "the seed to answer",
+            Self::Opening => {
+                "the cluster to be opened (`nodeseed up`), or the seed to be refilled by a server"
+            }
+            Self::Founder => "the founder to publish its tickets",
+            Self::Confirmation => {
+                "a node to join, as the seed that granted this founder's claim is gone; or `nodeseed open --replace`"
+            }
+            Self::Operator => "the operator",
+            Self::Nothing => return None,
+        })
+    }
+}
+
+impl std::fmt::Display for NodeStatus {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        if let Some(role) = self.role {
+            let address = self.address.map(|address| format!(", {address}")).unwrap_or_default();
+            let version = self.version.as_ref().map(|version| format!(", {version}")).unwrap_or_default();
+            writeln!(f, "{} ({} in pool {}{address}{version})", self.name, role.name(), self.pool)?;
+        }
+        writeln!(f, "{}", self.progress)
+    }
+}

@@ -75,9 +75,9 @@ impl<'lab> Cluster<'lab> {
         self.command(verb, arguments)?.run()
     }
 
-    /// Runs `nodeseed up` to its end, and returns what it printed.
+    /// Runs `nodeseed up` to its end, showing its progress, and returns what it printed.
     pub fn up(&self) -> Result<String> {
-        self.lab.spawn("up", &mut self.command("up", &["--timeout", "8m"])?)?.succeeds(minutes(9))
+        self.lab.spawn("up", &mut self.command("up", &["--timeout", "8m"])?)?.follow(minutes(9))
     }
 
     pub fn status(&self) -> Result<Value> {
@@ -89,6 +89,21 @@ impl<'lab> Cluster<'lab> {
         eventually(&format!("the state {state}"), minutes(5), || {
             let status = self.status()?;
             ensure!(status["state"] == state, "the status is {status}");
+            Ok(status)
+        })
+    }
+
+    /// Waits until the status lists just these nodes, in any order, all joined and healthy, and returns it.
+    pub fn wait_for_healthy(&self, names: &[&str]) -> Result<Value> {
+        eventually(&format!("the status to show {names:?} as healthy"), minutes(3), || {
+            let status = self.status()?;
+            let nodes = status["nodes"].as_array().context("it lists no nodes")?;
+            let is_well = |name: &&str| {
+                nodes
+                    .iter()
+                    .any(|node| node["name"] == *name && node["joined"] == true && node["healthy"] == true)
+            };
+            ensure!(nodes.len() == names.len() && names.iter().all(is_well), "it is {status}");
             Ok(status)
         })
     }

@@ -89,15 +89,18 @@ pub(crate) fn tail(text: &str, count: usize) -> String {
 pub struct Background {
     child: Child,
     log: PathBuf,
+    /// Where this run begins in the log.
+    start: usize,
 }
 
 impl Background {
     /// Starts `command` with all its output appended to `log`.
     pub fn start(command: &mut Command, log: &Path) -> Result<Self> {
         let file = File::options().create(true).append(true).open(log)?;
+        let start = file.metadata()?.len().try_into()?;
         let child = command.stdout(file.try_clone()?).stderr(file).spawn();
         let child = child.with_context(|| format!("cannot start `{}`", words(command)))?;
-        Ok(Self { child, log: log.to_owned() })
+        Ok(Self { child, log: log.to_owned(), start })
     }
 
     pub fn id(&self) -> u32 {
@@ -109,16 +112,23 @@ impl Background {
     }
 
     pub fn log(&self) -> Result<String> {
-        Ok(String::from_utf8_lossy(&fs::read(&self.log)?).into_owned())
+        Ok(String::from_utf8_lossy(&fs::read(&self.log)?[self.start..]).into_owned())
     }
 
-    /// Waits until it has ended with status 0, and returns its log.
-    pub fn succeeds(mut self, deadline: Duration) -> Result<String> {
-        let what = format!("the end of the program that writes {}", self.log.display());
-        let status = eventually(&what, deadline, || self.child.try_wait()?.context("it still runs"))?;
-        let log = self.log()?;
-        ensure!(status.success(), "{} ends with {status}:\n{}", self.log.display(), tail(&log, 30));
-        Ok(log)
+    /// Prints its output as it comes until it has ended with status 0, and returns that output.
+    pub fn follow(mut self, deadline: Duration) -> Result<String> {
+        let mut shown = 0;
+        let status = eventually(&format!("the end of {}", self.log.display()), deadline, || {
+            let status = self.child.try_wait()?;
+            let log = self.log()?;
+            for line in log.split_inclusive('\n').filter(|line| line.ends_with('\n')).skip(shown) {
+                eprint!("{line}");
+                shown += 1;
+            }
+            status.context("it still runs")
+        })?;
+        ensure!(status.success(), "{} ends with {status}", self.log.display());
+        self.log()
     }
 }
 

@@ -1,7 +1,6 @@
-//! Looks at a cluster with Kubernetes' and etcd's own clients, never through nodeseed.
+//! Looks at a cluster with kubectl, never through nodeseed.
 
 use std::collections::BTreeSet;
-use std::net::SocketAddr;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
@@ -80,6 +79,41 @@ impl<'a> Kubectl<'a> {
         Ok(taints.collect())
     }
 
+    /// Waits until a Node has these labels, each given as `key=value`.
+    pub fn wait_for_labels(&self, node: &str, labels: &[&str]) -> Result<()> {
+        eventually(&format!("the labels {labels:?} on {node}"), minutes(2), || {
+            let found = &self.get(&["node", node])?["metadata"]["labels"];
+            for label in labels {
+                let (key, value) = label.split_once('=').context("a label has no value")?;
+                ensure!(found[key] == value, "it has {found}");
+            }
+            Ok(())
+        })
+    }
+
+    /// Waits until a Node has just these taints. Kubernetes' own come and go while a node starts.
+    pub fn wait_for_taints(&self, node: &str, taints: &[&str]) -> Result<()> {
+        eventually(&format!("the taints {taints:?} on {node}"), minutes(2), || {
+            let found = self.taints(node)?;
+            ensure!(found == taints, "it has {found:?}");
+            Ok(())
+        })
+    }
+
+    /// Waits until the node's kubelet has reported Ready in this boot: the condition outlasts a quick reboot.
+    pub fn wait_for_return(&self, node: &Node) -> Result<()> {
+        let boot = node.read("/proc/sys/kernel/random/boot_id")?;
+        eventually(&format!("the return of {}", node.name()), minutes(5), || {
+            let found = self.get(&["node", node.name()])?;
+            ensure!(
+                found["status"]["nodeInfo"]["bootID"] == boot.trim(),
+                "its last report is from an earlier boot"
+            );
+            ensure!(is_ready(&found), "it is not Ready");
+            Ok(())
+        })
+    }
+
     /// Serves a page from a pod on one node, and fetches it by its Service's DNS name from a pod on another.
     pub fn check_service_by_name(&self, serving_node: &str, client_node: &str) -> Result<()> {
         let pod = |name: &str, node: &str, script: &str| {
@@ -110,50 +144,11 @@ impl<'a> Kubectl<'a> {
     }
 }
 
-fn text(value: &Value) -> String {
+pub(crate) fn text(value: &Value) -> String {
     value.as_str().unwrap_or_default().to_owned()
 }
 
 fn is_ready(node: &Value) -> bool {
     let mut conditions = node["status"]["conditions"].as_array().into_iter().flatten();
     conditions.any(|condition| condition["type"] == "Ready" && condition["status"] == "True")
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct EtcdMember {
-    pub id: u64,
-    /// Empty until the member has started.
-    pub name: String,
-    pub is_learner: bool,
-}
-
-impl Lab {
-    /// The etcd members, by name, as a kubeadm server sees them.
-    pub fn etcd_members(&self, server: &Node) -> Result<Vec<EtcdMember>> {
-        let mut etcdctl = self.command("etcdctl");
-        for (option, file) in [("--cacert", "ca.crt"), ("--cert", "peer.crt"), ("--key", "peer.key")] {
-            etcdctl.arg(option).arg(server.disk_path("/etc/kubernetes/pki/etcd").join(file));
-        }
-        let endpoint = format!("--endpoints=https://{}", SocketAddr::new(server.address(), 2379));
-        let list = etcdctl.args([&endpoint, "member", "list", "--write-out=json"]).json()?;
-        let members = list["members"].as_array().into_iter().flatten().map(|member| {
-            let id = member["ID"].as_u64().context("a member has no id")?;
-            Ok(EtcdMember { id, name: text(&member["name"]), is_learner: member["isLearner"] == true })
-        });
-        let mut members = members.collect::<Result<Vec<_>>>()?;
-        members.sort_by(|one, other| one.name.cmp(&other.name));
-        Ok(members)
-    }
-
-    /// Waits until each of these kubeadm servers is one voting member, and there is no other member.
-    pub fn wait_for_etcd_voters(&self, servers: &[&Node]) -> Result<Vec<EtcdMember>> {
-        let mut wanted: Vec<_> = servers.iter().map(|server| (server.name(), false)).collect();
-        wanted.sort_unstable();
-        eventually("one etcd voter for each server", minutes(5), || {
-            let members = self.etcd_members(servers[0])?;
-            let found = members.iter().map(|member| (member.name.as_str(), member.is_learner));
-            ensure!(found.eq(wanted.iter().copied()), "the members are {members:?}");
-            Ok(members)
-        })
-    }
 }

@@ -1,7 +1,24 @@
-//! `build` fills the lab's cache.
+//! The program behind `tests/demo`, which also fills the lab's cache for `tests/run`.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
+use nodeseed_lab::{Demo, Lab, Parts};
 
 fn main() -> Result<()> {
-    nodeseed_lab::Parts::build().map(drop)
+    let arguments: Vec<_> = std::env::args().skip(1).collect();
+    match arguments.join(" ").as_str() {
+        "build" => Parts::build().map(drop),
+        "demo" => nodeseed_lab::run("demo", &arguments, None, |lab| demo(lab, false)),
+        "demo --keep" => nodeseed_lab::run("demo", &arguments, None, |lab| demo(lab, true)),
+        _ => bail!("usage: nodeseed-lab build | demo [--keep]"),
+    }
+}
+
+fn demo(lab: &Lab, keep: bool) -> Result<()> {
+    let demo = Demo::boot(lab)?;
+    demo.form()?;
+    demo.check()?;
+    if keep {
+        lab.hold();
+    }
+    Ok(())
 }

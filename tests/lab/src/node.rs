@@ -6,7 +6,6 @@ use std::process::Command;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result, ensure};
-use serde_json::Value;
 
 use crate::command::{PATH, clean};
 use crate::disk::Disk;
@@ -182,15 +181,5 @@ impl Node {
 
     fn console_file(&self) -> PathBuf {
         self.site.dir.join(format!("logs/node{}.console", self.number))
-    }
-
-    /// `nodeseed node status --json`.
-    pub fn status(&self) -> Result<Value> {
-        self.command(&["nodeseed", "node", "status", "--json"])?.json()
-    }
-
-    /// Waits for `nodeseed node wait`.
-    pub fn wait_until_joined(&self) -> Result<()> {
-        self.exec(&["nodeseed", "node", "wait", "--timeout", "6m"]).map(drop)
     }
 }

@@ -9,7 +9,8 @@ use crate::Run;
 
 const KEYRING: &str = "usr/share/keyrings/debian-archive-keyring.gpg";
 const EVERY_ROOT: &str = "ca-certificates,curl,debian-archive-keyring,iproute2,iptables,kmod,procps";
-const SYSTEMD_ROOT: &str = "systemd,systemd-sysv,dbus,cloud-init,nftables,conntrack,ethtool,socat";
+const SYSTEMD_ROOT: &str =
+    "systemd,systemd-sysv,dbus,libnss-systemd,cloud-init,nftables,conntrack,ethtool,socat";
 const OPENRC_ROOT: &str = "openrc,busybox-static";
 const RUNTIME: &str = "containerd,runc,containernetworking-plugins,busybox-static";
 

@@ -18,12 +18,18 @@ const MASKED: &str = "apt-daily.timer apt-daily-upgrade.timer console-getty.serv
 
 /// The directory that has the `nodeseed` and `nodeseed-server` under test.
 pub fn product_dir() -> PathBuf {
-    env::var_os("NODESEED_LAB_BIN").map_or_else(|| repository().join("dist"), PathBuf::from)
+    repository().join(env::var_os("NODESEED_LAB_BIN").unwrap_or("dist".into()))
 }
 
-/// A real k3s if one was given, and otherwise the double.
+/// The real k3s that `tests/run --k3s` was given.
+pub fn real_k3s() -> Option<PathBuf> {
+    env::var_os("NODESEED_LAB_K3S").map(PathBuf::from)
+}
+
+/// That, and otherwise the double, from where cargo builds it.
 pub fn k3s_program() -> PathBuf {
-    env::var_os("NODESEED_LAB_K3S").map_or_else(|| product_dir().join("k3s-double"), PathBuf::from)
+    let target = repository().join(env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into()));
+    real_k3s().unwrap_or_else(|| target.join("debug/k3s-double"))
 }
 
 pub fn repository() -> PathBuf {
@@ -81,7 +87,7 @@ pub(crate) fn product(root: &Path, image: Image, nodeseed: &Path) -> Result<()> 
 
 pub(crate) fn k3s(root: &Path) -> Result<()> {
     files::copy(&k3s_program(), &below(root, "/usr/local/bin/k3s"))
-        .context("build the package k3s-double into NODESEED_LAB_BIN, or set NODESEED_LAB_K3S")
+        .context("run `cargo build --package k3s-double`, or name a real k3s in NODESEED_LAB_K3S")
 }
 
 fn enable(root: &Path, unit: &str, text: &str) -> Result<()> {

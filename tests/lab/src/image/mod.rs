@@ -51,9 +51,10 @@ impl Parts {
         let debian = cached("debian", &[include_str!("debian.rs")], debian::build)?;
         let systemd_root = debian.join("systemd");
         let given = std::env::var("NODESEED_LAB_KUBERNETES").ok();
-        let recipe = [include_str!("programs.rs"), KUBERNETES_VERSION, given.as_deref().unwrap_or_default()];
+        let source = given.as_deref().unwrap_or_default();
+        let recipe = [include_str!("programs.rs"), &debian.to_string_lossy(), KUBERNETES_VERSION, source];
         let programs = cached("programs", &recipe, |dir| programs::build(dir, &debian, given.as_deref()))?;
-        let recipe = [include_str!("containers.rs"), &debian.to_string_lossy(), &programs.to_string_lossy()];
+        let recipe = [include_str!("containers.rs"), &programs.to_string_lossy()];
         let containers =
             cached("containers", &recipe, |dir| containers::build(dir, &systemd_root, &programs))?;
         Ok(Self {

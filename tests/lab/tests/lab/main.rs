@@ -1,3 +1,8 @@
 //! The tests that need the lab, and so root. `sudo tests/run` runs them; see docs/testing.md.
 
+mod end_to_end;
+mod founding;
+mod secrets;
+mod standalone;
+mod static_binaries;
 mod the_lab_itself;

@@ -36,6 +36,8 @@ fn a_power_cut_keeps_the_disk_and_reimaging_loses_it() -> Result<()> {
             node.sh("journalctl -u witness | grep ': first boot'")
         })?;
 
+        let machine_id = node.read("/etc/machine-id")?;
+
         node.power_cut()?;
         assert!(node.sh("true").is_err());
         assert!(node.journal("witness")?.contains(": first boot"));
@@ -45,6 +47,7 @@ fn a_power_cut_keeps_the_disk_and_reimaging_loses_it() -> Result<()> {
             assert_eq!(node.read(file)?, "kept");
         }
         assert!(!node.exists("/run/volatile")?);
+        assert_eq!(node.read("/etc/machine-id")?, machine_id);
         assert!(node.journal("witness")?.contains(": first boot"));
 
         node.reimage()?;
@@ -53,6 +56,7 @@ fn a_power_cut_keeps_the_disk_and_reimaging_loses_it() -> Result<()> {
             assert!(!node.exists(file)?);
         }
         assert_eq!(node.journal("witness")?, "");
+        assert_ne!(node.read("/etc/machine-id")?, machine_id);
         assert_eq!(node.sh("hostname; cat /etc/nodeseed/config.yaml")?, "one\ngiven");
         Ok(())
     })

@@ -3,7 +3,7 @@
 mod tls;
 mod values;
 
-use crate::limits::{CONFIG_BYTES, LONGEST_LEASE_SECONDS};
+use crate::limits::CONFIG_BYTES;
 use nodeseed_protocol::{DEFAULT_LEASE_MS, Verifier};
 use serde::Deserialize;
 use std::fs::File;
@@ -30,6 +30,7 @@ struct Document {
     listen: SocketAddr,
     tls: tls::Tls,
     clusters: Vec<ClusterConfig>,
+    #[serde(default, deserialize_with = "values::lease_seconds")]
     lease_seconds: Option<u64>,
     data_dir: Option<PathBuf>,
 }
@@ -67,13 +68,9 @@ impl Config {
         if garbled {
             return Err("is not UTF-8 text; save it as UTF-8".into());
         }
-        let document: Document = serde_yaml::from_str(&text).map_err(explain)?;
+        // Text copied from a web page has no-break spaces.
+        let document: Document = serde_yaml::from_str(&text.replace('\u{a0}', " ")).map_err(explain)?;
         check_clusters(&document.clusters)?;
-        let lease_ms = match document.lease_seconds {
-            None => DEFAULT_LEASE_MS,
-            Some(seconds @ 1..=LONGEST_LEASE_SECONDS) => seconds * 1000,
-            Some(_) => return Err(format!("leaseSeconds: out of range; give 1 to {LONGEST_LEASE_SECONDS}")),
-        };
         let data_dir = document.data_dir.unwrap_or("seed-data".into());
         if data_dir.as_os_str().is_empty() {
             return Err("dataDir: is empty; name a directory, or remove the key".into());
@@ -82,7 +79,7 @@ impl Config {
             listen: document.listen,
             tls: document.tls.server_config()?,
             clusters: document.clusters,
-            lease_ms,
+            lease_ms: document.lease_seconds.map_or(DEFAULT_LEASE_MS, |seconds| seconds * 1000),
             data_dir: path.with_file_name("").join(data_dir),
         })
     }
@@ -125,6 +122,9 @@ fn explain(error: serde_yaml::Error) -> String {
         cause if cause.contains("unknown field") => "correct its spelling, or remove it",
         cause if cause.contains("missing field") => RENDER,
         cause if cause.contains("duplicate field") => "remove one of the two",
+        cause if cause.contains("cannot start any token") => {
+            "indent with spaces, not tabs, and remove any ```"
+        }
         _ => "correct the YAML there, or write the file again with `nodeseed render`",
     };
     format!("{line}{cause}; {fix}")

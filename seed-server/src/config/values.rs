@@ -1,6 +1,7 @@
 //! Single values of `seed.yaml`, checked while the parser still knows their line.
 
 use super::{OTHER_FILE, RENDER};
+use crate::limits::LONGEST_LEASE_SECONDS;
 use nodeseed_protocol::Verifier;
 use serde::de::{Deserializer, Error, Visitor};
 use std::fmt;
@@ -41,6 +42,13 @@ pub fn address<'de, D: Deserializer<'de>>(source: D) -> Result<SocketAddr, D::Er
     checked(source, |text| {
         text.parse()
             .or(Err("is not an IP address and port; write one like '[::]:9443' or 10.0.0.5:9443".into()))
+    })
+}
+
+pub fn lease_seconds<'de, D: Deserializer<'de>>(source: D) -> Result<Option<u64>, D::Error> {
+    checked(source, |text| match text.parse() {
+        Ok(seconds @ 1..=LONGEST_LEASE_SECONDS) => Ok(Some(seconds)),
+        _ => Err(format!("is not a number of seconds in range; give 1 to {LONGEST_LEASE_SECONDS}")),
     })
 }
 

@@ -17,7 +17,7 @@ fn a_mistake_is_named_with_its_place_and_fix_and_never_quotes_the_key() {
         (with("127.0.0.1:0", "localhost:9443"), "line 3: listen: is not an IP address and port; write"),
         (with("kind: Seed", "kind: Cluster"), "line 2: kind: is not Seed; give --config"),
         (with("nodeseed/v1", "nodeseed/v2"), "line 1: apiVersion: is not nodeseed/v1; "),
-        (with("3600", "0"), "leaseSeconds: out of range; give 1 to 3600"),
+        (with("3600", "0"), "line 4: leaseSeconds: is not a number of seconds in range; give 1 to 3600"),
         (with("3600", "30s"), "line 4: leaseSeconds: "),
         (with("    id: ", "    id: f"), "line 12: clusters[0].id: is not 16 hex digits; copy"),
         (with("verifyingKey: ", "verifyingKey: z"), "line 13: clusters[0].verifyingKey: not a verifying key"),
@@ -34,6 +34,7 @@ fn a_mistake_is_named_with_its_place_and_fix_and_never_quotes_the_key() {
         (key.clone(), "expected the keys of a Seed document"),
         (with("tls:\n", "tls:\n  certificate: cert.pem\n"), "line 6: tls.certificate: is not a PEM"),
         (with_certificate(&rcgen::KeyPair::generate().unwrap()).0, "does not go with tls.key; "),
+        (with("  - name", "\t- name"), "indent with spaces, not tabs"),
         (String::new(), "missing field `apiVersion`"),
         (good.clone() + &"#".repeat(1 << 20), "is larger than 1048576 bytes; "),
     ] {
@@ -50,7 +51,8 @@ fn check_takes_a_file_as_people_save_it_and_touches_nothing() {
     let windows = format!("\u{feff}{}", seed_yaml().replace('\n', "\r\n"));
     let utf16 = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
     let digits_alone = seed_yaml().replace(&root().id(), "0012345678e90123");
-    for bytes in [windows.into_bytes(), utf16, digits_alone.into_bytes()] {
+    let pasted = seed_yaml().replace(": ", ":\u{a0}").replace("3600", "'60'");
+    for bytes in [windows.into_bytes(), utf16, digits_alone.into_bytes(), pasted.into_bytes()] {
         let mut seed = Seed::configured(bytes);
         let (code, said) = seed.run(&["--check"]);
         assert!(code == 0 && said.ends_with("seed.yaml: valid\n"), "{said}");

@@ -1,5 +1,5 @@
 use crate::config::schema::Kind;
-use crate::config::{self, Mistake, Mistakes, NODE_DOCUMENT_PATH, tree};
+use crate::config::{self, Mistake, Mistakes, NODE_DOCUMENT_PATH};
 use crate::operator::directory;
 use crate::problem::BadInput;
 use crate::userdata;
@@ -49,12 +49,9 @@ fn check_file(path: &Path, sets: &[String], warnings: &mut Vec<Mistake>) -> Resu
     let file = path.display().to_string();
     let bytes = config::read_file(path)?;
     let Some(found) = userdata::find(&file, &bytes)? else {
-        // Broken YAML is the likelier reason, and the more useful one.
-        if !bytes.starts_with(b"#!") {
-            tree::parse(&file, &bytes)?;
-        }
         let fix = format!(
-            "start it with `apiVersion: nodeseed/v1` and a `kind`, or have `write_files` write {NODE_DOCUMENT_PATH}"
+            "start it with `apiVersion: nodeseed/v1` and a `kind`, or give a plain cloud-config \
+             whose `write_files` holds {NODE_DOCUMENT_PATH}"
         );
         return Err(Mistake::new(&file, None, "holds no nodeseed document", fix).into());
     };

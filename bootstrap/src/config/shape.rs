@@ -85,7 +85,7 @@ fn expected(schema: &Value) -> Refusal {
         _ if allows(schema, "integer") => {
             ("a whole number in range", format!("write 0 to {}, with no leading zero", maximum(schema)))
         }
-        _ => ("a map", "write `key: value` lines, with a space after each colon".into()),
+        _ => ("a map", "write `key: value` lines, with an ordinary space after each colon".into()),
     };
     (format!("not {what}"), fix)
 }

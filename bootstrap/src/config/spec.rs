@@ -86,6 +86,17 @@ pub enum DistributionName {
     Kubeadm,
 }
 
+impl DistributionName {
+    /// For pods, and for services.
+    pub fn default_ipv4_networks(self) -> [IpNet; 2] {
+        let network = |second, prefix| IpNet::new_assert([10, second, 0, 0].into(), prefix);
+        match self {
+            Self::K3s => [network(42, 16), network(43, 16)],
+            Self::Kubeadm => [network(244, 16), network(96, 12)],
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Cni {

@@ -139,9 +139,18 @@ impl<'a> Builder<'a> {
 
     fn explain(&self, error: &ScanError) -> Mistake {
         let line = error.marker().line();
-        let mut indent = self.text.lines().nth(line.saturating_sub(1)).unwrap_or_default().chars();
-        if indent.find(|c| *c != ' ') == Some('\t') {
-            return Mistake::new(self.file, Some(line), "indented with a tab", "indent with spaces");
+        let nth = |line: usize| self.text.lines().nth(line.saturating_sub(1)).unwrap_or_default();
+        let refuse = |line, cause, fix| Mistake::new(self.file, Some(line), cause, fix);
+        if nth(line).trim_start_matches(' ').starts_with('\t') {
+            return refuse(line, "indented with a tab", "indent with spaces");
+        }
+        if nth(line).starts_with("```") {
+            return refuse(line, "a Markdown fence", "remove the lines that start with ```");
+        }
+        // The parser stumbles over this one a line late.
+        if let Some(line) = (line.saturating_sub(1).max(1)..=line).find(|line| nth(*line).contains('\u{a0}'))
+        {
+            return refuse(line, "a no-break space", "replace it with an ordinary space");
         }
         let fix = "check the indentation here and just above, and quote text that holds `: ` or starts with \
                    one of { [ * & ! % @";

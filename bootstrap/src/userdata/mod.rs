@@ -36,7 +36,7 @@ pub fn find(file: &str, bytes: &[u8]) -> Result<Option<Found>, Mistake> {
         .map_err(|error| refuse(format!("cannot be unpacked: {error}"), "compress it again with gzip"))?;
     let bytes = inflated.as_deref().unwrap_or(bytes);
     let text = encoding_rs::UTF_8.decode(bytes).0.to_lowercase();
-    let mentions_us = text.replace('\0', "").contains("nodeseed/");
+    let mentions_us = ["nodeseed", "nsk1-"].iter().any(|word| text.replace('\0', "").contains(word));
     if text.trim_start().starts_with("#!") {
         return Ok(None);
     }

@@ -43,7 +43,8 @@ fn in_a_cluster() {
         podCidrs=[10.42.0.5/16] => podCidrs[0] => write 10.42.0.0/16
         podCidrs=[10.1.0.0/16, 10.2.0.0/16] => podCidrs[1] => second network
         podCidrs=[10.0.0.0/8]; serviceCidrs=[10.43.0.0/16] => serviceCidrs[0] => overlaps
-        podCidrs=["fd00::/56"] => podCidrs => families
+        podCidrs=[10.0.0.0/8] => podCidrs[0] => overlaps 10.43.0.0/16
+        podCidrs=["fd00::/56"]; serviceCidrs=[10.43.0.0/16] => serviceCidrs => families
         datastore.endpoint=db:5432 => datastore.endpoint => postgres://
         datastore.endpoint=https://e:2379; datastore.ca=/ca.crt => datastore.ca => {file: PATH}
         datastore.endpoint=https://e:2379; datastore.cert.file=c.pem => datastore.key => both
@@ -78,6 +79,7 @@ fn in_a_cluster() {
         pools.server.files=[{path: /a, content: b, mode: 0999}] => pools.server.files[0].mode => octal
         pools.server.host.modules=[a b] => pools.server.host.modules[0] => module
         pools.server.host.sysctls["a/../b"]=1 => pools.server.host.sysctls["a/../b"] => sysctl
+        pools.server.host.ignoreChecks=[Swap, time] => pools.server.host.ignoreChecks[1] => clock
         tlsSans[4]=a => tlsSans[4] => no such place
     "#;
     each_is_the_only_mistake(rows, |sets| cluster(SMALL, sets).err());
@@ -152,6 +154,8 @@ fn what_is_not_plain_yaml_or_is_too_much_is_named() {
         (0..12).map(|n| format!("a{}: &a{} [{}]\n", n + 1, n + 1, format!("*a{n},").repeat(9))).collect();
     for (more, cause) in [
         ("k3s:\n\tconfig: {}\n".into(), "tab"),
+        ("```\n".into(), "Markdown"),
+        ("cni:\u{a0}none\napiPort: 1\n".into(), "no-break"),
         ("---\nname: other\n".into(), "second document"),
         ("endpoint: !vault abc\n".into(), "tags"),
         ("\0endpoint: a\n".into(), "not UTF-8"),

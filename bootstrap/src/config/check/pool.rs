@@ -4,6 +4,7 @@ use super::field::Field;
 use super::{Fault, Scope, sources, syntax};
 use crate::config::labels::kubelet_may_set;
 use crate::config::{AddressChoice, DistributionName, Role, Taint};
+use crate::host::CHECKS;
 use std::collections::HashSet;
 use std::path::Path;
 
@@ -129,6 +130,11 @@ fn files(files: &Field, scope: Scope) {
 
 fn host(host: &Field) {
     host.at("modules").expect_items(&syntax::MODULE);
+    for check in host.at("ignoreChecks").items() {
+        if check.text().is_some_and(|name| !CHECKS.iter().any(|known| known.eq_ignore_ascii_case(name))) {
+            check.refuse("no such check", &format!("the checks are {}", CHECKS.join(", ")));
+        }
+    }
     host.at("sysctls").expect_keys(&syntax::SYSCTL);
     for (_, value) in host.at("sysctls").entries() {
         value.judge(|text| {

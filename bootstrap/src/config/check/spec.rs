@@ -27,7 +27,7 @@ pub fn check(spec: &Field, kind: Kind) {
         spec.at("apiPort").refuse("not a port", "write 1 to 65535");
     }
     spec.at("tlsSans").expect_items(&syntax::SAN);
-    networks(&spec.at("podCidrs"), &spec.at("serviceCidrs"));
+    networks(&spec.at("podCidrs"), &spec.at("serviceCidrs"), scope);
     datastore(&spec.at("datastore"), scope);
     spec.at("audit").at("path").expect(&syntax::FILE_PATH);
     sources::check(spec, scope);
@@ -66,33 +66,43 @@ pub fn version(version: &Field, scope: Scope) {
     });
 }
 
-fn networks(pods: &Field, services: &Field) {
+fn networks(pods: &Field, services: &Field, scope: Scope) {
     let mut earlier: Vec<IpNet> = Vec::new();
-    for list in [pods, services] {
+    let defaults = scope.distribution.map(DistributionName::default_ipv4_networks);
+    let lists = [
+        (pods, services, defaults.map(|[_, of_services]| of_services)),
+        (services, pods, defaults.map(|[of_pods, _]| of_pods)),
+    ];
+    for (list, other_list, others_default) in lists {
+        let others_default = others_default.filter(|_| !other_list.has_value());
         let first_of_list = earlier.len();
         for item in list.items() {
             let Some(network) = item.get::<IpNet>() else { continue };
+            let overlaps = |other: &IpNet| other.contains(&network) || network.contains(other);
             if network != network.trunc() {
                 item.refuse("has host bits set", &format!("write {}", network.trunc()));
             } else if earlier[first_of_list..].iter().any(|other| is_v6(other) == is_v6(&network)) {
                 item.refuse("a second network of this family", "give at most one IPv4 and one IPv6 network");
-            } else if earlier.iter().any(|other| other.contains(&network) || network.contains(other)) {
+            } else if earlier.iter().any(overlaps) {
                 item.refuse("overlaps podCidrs", "give pods and services separate networks");
+            } else if let Some(default) = others_default.filter(overlaps) {
+                item.refuse(
+                    &format!("overlaps {default}, the default of the other list"),
+                    "give both podCidrs and serviceCidrs",
+                );
             }
             earlier.push(network);
         }
     }
-    // A list that is left out is one IPv4 network.
+    // A list that is left out follows the families of the other.
     let families = |list: &Field| {
-        let networks = if list.is_given() { list.get::<Vec<IpNet>>()? } else { Vec::new() };
-        let mut families: Vec<bool> = networks.iter().map(is_v6).collect();
+        let mut families: Vec<bool> = list.get::<Vec<IpNet>>()?.iter().map(is_v6).collect();
         families.dedup();
-        Some(if families.is_empty() { vec![false] } else { families })
+        (!families.is_empty()).then_some(families)
     };
     if families(pods).zip(families(services)).is_some_and(|(pods, services)| pods != services) {
         let fix = "give podCidrs and serviceCidrs the same families, in the same order";
-        if services.is_given() { services } else { pods }
-            .refuse("pods and services differ in IP families", fix);
+        services.refuse("pods and services differ in IP families", fix);
     }
 }
 

@@ -104,7 +104,7 @@ fn cached(name: &str, recipe: &[&str], build: impl FnOnce(&Path) -> Result<()>) 
 
 /// Runs `program` in PID and mount namespaces of its own, so that it leaves no process or mount behind.
 fn contained(program: &str) -> Command {
-    let mut command = Command::new("unshare");
-    command.args(["--pid", "--fork", "--kill-child", "--mount-proc", program]);
+    let mut command = Command::new("setpriv");
+    command.args(["--pdeathsig=KILL", "unshare", "--pid", "--fork", "--kill-child", "--mount-proc", program]);
     command
 }

@@ -69,6 +69,10 @@ pub trait Distribution {
     fn ticket_for(&self, join: &Join, role: Role) -> Result<Ticket>;
     /// For `plan`.
     fn placeholder_way_in(&self, role: Role) -> Value;
+    /// What the servers run, where the spec may name only a channel.
+    fn cluster_version(&self, _ticket: &Ticket) -> Option<Version> {
+        None
+    }
     /// The pod and service networks in force: the spec's, or the defaults.
     fn networks(&self, node: &Node) -> (Vec<ipnet::IpNet>, Vec<ipnet::IpNet>);
     /// What a node gets when its pool leaves `taints` out.

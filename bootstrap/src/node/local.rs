@@ -138,10 +138,17 @@ impl Machine for LocalMachine {
         let installed = distro.installed(&host, &setup).await?;
         // A node that runs keeps its programs: a reboot is no upgrade.
         let running = matches!(journal.stage, Stage::Member { .. } | Stage::Publishing(_));
+        // A channel may have moved on since the cluster was founded.
+        let follows_cluster =
+            installed.version.is_none() && matches!(setup.spec.version, Release::Channel(_));
+        let of_cluster = brief.ticket.as_ref().and_then(|ticket| distro.cluster_version(ticket));
         let version = match (installed.version.filter(|_| running), &setup.spec.version) {
-            (Some(present), Release::Channel(_)) => present,
-            (Some(present), Release::Exact(wanted)) => present.min(*wanted),
-            (None, _) => distro.choose_version(&host, &setup, &installed).await?,
+            (Some(present), Release::Exact(wanted)) if present.minor == wanted.minor => present.min(*wanted),
+            (Some(present), _) => present,
+            (None, _) => match of_cluster.filter(|_| follows_cluster) {
+                Some(version) => version,
+                None => distro.choose_version(&host, &setup, &installed).await?,
+            },
         };
         let name = journal.identity.as_ref().map(|identity| identity.name.clone());
         let node = Node::new(setup, facts, journal.key.node_id(), version, name)?;

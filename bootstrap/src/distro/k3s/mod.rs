@@ -1,3 +1,183 @@
-//! Kubernetes by k3s.
+//! k3s: one binary, one service and one configuration file.
 
-pub use super::kubeadm::Kubeadm as K3s;
+mod config;
+mod etcd;
+mod launch;
+mod layout;
+mod messages;
+mod options;
+mod registries;
+mod release;
+mod service;
+mod teardown;
+#[cfg(test)]
+mod tests;
+mod tokens;
+
+use super::{Distribution, EtcdMember, Installed, Node, Setup, Storage, shared};
+use crate::config::{Join, Role, Secret, Spec, Taint, Version};
+use crate::host::{Host, Needs, ServiceState, Step};
+use crate::kube::{Api, Credentials};
+use crate::records::Ticket;
+use anyhow::Result;
+use async_trait::async_trait;
+use ipnet::IpNet;
+use nodeseed_protocol::RootKey;
+use options::Options;
+use serde_json::Value;
+use std::path::PathBuf;
+
+pub struct K3s;
+
+#[async_trait(?Send)]
+impl Distribution for K3s {
+    fn name(&self) -> &'static str {
+        "k3s"
+    }
+
+    fn storage(&self, spec: &Spec) -> Storage {
+        if spec.datastore.is_some() { Storage::Shared } else { Storage::Embedded }
+    }
+
+    fn derive_secrets(&self, spec: &mut Spec, root: &RootKey) {
+        spec.k3s.token.get_or_insert_with(|| Secret::Text(root.password("k3s-token")));
+        spec.k3s.agent_token.get_or_insert_with(|| Secret::Text(root.password("k3s-agent-token")));
+    }
+
+    fn keep_agents_part(&self, spec: &mut Spec) {
+        options::keep_agents_part(spec);
+    }
+
+    fn ticket_for(&self, join: &Join, role: Role) -> Result<Ticket> {
+        tokens::ticket_for(join, role)
+    }
+
+    fn placeholder_way_in(&self, _role: Role) -> Value {
+        tokens::placeholder_way_in()
+    }
+
+    fn cluster_version(&self, ticket: &Ticket) -> Option<Version> {
+        tokens::WayIn::of(ticket).ok()?.version
+    }
+
+    fn networks(&self, node: &Node) -> (Vec<IpNet>, Vec<IpNet>) {
+        let mut node = node.clone();
+        Options::of(&node).adopt_networks(&mut node.setup.spec);
+        shared::networks(&node, ["10.42.0.0/16", "fd00:42::/56"], ["10.43.0.0/16", "fd00:43::/112"])
+    }
+
+    fn default_taints(&self, _role: Role) -> Vec<Taint> {
+        Vec::new()
+    }
+
+    fn state_paths(&self, setup: &Setup) -> Vec<PathBuf> {
+        let paths = ["server/db/etcd/member", "server/db/state.db", layout::KUBELET_CERTIFICATE];
+        paths.map(|path| layout::in_data_dir(setup, path).into()).into()
+    }
+
+    fn needs(&self, node: &Node, needs: &mut Needs) {
+        let options = Options::of(node);
+        needs.tcp_ports.push(10250);
+        if node.is_server() {
+            needs.tcp_ports.push(node.api_port());
+        }
+        if config::has_etcd(node) {
+            needs.tcp_ports.extend([2379, etcd::PEER_PORT]);
+        }
+        // An agent is not told which backend the servers chose, nor whether nodes share their images.
+        needs.tcp_ports.push(5001);
+        if node.spec.cni.is_none() {
+            needs.udp_ports.extend([8472, 51820, 51821]);
+        }
+        needs.state_dirs.push(layout::data_dir(node).into());
+        needs.needs_cgroup_v2 = node.version.minor >= 35;
+        if options.get("selinux") != Some(&Value::Bool(false)) {
+            needs.selinux_policy = Some("/usr/share/selinux/packages/k3s.pp".into());
+        }
+    }
+
+    fn install_steps(&self, node: &Node, installed: &Installed) -> Result<Vec<Step>> {
+        config::check(node)?;
+        Ok(release::steps(node, installed))
+    }
+
+    fn found_steps(&self, node: &Node) -> Result<Vec<Step>> {
+        config::steps(node, None)
+    }
+
+    fn join_steps(&self, node: &Node, ticket: &Ticket) -> Result<Vec<Step>> {
+        config::steps(node, Some(ticket))
+    }
+
+    fn start_steps(&self, node: &Node, _ticket: Option<&Ticket>) -> Result<Vec<Step>> {
+        let states = [ServiceState::Enabled, ServiceState::Running];
+        Ok(states.map(|state| Step::service(layout::service(node.role), state)).into())
+    }
+
+    async fn installed(&self, host: &Host, setup: &Setup) -> Result<Installed> {
+        release::installed(host, setup).await
+    }
+
+    async fn choose_version(&self, host: &Host, setup: &Setup, installed: &Installed) -> Result<Version> {
+        release::choose(host, setup, installed).await
+    }
+
+    async fn install(&self, host: &Host, node: &Node, installed: &Installed) -> Result<()> {
+        config::check_families(node)?;
+        host.apply(&self.install_steps(node, installed)?).await.map(drop)
+    }
+
+    async fn found(&self, host: &Host, node: &Node) -> Result<()> {
+        launch::found(host, node).await
+    }
+
+    async fn join(&self, host: &Host, node: &Node, ticket: &Ticket) -> Result<()> {
+        launch::join(host, node, ticket).await
+    }
+
+    async fn withdraw(&self, host: &Host, node: &Node, ticket: &Ticket) -> Result<bool> {
+        teardown::withdraw(host, node, ticket).await
+    }
+
+    async fn halt(&self, host: &Host, _setup: &Setup) -> Result<()> {
+        teardown::halt(host).await
+    }
+
+    async fn wipe(&self, host: &Host, setup: &Setup) -> Result<()> {
+        teardown::halt(host).await?;
+        host.apply(&teardown::wipe_steps(host, setup)).await.map(drop)
+    }
+
+    fn reset_steps(&self, _setup: &Setup) -> Vec<Step> {
+        teardown::reset_steps()
+    }
+
+    fn credentials(&self, host: &Host, node: &Node) -> Result<Credentials> {
+        Credentials::read(host, &layout::kubeconfig(node))
+    }
+
+    fn token_group(&self) -> &'static str {
+        "system:bootstrappers:k3s:default-node-token"
+    }
+
+    fn cluster_id(&self, host: &Host, node: &Node) -> Result<String> {
+        Ok(tokens::Token::of_server(host, node)?.ca_hash)
+    }
+
+    fn way_in(&self, host: &Host, node: &Node, role: Role, token: &str) -> Result<Value> {
+        tokens::way_in(host, node, role, token)
+    }
+
+    async fn etcd_members(
+        &self,
+        host: &Host,
+        node: &Node,
+        ticket: Option<&Ticket>,
+    ) -> Result<Vec<EtcdMember>> {
+        etcd::members(host, node, ticket).await
+    }
+
+    async fn remove_member(&self, host: &Host, node: &Node, api: &Api, member: &EtcdMember) -> Result<()> {
+        etcd::remove(host, node, api, member).await
+    }
+}

@@ -1,0 +1,129 @@
+//! The members of the embedded etcd, as k3s lists them at `/db/info`.
+
+use super::tokens::{SERVER_CA, Token, WayIn};
+use super::{config, layout};
+use crate::distro::{EtcdMember, Node, shared};
+use crate::host::Host;
+use crate::kube::{Api, Credentials, nodes};
+use crate::net::{self, Trust};
+use crate::problem::Problem;
+use crate::records::Ticket;
+use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
+use std::time::Duration;
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+
+pub const PEER_PORT: u16 = 2380;
+const PROBE: Duration = Duration::from_secs(2);
+const ANSWER: Duration = Duration::from_secs(6);
+const REMOVAL: Duration = Duration::from_secs(60);
+
+#[derive(Deserialize)]
+struct Info {
+    members: Vec<Listed>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Listed {
+    #[serde(rename = "ID")]
+    id: u64,
+    /// The Node's name, a hyphen and eight random digits.
+    name: String,
+    #[serde(rename = "peerURLs")]
+    peer_urls: Vec<String>,
+    #[serde(rename = "isLearner")]
+    learner: bool,
+}
+
+pub async fn members(host: &Host, node: &Node, ticket: Option<&Ticket>) -> Result<Vec<EtcdMember>> {
+    if !config::has_etcd(node) {
+        return Ok(Vec::new());
+    }
+    let mut members = match ticket {
+        Some(ticket) => as_peers_know(host, node, ticket).await?,
+        None => as_known_here(host, node).await?,
+    };
+    let probe = |member: &EtcdMember| {
+        let connection =
+            member.address.map(|address| timeout(PROBE, TcpStream::connect((address, PEER_PORT))));
+        tokio::spawn(async { Some(connection?.await.ok()?.is_ok()) })
+    };
+    let probes: Vec<_> = members.iter().map(probe).collect();
+    for (member, probe) in members.iter_mut().zip(probes) {
+        member.reachable = probe.await? == Some(true);
+    }
+    Ok(members)
+}
+
+pub async fn as_known_here(host: &Host, node: &Node) -> Result<Vec<EtcdMember>> {
+    let Credentials { server, authority, .. } = Credentials::read(host, layout::ADMIN_KUBECONFIG)?;
+    ask(&server, authority, &Token::of_server(host, node)?).await
+}
+
+pub async fn as_peers_know(host: &Host, node: &Node, ticket: &Ticket) -> Result<Vec<EtcdMember>> {
+    let way_in = WayIn::of(ticket)?;
+    let token = Token::parse(&way_in.token).context("the ticket's token is damaged")?;
+    let authority = way_in.authority.or(host.read(layout::in_data_dir(node, SERVER_CA))?);
+    let authority = authority.context("this node does not have the cluster's certificate authority yet")?;
+    let mut answer = Err(config::no_server().into());
+    for peer in config::other_servers(node, ticket).iter().chain(&node.spec.endpoint) {
+        answer = ask(&format!("https://{peer}"), authority.clone(), &token).await;
+        if answer.is_ok() {
+            break;
+        }
+    }
+    answer
+}
+
+async fn ask(server: &str, authority: String, token: &Token) -> Result<Vec<EtcdMember>> {
+    let request = net::client(&Trust::Authority(authority), None)?.get(format!("{server}/db/info"));
+    let explain = |error| net::explain("the k3s server", server, &error);
+    let response =
+        request.basic_auth("server", token.password()).timeout(ANSWER).send().await.map_err(explain)?;
+    let status = response.status();
+    ensure!(status.is_success(), "{server} answered {status} when asked for etcd's members");
+    parse(&response.bytes().await.map_err(explain)?)
+        .with_context(|| format!("{server} cannot list etcd's members"))
+}
+
+pub fn parse(answer: &[u8]) -> Result<Vec<EtcdMember>> {
+    let Info { members } = serde_json::from_slice(answer)?;
+    // When etcd does not answer, k3s makes up a list of itself alone, with no id.
+    ensure!(!members.is_empty() && members.iter().all(|member| member.id != 0), "its etcd does not answer");
+    let convert = |member: Listed| EtcdMember {
+        id: member.id,
+        node: member.name.rsplit_once('-').map_or(member.name.as_str(), |(node, _)| node).into(),
+        address: member.peer_urls.first().and_then(|url| shared::peer_address(url)),
+        learner: member.learner,
+        reachable: false,
+    };
+    Ok(members.into_iter().map(convert).collect())
+}
+
+/// k3s removes a member some time after its Node is deleted, and offers no other way.
+pub async fn remove(host: &Host, node: &Node, api: &Api, member: &EtcdMember) -> Result<()> {
+    let is_gone =
+        async || anyhow::Ok(as_known_here(host, node).await?.iter().all(|other| other.id != member.id));
+    let path = nodes::path(&member.node);
+    if member.node.is_empty() || api.get(&path).await?.is_none() {
+        let cause =
+            format!("etcd member {:x} has no Node, and k3s removes a member only with its Node", member.id);
+        let fix = match member.learner {
+            true => "wait: k3s drops a learner that has made no progress for five minutes".into(),
+            false => format!("run `etcdctl member remove {:x}` on a server", member.id),
+        };
+        ensure!(is_gone().await?, Problem::new(cause, fix));
+        return Ok(());
+    }
+    api.delete(&path).await?;
+    shared::poll("k3s to remove the etcd member", REMOVAL, async || {
+        // A server's own etcd stops once it is removed.
+        let gone =
+            is_gone().await.or_else(|error| if member.node == node.name { Ok(true) } else { Err(error) })?;
+        ensure!(gone, "{} is still a member", member.node);
+        Ok(())
+    })
+    .await
+}

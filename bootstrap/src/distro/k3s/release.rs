@@ -1,0 +1,120 @@
+//! Which k3s a node runs, and where it comes from.
+
+use super::layout;
+use crate::config::{Artifacts, Release, Version};
+use crate::distro::{Installed, Node, Setup, shared};
+use crate::host::{Arch, Artifact, Command, Host, Placement, Step};
+use crate::problem::Problem;
+use anyhow::{Context, Result};
+
+const DOWNLOADS: &str = "https://github.com/k3s-io/k3s/releases/download";
+const CHANNELS: &str = "https://update.k3s.io/v1-release/channels";
+/// A release has the same images in each of these forms.
+const IMAGE_FORMATS: [&str; 3] = ["tar.zst", "tar.gz", "tar"];
+
+/// `parts` holds `VERSION/FILE` for the air-gap directory, and the binary's path if it is not in its place.
+pub async fn installed(host: &Host, setup: &Setup) -> Result<Installed> {
+    let mut installed = Installed::default();
+    if let Some(releases) = setup.spec.artifacts.directory.as_ref().map(|directory| directory.join("k3s")) {
+        for version in host.list(&releases) {
+            let files = host.list(releases.join(&version));
+            installed.parts.extend(files.iter().map(|file| format!("{version}/{file}")));
+        }
+    }
+    let placed = host.which(&host.bin_dir().join("k3s").to_string_lossy());
+    let Some(path) = placed.clone().or_else(|| host.which("k3s")) else { return Ok(installed) };
+    let path = path.to_string_lossy();
+    let said = host.run(&Command::new(&path, &["--version"])).await;
+    let version = said.and_then(|said| {
+        said.split_whitespace().nth(2).and_then(|word| word.parse().ok()).context("it names no release")
+    });
+    let unknown = || {
+        Problem::new(format!("cannot tell which k3s {path} is"), "remove it, or replace it with a release")
+    };
+    installed.version = Some(version.with_context(unknown)?);
+    installed.parts.extend(placed.is_none().then(|| path.into()));
+    Ok(installed)
+}
+
+pub async fn choose(host: &Host, setup: &Setup, installed: &Installed) -> Result<Version> {
+    let wanted = match &setup.spec.version {
+        Release::Exact(version) => *version,
+        Release::Channel(name) => match installed.version {
+            Some(version) if minor_of(name).is_none_or(|minor| version.minor >= minor) => version,
+            _ => resolve(host, &setup.spec.artifacts, name).await?,
+        },
+    };
+    Ok(installed.version.map_or(wanted, |version| version.max(wanted)))
+}
+
+fn minor_of(channel: &str) -> Option<u32> {
+    channel.strip_prefix("v1.")?.parse().ok()
+}
+
+async fn resolve(host: &Host, artifacts: &Artifacts, channel: &str) -> Result<Version> {
+    let exact = "set `version` to a release, such as v1.34.3+k3s1";
+    if let Some(releases) = artifacts.directory.as_ref().map(|directory| directory.join("k3s")) {
+        let versions = host.list(&releases).into_iter().filter_map(|name| name.parse::<Version>().ok());
+        let newest =
+            versions.filter(|version| minor_of(channel).is_none_or(|minor| version.minor == minor)).max();
+        let cause = format!("{} holds no release for the channel {channel}", releases.display());
+        return newest.context(Problem::new(cause, "add one, in a directory named like v1.34.3+k3s1"));
+    }
+    let mirror =
+        artifacts.mirror.as_ref().map(|mirror| format!("{}/k3s/channels", mirror.trim_end_matches('/')));
+    let target =
+        host.redirect_target(&format!("{}/{channel}", mirror.as_deref().unwrap_or(CHANNELS))).await?;
+    let tag = target
+        .trim_end_matches('/')
+        .rsplit('/')
+        .next()
+        .unwrap_or_default()
+        .to_lowercase()
+        .replace("%2b", "+");
+    let version = tag.parse().ok().filter(|version: &Version| version.k3s.is_some());
+    version.with_context(|| {
+        Problem::new(format!("the channel {channel} leads to {tag:?}, not to a release"), exact)
+    })
+}
+
+pub fn steps(node: &Node, installed: &Installed) -> Vec<Step> {
+    let version = node.version;
+    let (tag, arch, binary) = (version.to_string(), node.facts.arch, node.facts.bin_dir.join("k3s"));
+    let official = format!("{DOWNLOADS}/{}", tag.replace('+', "%2B"));
+    let source = |file: &str| shared::artifact_source(&node.spec.artifacts, "k3s", &tag, file, &official);
+    let install = |file: &str, path, mode| {
+        let checksums = source(&format!("sha256sum-{}.txt", arch.name()));
+        Step::Install(Artifact { source: source(file), checksums, placement: Placement::File { path, mode } })
+    };
+
+    let mut steps = Vec::new();
+    let elsewhere = installed.parts.iter().find(|part| part.starts_with('/'));
+    let mut program = binary.clone();
+    if installed.version.is_none_or(|present| present < version) {
+        let file = match arch {
+            Arch::Amd64 => "k3s",
+            Arch::Arm64 => "k3s-arm64",
+            Arch::Arm => "k3s-armhf",
+        };
+        steps.push(install(file, binary.clone(), 0o755));
+    } else if let Some(path) = elsewhere {
+        program = path.into();
+    }
+    if node.facts.selinux_enforcing && program == binary {
+        steps.push(Step::Run(Command::new(
+            "chcon",
+            &["-t", "container_runtime_exec_t", &binary.to_string_lossy()],
+        )));
+    }
+    for name in ["kubectl", "crictl", "ctr"] {
+        steps.push(Step::Link { path: node.facts.bin_dir.join(name), target: program.clone() });
+    }
+
+    let mut archives =
+        IMAGE_FORMATS.iter().map(|format| format!("k3s-airgap-images-{}.{format}", arch.name()));
+    if let Some(file) = archives.find(|file| installed.parts.contains(&format!("{tag}/{file}"))) {
+        steps.push(install(&file, layout::in_data_dir(node, &format!("agent/images/{file}")).into(), 0o644));
+    }
+    steps.extend(super::service::steps(node, &program));
+    steps
+}

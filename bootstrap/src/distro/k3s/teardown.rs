@@ -1,0 +1,76 @@
+//! Stopping a node, and erasing what it holds of a cluster.
+
+use super::{etcd, layout};
+use crate::config::Role;
+use crate::distro::{EtcdMember, Node, Setup};
+use crate::host::{Command, Host, Init, ServiceState, Step};
+use crate::records::Ticket;
+use anyhow::Result;
+
+const ROLES: [Role; 2] = [Role::Server, Role::Agent];
+
+/// Directories of the data directory, and what in each comes from the image or the user.
+const SPARED: [(&str, &[&str]); 3] = [
+    ("server", &["manifests", "static"]),
+    ("agent", &["images", "etc"]),
+    ("agent/etc", &["containerd", "kubelet.conf.d"]),
+];
+
+pub async fn withdraw(host: &Host, node: &Node, ticket: &Ticket) -> Result<bool> {
+    let is_outside = async || {
+        if !node.is_server() {
+            return !host.exists(layout::in_data_dir(node, layout::KUBELET_CERTIFICATE));
+        }
+        let may_be_this = |member: &EtcdMember| {
+            member.node == node.name
+                || member.address.is_none_or(|address| node.facts.addresses.contains(&address))
+        };
+        etcd::as_peers_know(host, node, ticket).await.is_ok_and(|members| !members.iter().any(may_be_this))
+    };
+    // A member is never stopped, and only a node that is stopped cannot become one after the answer.
+    if !is_outside().await {
+        return Ok(false);
+    }
+    halt(host).await?;
+    Ok(is_outside().await)
+}
+
+pub async fn halt(host: &Host) -> Result<()> {
+    let mut steps = Vec::new();
+    for name in ROLES.map(layout::service).into_iter().filter(|name| host.has_service(name)) {
+        steps.extend([ServiceState::Disabled, ServiceState::Stopped].map(|state| Step::service(name, state)));
+    }
+    let killall = host.which(layout::KILLALL);
+    steps.extend(killall.map(|script| Step::Run(Command::new(&script.to_string_lossy(), &[]))));
+    host.apply(&steps).await.map(drop)
+}
+
+pub fn wipe_steps(host: &Host, setup: &Setup) -> Vec<Step> {
+    // The configuration goes first: with `cluster-init` and no data, a stray start would found a cluster.
+    let fixed = [layout::CONFIG, layout::TOKEN, layout::AGENT_TOKEN, layout::ADMIN_KUBECONFIG];
+    let mut steps: Vec<Step> = fixed.map(Step::remove).into();
+    for (directory, spared) in SPARED {
+        let directory = layout::in_data_dir(setup, directory);
+        let state = host.list(&directory).into_iter().filter(|name| !spared.contains(&name.as_str()));
+        steps.extend(state.map(|name| Step::remove(format!("{directory}/{name}"))));
+    }
+    // This notes which archives are in containerd's store, which has just gone.
+    steps.push(Step::remove(layout::in_data_dir(setup, "agent/images/.cache.json")));
+    // Where k3s was never set up, these are another distribution's.
+    if ROLES.iter().any(|&role| host.has_service(layout::service(role))) {
+        steps.extend(["/var/lib/kubelet", "/run/k3s", "/run/flannel"].map(Step::remove));
+    }
+    steps
+}
+
+pub fn reset_steps() -> Vec<Step> {
+    let ours = [
+        layout::NODE_IDENTITY,
+        layout::CONFIG,
+        layout::REGISTRIES,
+        layout::AUDIT_POLICY,
+        layout::DATASTORE_TLS,
+    ];
+    let env_files = [Init::Systemd, Init::OpenRc].map(|init| ROLES.map(|role| layout::env_file(role, init)));
+    ours.map(Step::remove).into_iter().chain(env_files.concat().into_iter().map(Step::remove)).collect()
+}

@@ -3,7 +3,7 @@
 use std::fs;
 
 use anyhow::Result;
-use nodeseed_lab::{Image, Machine, Run, eventually, minutes, product_dir};
+use nodeseed_lab::{Image, Machine, Run, eventually, minutes};
 
 #[test]
 #[ignore = "needs the lab"]
@@ -11,7 +11,8 @@ fn an_unlisted_user_with_no_home_reaches_a_seed_by_name() -> Result<()> {
     nodeseed_lab::test(|lab| {
         let mut machine = Machine::without_nodeseed("seed-host").image(Image::Bare);
         for name in ["nodeseed", "nodeseed-server"] {
-            machine = machine.file(&format!("/usr/bin/{name}"), 0o755, fs::read(product_dir().join(name))?);
+            machine =
+                machine.file(&format!("/usr/bin/{name}"), 0o755, fs::read(lab.product(name)?.get_program())?);
         }
         let [node] = lab.power_on([machine])?;
         node.wait_for_boot()?;

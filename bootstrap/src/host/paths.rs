@@ -160,7 +160,7 @@ impl Host {
         text.with_context(|| format!("cannot read {}", path.display()))
     }
 
-    fn bytes(&self, path: &Path) -> Result<Option<Vec<u8>>> {
+    pub(super) fn bytes(&self, path: &Path) -> Result<Option<Vec<u8>>> {
         let Some(place) = self.find(path, LastLink::Follow)? else { return Ok(None) };
         Ok(place.read()?.map(|(bytes, _)| bytes))
     }

@@ -133,7 +133,12 @@ impl Host {
             (Init::Systemd, true) => self.call("systemctl", &["enable", &unit(name)]).await?,
             (Init::Systemd, false) => self.call("systemctl", &["disable", &unit(name)]).await?,
             (Init::OpenRc, true) => self.call("rc-update", &["add", name, "default"]).await?,
-            (Init::OpenRc, false) => self.call("rc-update", &["--all", "del", name]).await?,
+            (Init::OpenRc, false) => {
+                // With `--all` it fails for each runlevel that does not have the service.
+                let mut command = Command::new("rc-update", &["del", name]);
+                command.args.extend(self.runlevels_of(name));
+                self.run(&command).await?
+            }
         };
         self.flush(&["/etc/systemd/system", "/etc/runlevels"])
     }
@@ -148,10 +153,14 @@ impl Host {
         }
     }
 
-    async fn openrc_status(&self, name: &str) -> Result<Status> {
-        let in_level =
+    fn runlevels_of(&self, name: &str) -> Vec<String> {
+        let has_it =
             |level: &String| self.list(format!("/etc/runlevels/{level}")).iter().any(|it| it == name);
-        let enabled = Some(self.list("/etc/runlevels").iter().any(in_level));
+        self.list("/etc/runlevels").into_iter().filter(has_it).collect()
+    }
+
+    async fn openrc_status(&self, name: &str) -> Result<Status> {
+        let enabled = Some(!self.runlevels_of(name).is_empty());
         if !self.has_service(name) {
             return Ok(Status { enabled, ..Status::default() });
         }

@@ -86,7 +86,9 @@ async fn a_container_on_a_kernel_without_modules_passes_by_effect() {
     machine.write("/proc/sys/net/bridge/bridge-nf-call-iptables", "1\n");
     let root = "1 0 0:1 / / rw - overlay overlay rw,lowerdir=/tmp/l,upperdir=/tmp/u,workdir=/tmp/w";
     machine.write("/proc/self/mountinfo", format!("{root}\n2 1 0:2 / /tmp rw - tmpfs tmpfs rw\n"));
-    needs.modules = vec!["overlay".into(), "br_netfilter".into()];
+    let mut config = flate2::read::GzEncoder::new(&b"#\nCONFIG_VXLAN=y\n"[..], flate2::Compression::fast());
+    std::io::copy(&mut config, &mut std::fs::File::create(machine.path("/proc/config.gz")).unwrap()).unwrap();
+    needs.modules = vec!["overlay".into(), "br_netfilter".into(), "vxlan".into()];
     needs.state_dirs = vec!["/var/lib/etcd".into()];
     assert!(machine.mends(&needs).await.is_empty());
 

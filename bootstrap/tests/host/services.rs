@@ -88,6 +88,7 @@ async fn openrc_services_are_enabled_started_and_read() {
     let machine = Machine::new();
     machine.write("/run/openrc/options/k3s/start_count", "2");
     machine.write("/etc/runlevels/default/other", "");
+    machine.write("/etc/runlevels/boot/other", "");
     machine.program(
         "rc-update",
         r#"log "$@"; if [ "$1" = add ]; then : >etc/runlevels/default/k3s; else /bin/rm etc/runlevels/*/k3s; fi"#,
@@ -110,7 +111,7 @@ async fn openrc_services_are_enabled_started_and_read() {
         ServiceHealth { running: true, restarts: 2 }
     );
     machine.converges(&[Step::service("k3s", Disabled), Step::service("k3s", Stopped)]).await;
-    assert_eq!(machine.calls(), ["rc-update --all del k3s", "rc-service k3s stop"]);
+    assert_eq!(machine.calls(), ["rc-update del k3s default", "rc-service k3s stop"]);
 
     nodeseed::secret::conceal("logged-password");
     machine.write("/var/log/k3s.log", "one\ntwo\nbad logged-password\n");

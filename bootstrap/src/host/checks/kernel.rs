@@ -57,8 +57,15 @@ fn missing_modules<'a>(host: &Host, needs: &'a Needs) -> Vec<&'a str> {
             || EFFECTS.iter().any(|(module, effect)| *module == name && host.exists(effect))
             || host.text("/proc/filesystems").split_whitespace().any(|filesystem| filesystem == name)
             || module_index(host, "modules.builtin").contains(&format!("/{name}.ko"))
+            || kernel_config(host).contains(&format!("\nCONFIG_{}=y", name.to_uppercase()))
     };
     needs.all_modules().into_iter().filter(|name| !is_plain_name(name) || !is_present(name)).collect()
+}
+
+/// The last resort in a container, which may see neither /sys/module nor /lib/modules.
+fn kernel_config(host: &Host) -> String {
+    let packed = host.bytes("/proc/config.gz".as_ref()).ok().flatten().unwrap_or_default();
+    std::io::read_to_string(flate2::read::GzDecoder::new(&packed[..])).unwrap_or_default()
 }
 
 fn is_loadable(host: &Host, name: &str) -> bool {

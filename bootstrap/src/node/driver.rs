@@ -1,7 +1,7 @@
 //! Carries out the lifecycle's actions, journalling each intent before it acts.
 
 use super::journal::{Identity, Journal, Stage};
-use super::lifecycle::{Action, Awaited, Company, Observation, Outline, Service, Session, next};
+use super::lifecycle::{Action, Awaited, Company, Lease, Observation, Outline, Service, Session, next};
 use super::machine::Machine;
 use super::status::{Activity, Progress};
 use crate::config::Role;
@@ -166,11 +166,9 @@ impl<'a, S: Seed, M: Machine> Driver<'a, S, M> {
             }
             Action::Enter(stage) => self.enter(stage.clone())?,
             Action::Adopt => self.adopt(self.offered.clone().context("no records are on offer")?)?,
-            Action::Prepare => {
-                self.identity = Some(self.machine.prepare(self.brief()?, &self.journal).await?);
-                self.session.prepared = true;
-            }
+            Action::Prepare => self.prepare().await?,
             Action::Claim => return self.claim().await,
+            Action::Pin => self.pin().await?,
             Action::Renew => return self.renew().await,
             Action::Found => return self.found().await,
             Action::Publish => return self.publish().await,
@@ -212,6 +210,19 @@ impl<'a, S: Seed, M: Machine> Driver<'a, S, M> {
         }
         self.session.company = Company::Unasked;
         self.session.refill_tried = false;
+    }
+
+    /// A restarted founder's control plane runs meanwhile, so its lease is watched here too.
+    async fn prepare(&mut self) -> Result<()> {
+        match self.under_lease(self.machine.prepare(self.brief()?, &self.journal)).await {
+            None => self.session.lease = Lease::Unconfirmed,
+            Some(identity) => {
+                self.identity = Some(identity?);
+                self.session.prepared = true;
+                self.session.lease = Lease::Unasked;
+            }
+        }
+        Ok(())
     }
 
     async fn refill(&mut self) -> Result<()> {

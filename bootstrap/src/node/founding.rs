@@ -54,8 +54,26 @@ impl<S: Seed, M: Machine> Driver<'_, S, M> {
         let Some(claim) = self.ask_for_claim(self.brief()?.edition.era).await? else {
             return Ok(lost_election());
         };
-        self.enter(Stage::Founding { claim: Some(claim) })?;
+        // A pinned founder that loses its claim is stranded, which one that never began need not be.
+        let pin_first = self.storage()? == Storage::Pinned && self.journal.stage == Stage::Blank;
+        self.enter(if pin_first {
+            Stage::Elected { claim }
+        } else {
+            Stage::Founding { claim: Some(claim) }
+        })?;
         Ok(Outcome::Done)
+    }
+
+    pub(super) async fn pin(&mut self) -> Result<()> {
+        let Stage::Elected { claim } = self.journal.stage.clone() else { bail!("there is no claim to pin") };
+        match renew(self.seed().context("there is no seed")?, &claim, true).await {
+            Ok(end) => {
+                self.session.lease = Lease::Until(end);
+                self.enter(Stage::Founding { claim: Some(claim) })
+            }
+            Err(error) if error.is(RefusalKind::ClaimLost) => self.enter(Stage::Blank),
+            Err(error) => Err(error.into()),
+        }
     }
 
     async fn ask_for_claim(&mut self, era: u64) -> Result<Option<Claim>> {
@@ -103,6 +121,18 @@ impl<S: Seed, M: Machine> Driver<'_, S, M> {
         Ok(renewal.is_ok())
     }
 
+    /// Renews the lease, if there is one, while `work` runs, and drops the work when the lease is lost.
+    pub(super) async fn under_lease<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        let (Some((seed, claim)), Lease::Until(end)) = (self.held_claim(), self.session.lease) else {
+            return Some(work.await);
+        };
+        tokio::select! {
+            biased;
+            () = hold(seed, &claim, end) => None,
+            result = work => Some(result),
+        }
+    }
+
     pub(super) async fn found(&mut self) -> Result<Outcome> {
         let storage = self.storage()?;
         if storage == Storage::Pinned && !self.confirm_claim(true).await? {
@@ -117,19 +147,8 @@ impl<S: Seed, M: Machine> Driver<'_, S, M> {
                 None => Ok(None),
             }
         };
-        let held = self.held_claim();
-        let lease = async {
-            match (&held, self.session.lease) {
-                (Some((seed, claim)), Lease::Until(end)) => hold(*seed, claim, end).await,
-                _ => std::future::pending().await,
-            }
-        };
-        let result = tokio::select! {
-            biased;
-            () = lease => None,
-            result = work => Some(result),
-        };
-        match (result, held.map(|(_, claim)| claim)) {
+        let result = self.under_lease(work).await;
+        match (result, self.held_claim().map(|(_, claim)| claim)) {
             (None, _) => self.session.lease = Lease::Unconfirmed,
             (Some(Ok(Some(access))), Some(claim)) => self.begin_publishing(&access, claim, false)?,
             (Some(Ok(_)), _) => self.enter(Stage::Member { settled: false })?,

@@ -32,6 +32,10 @@ pub struct Identity {
 #[serde(tag = "name", rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub enum Stage {
     Blank,
+    /// Has a claim that must be pinned before founding begins, so it holds nothing yet.
+    Elected {
+        claim: Claim,
+    },
     /// May hold a cluster, into which nobody was ever given a way.
     Founding {
         claim: Option<Claim>,

@@ -70,6 +70,7 @@ pub enum Action {
     Adopt,
     Prepare,
     Claim,
+    Pin,
     Renew,
     Found,
     Publish,
@@ -112,6 +113,7 @@ pub fn next(journal: &Journal, seen: &Observation, now: Instant) -> Action {
         Stage::Blank if held.cluster.is_some() => Action::Enter(Stage::Joining),
         Stage::Blank => elect(seen),
         Stage::Joining => Action::Join,
+        Stage::Elected { .. } => Action::Pin,
         Stage::Founding { claim } => found(claim.is_some(), held, newer, seen, now),
         Stage::Publishing(publication) => publish(publication, newer_cluster, seen),
         Stage::Stranded { cluster } if cluster.is_some() && cluster.as_ref() == newer_cluster => {

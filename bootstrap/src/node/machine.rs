@@ -25,6 +25,7 @@ pub trait Machine {
     /// The etcd members that must go before this server can join.
     async fn obstacles(&self, brief: &Brief) -> Result<Vec<u64>>;
     /// Joins, or finishes the join begun. A server has joined when it votes.
+    /// It starts at boot from the outset: another server may hold the slot until this one is back.
     async fn join(&self, brief: &Brief) -> Result<()>;
     /// After a failed join: true once it is certain that the cluster does not count on this node.
     async fn withdraw(&self, brief: &Brief) -> Result<bool>;

@@ -1,0 +1,26 @@
+use nodeseed_simulation::{Fault, Tally, run};
+
+#[test]
+fn the_promises_hold_through_every_kind_of_fault() {
+    let mut tally = Tally::default();
+    for number in 0..100 {
+        let report = run(number, None);
+        if let Some(violation) = report.violation {
+            let replay = format!("cargo run -p nodeseed-simulation -- --replay {number}");
+            panic!("{}\nrun {number}: {violation}\nreplay: {replay}", report.trace.join("\n"));
+        }
+        tally.merge(report.tally);
+    }
+    for fault in Fault::all() {
+        assert!(tally.0.contains_key(&("faults", format!("{fault:?}"))), "no run had a {fault:?}");
+    }
+}
+
+#[test]
+fn a_replay_gives_the_same_trace() {
+    let reports: Vec<_> = (0..10).map(|number| run(number, None)).collect();
+    for (number, report) in (0..).zip(&reports) {
+        assert_eq!(&run(number, None), report, "run {number}");
+    }
+    assert_ne!(reports[0].trace, reports[1].trace);
+}

@@ -3,6 +3,9 @@
 use std::collections::BTreeSet;
 use std::sync::{Mutex, PoisonError};
 
+/// Stands in a plan for a secret; so does the next, where the shape of a bootstrap token matters.
+pub const PLACEHOLDER: &str = "<secret>";
+pub const TOKEN_PLACEHOLDER: &str = "secret.0000000000000000";
 const HIDDEN: &str = "[secret]";
 /// Anything shorter would blank out ordinary words.
 const SHORTEST: usize = 6;
@@ -11,8 +14,11 @@ static KNOWN: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
 
 /// From now on `scrub` removes this value. Programs that we run may echo their configuration.
 pub fn conceal(secret: &str) {
-    let lines =
-        secret.lines().map(str::trim).filter(|line| line.len() >= SHORTEST && !line.starts_with("-----"));
+    let is_secret = |line: &&str| {
+        let is_placeholder = *line == PLACEHOLDER || TOKEN_PLACEHOLDER.ends_with(line);
+        line.len() >= SHORTEST && !line.starts_with("-----") && !is_placeholder
+    };
+    let lines = secret.lines().map(str::trim).filter(is_secret);
     KNOWN.lock().unwrap_or_else(PoisonError::into_inner).extend(lines.map(str::to_owned));
 }
 

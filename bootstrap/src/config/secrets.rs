@@ -164,7 +164,7 @@ impl<'a> Slots<'a> {
         self.conceal();
         for (_, holds, secret) in self.secrets {
             if !matches!(holds, Holds::Setting | Holds::Certificate) {
-                *secret = Secret::Text("<secret>".into());
+                *secret = Secret::Text(crate::secret::PLACEHOLDER.into());
             }
         }
     }

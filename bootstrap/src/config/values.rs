@@ -231,7 +231,7 @@ impl Secret {
     pub fn expose(&self) -> &str {
         match self {
             Self::Text(text) => text,
-            _ => "<secret>",
+            _ => crate::secret::PLACEHOLDER,
         }
     }
 }

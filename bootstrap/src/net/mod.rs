@@ -21,6 +21,8 @@ use tokio::task::JoinSet;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const KEEPALIVE: Duration = Duration::from_secs(15);
+/// Under the seed's, so that no request sets out on a connection that it is closing.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(8);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// A client for peers: no proxy, no redirects, and no overall timeout, since requests may long-poll.
@@ -38,6 +40,7 @@ pub(crate) fn builder(trust: &Trust, identity: Option<&str>) -> Result<reqwest::
         .redirect(reqwest::redirect::Policy::none())
         .connect_timeout(CONNECT_TIMEOUT)
         .tcp_keepalive(KEEPALIVE)
+        .pool_idle_timeout(IDLE_TIMEOUT)
         .user_agent(concat!("nodeseed/", env!("CARGO_PKG_VERSION"))))
 }
 

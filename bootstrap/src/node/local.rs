@@ -160,7 +160,9 @@ impl Machine for LocalMachine {
         let host = self.host.with_env(node.env());
         host.prepare(&pool::needs(&node)).await?;
         if !running {
-            host.apply(&pool::files(&node)).await?;
+            // The user's files may be a part, such as the runtime's configuration.
+            let changed = host.apply(&pool::files(&node)).await?;
+            let installed = if changed { distro.installed(&host, &node).await? } else { installed };
             distro.install(&host, &node, &installed).await?;
             host.apply(&pool::hooks(&node, &node.pool.hooks.pre_join))
                 .await

@@ -82,7 +82,7 @@ impl Activity {
             (Stage::Stranded { .. }, _) => Self::Stopped,
             (Stage::Wiping, _) => Self::Wiping,
             (Stage::Publishing(_), _) => Self::Publishing,
-            (_, Action::Prepare | Action::Adopt) => Self::Preparing,
+            (_, Action::Prepare) | (Stage::Blank, Action::Adopt) => Self::Preparing,
             (_, Action::Claim) => Self::Electing,
             (Stage::Joining, _) | (_, Action::Enter(Stage::Joining)) => Self::Joining,
             (_, Action::Wait(_)) => Self::Waiting,

@@ -19,7 +19,7 @@ pub struct Overview {
     pub state: State,
     pub era: u64,
     pub cluster: Option<String>,
-    /// The name of the server that holds the claim.
+    /// The name of the server that founds the cluster, or did. A refilled seed does not know.
     pub founder: Option<String>,
     pub nodes: Vec<Sighting>,
 }

@@ -56,6 +56,7 @@ pub enum Phase {
     Established {
         cluster: String,
         claim_id: Option<String>,
+        founder: Option<String>,
     },
 }
 
@@ -133,7 +134,7 @@ impl Cluster {
             Phase::Closed => (State::Closed, None),
             Phase::Open { .. } => (State::Open, None),
             Phase::Founding(claim) => (State::Founding, Some(claim.node)),
-            Phase::Established { .. } => (State::Established, None),
+            Phase::Established { founder, .. } => (State::Established, founder),
         };
         records.retain(|record| caller != Caller::Agent || record.is_for_agents());
         let slot = slot.filter(|_| caller != Caller::Agent).map(|slot| slot.holder);
@@ -263,8 +264,11 @@ impl Cluster {
         if matches!(&self.phase, Phase::Established { claim_id: Some(id), .. } if *id == claim_id) {
             return Ok(());
         }
-        self.held(&claim_id)?;
-        self.phase = Phase::Established { cluster, claim_id: Some(claim_id) };
+        let founder = Some(self.held(&claim_id)?.node.clone());
+        if era > self.edition.era {
+            return Err((Malformed, "only an operator raises the era"));
+        }
+        self.phase = Phase::Established { cluster, claim_id: Some(claim_id), founder };
         self.store(edition, contents);
         Ok(())
     }
@@ -286,7 +290,7 @@ impl Cluster {
                     return Err((Outdated, "the seed holds later records"));
                 }
             }
-            _ => self.phase = Phase::Established { cluster, claim_id: None },
+            _ => self.phase = Phase::Established { cluster, claim_id: None, founder: None },
         }
         self.store(edition, contents);
         Ok(())

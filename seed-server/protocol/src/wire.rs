@@ -92,7 +92,7 @@ pub enum RefusalKind {
     Unavailable,
     OtherStore,
     NotOpen,
-    /// The claim is over, and no publish under it was or will be accepted by this store.
+    /// The claim is over. In answer to a publish: none under it was or will be accepted by this store.
     ClaimLost,
     Outdated,
     OtherCluster,
@@ -119,7 +119,7 @@ pub struct View {
     pub store_id: String,
     pub state: State,
     pub era: u64,
-    /// The id of the node that holds the claim.
+    /// The id of the node that holds the claim, or that published under it.
     pub founder: Option<String>,
     pub records: Vec<Record>,
     pub slot: Option<Statement>,

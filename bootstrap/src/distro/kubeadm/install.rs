@@ -15,7 +15,6 @@ const CNI_PLUGINS: &str = "v1.8.0";
 const UNITS: &str = "/etc/systemd/system";
 const ENV_FILE: &str = "/etc/kubernetes/nodeseed.env";
 const ENV_DROP_IN: &str = "20-nodeseed-env.conf";
-const KUBE_USER: &str = "kube";
 
 pub async fn inspect(host: &Host, setup: &Setup) -> Result<Installed> {
     let has = |program: &str| host.which(program).is_some();
@@ -76,16 +75,21 @@ pub fn steps(node: &Node, installed: &Installed) -> Result<Vec<Step>> {
         steps.push(release.artifact(node, &file, &format!("{file}.sha256"), placement));
     }
     steps.extend(kubernetes(node, installed));
-    if settings(node).kube_user == Some(true) {
-        steps.push(Step::SystemUser { name: KUBE_USER.into() });
-        let owned = ["/etc/kubernetes", "/etc/kubernetes/manifests", "/etc/cni/net.d", "/opt/cni/bin"];
+    if let Some(name) = owner(node) {
+        steps.push(Step::SystemUser { name });
+        let owned = ["/etc/kubernetes", "/etc/cni/net.d", "/opt/cni/bin"];
         steps.extend(owned.map(|path| Step::Directory {
             path: path.into(),
             mode: 0o755,
-            owner: Some(KUBE_USER.into()),
+            owner: owner(node),
         }));
     }
     Ok(steps)
+}
+
+/// Who owns Kubernetes' directories, if not root.
+pub fn owner(setup: &Setup) -> Option<String> {
+    (settings(setup).kube_user == Some(true)).then(|| "kube".into())
 }
 
 pub fn uses_containerd(setup: &Setup) -> bool {

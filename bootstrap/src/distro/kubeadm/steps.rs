@@ -81,7 +81,9 @@ fn run<'a>(
     mut skipped: Vec<&'a str>,
     theirs: &'a crate::config::PassThrough,
 ) -> Result<Vec<Step>> {
-    let mut steps = Vec::new();
+    // Without it an agent's kubelet complains every second.
+    let owner = super::install::owner(node);
+    let mut steps = vec![Step::Directory { path: "/etc/kubernetes/manifests".into(), mode: 0o755, owner }];
     if let Some(audit) = node.spec.audit.as_ref().filter(|_| node.is_server()) {
         steps.push(shared::audit(audit, AUDIT_POLICY).0);
     }

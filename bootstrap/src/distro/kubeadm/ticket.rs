@@ -5,7 +5,7 @@ use super::etcd::EtcdClient;
 use crate::config::Role;
 use crate::host::Host;
 use crate::records::Ticket;
-use crate::secret::conceal;
+use crate::secret::{PLACEHOLDER, TOKEN_PLACEHOLDER, conceal};
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -51,9 +51,9 @@ impl WayIn {
         let pki = SHARED
             .iter()
             .filter(|_| role == Role::Server)
-            .map(|&name| (name.into(), "<secret>".into()))
+            .map(|&name| (name.into(), PLACEHOLDER.into()))
             .collect();
-        Self { pki, ..Self::new("tokens.fromtheticket000", Discovery::Authority("<certificate>".into())) }
+        Self { pki, ..Self::new(TOKEN_PLACEHOLDER, Discovery::Authority("<certificate>".into())) }
     }
 
     pub fn gather(host: &Host, role: Role, token: &str, embedded_etcd: bool) -> Result<Self> {

@@ -7,7 +7,10 @@ use serde_json::{from_str, from_value, json, to_value};
 #[test]
 fn a_stored_cluster_of_the_first_release_still_reads_and_opens() {
     let cluster: Cluster = from_str(include_str!("v1/cluster.json")).unwrap();
-    assert_eq!(cluster.phase, Phase::Established { cluster: "one".into(), claim_id: Some("claim-1".into()) });
+    assert_eq!(
+        cluster.phase,
+        Phase::Established { cluster: "one".into(), claim_id: Some("claim-1".into()), founder: None }
+    );
     assert_eq!(cluster.agent_bearer_hash, Some(keys().agent.bearer_hash()));
     let ticket = Subject::Ticket(Role::Agent).find(&cluster.records).unwrap();
     assert_eq!(ticket.open(&keys().agent, &[]).unwrap(), b"plain");

@@ -80,8 +80,15 @@ pub fn kubeconfig(setup: &Setup, name: &str, user: &User, text: String) -> Vec<S
         lines += "export KUBECONFIG=\"$HOME/.kube/config\"\n";
     }
     if let Some(shell) = completing_shell(user).filter(|_| wishes.completion == Some(true)) {
-        let words = setup.pool.kubectl.as_deref().unwrap_or("kubectl").split_whitespace();
-        lines += &format!("source <({} completion {shell})\n", shlex::try_join(words).unwrap_or_default());
+        let name = setup.pool.kubectl.as_deref().unwrap_or("kubectl");
+        let command = shlex::try_quote(name).unwrap_or_default();
+        lines += &format!("source <({command} completion {shell})\n");
+        // The script attaches itself only to the name `kubectl`.
+        match (name, shell) {
+            ("kubectl", _) => {}
+            (_, "zsh") => lines += &format!("compdef _kubectl {command}\n"),
+            _ => lines += &format!("complete -o default -F __start_kubectl {command}\n"),
+        }
     }
     steps.extend((!lines.is_empty()).then(|| profile(name, user, lines)));
     steps

@@ -1,0 +1,5 @@
+//! What a node would do: golden files for each topology, and the contract that both distributions keep.
+
+mod contract;
+mod golden;
+mod records;

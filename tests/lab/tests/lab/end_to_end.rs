@@ -3,7 +3,7 @@
 use std::fs;
 
 use anyhow::{Result, ensure};
-use nodeseed_lab::{Demo, Lab, Node, Run, eventually, minutes};
+use nodeseed_lab::{Demo, Kubectl, Lab, Node, Run, eventually, minutes};
 use serde_json::Value;
 
 use crate::secrets::Secrets;
@@ -30,6 +30,7 @@ fn a_cluster_forms_outlives_its_seed_and_leaks_no_secret() -> Result<()> {
         demo.check()?;
         secrets.gather(&demo.cluster, &demo.servers)?;
         status_shows_one_healthy_cluster(&demo)?;
+        let founder = demo.cluster.founder()?;
         earlier_kubeconfig_entries_are_kept(lab)?;
         users_have_kubeconfigs(&demo)?;
 
@@ -40,7 +41,9 @@ fn a_cluster_forms_outlives_its_seed_and_leaks_no_secret() -> Result<()> {
 
         a_new_agent_joins_through_an_emptied_seed(&demo)?;
         secrets.gather(&demo.cluster, &demo.servers)?;
-        secrets.check_none_leaked(&demo.cluster)
+        secrets.check_none_leaked(&demo.cluster)?;
+
+        the_agent_stays_ready_without_the_founder(&demo, &founder)
     })
 }
 
@@ -125,4 +128,37 @@ fn a_new_agent_joins_through_an_emptied_seed(demo: &Demo) -> Result<()> {
     cluster.wait_for_healthy(&names)?;
     assert_eq!(kubectl.cluster_uid()?, uid);
     Ok(())
+}
+
+/// The cluster has no `endpoint`, so the agent finds another server only through its hosts file.
+fn the_agent_stays_ready_without_the_founder(demo: &Demo, founder: &str) -> Result<()> {
+    let (lost, left): (Vec<_>, Vec<_>) = demo.servers.iter().partition(|server| server.name() == founder);
+    demo.cluster.lab.note(&format!("cutting the power of the founder, {founder}"));
+    let listed = |server: &Node| {
+        anyhow::Ok(
+            demo.agent.read("/etc/hosts")?.contains(&format!("{} demo-cluster-endpoint", server.address())),
+        )
+    };
+    assert!(listed(lost[0])? && listed(left[0])? && listed(left[1])?);
+    lost[0].power_cut()?;
+
+    // By then the founder's Node has been silent for longer than a Node may be, and a new keeper is on duty.
+    eventually("the tickets to drop the founder", minutes(5), || {
+        ensure!(!listed(lost[0])?, "the agent still lists it");
+        Ok(())
+    })?;
+    assert!(listed(left[0])? && listed(left[1])?);
+    let kubectl = Kubectl::on(left[0]);
+    let heartbeat = || {
+        let lease = kubectl.get(&["lease", "--namespace=kube-node-lease", demo.agent.name()])?;
+        anyhow::Ok(lease["spec"]["renewTime"].clone())
+    };
+    let before = heartbeat()?;
+    eventually("the agent's next heartbeat", minutes(2), || {
+        ensure!(heartbeat()? != before, "there is none");
+        Ok(())
+    })?;
+    kubectl
+        .run(&["wait", "--for=condition=Ready", "--timeout=1m", &format!("node/{}", demo.agent.name())])
+        .map(drop)
 }

@@ -158,8 +158,34 @@ fn a_founder_killed_at_each_step_finishes_the_same_cluster() -> Result<()> {
         assert_eq!(founder.read(CA)?, ca);
 
         lab.note("running nodeseed again on the finished nodes");
-        [founder, agent].iter().try_for_each(running_again_changes_nothing)
+        [&founder, &agent].into_iter().try_for_each(running_again_changes_nothing)?;
+
+        a_late_server_joins_once_through_power_cuts(&cluster, &founder)
     })
+}
+
+fn a_late_server_joins_once_through_power_cuts(cluster: &Cluster, founder: &Node) -> Result<()> {
+    let lab = cluster.lab;
+    // kubeadm's own way to share the keys lapses after two hours; here there is nothing to lapse.
+    assert!(cluster.kubectl().get(&["secret", "--namespace=kube-system", "kubeadm-certs"]).is_err());
+    let [late] = lab.power_on([cluster.machine("late", "server")?])?;
+    wait_for_file(&late, "/etc/kubernetes/manifests/etcd.yaml")?;
+    late.power_cut()?;
+    lab.note("cut a joining server's power once etcd had its member");
+    assert_eq!(journalled_stage(&late)?, "joining", "the cut came too late");
+    late.power_on()?;
+
+    eventually("the joining server to vote", minutes(5), || {
+        let members = lab.etcd_members(founder)?;
+        ensure!(members.iter().any(|member| member.name == "late" && !member.is_learner), "{members:?}");
+        Ok(())
+    })?;
+    late.power_cut()?;
+    lab.note("cut it again as soon as it voted, which takes the quorum away");
+    late.power_on()?;
+    late.wait_until_joined()?;
+    lab.wait_for_etcd_voters(&[founder, &late])?;
+    cluster.kubectl().wait_for_ready_nodes(&["agent", "late", "server"])
 }
 
 fn running_again_changes_nothing(node: &Node) -> Result<()> {

@@ -1,7 +1,9 @@
 //! The tests that need the lab, and so root. `sudo tests/run` runs them; see docs/testing.md.
 
+mod datastore;
 mod end_to_end;
 mod founding;
+mod installing;
 mod secrets;
 mod standalone;
 mod static_binaries;

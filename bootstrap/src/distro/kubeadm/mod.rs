@@ -239,6 +239,14 @@ impl Distribution for Kubeadm {
     }
 
     async fn found(&self, host: &Host, node: &Node) -> Result<()> {
+        // An etcd that died in its first moments never elects a leader. Nobody has a way into its data
+        // yet, so unless it serves, it starts afresh under the same keys.
+        let data = etcd_data(node).join("member");
+        let serves = async { Api::new(&self.credentials(host, node)?)?.ready().await };
+        if node.spec.datastore.is_none() && host.exists(&data) && serves.await.is_err() {
+            self.halt(host, node).await?;
+            host.apply(&[Step::remove(data)]).await?;
+        }
         apply(host, &steps::found(node, &self.unfit_phases(host, node))?).await?;
         self.confirm(host, node).await
     }

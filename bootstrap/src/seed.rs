@@ -3,11 +3,16 @@
 use crate::net::{self, Retry, Trust};
 use crate::problem::Problem;
 use crate::secret::conceal;
+use jiff::Timestamp;
+use jiff::fmt::rfc2822::DateTimeParser;
 use nodeseed_protocol::{
     Accepted, LONGEST_WAIT_SECONDS, Nodes, Refusal, RefusalKind, Request, Statement, View,
 };
+use reqwest::header::{DATE, HeaderMap};
 use serde::de::{DeserializeOwned, IgnoredAny};
-use std::time::Duration;
+use std::cell::Cell;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
 use tokio::sync::watch;
 
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -80,13 +85,34 @@ pub struct SeedClient {
     url: String,
     root_id: String,
     bearer: String,
+    clock: SeedClock,
+}
+
+/// The seed's time, from the `Date` of its last answer. It stays right when this machine's clock is set.
+#[derive(Clone, Default)]
+pub struct SeedClock(Rc<Cell<Option<(Timestamp, Instant)>>>);
+
+impl SeedClock {
+    pub fn now(&self) -> Option<Timestamp> {
+        self.0.get().and_then(|(said, heard)| said.checked_add(heard.elapsed()).ok())
+    }
+
+    fn hear(&self, headers: &HeaderMap) {
+        let date = headers.get(DATE).and_then(|date| DateTimeParser::new().parse_timestamp(date).ok());
+        self.0.set(date.map(|date| (date, Instant::now())));
+    }
 }
 
 impl SeedClient {
     pub fn new(url: &str, pins: &[String], root_id: String, bearer: String) -> anyhow::Result<Self> {
         conceal(&bearer);
         let trust = if pins.is_empty() { Trust::System } else { Trust::Pins(pins.to_vec()) };
-        Ok(Self { http: net::client(&trust, None)?, url: url.trim_end_matches('/').into(), root_id, bearer })
+        let (http, url) = (net::client(&trust, None)?, url.trim_end_matches('/').into());
+        Ok(Self { http, url, root_id, bearer, clock: SeedClock::default() })
+    }
+
+    pub fn setting(self, clock: SeedClock) -> Self {
+        Self { clock, ..self }
     }
 
     pub async fn report(&self, status: &Statement) -> Result<(), SeedError> {
@@ -109,6 +135,7 @@ impl SeedClient {
     ) -> Result<T, SeedError> {
         let silent = |error| SeedError::Silent(net::explain("the seed", &self.url, &error));
         let mut response = request.bearer_auth(&self.bearer).send().await.map_err(silent)?;
+        self.clock.hear(response.headers());
         let status = response.status();
         let strange = || {
             let cause = format!("what answers at {} (HTTP {status}) does not talk like a seed", self.url);
@@ -144,5 +171,19 @@ impl Seed for SeedClient {
                 .timeout(Duration::from_secs(LONGEST_WAIT_SECONDS) + PATIENCE),
         };
         self.send(request, LARGEST_ANSWER).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_seeds_time_is_read_from_an_http_date() {
+        let clock = SeedClock::default();
+        clock.hear(&HeaderMap::from_iter([(DATE, "Tue, 01 Jun 2027 12:00:00 GMT".parse().unwrap())]));
+        assert_eq!(clock.now().unwrap().strftime("%F %H").to_string(), "2027-06-01 12");
+        clock.hear(&HeaderMap::new());
+        assert_eq!(clock.now(), None);
     }
 }

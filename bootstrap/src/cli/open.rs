@@ -25,7 +25,10 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     }
     remote.resolve_secrets().await?;
     match remote.open(args.replace).await? {
-        State::Established if !args.replace => print(format!("cluster {name} is established already\n")),
+        State::Established if !args.replace => print(format!(
+            "cluster {name} is established already\n{}",
+            remote.drift().await?.unwrap_or_default()
+        )),
         _ => print(format!("cluster {name} is open: the first server to ask will found it\n")),
     }
 }

@@ -56,6 +56,7 @@ pub async fn run(args: Args) -> Result<()> {
     let commentary =
         Commentary { start: Instant::now(), said: RefCell::default(), awaited: RefCell::default() };
     args.timeout.limit(watch(&remote, &commentary), || commentary.awaited.borrow().clone()).await?;
+    print(remote.drift().await?.unwrap_or_default())?;
     kubeconfig::merge(&target, &kubeconfig::fetch(&remote).await?)
 }
 

@@ -30,6 +30,8 @@ pub struct Needs {
     pub needs_cgroup_v2: bool,
     /// A file that must exist where SELinux is enforcing.
     pub selinux_policy: Option<PathBuf>,
+    /// What the seed's clock says now.
+    pub seeds_time: Option<jiff::Timestamp>,
 }
 
 impl Needs {
@@ -48,6 +50,7 @@ impl Needs {
             node_name: String::new(),
             needs_cgroup_v2: false,
             selinux_policy: None,
+            seeds_time: None,
         }
     }
 

@@ -9,13 +9,14 @@ use crate::config::labels::kubelet_may_set;
 use crate::config::{AddressChoice, NodeDocument, Release};
 use crate::distro::shared::poll;
 use crate::distro::{self, Distribution, Node, Setup, Storage};
-use crate::host::{Facts, Host, Step};
+use crate::host::{Facts, Host, Needs, Step};
 use crate::keeper::{self, Duty};
 use crate::kube::{Api, nodes};
 use crate::net;
 use crate::operator::merge;
 use crate::problem::Problem;
 use crate::records::{Access, Brief, Ticket};
+use crate::seed::SeedClock;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use std::cell::RefCell;
@@ -34,6 +35,7 @@ pub struct LocalMachine {
     /// Set by `prepare`.
     prepared: RefCell<Option<(Host, Rc<Node>)>>,
     duty: watch::Sender<Option<Duty>>,
+    pub seeds_clock: SeedClock,
 }
 
 /// The facts of the interface that this node's peers use.
@@ -55,7 +57,7 @@ impl LocalMachine {
         board: Rc<Board>,
         duty: watch::Sender<Option<Duty>>,
     ) -> Self {
-        Self { host, document, board, prepared: RefCell::new(None), duty }
+        Self { host, document, board, prepared: RefCell::new(None), duty, seeds_clock: SeedClock::default() }
     }
 
     fn ready(&self) -> Result<(Host, Rc<Node>, &'static dyn Distribution)> {
@@ -158,7 +160,8 @@ impl Machine for LocalMachine {
             status.version = Some(version.to_string());
         });
         let host = self.host.with_env(node.env());
-        host.prepare(&pool::needs(&node)).await?;
+        let seeds_time = self.seeds_clock.now().filter(|_| !running);
+        host.prepare(&Needs { seeds_time, ..pool::needs(&node) }).await?;
         if !running {
             // The user's files may be a part, such as the runtime's configuration.
             let changed = host.apply(&pool::files(&node)).await?;

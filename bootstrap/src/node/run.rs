@@ -2,7 +2,7 @@
 
 use super::board::{Board, say};
 use super::driver::{Driver, Source};
-use super::journal::{JOURNAL_PATH, Journal};
+use super::journal::{JOURNAL_PATH, Journal, Stage};
 use super::local::LocalMachine;
 use super::machine::Machine;
 use super::status::{Activity, Progress};
@@ -82,6 +82,11 @@ async fn live(host: &Host, path: &Path, board: &Rc<Board>) -> Result<()> {
     let Some(document) = read_document(path).await? else { return Ok(()) };
     let stored = host.read(JOURNAL_PATH)?;
     let journal = Journal::resume(stored.as_deref(), host.fingerprint())?;
+    // Only a node with a seed holds records, and it holds them before it begins anything.
+    if journal.stage != Stage::Blank && journal.records.is_empty() == document.seed.is_some() {
+        let cause = "this node has begun with another kind of document: `seed` was added or taken out";
+        return Err(Problem::new(cause, "put the earlier document back, or run `nodeseed node reset`").into());
+    }
     let (duty, duties) = watch::channel(None);
     let machine = LocalMachine::new(host.clone(), document.clone(), board.clone(), duty);
     if stored.is_none_or(|stored| Journal::parse(&stored).is_ok_and(|stored| stored != journal)) {
@@ -109,6 +114,7 @@ async fn live(host: &Host, path: &Path, board: &Rc<Board>) -> Result<()> {
         document.role.name()
     );
     let client = SeedClient::new(&access.url, &access.pins, key.root_id(), key.bearer())?;
+    let client = client.setting(machine.seeds_clock.clone());
     let (reporter, news) = watch::channel(None);
     let node_key = journal.key.clone();
     let source = Source::Seed { seed: client.clone(), key: key.clone(), news: news.clone() };

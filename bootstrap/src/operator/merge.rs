@@ -40,7 +40,8 @@ fn merge_into(target: &Path, ours: &Value) -> anyhow::Result<String> {
     let (text, context) = merged(Some(&before), ours)?;
     if text.as_bytes() != before {
         write_as_owner(&beside(target, ".nodeseed-backup"), &metadata, 0o600, &before)?;
-        write_as_owner(target, &metadata, metadata.mode() & 0o7777, text.as_bytes())?;
+        // It now holds an administrator's key.
+        write_as_owner(target, &metadata, metadata.mode() & 0o700, text.as_bytes())?;
     }
     Ok(context)
 }

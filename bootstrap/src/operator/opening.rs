@@ -51,7 +51,7 @@ pub async fn open(
     }
     let contents = records::seal(keys, Edition { era, revision: 0 }, spec, None);
     // An earlier replacing open may have been recorded and then lost on its way.
-    let replace = replace || era > known_era;
+    let replace = replace || era > known_era.max(1);
     seed.act(Request::Open { store_id: view.store_id, contents, replace }).await?;
     Ok(view.state)
 }

@@ -3,6 +3,7 @@
 use super::directory::ClusterDir;
 use super::opening::{self, OPENED_FORMAT, Opened};
 use super::overview::Overview;
+use crate::config::Spec;
 use crate::distro;
 use crate::host::write_atomically;
 use crate::problem::BadInput;
@@ -54,6 +55,21 @@ impl Remote {
             write_atomically(&path, 0o644, format!("{:#}\n", serde_json::json!(opened)).as_bytes())
         };
         opening::open(&self.seed, &self.keys, &self.dir.spec, earlier.as_ref(), replace, remember).await
+    }
+
+    /// A warning if the cluster runs with another spec than the directory's. Needs `resolve_secrets`.
+    pub async fn drift(&self) -> Result<Option<&'static str>> {
+        let brief = records::Brief::open(&self.seed.view(None).await?.records, &self.keys.server)?;
+        // Counts concern only `up`.
+        let without_counts = |mut spec: Spec| {
+            spec.pools.values_mut().for_each(|pool| pool.count = None);
+            spec
+        };
+        let differs =
+            brief.is_some_and(|brief| without_counts(brief.spec) != without_counts(self.dir.spec.clone()));
+        Ok(differs.then_some(
+            "warning: cluster.yaml differs from the spec that the cluster was founded with, which stays\n",
+        ))
     }
 
     pub async fn overview(&self) -> Result<Overview> {

@@ -74,7 +74,7 @@ fn a_user_or_context_of_our_name_that_is_not_ours_is_kept() {
 }
 
 #[test]
-fn the_file_keeps_its_link_mode_and_owner_and_gets_a_backup() {
+fn the_file_keeps_its_link_and_owner_becomes_private_and_gets_a_backup() {
     let dir = tempfile::tempdir().unwrap();
     let (link, real) = (dir.path().join("config"), dir.path().join("real"));
     fs::write(&real, THEIRS).unwrap();
@@ -87,7 +87,7 @@ fn the_file_keeps_its_link_mode_and_owner_and_gets_a_backup() {
         assert_eq!(merge_kubeconfig(&link, &ours("CA", "one")).unwrap(), "demo");
     }
     let metadata = real.metadata().unwrap();
-    assert_eq!((link.is_symlink(), metadata.mode() & 0o777, metadata.uid()), (true, 0o640, owner));
+    assert_eq!((link.is_symlink(), metadata.mode() & 0o777, metadata.uid()), (true, 0o600, owner));
     assert!(fs::read_to_string(&real).unwrap().contains("current-context: demo"));
     assert_eq!(fs::read_to_string(dir.path().join("real.nodeseed-backup")).unwrap(), THEIRS);
     assert_eq!(fs::read_dir(&dir).unwrap().count(), 3);

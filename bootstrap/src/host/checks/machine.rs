@@ -5,7 +5,7 @@ use crate::config::Role;
 use crate::host::{Host, Init, Needs};
 use crate::problem::Problem;
 use anyhow::Result;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 /// 2026-12-01, before this program was written.
 const EARLIEST_TIME: Timestamp = Timestamp::constant(1_796_083_200, 0);
@@ -25,13 +25,21 @@ const TEMPLATE_NAMES: [&str; 12] = [
     "ubuntu",
 ];
 
-pub(super) fn clock(now: Timestamp) -> State {
-    let says = format!("the clock says {}", now.strftime("%Y-%m-%d"));
-    if now >= EARLIEST_TIME {
-        return State::Ok(says);
-    }
+/// kubeadm dates its certificates this far back, so with more a peer finds them not yet valid.
+const LARGEST_SKEW: SignedDuration = SignedDuration::from_mins(5);
+
+pub(super) fn clock(now: Timestamp, seeds: Option<Timestamp>) -> State {
+    let show = |time: Timestamp| time.strftime("%Y-%m-%d %H:%M UTC").to_string();
+    let says = format!("the clock says {}", show(now));
+    let other =
+        seeds.filter(|&other| other >= EARLIEST_TIME && now.duration_since(other).abs() > LARGEST_SKEW);
+    let cause = match other {
+        _ if now < EARLIEST_TIME => format!("{says}, which is far behind"),
+        Some(other) => format!("{says}, but the seed's says {}", show(other)),
+        None => return State::Ok(says),
+    };
     State::Broken(Problem::new(
-        format!("{says}, which is far behind"),
+        cause,
         "let NTP set the clock, or set it by hand; nodeseed then carries on by itself",
     ))
 }
@@ -98,9 +106,18 @@ mod tests {
 
     #[test]
     fn a_clock_before_the_floor_is_broken() {
-        let at = |time: &str| clock(time.parse().unwrap());
+        let at = |time: &str| clock(time.parse().unwrap(), None);
         assert!(matches!(at("1970-01-01T00:00:09Z"), State::Broken(it) if it.cause.contains("1970-01-01")));
         assert!(matches!(at("2026-11-30T23:59:59Z"), State::Broken(_)));
         assert!(matches!(at("2026-12-01T00:00:00Z"), State::Ok(_)));
+    }
+
+    #[test]
+    fn a_clock_far_from_a_plausible_seeds_is_broken() {
+        let beside = |seeds: &str| clock("2027-06-01T12:00:00Z".parse().unwrap(), seeds.parse().ok());
+        assert!(matches!(beside("2027-06-01T12:04:00Z"), State::Ok(_)));
+        assert!(matches!(beside("2027-06-01T12:06:00Z"), State::Broken(it) if it.cause.contains("12:06")));
+        assert!(matches!(beside("2027-01-01T00:00:00Z"), State::Broken(_)));
+        assert!(matches!(beside("1970-01-01T00:00:00Z"), State::Ok(_)));
     }
 }

@@ -89,7 +89,7 @@ impl Host {
 
     async fn state(&self, check: &str, needs: &Needs) -> State {
         let state = match check {
-            "clock" => Ok(machine::clock(jiff::Timestamp::now())),
+            "clock" => Ok(machine::clock(jiff::Timestamp::now(), needs.seeds_time)),
             "hostname" => Ok(machine::name(self, needs)),
             "programs" => Ok(machine::programs(self, needs)),
             "storage" => machine::storage(self, needs),

@@ -41,7 +41,8 @@ fn kubeadm_runs_on_an_external_etcd_with_an_audit_log_and_no_kube_proxy() -> Res
         let server = |name| anyhow::Ok(cluster.machine(name, "server")?.network(Network::SecondInterface));
         let servers = lab.power_on([server("server-1")?, server("server-2")?])?;
         cluster.start_seed()?;
-        cluster.up()?;
+        assert!(!cluster.up()?.contains("differs"));
+        assert!(cluster.nodeseed("open", &["--set", "apiPort=8443"])?.contains("cluster.yaml differs"));
 
         let kubectl = cluster.kubectl();
         kubectl.wait_for_ready_nodes(&["server-1", "server-2"])?;

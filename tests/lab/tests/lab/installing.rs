@@ -53,7 +53,7 @@ fn kubeadm_is_installed_from_a_failing_mirror_over_ipv6_beside_a_proxy() -> Resu
             cluster.machine("agent", "agent")?.user_data(&by_name).network(Network::Ipv6Only),
         ])?;
         server.wait_for_boot()?;
-        assert_eq!(server.sh("command -v kubeadm kubelet containerd runc; true")?, "");
+        assert_eq!(server.sh("which kubeadm kubelet containerd runc || true")?, "");
         let _locked = lab.spawn(
             "dpkg",
             &mut server.command(&["flock", "/var/lib/dpkg/lock-frontend", "sleep", "infinity"])?,

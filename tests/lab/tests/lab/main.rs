@@ -5,6 +5,7 @@ mod end_to_end;
 mod founding;
 mod installing;
 mod secrets;
+mod seed_machine;
 mod standalone;
 mod static_binaries;
 mod the_lab_itself;

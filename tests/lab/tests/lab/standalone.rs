@@ -112,7 +112,9 @@ fn planned_configurations_are_valid(lab: &Lab, judge: &Node) -> Result<()> {
             if let Ok(discovery) = planned("etc/kubernetes/discovery.conf") {
                 judge.write("/etc/kubernetes/discovery.conf", 0o600, discovery)?;
             }
-            judge.write("/root/planned.yaml", 0o600, planned("etc/kubernetes/kubeadm.yaml")?)?;
+            // It reads v1beta3, but only for releases near its own.
+            let config = String::from_utf8(planned("etc/kubernetes/kubeadm.yaml")?)?;
+            judge.write("/root/planned.yaml", 0o600, config.replace("v1.30.14", KUBERNETES_VERSION))?;
             judge
                 .exec(&["kubeadm", "config", "validate", "--config", "/root/planned.yaml"])
                 .context(out.clone())?;
@@ -144,7 +146,10 @@ fn reset_leaves_a_blank_machine(server: &Node) -> Result<()> {
     server.exec(&["nodeseed", "node", "reset", "--yes"])?;
     let places =
         "/etc/kubernetes /etc/nodeseed /etc/motd.d/hello /var/lib/etcd /var/lib/kubelet /var/lib/nodeseed";
-    assert_eq!(server.sh(&format!("find {places} /home/pi/.kube/config -type f 2>/dev/null; true"))?, "");
-    assert_eq!(server.sh("grep -l nodeseed /etc/hosts /home/pi/.bashrc; pgrep -l 'etcd|kube'; true")?, "");
+    assert_eq!(server.sh(&format!("find {places} /home/pi/.kube/config -type f 2>/dev/null || true"))?, "");
+    assert_eq!(
+        server.sh("grep -l nodeseed /etc/hosts /home/pi/.bashrc || pgrep -l 'etcd|kube' || true")?,
+        ""
+    );
     Ok(())
 }

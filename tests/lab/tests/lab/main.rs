@@ -3,6 +3,7 @@
 mod datastore;
 mod end_to_end;
 mod founding;
+mod k3s;
 mod installing;
 mod secrets;
 mod seed_machine;

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD, Engine};
-use nodeseed_lab::{Cluster, Lab, Node, Run};
+use nodeseed_lab::{Cluster, Distribution, Lab, Node, Run};
 use nodeseed_protocol::RootKey;
 
 const GREP: [&str; 6] =
@@ -125,7 +125,8 @@ impl<'lab> Secrets<'lab> {
 
         let arguments =
             Vec::from_iter(self.arguments.lock().expect("the sampler does not panic").clone()).join("\n");
-        ensure!(arguments.contains("kubeadm init"), "the sampler is blind: it has not seen `kubeadm init`");
+        let founding = if cluster.distribution == Distribution::K3s { "k3s server" } else { "kubeadm init" };
+        ensure!(arguments.contains(founding), "the sampler is blind: it has not seen `{founding}`");
         leaks.extend(self.in_text("a process's arguments", &arguments)?);
         ensure!(leaks.is_empty(), "secrets have leaked: {leaks:#?}");
         Ok(())

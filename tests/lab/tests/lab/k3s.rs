@@ -1,0 +1,310 @@
+//! k3s in each topology: on the double in its strict mode or, with `tests/run --k3s`, on a real binary.
+
+use std::fs;
+
+use anyhow::{Context, Result, ensure};
+use k3s_double::mirror::{Faults, Mirror};
+use k3s_double::release;
+use nodeseed_lab::Distribution::K3s;
+use nodeseed_lab::{
+    Background, Cluster, HOST, HOST_NAME, HOST_V6, Image, KUBERNETES_VERSION, Kubectl, Lab, Machine, Network,
+    Node, Run, cloud_config, eventually, k3s_program, minutes, real_k3s,
+};
+use serde_json::{Value, json};
+
+use crate::secrets::Secrets;
+
+const CONFIG: &str = "/etc/rancher/k3s/config.yaml";
+const SERVER_TOKEN: &str = "/var/lib/rancher/k3s/server/token";
+
+const POOLS: &str = r#"
+pools:
+  server:
+    role: server
+    count: 3
+    kubeconfig: {users: [pi]}
+  agent:
+    role: agent
+    count: 1
+    labels: {disk: ssd, node-role.kubernetes.io/worker: ""}
+    taints: ["team=data:NoSchedule"]
+    files: [{path: /etc/greeting, content: "hello\n", mode: "0644"}]
+    hooks:
+      preJoin: ["cat /etc/greeting >/root/hooks"]
+      joined: ["echo $NODESEED_NAME joined >>/root/hooks"]
+"#;
+
+#[test]
+#[ignore = "needs the lab"]
+fn three_servers_and_an_agent_install_from_a_mirror_and_readmit_a_reimaged_server() -> Result<()> {
+    nodeseed_lab::test(|lab| {
+        let mut secrets = Secrets::watch(lab);
+        let mirror = mirror_with_a_stable_channel(lab)?;
+        // The agent would exit on `disable`, if it were given it.
+        let head = "version: stable\nk3s: {configMode: '0644', config: {disable: [traefik]}}";
+        let settings = format!("{head}\nartifacts: {{mirror: '{}'}}{POOLS}", mirror.url());
+        let cluster = Cluster::init(lab, "demo", K3s, &settings)?;
+        let blank =
+            |name, pool| anyhow::Ok(strict(Machine::new(name, &cluster.user_data(pool)?).image(Image::K3s)));
+        cluster.start_seed()?;
+        let servers = lab.power_on([
+            blank("server-1", "server")?,
+            blank("server-2", "server")?,
+            blank("server-3", "server")?,
+        ])?;
+        let [agent] = lab.power_on([blank("agent-1", "agent")?])?;
+        cluster.up()?;
+
+        let (kubectl, names) = (cluster.kubectl(), ["agent-1", "server-1", "server-2", "server-3"]);
+        let members = voters(&servers[0])?;
+        kubectl.wait_for_ready_nodes(&names)?;
+        kubectl.wait_for_labels("agent-1", &["disk=ssd", "node-role.kubernetes.io/worker="])?;
+        kubectl.wait_for_taints("agent-1", &["team=data:NoSchedule"])?;
+        assert_eq!(agent.read("/root/hooks")?, "hello\nagent-1 joined\n");
+        assert_eq!(servers[1].sh_as("pi", "stat -c '%U %a' .kube/config")?, "pi 600\n");
+        assert_eq!(servers[1].sh_as("pi", "kubectl get nodes --output=name")?.lines().count(), 4);
+        let founders =
+            servers.iter().filter(|server| config(server).is_ok_and(|it| it["cluster-init"] == true));
+        assert_eq!(founders.map(Node::name).collect::<Vec<_>>(), [cluster.founder()?]);
+
+        for file in [SERVER_TOKEN, "/etc/rancher/k3s/agent-token"] {
+            let token = servers[0].read(file)?;
+            let password = token.trim().rsplit(':').next().unwrap_or_default();
+            assert!(
+                holds(&servers[0], password)? && !holds(&agent, password)?,
+                "{file} has reached the agent"
+            );
+            secrets.add(file, password);
+        }
+        secrets.gather(&cluster, &[])?;
+        secrets.check_none_leaked(&cluster)?;
+
+        // The founder is the one that would start a second cluster, and the channel has moved on since.
+        lab.note("re-imaging the founder");
+        let (uid, founder) = (kubectl.cluster_uid()?, cluster.founder()?);
+        release::set_channel(&lab.dir().join("mirror/k3s"), "stable", "v1.99.0+k3s1")?;
+        let reimaged = servers.iter().find(|server| server.name() == founder).context("no such server")?;
+        reimaged.reimage()?;
+        reimaged.wait_until_joined()?;
+        let after = voters(reimaged)?;
+        assert_eq!(after.iter().filter(|id| members.contains(id)).count(), 2, "{members:?} became {after:?}");
+        Kubectl::on(reimaged).wait_for_ready_nodes(&names)?;
+        assert_eq!(Kubectl::on(reimaged).cluster_uid()?, uid);
+        check_no_violations(lab)
+    })
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn two_tainted_servers_share_an_external_etcd_behind_haproxy() -> Result<()> {
+    nodeseed_lab::test(|lab| {
+        let _etcd = external_etcd(lab)?;
+        let pem = |name: &str| json!({"file": lab.home().join(name)});
+        let settings = json!({
+            "endpoint": format!("{HOST_NAME}:8443"),
+            "apiPort": 7443,
+            "datastore": {
+                "endpoint": format!("https://{HOST}:2379"), "ca": pem("ca.crt"), "cert": pem("etcd.crt"), "key": pem("etcd.key"),
+            },
+            "pools": {"server": {"role": "server", "count": 2, "taints": ["CriticalAddonsOnly=true:NoExecute"]}},
+        });
+        let cluster = Cluster::init(lab, "demo", K3s, &settings.to_string())?;
+        cluster.start_seed()?;
+        let machine = |name| cluster.machine(name, "server").map(strict);
+        let servers = lab.power_on([machine("server-1")?, machine("server-2")?])?;
+        let _haproxy = haproxy(lab, &servers)?;
+        cluster.up()?;
+
+        let kubectl = cluster.kubectl();
+        let server = kubectl.run(&["config", "view", "--minify", "--output=jsonpath={..server}"])?;
+        assert_eq!(server, format!("https://{HOST_NAME}:8443"));
+        kubectl.wait_for_ready_nodes(&["server-1", "server-2"])?;
+        for server in &servers {
+            kubectl.wait_for_taints(server.name(), &["CriticalAddonsOnly=true:NoExecute"])?;
+            assert!(!server.exists("/var/lib/rancher/k3s/server/db/etcd/member")?);
+        }
+
+        let (uid, founder) = (kubectl.cluster_uid()?, cluster.founder()?);
+        servers.iter().filter(|server| server.name() == founder).try_for_each(Node::power_cut)?;
+        assert_eq!(kubectl.cluster_uid()?, uid);
+        check_no_violations(lab)
+    })
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_standalone_server_under_systemd_takes_an_agent_that_joins_by_document() -> Result<()> {
+    nodeseed_lab::test(|lab| {
+        let server = standalone(lab, K3s.machine("solo", &cloud_config(&standalone_document()?)))?;
+        let token = server.exec(&["k3s", "token", "create"])?;
+        let document = |token: &str| {
+            let join = json!({"endpoint": server.address(), "token": token.trim()});
+            let head = "apiVersion: nodeseed/v1\nkind: Node\nrole: agent\ndistribution: k3s\nversion: stable";
+            format!("{head}\njoin: {join}\n")
+        };
+        let wrong = format!("{}::abcdef.0123456789abcdef", token.split("::").next().unwrap_or_default());
+        let [agent] = lab.power_on([strict(K3s.machine("helper", &cloud_config(&document(&wrong))))])?;
+        agent.wait_for_status("told that its token is wrong", |status| {
+            status["problem"]["fix"].as_str().is_some_and(|fix| fix.contains("token"))
+        })?;
+        agent.write("/etc/nodeseed/config.yaml", 0o600, document(&token))?;
+        agent.crash_nodeseed()?;
+        agent.wait_until_joined()?;
+        Kubectl::on(&server).wait_for_ready_nodes(&["helper", "solo"])?;
+
+        agent.exec(&["k3s-agent-uninstall.sh"])?;
+        let left = "find /usr/local/bin /etc/systemd/system /etc/rancher /var/lib/rancher ! -type d";
+        assert_eq!(
+            agent.sh(&format!("{left} | grep -E 'k3s|rancher|kubectl' || true; pgrep k3s || true"))?,
+            ""
+        );
+        check_no_violations(lab)
+    })
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_standalone_server_runs_under_openrc() -> Result<()> {
+    nodeseed_lab::test(|lab| {
+        let server = standalone(lab, K3s.machine("solo", &standalone_document()?).image(Image::OpenRc))?;
+        server.exec(&["k3s-killall.sh"])?;
+        assert_eq!(server.sh("pgrep -l 'k3s|kube-apiserver' | grep -v killall || true")?, "");
+        check_no_violations(lab)
+    })
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_server_and_an_agent_form_a_cluster_on_ipv6_alone() -> Result<()> {
+    nodeseed_lab::test(|lab| {
+        let pools = "pools: {server: {role: server, count: 1}, agent: {role: agent, count: 1}}";
+        let cluster = Cluster::init_with_seed_at(&format!("[{HOST_V6}]"), lab, "demo", K3s, pools)?;
+        cluster.start_seed()?;
+        let machine = |name| anyhow::Ok(strict(cluster.machine(name, name)?.network(Network::Ipv6Only)));
+        let nodes = lab.power_on([machine("server")?, machine("agent")?])?;
+        cluster.up()?;
+
+        cluster.kubectl().wait_for_ready_nodes(&["agent", "server"])?;
+        for node in &nodes {
+            let found = cluster.kubectl().get(&["node", node.name()])?;
+            assert_eq!(found["status"]["addresses"][0]["address"], node.address().to_string());
+        }
+        assert_eq!(config(&nodes[1])?["server"], format!("https://[{}]:6443", nodes[0].address()));
+        check_no_violations(lab)
+    })
+}
+
+const AWKWARD: &str = r#"a "b" $HOME `id` \n it's"#;
+
+fn standalone_document() -> Result<String> {
+    let node = json!({"labels": {"node-role.kubernetes.io/worker": ""}, "env": {"AWKWARD": AWKWARD}});
+    K3s.standalone_document("home", &json!({"node": node}).to_string())
+}
+
+/// Boots a server that needs no seed, and checks it before and after a reboot.
+fn standalone(lab: &Lab, machine: Machine) -> Result<Node> {
+    let [server] = lab.power_on([strict(machine)])?;
+    server.wait_until_joined()?;
+    let kubectl = Kubectl::on(&server);
+    kubectl.wait_for_ready_nodes(&["solo"])?;
+    kubectl.wait_for_labels("solo", &["node-role.kubernetes.io/worker="])?;
+    assert!(!server.exists("/var/lib/rancher/k3s/server/db/etcd/member")?);
+    let uid = kubectl.cluster_uid()?;
+
+    // k3s itself writes its kubeconfig at each start, so only what nodeseed writes is compared.
+    let ours = "find /etc /usr/local/bin /var/lib/nodeseed ! -type d ! -name k3s.yaml \\( -path '*k3s*' -o -path '*nodeseed*' \\)";
+    let stamps = || server.sh(&format!("{ours} -printf '%p %m %T@\\n' | sort"));
+    let before = stamps()?;
+    server.reboot()?;
+    server.wait_until_joined()?;
+    assert_eq!(kubectl.cluster_uid()?, uid);
+    assert_eq!(stamps()?, before);
+    let environment = server.sh("cat /proc/$(pgrep --oldest --full '^[^ ]*k3s[ -]server')/environ")?;
+    assert!(
+        environment.split('\0').any(|variable| variable == format!("AWKWARD={AWKWARD}")),
+        "{environment}"
+    );
+    drop(kubectl);
+    Ok(server)
+}
+
+fn strict(machine: Machine) -> Machine {
+    machine.file("/etc/k3s-double/strict", 0o644, "")
+}
+
+/// The double notes the mistakes that k3s would let pass.
+fn check_no_violations(lab: &Lab) -> Result<()> {
+    for node in lab.nodes() {
+        let noted = fs::read_to_string(node.disk_path("/etc/k3s-double/violations")).unwrap_or_default();
+        ensure!(noted.is_empty(), "on {}: {noted}", node.name());
+    }
+    Ok(())
+}
+
+fn config(node: &Node) -> Result<Value> {
+    Ok(serde_yaml::from_str(&node.read(CONFIG)?)?)
+}
+
+/// The ids of etcd's three members, all of which must vote already.
+fn voters(server: &Node) -> Result<Vec<u64>> {
+    let info =
+        server.command(&["curl", "--silent", "--insecure", "https://127.0.0.1:6443/db/info"])?.json()?;
+    let members = info["members"].as_array().context("no members")?;
+    ensure!(
+        members.len() == 3 && members.iter().all(|member| member["isLearner"] != true),
+        "etcd has {info}"
+    );
+    members.iter().map(|member| member["ID"].as_u64().context("a member has no id")).collect()
+}
+
+fn holds(node: &Node, secret: &str) -> Result<bool> {
+    let mut grep =
+        node.command(&["grep", "-rqsF", "--devices=skip", "--file=-", "/etc", "/root", "/run", "/var"])?;
+    Ok(grep.feed(secret)?.outcome()?.code == Some(0))
+}
+
+fn mirror_with_a_stable_channel(lab: &Lab) -> Result<Mirror> {
+    let version = match real_k3s() {
+        Some(k3s) => {
+            lab.command(k3s).arg("--version").run()?.split(' ').nth(2).context("no version")?.to_owned()
+        }
+        None => format!("{KUBERNETES_VERSION}+k3s1"),
+    };
+    let root = lab.dir().join("mirror");
+    release::lay_out(&root.join("k3s"), &version, &k3s_program())?;
+    release::set_channel(&root.join("k3s"), "stable", &version)?;
+    Ok(Mirror::start((HOST, 0).into(), root, Faults { cut_first: 1, ..Faults::default() })?)
+}
+
+/// On the lab's host. It admits only clients with a certificate, and `etcd.crt` serves both ends.
+fn external_etcd(lab: &Lab) -> Result<Background> {
+    let new = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2";
+    let uses = format!("-addext subjectAltName=IP:{HOST},IP:127.0.0.1 -addext basicConstraints=CA:FALSE");
+    for rest in [
+        "-subj /CN=ca -keyout ca.key -out ca.crt",
+        &format!("-subj /CN=etcd -keyout etcd.key -out etcd.crt -CA ca.crt -CAkey ca.key {uses}"),
+    ] {
+        lab.command("openssl").args(new.split(' ')).args(rest.split(' ')).run()?;
+    }
+    let url = format!("https://{HOST}:2379");
+    let mut etcd = lab.command(lab.parts().programs.join("etcd"));
+    etcd.args(["--listen-client-urls", &url, "--advertise-client-urls", &url, "--client-cert-auth"]);
+    etcd.args(["--trusted-ca-file=ca.crt", "--cert-file=etcd.crt", "--key-file=etcd.key"]);
+    let etcd = lab.spawn("etcd", &mut etcd)?;
+    let health =
+        ["--cacert=ca.crt", "--cert=etcd.crt", "--key=etcd.key", "--endpoints", &url, "endpoint", "health"];
+    eventually("etcd", minutes(1), || lab.command("etcdctl").args(health).run())?;
+    Ok(etcd)
+}
+
+/// It accepts connections from the start, when no server is behind it yet.
+fn haproxy(lab: &Lab, servers: &[Node]) -> Result<Background> {
+    let mut text = format!(
+        "listen api\n mode tcp\n bind {HOST}:8443\n timeout connect 2s\n timeout client 5m\n timeout server 5m\n"
+    );
+    for server in servers {
+        text += &format!(" server {} {}:7443 check inter 250ms\n", server.name(), server.address());
+    }
+    fs::write(lab.home().join("haproxy.cfg"), text)?;
+    lab.spawn("haproxy", lab.command("haproxy").args(["-db", "-f", "haproxy.cfg"]))
+}

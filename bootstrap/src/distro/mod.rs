@@ -75,6 +75,10 @@ pub trait Distribution {
     }
     /// The pod and service networks in force: the spec's, or the defaults.
     fn networks(&self, node: &Node) -> (Vec<ipnet::IpNet>, Vec<ipnet::IpNet>);
+    /// Whether its kubectl passes over `~/.kube/config` unless `KUBECONFIG` names it.
+    fn needs_kubeconfig_variable(&self) -> bool {
+        false
+    }
     /// What a node gets when its pool leaves `taints` out.
     fn default_taints(&self, role: Role) -> Vec<Taint>;
 

@@ -76,7 +76,7 @@ pub fn kubeconfig(setup: &Setup, name: &str, user: &User, text: String) -> Vec<S
     ];
     let wishes = &setup.pool.kubeconfig;
     let mut lines = String::new();
-    if wishes.export == Some(true) {
+    if wishes.export.unwrap_or(distro::of(&setup.spec).needs_kubeconfig_variable()) {
         lines += "export KUBECONFIG=\"$HOME/.kube/config\"\n";
     }
     if let Some(shell) = completing_shell(user).filter(|_| wishes.completion == Some(true)) {

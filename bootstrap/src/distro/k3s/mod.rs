@@ -66,6 +66,10 @@ impl Distribution for K3s {
         shared::networks(&node, ["10.42.0.0/16", "fd00:42::/56"], ["10.43.0.0/16", "fd00:43::/112"])
     }
 
+    fn needs_kubeconfig_variable(&self) -> bool {
+        true
+    }
+
     fn default_taints(&self, _role: Role) -> Vec<Taint> {
         Vec::new()
     }

@@ -33,6 +33,8 @@ impl Distribution {
             Self::Kubeadm => {
                 format!("version: {KUBERNETES_VERSION}\n{}", include_str!("../files/kubeadm.yaml"))
             }
+            // A channel takes whichever release is baked in.
+            Self::K3s if crate::real_k3s().is_some() => "version: stable\ndistribution: k3s\n".into(),
             Self::K3s => format!("version: {KUBERNETES_VERSION}+k3s1\ndistribution: k3s\n"),
         }
     }

@@ -62,10 +62,10 @@ fn three_servers_and_an_agent_install_from_a_mirror_and_readmit_a_reimaged_serve
         kubectl.wait_for_taints("agent-1", &["team=data:NoSchedule"])?;
         assert_eq!(agent.read("/root/hooks")?, "hello\nagent-1 joined\n");
         assert_eq!(servers[1].sh_as("pi", "stat -c '%U %a' .kube/config")?, "pi 600\n");
-        assert_eq!(servers[1].sh_as("pi", "kubectl get nodes --output=name")?.lines().count(), 4);
+        assert_eq!(servers[1].sh_as("pi", "bash -ic 'kubectl get nodes --output=name'")?.lines().count(), 4);
         let founders =
             servers.iter().filter(|server| config(server).is_ok_and(|it| it["cluster-init"] == true));
-        assert_eq!(founders.map(Node::name).collect::<Vec<_>>(), [cluster.founder()?]);
+        assert_eq!(founders.map(Node::name).collect::<Vec<_>>(), [founder(&servers)?.name()]);
 
         for file in [SERVER_TOKEN, "/etc/rancher/k3s/agent-token"] {
             let token = servers[0].read(file)?;
@@ -81,10 +81,13 @@ fn three_servers_and_an_agent_install_from_a_mirror_and_readmit_a_reimaged_serve
 
         // The founder is the one that would start a second cluster, and the channel has moved on since.
         lab.note("re-imaging the founder");
-        let (uid, founder) = (kubectl.cluster_uid()?, cluster.founder()?);
+        let uid = kubectl.cluster_uid()?;
         release::set_channel(&lab.dir().join("mirror/k3s"), "stable", "v1.99.0+k3s1")?;
-        let reimaged = servers.iter().find(|server| server.name() == founder).context("no such server")?;
+        let reimaged = founder(&servers)?;
         reimaged.reimage()?;
+        let member = reimaged.disk_path("/var/lib/rancher/k3s/server/db/etcd/member/wal");
+        eventually("its join to be under way", minutes(6), || Ok(fs::metadata(&member)?))?;
+        reimaged.reboot()?;
         reimaged.wait_until_joined()?;
         let after = voters(reimaged)?;
         assert_eq!(after.iter().filter(|id| members.contains(id)).count(), 2, "{members:?} became {after:?}");
@@ -124,8 +127,8 @@ fn two_tainted_servers_share_an_external_etcd_behind_haproxy() -> Result<()> {
             assert!(!server.exists("/var/lib/rancher/k3s/server/db/etcd/member")?);
         }
 
-        let (uid, founder) = (kubectl.cluster_uid()?, cluster.founder()?);
-        servers.iter().filter(|server| server.name() == founder).try_for_each(Node::power_cut)?;
+        let uid = kubectl.cluster_uid()?;
+        founder(&servers)?.power_cut()?;
         assert_eq!(kubectl.cluster_uid()?, uid);
         check_no_violations(lab)
     })
@@ -167,7 +170,16 @@ fn a_standalone_server_under_systemd_takes_an_agent_that_joins_by_document() -> 
 fn a_standalone_server_runs_under_openrc() -> Result<()> {
     nodeseed_lab::test(|lab| {
         let server = standalone(lab, K3s.machine("solo", &standalone_document()?).image(Image::OpenRc))?;
+        server.sh(STAND_IN_PODS)?;
+        let pods =
+            || server.sh("pgrep --list-full --runstates=S,R sleep | grep -o '[0-9]*d$' | sort || true");
+        eventually("the stand-ins", minutes(1), || {
+            ensure!(pods()? == "1d\n2d\n", "they do not run");
+            Ok(())
+        })?;
         server.exec(&["k3s-killall.sh"])?;
+        assert_eq!(pods()?, "2d\n");
+        assert!(!server.exists("/sys/class/net/cni0")? && !server.exists("/run/k3s/pod/mounted")?);
         assert_eq!(server.sh("pgrep -l 'k3s|kube-apiserver' | grep -v killall || true")?, "");
         check_no_violations(lab)
     })
@@ -193,6 +205,15 @@ fn a_server_and_an_agent_form_a_cluster_on_ipv6_alone() -> Result<()> {
         check_no_violations(lab)
     })
 }
+
+/// What a pod of k3s leaves, and a container of another runtime. The double runs no pods.
+const STAND_IN_PODS: &str = "
+cp /bin/sh /opt/containerd-shim-runc-v2
+setsid -f /opt/containerd-shim-runc-v2 -c 'sleep 1d; :' /run/k3s/containerd/containerd.sock >/dev/null 2>&1
+setsid -f /opt/containerd-shim-runc-v2 -c 'sleep 2d; :' /run/containerd/containerd.sock >/dev/null 2>&1
+mount --mkdir -t tmpfs none /run/k3s/pod
+touch /run/k3s/pod/mounted
+test -e /sys/class/net/cni0 || ip link add cni0 type bridge";
 
 const AWKWARD: &str = r#"a "b" $HOME `id` \n it's"#;
 
@@ -239,6 +260,11 @@ fn check_no_violations(lab: &Lab) -> Result<()> {
         ensure!(noted.is_empty(), "on {}: {noted}", node.name());
     }
     Ok(())
+}
+
+fn founder(servers: &[Node]) -> Result<&Node> {
+    let published = |server: &&Node| server.journal("nodeseed").is_ok_and(|log| log.contains(": publishing"));
+    servers.iter().find(published).context("no server has published")
 }
 
 fn config(node: &Node) -> Result<Value> {

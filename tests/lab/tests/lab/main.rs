@@ -3,8 +3,8 @@
 mod datastore;
 mod end_to_end;
 mod founding;
-mod k3s;
 mod installing;
+mod k3s;
 mod secrets;
 mod seed_machine;
 mod standalone;

@@ -1,5 +1,6 @@
 use super::{DirArgs, Timeout, kubeconfig, print};
 use crate::net::Retry;
+use crate::operator::overview::Sighting;
 use crate::operator::remote::Remote;
 use crate::problem::Problem;
 use crate::secret::scrub;
@@ -77,8 +78,17 @@ async fn watch(remote: &Remote, commentary: &Commentary) -> Result<()> {
         };
         retry.reset();
         commentary.say("cluster", overview.headline())?;
-        for node in &overview.nodes {
-            commentary.say(&node.status.id, format!("{}: {}", node.status.name, node.status.progress))?;
+        for Sighting { status, .. } in &overview.nodes {
+            // A problem outlasts the step that it arose in, and is told once.
+            let progress = status.progress.to_string();
+            let (step, problem) = progress.split_once('\n').unwrap_or((&progress, ""));
+            commentary.say(&status.id, format!("{}: {step}", status.name))?;
+            if !problem.is_empty() {
+                commentary.say(
+                    &format!("problem {}", status.id),
+                    format!("{}: {}", status.name, problem.trim_start()),
+                )?;
+            }
         }
         let shortfall = overview.shortfall(&remote.dir.spec);
         if shortfall.is_empty() {

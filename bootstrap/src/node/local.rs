@@ -200,7 +200,7 @@ impl Machine for LocalMachine {
 
     async fn has_company(&self, _: &Brief) -> Result<bool> {
         let (host, node, distro) = self.ready()?;
-        // A server that has joined etcd may have taken the quorum, and the API, away with it.
+        // A joining server has a member before it has a Node.
         if node.spec.datastore.is_none() && distro.etcd_members(&host, &node, None).await?.len() > 1 {
             return Ok(true);
         }

@@ -22,7 +22,7 @@ pub async fn reset(host: &Host, document: Option<&NodeDocument>) -> Result<()> {
         document.and_then(|document| Setup::new(document, &known_brief(document, &journal).ok()??.spec).ok());
     let setups = match known {
         Some(setup) => vec![setup],
-        None => DistributionName::value_variants().iter().map(default_setup).collect::<Result<_>>()?,
+        None => installed_setups(host).await?,
     };
     for setup in &setups {
         let distro = distro::of(&setup.spec);
@@ -36,6 +36,18 @@ pub async fn reset(host: &Host, document: Option<&NodeDocument>) -> Result<()> {
     )
     .await?;
     Ok(())
+}
+
+/// With no spec to go by, whichever distributions are here count as the node's.
+async fn installed_setups(host: &Host) -> Result<Vec<Setup>> {
+    let mut setups = Vec::new();
+    for distribution in DistributionName::value_variants() {
+        let setup = default_setup(distribution)?;
+        if distro::of(&setup.spec).installed(host, &setup).await?.version.is_some() {
+            setups.push(setup);
+        }
+    }
+    Ok(setups)
 }
 
 fn default_setup(distribution: &DistributionName) -> Result<Setup> {

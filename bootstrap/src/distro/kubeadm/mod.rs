@@ -4,18 +4,19 @@ mod config;
 mod containerd;
 mod etcd;
 mod install;
+mod launch;
 mod steps;
 mod ticket;
 
 use super::shared::{self, poll};
 use super::{Distribution, EtcdMember, Installed, Node, Setup, Storage};
 use crate::config::{self as documents, Datastore, Endpoint, Join, Release, Role, Spec, Taint, Version};
-use crate::host::{Command, Host, Needs, ServiceState, Step};
+use crate::host::{Command, Host, Needs, Step};
 use crate::kube::{Api, Credentials, nodes};
 use crate::net;
 use crate::problem::Problem;
 use crate::records::Ticket;
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use async_trait::async_trait;
 use etcd::EtcdClient;
 use ipnet::IpNet;
@@ -64,65 +65,6 @@ fn external_etcd_files(datastore: &Datastore) -> impl Iterator<Item = (&'static 
         ("keyFile", "client.key", &datastore.key),
     ];
     files.into_iter().filter_map(|(key, file, text)| Some((key, file, text.as_ref()?.expose())))
-}
-
-impl Kubeadm {
-    /// Preflight refuses the files and ports of an earlier attempt; the phases after it take them over.
-    fn unfit_phases(&self, host: &Host, node: &Node) -> Vec<&'static str> {
-        let begun = self.state_paths(node).iter().any(|path| host.exists(path));
-        if begun { vec!["preflight"] } else { Vec::new() }
-    }
-
-    /// Waits until the node is what kubeadm said it is, and makes that survive a power cut.
-    async fn confirm(&self, host: &Host, node: &Node) -> Result<()> {
-        poll("this node to be registered", PATIENCE, async || {
-            let api = Api::new(&self.credentials(host, node)?)?;
-            if node.is_server() {
-                api.ready().await?;
-            }
-            nodes::get(&api, &node.name).await
-        })
-        .await?;
-        host.apply(&[Step::remove(BOOTSTRAP_CONF)]).await?;
-        host.flush(&[
-            "/etc/kubernetes",
-            "/var/lib/kubelet/pki",
-            "/var/lib/kubelet/config.yaml",
-            "/var/lib/kubelet/kubeadm-flags.env",
-        ])
-    }
-
-    async fn own_member(
-        &self,
-        host: &Host,
-        node: &Node,
-        ticket: Option<&Ticket>,
-    ) -> Result<Option<EtcdMember>> {
-        Ok(self
-            .etcd_members(host, node, ticket)
-            .await?
-            .into_iter()
-            .find(|member| member.address == Some(node.address())))
-    }
-}
-
-/// kubeadm reports a kubelet that exits as a mere timeout.
-async fn with_kubelets_reason(host: &Host, error: anyhow::Error) -> anyhow::Error {
-    let log = host.service_log(KUBELET, 30).await;
-    match log
-        .lines()
-        .rfind(|line| line.contains("command failed") && !line.contains("config.yaml: no such file"))
-    {
-        Some(reason) => error.context(format!("the kubelet exits with {reason}")),
-        None => error,
-    }
-}
-
-async fn apply(host: &Host, steps: &[Step]) -> Result<()> {
-    match host.apply(steps).await {
-        Ok(_) => Ok(()),
-        Err(error) => Err(with_kubelets_reason(host, error).await),
-    }
 }
 
 #[async_trait(?Send)]
@@ -239,80 +181,23 @@ impl Distribution for Kubeadm {
     }
 
     async fn found(&self, host: &Host, node: &Node) -> Result<()> {
-        // An etcd that died in its first moments never elects a leader. Nobody has a way into its data
-        // yet, so unless it serves, it starts afresh under the same keys.
-        let data = etcd_data(node).join("member");
-        let serves = async { Api::new(&self.credentials(host, node)?)?.ready().await };
-        if node.spec.datastore.is_none() && host.exists(&data) && serves.await.is_err() {
-            self.halt(host, node).await?;
-            host.apply(&[Step::remove(data)]).await?;
-        }
-        apply(host, &steps::found(node, &self.unfit_phases(host, node))?).await?;
-        self.confirm(host, node).await
+        launch::found(host, node).await
     }
 
     async fn join(&self, host: &Host, node: &Node, ticket: &Ticket) -> Result<()> {
-        let way_in = WayIn::of(ticket)?;
-        let mut skipped = self.unfit_phases(host, node);
-        if host.exists(ETCD_MANIFEST) {
-            // This server may vote already, and then the cluster may be waiting for it.
-            skipped.push("check-etcd");
-            host.apply(&[Step::service(KUBELET, ServiceState::Running)]).await?;
-        }
-        if host.exists(KUBELET_CONF) {
-            // That phase takes this node's own Node for a clash of names.
-            skipped.push("kubelet-start");
-            host.apply(&[Step::service(KUBELET, ServiceState::Running)]).await?;
-        }
-        apply(host, &steps::join(node, &way_in, &ticket.servers, &skipped)?).await?;
-        if host.exists(ETCD_MANIFEST) {
-            poll("this server to vote in etcd", PATIENCE, async || {
-                ensure!(
-                    self.own_member(host, node, None).await?.is_some_and(|member| !member.learner),
-                    "it is a learner"
-                );
-                Ok(())
-            })
-            .await?;
-        }
-        self.confirm(host, node).await?;
-        host.apply(&[Step::remove(CONFIG), Step::remove(DISCOVERY_CONF)]).await.map(drop)
+        launch::join(host, node, ticket).await
     }
 
     async fn withdraw(&self, host: &Host, node: &Node, ticket: &Ticket) -> Result<bool> {
-        if !node.is_server() {
-            return Ok(!host.exists(KUBELET_CONF));
-        }
-        let Some(etcd) = WayIn::of(ticket)?.etcd else {
-            return Ok(!host.exists(ETCD_MANIFEST) && !host.exists(KUBELET_CONF));
-        };
-        match self.own_member(host, node, Some(ticket)).await? {
-            Some(member) if member.learner => {
-                etcd.remove(&steps::others(node, &ticket.servers), member.id).await.map(|()| true)
-            }
-            member => Ok(member.is_none()),
-        }
+        launch::withdraw(host, node, ticket).await
     }
 
     async fn halt(&self, host: &Host, _: &Setup) -> Result<()> {
-        host.apply(
-            &[ServiceState::Disabled, ServiceState::Stopped].map(|state| Step::service(KUBELET, state)),
-        )
-        .await?;
-        host.kill_pods().await
+        launch::halt(host).await
     }
 
     async fn wipe(&self, host: &Host, setup: &Setup) -> Result<()> {
-        self.halt(host, setup).await?;
-        // Without admin.conf kubeadm leaves the cluster alone, and does not wait for its API.
-        let mut steps: Vec<Step> = self.state_paths(setup).into_iter().map(Step::remove).collect();
-        if host.which("kubeadm").is_some() {
-            let socket = format!("--cri-socket={}", config::cri_socket(setup));
-            steps.push(Step::Run(Command::new("kubeadm", &["reset", "phase", "cleanup-node", &socket])));
-        }
-        steps.extend([CONFIG, DISCOVERY_CONF, PATCHES, config::AUDIT_POLICY].map(Step::remove));
-        steps.push(steps::hosts_block(String::new()));
-        host.apply(&steps).await.map(drop)
+        launch::wipe(host, setup).await
     }
 
     fn reset_steps(&self, _: &Setup) -> Vec<Step> {

@@ -114,7 +114,13 @@ fn planned_configurations_are_valid(lab: &Lab, judge: &Node) -> Result<()> {
             }
             // It reads v1beta3, but only for releases near its own.
             let config = String::from_utf8(planned("etc/kubernetes/kubeadm.yaml")?)?;
-            judge.write("/root/planned.yaml", 0o600, config.replace("v1.30.14", KUBERNETES_VERSION))?;
+            let config = config.replace("v1.30.14", KUBERNETES_VERSION);
+            // The datastore's endpoint is a secret.
+            judge.write(
+                "/root/planned.yaml",
+                0o600,
+                config.replace("<secret>", "https://192.0.2.21:2379"),
+            )?;
             judge
                 .exec(&["kubeadm", "config", "validate", "--config", "/root/planned.yaml"])
                 .context(out.clone())?;

@@ -1,0 +1,140 @@
+//! Runs kubeadm over whatever an earlier attempt left, and undoes it.
+
+use super::ticket::WayIn;
+use super::{
+    BOOTSTRAP_CONF, CONFIG, DISCOVERY_CONF, ETCD_MANIFEST, KUBELET, KUBELET_CONF, Kubeadm, PATCHES, PATIENCE,
+    config, etcd_data, steps,
+};
+use crate::distro::shared::poll;
+use crate::distro::{Distribution, EtcdMember, Node, Setup};
+use crate::host::{Command, Host, ServiceState, Step};
+use crate::kube::{Api, nodes};
+use crate::records::Ticket;
+use anyhow::{Result, ensure};
+
+pub async fn found(host: &Host, node: &Node) -> Result<()> {
+    // An etcd that died in its first moments never elects a leader. Nobody has a way into its data
+    // yet, so unless it serves, it starts afresh under the same keys.
+    let data = etcd_data(node).join("member");
+    let serves = async { Api::new(&Kubeadm.credentials(host, node)?)?.ready().await };
+    if node.spec.datastore.is_none() && host.exists(&data) && serves.await.is_err() {
+        halt(host).await?;
+        host.apply(&[Step::remove(data)]).await?;
+    }
+    apply(host, &steps::found(node, &unfit_phases(host, node))?).await?;
+    confirm(host, node).await
+}
+
+pub async fn join(host: &Host, node: &Node, ticket: &Ticket) -> Result<()> {
+    let way_in = WayIn::of(ticket)?;
+    let mut skipped = unfit_phases(host, node);
+    if host.exists(ETCD_MANIFEST) {
+        // This server may vote already, and then the cluster may be waiting for it.
+        skipped.push("check-etcd");
+        host.apply(&[Step::service(KUBELET, ServiceState::Running)]).await?;
+    }
+    if host.exists(KUBELET_CONF) {
+        // That phase takes this node's own Node for a clash of names.
+        skipped.push("kubelet-start");
+        host.apply(&[Step::service(KUBELET, ServiceState::Running)]).await?;
+    }
+    apply(host, &steps::join(node, &way_in, &ticket.servers, &skipped)?).await?;
+    if host.exists(ETCD_MANIFEST) {
+        poll("this server to vote in etcd", PATIENCE, async || {
+            ensure!(
+                own_member(host, node, None).await?.is_some_and(|member| !member.learner),
+                "it is a learner"
+            );
+            Ok(())
+        })
+        .await?;
+    }
+    confirm(host, node).await?;
+    host.apply(&[Step::remove(CONFIG), Step::remove(DISCOVERY_CONF)]).await.map(drop)
+}
+
+pub async fn withdraw(host: &Host, node: &Node, ticket: &Ticket) -> Result<bool> {
+    if !node.is_server() {
+        return Ok(!host.exists(KUBELET_CONF));
+    }
+    let Some(etcd) = WayIn::of(ticket)?.etcd else {
+        return Ok(!host.exists(ETCD_MANIFEST) && !host.exists(KUBELET_CONF));
+    };
+    match own_member(host, node, Some(ticket)).await? {
+        Some(member) if member.learner => {
+            etcd.remove(&steps::others(node, &ticket.servers), member.id).await.map(|()| true)
+        }
+        member => Ok(member.is_none()),
+    }
+}
+
+pub async fn halt(host: &Host) -> Result<()> {
+    host.apply(&[ServiceState::Disabled, ServiceState::Stopped].map(|state| Step::service(KUBELET, state)))
+        .await?;
+    host.kill_pods().await
+}
+
+pub async fn wipe(host: &Host, setup: &Setup) -> Result<()> {
+    halt(host).await?;
+    // Without admin.conf kubeadm leaves the cluster alone, and does not wait for its API.
+    let mut steps: Vec<Step> = Kubeadm.state_paths(setup).into_iter().map(Step::remove).collect();
+    if host.which("kubeadm").is_some() {
+        let socket = format!("--cri-socket={}", config::cri_socket(setup));
+        steps.push(Step::Run(Command::new("kubeadm", &["reset", "phase", "cleanup-node", &socket])));
+    }
+    steps.extend([CONFIG, DISCOVERY_CONF, PATCHES, config::AUDIT_POLICY].map(Step::remove));
+    steps.push(steps::hosts_block(String::new()));
+    host.apply(&steps).await.map(drop)
+}
+
+/// Preflight refuses the files and ports of an earlier attempt; the phases after it take them over.
+fn unfit_phases(host: &Host, node: &Node) -> Vec<&'static str> {
+    let begun = Kubeadm.state_paths(node).iter().any(|path| host.exists(path));
+    if begun { vec!["preflight"] } else { Vec::new() }
+}
+
+/// Waits until the node is what kubeadm said it is, and makes that survive a power cut.
+async fn confirm(host: &Host, node: &Node) -> Result<()> {
+    poll("this node to be registered", PATIENCE, async || {
+        let api = Api::new(&Kubeadm.credentials(host, node)?)?;
+        if node.is_server() {
+            api.ready().await?;
+        }
+        nodes::get(&api, &node.name).await
+    })
+    .await?;
+    host.apply(&[Step::remove(BOOTSTRAP_CONF)]).await?;
+    host.flush(&[
+        "/etc/kubernetes",
+        "/var/lib/kubelet/pki",
+        "/var/lib/kubelet/config.yaml",
+        "/var/lib/kubelet/kubeadm-flags.env",
+    ])
+}
+
+async fn own_member(host: &Host, node: &Node, ticket: Option<&Ticket>) -> Result<Option<EtcdMember>> {
+    Ok(Kubeadm
+        .etcd_members(host, node, ticket)
+        .await?
+        .into_iter()
+        .find(|member| member.address == Some(node.address())))
+}
+
+/// kubeadm reports a kubelet that exits as a mere timeout.
+async fn with_kubelets_reason(host: &Host, error: anyhow::Error) -> anyhow::Error {
+    let log = host.service_log(KUBELET, 30).await;
+    match log
+        .lines()
+        .rfind(|line| line.contains("command failed") && !line.contains("config.yaml: no such file"))
+    {
+        Some(reason) => error.context(format!("the kubelet exits with {reason}")),
+        None => error,
+    }
+}
+
+async fn apply(host: &Host, steps: &[Step]) -> Result<()> {
+    match host.apply(steps).await {
+        Ok(_) => Ok(()),
+        Err(error) => Err(with_kubelets_reason(host, error).await),
+    }
+}

@@ -1,7 +1,7 @@
 //! kubeadm on an etcd outside the cluster.
 
 use anyhow::{Result, ensure};
-use nodeseed_lab::{Cluster, Distribution, HOST, Network, Run, eventually, minutes};
+use nodeseed_lab::{Background, Cluster, Distribution, HOST, Lab, Network, Run, eventually, minutes};
 
 const SETTINGS: &str = r#"
 datastore:
@@ -20,22 +20,32 @@ kubeadm:
 pools: {server: {role: server, count: 2}}
 "#;
 
-const CERTIFICATES: &str = "
-new() { openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=$1 -keyout $1.key -out $1.crt $2; }
-new ca
-new etcd '-CA ca.crt -CAkey ca.key -addext subjectAltName=IP:10.77.0.1 -addext basicConstraints=CA:FALSE'";
+/// On the lab's host. It admits only clients with a certificate, and `etcd.crt` serves both ends.
+pub fn external_etcd(lab: &Lab) -> Result<Background> {
+    let new = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2";
+    let uses = format!("-addext subjectAltName=IP:{HOST},IP:127.0.0.1 -addext basicConstraints=CA:FALSE");
+    for rest in [
+        "-subj /CN=ca -keyout ca.key -out ca.crt",
+        &format!("-subj /CN=etcd -keyout etcd.key -out etcd.crt -CA ca.crt -CAkey ca.key {uses}"),
+    ] {
+        lab.command("openssl").args(new.split(' ')).args(rest.split(' ')).run()?;
+    }
+    let url = format!("https://{HOST}:2379");
+    let mut etcd = lab.command(lab.parts().programs.join("etcd"));
+    etcd.args(["--listen-client-urls", &url, "--advertise-client-urls", &url, "--client-cert-auth"]);
+    etcd.args(["--trusted-ca-file=ca.crt", "--cert-file=etcd.crt", "--key-file=etcd.key"]);
+    let etcd = lab.spawn("etcd", &mut etcd)?;
+    let health =
+        ["--cacert=ca.crt", "--cert=etcd.crt", "--key=etcd.key", "--endpoints", &url, "endpoint", "health"];
+    eventually("etcd", minutes(1), || lab.command("etcdctl").args(health).run())?;
+    Ok(etcd)
+}
 
 #[test]
 #[ignore = "needs the lab"]
 fn kubeadm_runs_on_an_external_etcd_with_an_audit_log_and_no_kube_proxy() -> Result<()> {
     nodeseed_lab::test(|lab| {
-        lab.command("sh").args(["-ec", CERTIFICATES]).run()?;
-        let url = format!("https://{HOST}:2379");
-        let mut etcd = lab.command(lab.parts().programs.join("etcd"));
-        etcd.args(["--listen-client-urls", &url, "--advertise-client-urls", &url, "--client-cert-auth"]);
-        etcd.args(["--cert-file=etcd.crt", "--key-file=etcd.key", "--trusted-ca-file=ca.crt"]);
-        let _etcd = lab.spawn("etcd", &mut etcd)?;
-
+        let _etcd = external_etcd(lab)?;
         let cluster = Cluster::init(lab, "outside", Distribution::Kubeadm, SETTINGS)?;
         // No other node can reach the interface that has the default route.
         let server = |name| anyhow::Ok(cluster.machine(name, "server")?.network(Network::SecondInterface));
@@ -47,6 +57,7 @@ fn kubeadm_runs_on_an_external_etcd_with_an_audit_log_and_no_kube_proxy() -> Res
         let kubectl = cluster.kubectl();
         kubectl.wait_for_ready_nodes(&["server-1", "server-2"])?;
         let mut etcdctl = lab.command("etcdctl");
+        let url = format!("https://{HOST}:2379");
         etcdctl.args(["--endpoints", &url, "--cacert=ca.crt", "--cert=etcd.crt", "--key=etcd.key"]);
         let keys = etcdctl.args(["get", "--prefix", "--keys-only", "/registry/minions/"]).run()?;
         assert_eq!(

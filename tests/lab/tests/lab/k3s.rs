@@ -12,6 +12,7 @@ use nodeseed_lab::{
 };
 use serde_json::{Value, json};
 
+use crate::datastore::external_etcd;
 use crate::secrets::Secrets;
 
 const CONFIG: &str = "/etc/rancher/k3s/config.yaml";
@@ -300,27 +301,6 @@ fn mirror_with_a_stable_channel(lab: &Lab) -> Result<Mirror> {
     release::lay_out(&root.join("k3s"), &version, &k3s_program())?;
     release::set_channel(&root.join("k3s"), "stable", &version)?;
     Ok(Mirror::start((HOST, 0).into(), root, Faults { cut_first: 1, ..Faults::default() })?)
-}
-
-/// On the lab's host. It admits only clients with a certificate, and `etcd.crt` serves both ends.
-fn external_etcd(lab: &Lab) -> Result<Background> {
-    let new = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2";
-    let uses = format!("-addext subjectAltName=IP:{HOST},IP:127.0.0.1 -addext basicConstraints=CA:FALSE");
-    for rest in [
-        "-subj /CN=ca -keyout ca.key -out ca.crt",
-        &format!("-subj /CN=etcd -keyout etcd.key -out etcd.crt -CA ca.crt -CAkey ca.key {uses}"),
-    ] {
-        lab.command("openssl").args(new.split(' ')).args(rest.split(' ')).run()?;
-    }
-    let url = format!("https://{HOST}:2379");
-    let mut etcd = lab.command(lab.parts().programs.join("etcd"));
-    etcd.args(["--listen-client-urls", &url, "--advertise-client-urls", &url, "--client-cert-auth"]);
-    etcd.args(["--trusted-ca-file=ca.crt", "--cert-file=etcd.crt", "--key-file=etcd.key"]);
-    let etcd = lab.spawn("etcd", &mut etcd)?;
-    let health =
-        ["--cacert=ca.crt", "--cert=etcd.crt", "--key=etcd.key", "--endpoints", &url, "endpoint", "health"];
-    eventually("etcd", minutes(1), || lab.command("etcdctl").args(health).run())?;
-    Ok(etcd)
 }
 
 /// It accepts connections from the start, when no server is behind it yet.

@@ -65,15 +65,19 @@ pub struct Weather {
 impl World {
     /// Each storm has only some kinds of fault, so that no kind always drowns the others.
     pub fn begin_storm(&mut self) {
-        let rates = Fault::all().filter_map(|fault| {
-            let strength = [0, 0, 1, 2, 4][self.rng.usize(..5)];
-            (strength > 0).then(|| (fault, fault.base_rate() * strength))
-        });
-        self.weather.rates = rates.collect();
-        // A publish is brief and decides most.
-        let publish = (self.rng.u8(..3) > 0).then_some("publish");
-        let others = RARE_CALLS.into_iter().filter(|_| self.rng.u8(..5) == 0);
-        self.weather.focus = others.chain(publish).collect();
+        let strong = |faults: &[Fault]| faults.iter().map(|&fault| (fault, 4 * fault.base_rate())).collect();
+        (self.weather.rates, self.weather.focus) = match self.rng.u8(..8) {
+            // Chance alone seldom leaves a founder in doubt, or has one follow another.
+            0 | 1 => (strong(&[Partition, SeedEmptied, LostReply, LateRequest]), vec!["open", "publish"]),
+            2 => (strong(&[FailedCall, LateRequest, RepeatedRequest]), vec!["found", "release"]),
+            _ => {
+                let rates = Fault::all()
+                    .map(|fault| (fault, [0, 0, 1, 2, 4][self.rng.usize(..5)] * fault.base_rate()));
+                let rates = rates.filter(|(_, rate)| *rate > 0).collect();
+                let publish = self.rng.bool().then_some("publish");
+                (rates, RARE_CALLS.into_iter().filter(|_| self.rng.u8(..5) == 0).chain(publish).collect())
+            }
+        };
         self.note(format!("storm: {:?}, most of all round {:?}", self.weather.rates, self.weather.focus));
     }
 
@@ -89,9 +93,9 @@ impl World {
         };
         let rate = match call {
             _ if !self.weather.focus.contains(&call) => rate,
-            _ if fault == Reimage => rate * 10,
-            "publish" => (rate * 100).min(2500),
-            _ => (rate * 30).min(3500),
+            "publish" if fault != Reimage => (rate * 100).min(2500),
+            _ if matches!(fault, Crash | PowerCut | Partition) => rate * 30,
+            _ => (rate * 10).min(6000),
         };
         let struck = self.rng.u32(..10_000) < rate;
         if struck {

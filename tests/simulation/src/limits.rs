@@ -5,6 +5,7 @@ use crate::promises::{Promise, explains};
 use crate::world::{MINUTE, Node, SECOND, World};
 use nodeseed::distro::Storage;
 use nodeseed::node::journal::Stage;
+use nodeseed::node::status::Activity;
 use nodeseed_protocol::Phase;
 
 #[derive(Clone, Copy, Debug)]
@@ -118,10 +119,12 @@ impl World {
     }
 
     fn check_stuck_nodes_say_why(&mut self) {
+        // An edited spec may have sent it back to a slow `prepare`, which is work and not a wait.
+        let is_content = |node: &Node| node.progress.joined || node.progress.step == Activity::Preparing;
         let explained = |node: &Node| {
             explains(&node.progress) || node.explained_at.is_some_and(|at| at + MINUTE > self.now())
         };
-        if let Some(node) = self.nodes.iter().find(|node| !node.progress.joined && !explained(node)) {
+        if let Some(node) = self.nodes.iter().find(|node| !is_content(node) && !explained(node)) {
             self.violate(
                 Promise::SaysWhy,
                 format!("{} is stuck and says only: {}", node.name, node.progress),

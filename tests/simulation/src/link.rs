@@ -57,12 +57,16 @@ impl Link {
         match self.node {
             Some(node) => Process { sim: self.sim.clone(), node }.tempt_fate(moment, call).await,
             None => self.sim.with(|world| {
-                if world.strikes(Fault::SeedEmptied, call) {
+                if matches!(moment, Moment::During) && world.strikes(Fault::SeedEmptied, call) {
                     world.note(format!("{}: FAULT SeedEmptied {moment:?} {call}", self.name));
                     world.empty_seed(0);
                 }
             }),
         }
+    }
+
+    fn restarts(&self) -> u32 {
+        self.sim.with(|world| world.store.restarts)
     }
 
     fn fate(&self, call: &str) -> Fate {
@@ -135,7 +139,11 @@ impl Link {
             }
             self.tempt_fate(Moment::During, call).await;
             let answer = answer.await;
+            let restarts = self.restarts();
             self.tempt_fate(Moment::After, call).await;
+            if self.restarts() != restarts {
+                return Err(silence());
+            }
             self.travel(fate.reply).await;
             answer
         };
@@ -158,7 +166,9 @@ impl Link {
             });
             let view = view.ok_or_else(silence)?;
             if seen != Some(&view.tag) || now >= end {
-                return Ok(view);
+                // A seed that goes down now takes the answer with it.
+                pause(1).await;
+                return if self.restarts() == restarts { Ok(view) } else { Err(silence()) };
             }
             let wait = expiry.unwrap_or(end).min(end) - now;
             let _ = timeout(Duration::from_millis(wait), changed.notified()).await;

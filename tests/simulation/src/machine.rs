@@ -67,7 +67,10 @@ impl Process {
     fn write_journal(&self, world: &mut World, mut journal: Journal) -> Result<()> {
         world.check_journal(self.node, &journal);
         match (world.removal, &mut journal.stage) {
-            (Some(Removal::PublishingIsJournalled), Stage::Publishing(_)) => return Ok(()),
+            (Some(Removal::PublishingIsJournalled), Stage::Publishing(_)) => {
+                world.nodes[self.node].disk.journal = Some(journal);
+                return Ok(());
+            }
             (Some(Removal::DoubterKeepsRunning), Stage::Publishing(Publication { claim: None, .. })) => {
                 world.nodes[self.node].running = false;
             }

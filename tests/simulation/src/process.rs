@@ -70,6 +70,7 @@ impl Process {
             )
         });
         let journal = Journal::resume(stored.as_deref(), name)?;
+        self.sim.with(|world| world.nodes[self.node].disk.journal = Some(journal.clone()));
         let seed = Link::of_node(&self.sim, self.node);
         let (sender, news) = watch::channel(None);
         let driver = Driver::new(self, Source::Seed { seed: seed.clone(), key, news }, journal, jitter)?;

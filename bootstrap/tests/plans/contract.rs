@@ -56,13 +56,16 @@ fn for_both_pools(settings: &str) -> String {
 }
 
 #[test]
-fn a_founder_comes_back_at_boot_only_once_it_has_settled() {
+fn a_joiner_comes_back_at_boot_from_the_start_and_a_founder_only_once_it_has_settled() {
     for distribution in BOTH {
         let enables = |phase: &Phase| {
             phase.steps.iter().any(|step| matches!(step, Step::Service { name, state: ServiceState::Enabled } if name != "containerd"))
         };
-        let phases = phases(&spec(distribution, ""), EVERY_NODE[0], Facts::example());
-        assert_eq!(phases.iter().map(enables).collect::<Vec<_>>(), [false, false, true], "{distribution:?}");
+        for (node, on_entering) in EVERY_NODE.into_iter().zip([false, true, true]) {
+            let phases = phases(&spec(distribution, ""), node, Facts::example());
+            let found: Vec<_> = phases.iter().map(enables).collect();
+            assert_eq!(found, [false, on_entering, true], "{distribution:?} {node:?}");
+        }
     }
 }
 

@@ -107,6 +107,8 @@ pub fn steps(node: &Node, ticket: Option<&Ticket>) -> Result<Vec<Step>> {
     steps.extend(registries::step(&node.spec.registries));
     steps.push(env_file(node));
     steps.push(Step::File { path: layout::CONFIG.into(), mode: mode(node), owner: None, body });
+    // A joining server that votes must come back after a power cut, with or without the seed.
+    steps.extend(ticket.map(|_| Step::service(layout::service(node.role), ServiceState::Enabled)));
     steps.push(Step::service(layout::service(node.role), ServiceState::Current));
     Ok(steps)
 }

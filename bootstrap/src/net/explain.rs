@@ -55,6 +55,10 @@ fn recognise(error: &(dyn Error + 'static)) -> Option<Problem> {
         ErrorKind::ConnectionRefused => {
             Problem::new("the connection was refused", "check that it is running and listens on that port")
         }
+        ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset | ErrorKind::BrokenPipe => Problem::new(
+            "the connection was cut",
+            "if this lasts, check that it is not restarting, and any load balancer before it",
+        ),
         _ => return None,
     })
 }

@@ -82,9 +82,11 @@ impl Activity {
             (Stage::Stranded { .. }, _) => Self::Stopped,
             (Stage::Wiping, _) => Self::Wiping,
             (Stage::Publishing(_), _) => Self::Publishing,
-            (_, Action::Prepare) | (Stage::Blank, Action::Adopt) => Self::Preparing,
+            (_, Action::Prepare) | (Stage::Blank, Action::Adopt | Action::Enter(Stage::Joining)) => {
+                Self::Preparing
+            }
             (_, Action::Claim) => Self::Electing,
-            (Stage::Joining, _) | (_, Action::Enter(Stage::Joining)) => Self::Joining,
+            (Stage::Joining, _) => Self::Joining,
             (_, Action::Wait(_)) => Self::Waiting,
             _ => Self::Founding,
         }

@@ -7,9 +7,10 @@ fn main() -> Result<()> {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
     match arguments.join(" ").as_str() {
         "build" => Parts::build().map(drop),
+        "programs" => Parts::build().map(|parts| println!("{}", parts.programs.display())),
         "demo" => nodeseed_lab::run("demo", &arguments, None, |lab| demo(lab, false)),
         "demo --keep" => nodeseed_lab::run("demo", &arguments, None, |lab| demo(lab, true)),
-        _ => bail!("usage: nodeseed-lab build | demo [--keep]"),
+        _ => bail!("usage: nodeseed-lab build | programs | demo [--keep]"),
     }
 }
 

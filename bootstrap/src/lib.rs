@@ -3,7 +3,9 @@
 // Everything runs on one thread, so no caller needs these futures to be `Send`.
 #![allow(async_fn_in_trait)]
 
+pub mod addons;
 pub mod cli;
+pub mod cloud;
 pub mod config;
 pub mod distro;
 pub mod host;

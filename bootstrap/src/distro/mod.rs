@@ -4,6 +4,7 @@ mod k3s;
 mod kubeadm;
 mod node;
 pub mod shared;
+pub mod supplies;
 
 pub use node::{Node, POOL_LABEL, Setup};
 

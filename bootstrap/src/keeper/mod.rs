@@ -7,11 +7,12 @@ mod tickets;
 
 pub use tickets::{grant, servers};
 
+use crate::addons;
 use crate::distro::{self, Node};
 use crate::host::Host;
 use crate::kube::Api;
 use crate::net::Retry;
-use crate::node::board::say;
+use crate::node::board::{Board, say};
 use crate::records::Brief;
 use crate::seed::{News, SeedClient};
 use anyhow::Result;
@@ -30,6 +31,13 @@ pub struct Duty {
     pub host: Host,
     pub node: Rc<Node>,
     pub brief: Brief,
+    pub board: Rc<Board>,
+}
+
+impl Duty {
+    pub fn api(&self) -> Result<Api> {
+        Api::new(&distro::of(&self.node.spec).credentials(&self.host, &self.node)?)
+    }
 }
 
 /// Stands for keeper whenever this server is a member and reaches the seed. Never returns.
@@ -49,6 +57,17 @@ pub async fn run(
     }
 }
 
+/// A standalone server has no rival for the lease, and no tickets to keep. Never returns.
+pub async fn run_alone(mut duties: watch::Receiver<Option<Duty>>) {
+    let mut complaints = Complaints::default();
+    while let Some(duty) = duties.wait_for(Option::is_some).await.ok().and_then(|duty| duty.clone()) {
+        match duty.api() {
+            Ok(api) => match addons::keep(duties, &api).await {},
+            Err(error) => drop(complaints.note("reach the API", Err(error)).await),
+        }
+    }
+}
+
 fn view_in(news: &News) -> Option<&View> {
     news.as_ref()?.as_ref().ok()
 }
@@ -60,7 +79,7 @@ async fn serve(
     duties: &watch::Receiver<Option<Duty>>,
     news: &watch::Receiver<News>,
 ) -> Result<()> {
-    let api = Api::new(&distro::of(&duty.node.spec).credentials(&duty.host, &duty.node)?)?;
+    let api = duty.api()?;
     let mut lease = lease::Lease::new(&api, &duty.node.id);
     let current = || duties.borrow().clone().unwrap_or_else(|| duty.clone());
     let seed_lost = async {
@@ -97,6 +116,7 @@ async fn serve(
             lost = lease.keep() => lost,
             never = keep_tickets => never,
             never = keep_labels => never,
+            never = addons::keep(duties.clone(), &api) => match never {},
         }
     };
     tokio::select! {

@@ -240,8 +240,13 @@ impl Machine for LocalMachine {
         let (host, node, distro) = self.ready()?;
         host.apply(&distro.start_steps(&node, brief.ticket.as_ref())?).await?;
         // A cluster joined by `join` is someone else's to keep.
-        if journal.is_member() && node.is_server() && self.document.seed.is_some() {
-            self.duty.send_replace(Some(Duty { host, node, brief: brief.clone() }));
+        if journal.is_member() && node.is_server() && self.document.join.is_none() {
+            self.duty.send_replace(Some(Duty {
+                host,
+                node,
+                brief: brief.clone(),
+                board: self.board.clone(),
+            }));
         }
         Ok(())
     }

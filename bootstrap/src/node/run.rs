@@ -104,7 +104,7 @@ async fn live(host: &Host, path: &Path, board: &Rc<Board>) -> Result<()> {
     let Some(access) = &document.seed else {
         let brief = inline_brief(&document)?.context("the document has none of seed, cluster and join")?;
         let source = Source::<SeedClient>::Document { role: document.role, brief };
-        Driver::new(&machine, source, journal, jitter)?.run().await;
+        tokio::join!(Driver::new(&machine, source, journal, jitter)?.run(), keeper::run_alone(duties));
         return Ok(());
     };
     let key: RoleKey = access.key.expose().parse().context("seed.key")?;

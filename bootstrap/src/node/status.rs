@@ -56,6 +56,8 @@ pub struct NodeStatus {
     pub pool: String,
     pub address: Option<IpAddr>,
     pub version: Option<String>,
+    /// Where its document was found.
+    pub source: Option<String>,
     pub healthy: bool,
     #[serde(flatten)]
     pub progress: Progress,

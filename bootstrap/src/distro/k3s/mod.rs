@@ -9,6 +9,7 @@ mod options;
 mod registries;
 mod release;
 mod service;
+pub(super) mod supplies;
 mod teardown;
 #[cfg(test)]
 mod tests;

@@ -6,6 +6,7 @@ mod etcd;
 mod install;
 mod launch;
 mod steps;
+pub(super) mod supplies;
 mod ticket;
 
 use super::shared::{self, poll};

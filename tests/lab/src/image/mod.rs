@@ -35,7 +35,7 @@ pub enum Image {
 pub struct Parts {
     pub(crate) systemd_root: PathBuf,
     pub(crate) openrc_root: PathBuf,
-    /// Kubernetes, etcd, CoreDNS, containerd, runc and busybox, with the CNI plugins in `cni/`.
+    /// Kubernetes, Helm, etcd, CoreDNS, containerd, runc and busybox, with the CNI plugins in `cni/`.
     pub programs: PathBuf,
     /// The container images, one archive each.
     pub archives: PathBuf,

@@ -22,6 +22,7 @@ const KUBERNETES: [&str; 7] = [
 ];
 const COREDNS: &str =
     "https://github.com/coredns/coredns/releases/download/v1.12.1/coredns_1.12.1_linux_amd64.tgz";
+const HELM: &str = "https://get.helm.sh/helm-v4.2.0-linux-amd64.tar.gz";
 const FROM_DEBIAN: [(&str, &str); 7] = [
     ("etcd/usr/bin", "etcd"),
     ("etcd/usr/bin", "etcdctl"),
@@ -35,9 +36,9 @@ const FROM_DEBIAN: [(&str, &str); 7] = [
 pub(super) fn build(dir: &Path, debian: &Path, given: Option<&str>) -> Result<()> {
     let scratch = tempfile::tempdir_in(dir)?;
     let has_micromamba = Command::new("micromamba").arg("--version").run().is_ok();
-    for name in KUBERNETES.into_iter().chain(["coredns"]) {
+    for name in KUBERNETES.into_iter().chain(["coredns", "helm"]) {
         let source = match given.map(|given| Path::new(given).join(name)) {
-            Some(source) if name != "coredns" || source.exists() => source,
+            Some(source) if KUBERNETES.contains(&name) || source.exists() => source,
             _ => {
                 let source = scratch.path().join("bin").join(name);
                 match (source.exists(), has_micromamba) {
@@ -66,7 +67,8 @@ pub(super) fn build(dir: &Path, debian: &Path, given: Option<&str>) -> Result<()
 fn from_conda_forge(scratch: &Path) -> Result<()> {
     let kubernetes = format!("kubernetes={}", KUBERNETES_VERSION.trim_start_matches('v'));
     Command::new("micromamba")
-        .args(["create", "--yes", "--quiet", "--channel=conda-forge", &kubernetes, "coredns", "--prefix"])
+        .args(["create", "--yes", "--quiet", "--channel=conda-forge", &kubernetes, "coredns"])
+        .args(["kubernetes-helm=4.2.0", "--prefix"])
         .arg(scratch.join("conda"))
         .run()?;
     files::symlink("conda/bin", &scratch.join("bin"))
@@ -74,10 +76,17 @@ fn from_conda_forge(scratch: &Path) -> Result<()> {
 
 fn from_its_makers(name: &str, bin: &Path) -> Result<()> {
     files::make_dir(bin)?;
-    if name == "coredns" {
-        let archive = bin.join("coredns.tgz");
-        download(COREDNS, &archive)?;
-        Command::new("tar").arg("-xzf").arg(archive).arg("-C").arg(bin).run().map(drop)
+    if let Some((_, url)) = [("coredns", COREDNS), ("helm", HELM)].iter().find(|(packed, _)| *packed == name)
+    {
+        let archive = bin.join("archive.tgz");
+        download(url, &archive)?;
+        Command::new("tar")
+            .args(["--transform=s|.*/||", "-xzf"])
+            .arg(archive)
+            .arg("-C")
+            .arg(bin)
+            .run()
+            .map(drop)
     } else {
         download(
             &format!("https://dl.k8s.io/release/{KUBERNETES_VERSION}/bin/linux/amd64/{name}"),

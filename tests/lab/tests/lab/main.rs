@@ -1,12 +1,16 @@
 //! The tests that need the lab, and so root. `sudo tests/run` runs them; see docs/testing.md.
 
+mod addons;
 mod datastore;
 mod end_to_end;
 mod founding;
+mod images;
 mod installing;
 mod k3s;
+mod replicas;
 mod secrets;
 mod seed_machine;
 mod standalone;
 mod static_binaries;
 mod the_lab_itself;
+mod user_data;

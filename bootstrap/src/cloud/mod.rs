@@ -1,0 +1,1 @@
+//! What a cloud's metadata service tells a machine.

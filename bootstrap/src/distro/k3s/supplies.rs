@@ -1,0 +1,1 @@
+//! What a node would download, for images and air-gapped sites.

@@ -1,0 +1,1 @@
+//! Add-ons on a real cluster.

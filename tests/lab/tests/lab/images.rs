@@ -1,0 +1,1 @@
+//! Packages, baked images and clones.

@@ -1,0 +1,1 @@
+//! The ways in which a document reaches a node.

@@ -32,6 +32,6 @@ pub use lab::Lab;
 pub use machine::{Machine, cloud_config};
 pub use network::{HOST, HOST_NAME, HOST_V6, Network};
 pub use node::Node;
-pub use sandbox::{run, test};
+pub use sandbox::{run, test, test_within};
 pub use spec::Distribution;
 pub use wait::{eventually, minutes};

@@ -35,9 +35,14 @@ static INTERRUPTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(|| {
 
 /// Runs the body of the calling `#[test]` in a lab of its own. Call it first, and once.
 pub fn test(body: impl FnOnce(&Lab) -> Result<()>) -> Result<()> {
+    test_within(TEST_DEADLINE, body)
+}
+
+/// As [`test`], with another time limit than 15 minutes. Such a test belongs in a module named `long`.
+pub fn test_within(limit: Duration, body: impl FnOnce(&Lab) -> Result<()>) -> Result<()> {
     let name = thread::current().name().context("a lab test must run on the test's own thread")?.to_owned();
     let arguments = ["--exact", &name, "--include-ignored", "--nocapture"].map(str::to_owned);
-    run(&name, &arguments, Some(TEST_DEADLINE), body)
+    run(&name, &arguments, Some(limit), body)
 }
 
 /// Runs `body` in a lab, which `arguments` must lead this program back to.

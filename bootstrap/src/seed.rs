@@ -4,10 +4,10 @@ use crate::net::{self, Retry, Trust};
 use crate::problem::Problem;
 use crate::secret::conceal;
 use jiff::Timestamp;
-use jiff::fmt::rfc2822::DateTimeParser;
 use nodeseed_protocol::{
     Accepted, LONGEST_WAIT_SECONDS, Nodes, Refusal, RefusalKind, Request, Statement, View,
 };
+use reqwest::RequestBuilder;
 use reqwest::header::{DATE, HeaderMap};
 use serde::de::{DeserializeOwned, IgnoredAny};
 use std::cell::Cell;
@@ -19,6 +19,10 @@ const PATIENCE: Duration = Duration::from_secs(10);
 /// A seed is not trusted with our memory.
 const LARGEST_ANSWER: usize = 4 << 20;
 const LARGEST_NODE_LIST: usize = 256 << 20;
+/// A seed that dies cuts off all its waiters at once. They come back spread over this time.
+const RETURN_SPREAD: Duration = Duration::from_secs(3);
+/// Waiters that were woken together drift apart by up to this much with each poll.
+const POLL_SPREAD: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum SeedError {
@@ -30,6 +34,15 @@ pub enum SeedError {
 impl SeedError {
     pub fn is(&self, kind: RefusalKind) -> bool {
         matches!(self, Self::Refused(refusal) if refusal.kind == kind)
+    }
+
+    /// Whether another replica of the seed might answer otherwise.
+    fn is_one_replicas(&self) -> bool {
+        use RefusalKind::{TooMany, Unauthorized, Unavailable};
+        matches!(
+            self,
+            Self::Silent(_) | Self::Refused(Refusal { kind: Unavailable | TooMany | Unauthorized, .. })
+        )
     }
 
     pub fn problem(self) -> Problem {
@@ -82,10 +95,29 @@ pub async fn follow(seed: &impl Seed, news: &watch::Sender<News>, mut retry: Ret
 #[derive(Clone)]
 pub struct SeedClient {
     http: reqwest::Client,
-    url: String,
+    /// Replicas of one seed.
+    urls: Vec<String>,
     root_id: String,
     bearer: String,
     clock: SeedClock,
+    habits: Rc<Habits>,
+}
+
+/// What a client and its clones have learnt from earlier answers.
+#[derive(Default)]
+struct Habits {
+    /// The replica to ask first.
+    replica: Cell<usize>,
+    /// For each route apart, so that a refused status never holds up the renewal of a lease.
+    not_before: [Cell<Option<Instant>>; 4],
+}
+
+#[derive(Clone, Copy)]
+enum Route {
+    View,
+    Act,
+    Report,
+    Nodes,
 }
 
 /// The seed's time, from the `Date` of its last answer. It stays right when this machine's clock is set.
@@ -98,8 +130,7 @@ impl SeedClock {
     }
 
     fn hear(&self, headers: &HeaderMap) {
-        let date = headers.get(DATE).and_then(|date| DateTimeParser::new().parse_timestamp(date).ok());
-        self.0.set(date.map(|date| (date, Instant::now())));
+        self.0.set(net::date_in(headers, DATE).map(|date| (date, Instant::now())));
     }
 }
 
@@ -107,8 +138,14 @@ impl SeedClient {
     pub fn new(url: &str, pins: &[String], root_id: String, bearer: String) -> anyhow::Result<Self> {
         conceal(&bearer);
         let trust = if pins.is_empty() { Trust::System } else { Trust::Pins(pins.to_vec()) };
-        let (http, url) = (net::client(&trust, None)?, url.trim_end_matches('/').into());
-        Ok(Self { http, url, root_id, bearer, clock: SeedClock::default() })
+        let (http, urls) = (net::client(&trust, None)?, vec![url.into()]);
+        Ok(Self { http, urls, root_id, bearer, clock: SeedClock::default(), habits: Rc::default() })
+    }
+
+    /// Adds other replicas of the same seed, to be asked in turn when one fails.
+    pub fn falling_back_to(mut self, urls: &[String]) -> Self {
+        self.urls.extend_from_slice(urls);
+        self
     }
 
     pub fn setting(self, clock: SeedClock) -> Self {
@@ -116,31 +153,77 @@ impl SeedClient {
     }
 
     pub async fn report(&self, status: &Statement) -> Result<(), SeedError> {
-        let request = self.http.post(self.route("/nodes")).json(status).timeout(PATIENCE);
-        self.send::<IgnoredAny>(request, LARGEST_ANSWER).await.map(drop)
+        let request = |base: &str| self.http.post(format!("{base}/nodes")).json(status).timeout(PATIENCE);
+        self.send::<IgnoredAny>(Route::Report, request).await.map(drop)
     }
 
     pub async fn nodes(&self) -> Result<Nodes, SeedError> {
-        self.send(self.http.get(self.route("/nodes")).timeout(3 * PATIENCE), LARGEST_NODE_LIST).await
+        self.send(Route::Nodes, |base| self.http.get(format!("{base}/nodes")).timeout(3 * PATIENCE)).await
     }
 
-    fn route(&self, tail: &str) -> String {
-        format!("{}/v1/clusters/{}{tail}", self.url, self.root_id)
-    }
-
+    /// Waits out an earlier `Retry-After`, then asks each replica at most once. Every request bears repeating.
     async fn send<T: DeserializeOwned>(
         &self,
-        request: reqwest::RequestBuilder,
-        limit: usize,
+        route: Route,
+        request: impl Fn(&str) -> RequestBuilder,
     ) -> Result<T, SeedError> {
-        let silent = |error| SeedError::Silent(net::explain("the seed", &self.url, &error));
-        let mut response = request.bearer_auth(&self.bearer).send().await.map_err(silent)?;
+        let (replica, not_before) = (&self.habits.replica, &self.habits.not_before[route as usize]);
+        if let Some(time) = not_before.get() {
+            tokio::time::sleep_until(time.into()).await;
+        }
+        let (first, count) = (replica.get(), self.urls.len());
+        let (mut failures, mut latest_wish) = (Vec::new(), None);
+        for index in (first..first + count).map(|index| index % count) {
+            let (url, mut wish) = (self.urls[index].trim_end_matches('/'), None);
+            let request = request(&format!("{url}/v1/clusters/{}", self.root_id));
+            match self.ask(url, route, request, &mut wish).await {
+                Err(failure) if failure.is_one_replicas() => failures.push(failure),
+                answer => {
+                    not_before.set(wish);
+                    return answer;
+                }
+            }
+            latest_wish = latest_wish.max(wish);
+            // At once, since the caller may not wait for the next one.
+            if replica.get() == index {
+                replica.set((index + 1) % count);
+            }
+        }
+        not_before.set(latest_wish);
+        // A refusal says more than silence.
+        let telling = failures.iter().position(|failure| matches!(failure, SeedError::Refused(_)));
+        Err(failures.swap_remove(telling.unwrap_or(0)))
+    }
+
+    /// `wish` becomes the time before which the replica wants no other such request.
+    async fn ask<T: DeserializeOwned>(
+        &self,
+        url: &str,
+        route: Route,
+        request: RequestBuilder,
+        wish: &mut Option<Instant>,
+    ) -> Result<T, SeedError> {
+        let silent = |error| SeedError::Silent(net::explain("the seed", url, &error));
+        let asked = Instant::now();
+        let mut response = match request.bearer_auth(&self.bearer).send().await {
+            Ok(response) => response,
+            Err(error) => {
+                if matches!(route, Route::View) && !error.is_connect() && !error.is_timeout() {
+                    // Never longer than the wait that was cut, so a port that only ever cuts is soon passed over.
+                    tokio::time::sleep(net::part_of(RETURN_SPREAD.min(asked.elapsed()))).await;
+                }
+                return Err(silent(error));
+            }
+        };
         self.clock.hear(response.headers());
+        *wish = net::retry_after(response.headers())
+            .map(|pause| Instant::now() + pause + net::part_of(Duration::from_secs(1).max(pause / 4)));
         let status = response.status();
         let strange = || {
-            let cause = format!("what answers at {} (HTTP {status}) does not talk like a seed", self.url);
+            let cause = format!("what answers at {url} (HTTP {status}) does not talk like a seed");
             SeedError::Silent(Problem::new(cause, "check the URL, and any proxy in front of the seed"))
         };
+        let limit = if matches!(route, Route::Nodes) { LARGEST_NODE_LIST } else { LARGEST_ANSWER };
         let mut body = Vec::new();
         while let Some(chunk) = response.chunk().await.map_err(silent)? {
             if body.len() + chunk.len() > limit {
@@ -158,19 +241,20 @@ impl SeedClient {
 
 impl Seed for SeedClient {
     async fn act(&self, request: Request) -> Result<Accepted, SeedError> {
-        self.send(self.http.post(self.route("/actions")).json(&request).timeout(PATIENCE), LARGEST_ANSWER)
-            .await
+        let post = |base: &str| self.http.post(format!("{base}/actions")).json(&request).timeout(PATIENCE);
+        self.send(Route::Act, post).await
     }
 
     async fn view(&self, seen: Option<&str>) -> Result<View, SeedError> {
-        let request = self.http.get(self.route(""));
-        let request = match seen {
-            None => request.timeout(PATIENCE),
-            Some(tag) => request
-                .query(&[("seen", tag), ("wait", &LONGEST_WAIT_SECONDS.to_string())])
-                .timeout(Duration::from_secs(LONGEST_WAIT_SECONDS) + PATIENCE),
+        let wait = Duration::from_secs(LONGEST_WAIT_SECONDS) - net::part_of(POLL_SPREAD);
+        let get = |base: &str| match seen {
+            None => self.http.get(base).timeout(PATIENCE),
+            Some(tag) => {
+                let query = [("seen", tag), ("wait", &wait.as_secs().to_string())];
+                self.http.get(base).query(&query).timeout(wait + PATIENCE)
+            }
         };
-        self.send(request, LARGEST_ANSWER).await
+        self.send(Route::View, get).await
     }
 }
 

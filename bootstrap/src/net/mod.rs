@@ -3,11 +3,13 @@
 mod explain;
 mod resolver;
 mod retry;
+mod retry_after;
 mod trust;
 
 pub use explain::{explain, without_credentials};
 pub use resolver::resolve;
 pub use retry::Retry;
+pub use retry_after::{date_in, part_of, retry_after};
 pub use trust::{Trust, spki_sha256};
 
 use crate::config::Endpoint;

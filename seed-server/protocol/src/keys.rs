@@ -206,9 +206,9 @@ impl RoleKey {
         sha256_hex(self.bearer())
     }
 
-    /// Tells which key sealed a record.
+    /// Tells which key sealed a record. Being the bearer's hash, it puts that under the record's signature.
     pub fn id(&self) -> String {
-        hex::encode(&derive(&self.secret, "id")[..8])
+        self.bearer_hash()
     }
 
     pub(crate) fn sealing_key(&self) -> KeyBytes {

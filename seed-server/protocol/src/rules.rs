@@ -214,9 +214,8 @@ impl Cluster {
         } else if !begun || new_era {
             self.phase = open_from(context.now_ms);
         }
-        if matches!(self.phase, Phase::Established { .. }) {
-            self.agent_bearer_hash = Some(contents.agent_bearer_hash);
-        } else {
+        // An established cluster's own servers say which key its agents have: a checkout may be stale.
+        if !matches!(self.phase, Phase::Established { .. }) {
             self.store(edition, contents);
         }
         Ok(())
@@ -319,9 +318,19 @@ fn edition_of(contents: &Contents, context: &Context) -> Result<Edition, Denial>
     let sound = |record: &Record| {
         record.edition == edition && record.verify(&context.root_id, context.verifier).is_ok()
     };
-    if records.iter().all(sound) {
-        Ok(edition)
-    } else {
+    if !records.iter().all(sound) {
         Err((Malformed, "the records are unsigned or of several editions"))
+    } else if !vouches_for_agents(contents) {
+        Err((Malformed, "the agents' bearer hash is not the one that the records were signed with"))
+    } else {
+        Ok(edition)
     }
+}
+
+/// Keeps someone who has only a bearer, as a proxy does, from sending signed records with a hash of their own.
+fn vouches_for_agents(Contents { records, agent_bearer_hash }: &Contents) -> bool {
+    /// The first release's key ids say nothing of the bearer.
+    const SHORT_KEY_ID: usize = 16;
+    records.iter().any(|record| record.is_for_agents() && record.key_id == *agent_bearer_hash)
+        || records.iter().all(|record| record.key_id.len() == SHORT_KEY_ID)
 }

@@ -60,7 +60,7 @@ fn a_stored_agent_hash_stands_in_for_the_configured_one() {
     let mut seed = Seed::opened();
     let rotated = root().keyring(1, 2).agent;
     let waiter = seed.wait(Agent, &seed.view(Agent));
-    let contents = Contents { agent_bearer_hash: rotated.bearer_hash(), ..contents(1, 1) };
+    let contents = sealed(&root().keyring(1, 2), 1, 1, SECRET.as_bytes());
     seed.act(Server, &Request::Refill { cluster: "one".into(), contents }).ok::<Accepted>();
     assert_eq!(waiter.reply().refusal(), (401, Unauthorized));
     seed.stop(Signal::SIGKILL);

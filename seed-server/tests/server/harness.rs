@@ -66,12 +66,16 @@ pub fn seed_yaml() -> String {
 }
 
 pub fn contents(era: u64, revision: u64) -> Contents {
+    sealed(&keys(), era, revision, SECRET.as_bytes())
+}
+
+pub fn sealed(keys: &Keyring, era: u64, revision: u64, plain: &[u8]) -> Contents {
     let subjects = match revision {
         0 => [Subject::Spec(Role::Server), Subject::Spec(Role::Agent)],
         _ => [Subject::Ticket(Role::Server), Subject::Ticket(Role::Agent)],
     };
-    let seal = |subject| Record::seal(&keys(), subject, Edition { era, revision }, &[], SECRET.as_bytes());
-    Contents { records: subjects.map(seal).into(), agent_bearer_hash: keys().agent.bearer_hash() }
+    let seal = |subject| Record::seal(keys, subject, Edition { era, revision }, &[], plain);
+    Contents { records: subjects.map(seal).into(), agent_bearer_hash: keys.agent.bearer_hash() }
 }
 
 pub fn claim(node: &str) -> Request {

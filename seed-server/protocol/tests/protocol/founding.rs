@@ -1,7 +1,7 @@
 //! The seed's side of the rules of founding.
 
 use crate::seed::{LEASE, Seed, contents, joining};
-use crate::{foreign_keys, keys};
+use crate::{foreign_keys, keys, root};
 use nodeseed_protocol::Caller::{Admin, Agent, Server};
 use nodeseed_protocol::RefusalKind::*;
 use nodeseed_protocol::*;
@@ -240,4 +240,37 @@ fn agents_see_only_their_own_records() {
     let names = |caller| seed.view(caller).records.into_iter().map(|record| record.name).collect::<Vec<_>>();
     assert_eq!(names(Agent), ["agent/ticket"]);
     assert_eq!(names(Server), ["server/ticket", "agent/ticket"]);
+}
+
+fn rotated(revision: u64) -> Contents {
+    let keys = root().keyring(1, 3);
+    let record = Record::seal(&keys, Subject::Ticket(Role::Agent), Edition { era: 1, revision }, &[], b"");
+    Contents { records: vec![record], agent_bearer_hash: keys.agent.bearer_hash() }
+}
+
+#[test]
+fn neither_a_stale_open_nor_a_stale_refill_brings_back_a_replaced_agent_key() {
+    let (mut seed, claim_id) = Seed::established();
+    seed.refill("one", rotated(2)).unwrap();
+    seed.open(1, false).unwrap();
+    seed.open(1, true).unwrap();
+    seed.publish(&claim_id).unwrap();
+    assert_eq!(seed.refill("one", contents(1, 1)), Err(Outdated));
+    assert_eq!(seed.cluster.agent_bearer_hash, Some(rotated(2).agent_bearer_hash));
+}
+
+#[test]
+fn the_agents_hash_must_be_the_one_that_was_signed() {
+    let (mut seed, _) = Seed::established();
+    let Contents { records, .. } = contents(1, 2);
+    for hash in [sha256_hex("the sender's own"), keys().server.bearer_hash()] {
+        for records in [records.clone(), records[..1].to_vec()] {
+            assert_eq!(
+                seed.refill("one", Contents { records, agent_bearer_hash: hash.clone() }),
+                Err(Malformed)
+            );
+        }
+    }
+    let first_release: Cluster = serde_json::from_str(include_str!("v1/cluster.json")).unwrap();
+    assert_eq!(seed.refill("one", Contents { records: first_release.records, ..contents(1, 1) }), Ok(None));
 }

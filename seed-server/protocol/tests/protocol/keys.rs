@@ -28,7 +28,7 @@ fn derivations_and_strings_never_change() {
         (agent.expose(), AGENT),
         (agent.verifier().to_string(), VERIFIER),
         (agent.bearer_hash(), "d77b71baeeba81b5d4e0e4a205c603e64bc096e4ff7fc6299aba0d8bfceba74b"),
-        (agent.id(), "f752c27623dc7e21"),
+        (agent.id(), "d77b71baeeba81b5d4e0e4a205c603e64bc096e4ff7fc6299aba0d8bfceba74b"),
         (node.node_id(), "4e0420c7d91631499ffd11bbf56b6f80"),
     ] {
         assert_eq!(derived, expected);

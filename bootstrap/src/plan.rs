@@ -23,7 +23,8 @@ pub struct Phase {
 /// Stands for whatever a channel names when the node asks.
 const CHANNEL_VERSION: Version = Version { major: 1, minor: 34, patch: 3, k3s: Some(1) };
 
-pub fn plan(document: &NodeDocument, spec: &Spec, part: Part, facts: Facts) -> Result<Vec<Phase>> {
+/// The node of this document on that machine, with its secrets hidden.
+fn example_node(document: &NodeDocument, spec: &Spec, facts: Facts) -> Result<(NodeDocument, Node)> {
     let (mut document, mut spec) = (document.clone(), spec.clone());
     let distro = distro::of(&spec);
     if document.seed.is_some() {
@@ -38,7 +39,19 @@ pub fn plan(document: &NodeDocument, spec: &Spec, part: Part, facts: Facts) -> R
         Release::Exact(version) => version,
         Release::Channel(_) => CHANNEL_VERSION,
     };
-    let other_server = if facts.addresses[0].is_ipv4() { "192.0.2.1" } else { "2001:db8::1" };
+    let node = Node::new(Setup::new(&document, &spec)?, facts, "0123456789abcdef".into(), version, None)?;
+    Ok((document, node))
+}
+
+/// What this server would do to the cluster as its keeper.
+pub fn addons(document: &NodeDocument, spec: &Spec, facts: Facts) -> Result<String> {
+    Ok(scrub(&crate::addons::describe(&example_node(document, spec, facts)?.1)))
+}
+
+pub fn plan(document: &NodeDocument, spec: &Spec, part: Part, facts: Facts) -> Result<Vec<Phase>> {
+    let (document, node) = example_node(document, spec, facts)?;
+    let distro = distro::of(spec);
+    let other_server = if node.address().is_ipv4() { "192.0.2.1" } else { "2001:db8::1" };
     let example = Ticket {
         cluster: String::new(),
         servers: vec![other_server.parse()?],
@@ -49,7 +62,6 @@ pub fn plan(document: &NodeDocument, spec: &Spec, part: Part, facts: Facts) -> R
         .as_ref()
         .and_then(|join| distro.ticket_for(join, document.role).ok())
         .unwrap_or(example);
-    let node = Node::new(Setup::new(&document, &spec)?, facts, "0123456789abcdef".into(), version, None)?;
     let hooks = &node.pool.hooks;
     let install = distro.install_steps(&node, &Installed::default())?;
     let (name, enter, ticket) = match part {

@@ -1,5 +1,6 @@
 //! What the sealed records hold.
 
+use crate::addons;
 use crate::config::{Role, Spec};
 use crate::distro;
 use crate::problem::Problem;
@@ -12,7 +13,8 @@ use serde_json::{Value, json};
 use std::net::IpAddr;
 
 /// What this release understands. A record that requires more stops the node.
-const FEATURES: [&str; 2] = ["k3s", "kubeadm"];
+const FEATURES: [&str; 3] = ["k3s", "kubeadm", ADDONS];
+const ADDONS: &str = "addons";
 
 /// What one role needs to join.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -109,7 +111,8 @@ pub fn seal(keys: &Keyring, edition: Edition, spec: &Spec, access: Option<&Acces
         plain.push((Subject::Ticket(Role::Agent), json!(access.agent)));
         plain.push((Subject::Kubeconfig, access.kubeconfig.clone()));
     }
-    let requires = [distro::of(spec).name()];
+    let mut requires = vec![distro::of(spec).name()];
+    requires.extend(addons::are_named_in(spec).then_some(ADDONS));
     let seal = |(subject, value): (Subject, Value)| {
         Record::seal(keys, subject, edition, &requires, value.to_string().as_bytes())
     };
@@ -124,6 +127,7 @@ pub fn kubeconfig(records: &[Record], server_key: &RoleKey) -> Result<Option<Val
 pub fn agents_part(spec: &Spec) -> Spec {
     let mut part = Spec { datastore: None, audit: None, ..spec.clone() };
     part.pools.retain(|name, _| spec.role_of(name) == Some(Role::Agent));
+    addons::keep_agents_part(&mut part);
     distro::of(spec).keep_agents_part(&mut part);
     part
 }

@@ -1,10 +1,75 @@
 //! The manifests and charts that make a cluster ready to use.
+//!
+//! A spec becomes a list of `Addon`s, which are data; `presets` knows the built-in ones. `keep` carries them out.
 
-use crate::keeper::Duty;
-use crate::kube::Api;
-use tokio::sync::watch;
+mod addon;
+mod custom;
+mod describe;
+mod helm;
+mod keeping;
+pub mod manifest;
+mod objects;
+mod presets;
+mod readiness;
+mod record;
+pub mod releases;
+mod round;
+pub mod status;
+mod supply;
 
-/// Runs for as long as this server is the keeper.
-pub async fn keep(_duties: watch::Receiver<Option<Duty>>, _api: &Api) -> std::convert::Infallible {
-    std::future::pending().await
+pub use describe::describe;
+pub use keeping::keep;
+pub use supply::{Checksum, Supplies, Supply, supplies};
+
+use crate::config::{Addons, Calico, Cilium, Cni, KubeVip, Metallb, Spec};
+use crate::distro::{self, Node};
+use crate::host::Needs;
+
+pub const PRESET_NAMES: [&str; 6] =
+    ["kube-vip", "kube-vip-cloud-provider", "flannel", "calico", "cilium", "metallb"];
+
+/// Whether a nodeseed that knows no add-ons would misread the spec.
+pub fn are_named_in(spec: &Spec) -> bool {
+    !spec.addons.is_empty() || spec.cni.as_ref().is_some_and(|cni| *cni != Cni::None)
+}
+
+/// Agents learn which add-ons there are, for their firewalls and their way in, and none of their settings.
+pub fn keep_agents_part(spec: &mut Spec) {
+    match &mut spec.cni {
+        Some(Cni::Calico(calico)) => *calico = Calico::default(),
+        Some(Cni::Cilium(cilium)) => *cilium = Cilium::default(),
+        _ => {}
+    }
+    let address_only = |vip: KubeVip| KubeVip {
+        address: vip.address,
+        version: None,
+        image: None,
+        interface: None,
+        bgp: None,
+        cloud_provider: None,
+        env: Default::default(),
+    };
+    spec.addons = Addons {
+        kube_vip: spec.addons.kube_vip.take().map(address_only),
+        metallb: spec.addons.metallb.as_ref().map(|_| Metallb::default()),
+        custom: Vec::new(),
+    };
+}
+
+/// Adds what the add-ons ask of a machine, in any of their modes.
+pub fn needs(node: &Node, needs: &mut Needs) {
+    let (tcp, udp): (&[u16], &[u16]) = match node.spec.cni {
+        Some(Cni::Calico(_)) => (&[179, 5473], &[4789]),
+        Some(Cni::Cilium(_)) => (&[4240, 4244], &[8472, 6081]),
+        _ if node.spec.uses_flannel() && !distro::of(&node.spec).has_flannel() => {
+            (&[], &[8472, 51820, 51821])
+        }
+        _ => (&[], &[]),
+    };
+    let gossip = node.spec.addons.metallb.as_ref().map(|_| 7946);
+    needs.tcp_ports.extend(tcp.iter().copied().chain(gossip));
+    needs.udp_ports.extend(udp.iter().copied().chain(gossip));
+    if node.is_server() && node.spec.addons.kube_vip.is_some() {
+        needs.programs.push("ip".into());
+    }
 }

@@ -26,6 +26,9 @@ pub struct Args {
     /// Write the node's files under this directory
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
+    /// Print instead what a server would do to the cluster for its add-ons, as YAML
+    #[arg(long, conflicts_with_all = ["out", "json", "part"])]
+    addons: bool,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -45,6 +48,11 @@ pub async fn run(args: Args) -> Result<()> {
         }
         (Some(_), Some(_)) => return Err(bad("this document has no seed: leave out --cluster").into()),
     };
+    if args.addons {
+        let keeps = document.role == Role::Server && document.join.is_none();
+        ensure!(keeps, bad("only a cluster's own servers install add-ons: name a server's user-data"));
+        return print(crate::plan::addons(&document, &spec, Facts::example())?);
+    }
     let usual =
         if document.role == Role::Server && document.join.is_none() { Part::Founder } else { Part::Joiner };
     let part = args.part.unwrap_or(usual);

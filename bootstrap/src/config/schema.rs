@@ -1,6 +1,8 @@
 //! The JSON Schema of the documents. It guides editors, and our own reading.
 
-use super::{AddressChoice, Endpoint, Mode, NodeDocument, Release, Secret, Spec, Taint};
+use super::{
+    AddressChoice, AddressRange, Endpoint, Mode, NodeDocument, Release, Secret, Spec, Taint, Version,
+};
 use schemars::generate::SchemaSettings;
 use schemars::transform::RecursiveTransform;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
@@ -53,6 +55,7 @@ fn close(schema: &mut Schema) {
 
 pub(super) struct RoleName;
 pub(super) struct Cidr;
+pub(super) struct Address;
 
 /// The title tells `syntax_fault` which parser judges the text.
 macro_rules! titled {
@@ -71,6 +74,9 @@ macro_rules! titled {
 titled! {
     RoleName: {"enum": ["server", "agent"]},
     Cidr: {"type": "string"},
+    Address: {"type": "string"},
+    AddressRange: {"type": "string"},
+    Version: {"type": "string"},
     Release: {"type": "string"},
     Endpoint: {"type": "string"},
     Taint: {"type": "string"},
@@ -93,6 +99,16 @@ pub(super) fn syntax_fault(title: &str, text: &str) -> Option<String> {
     match title {
         "Cidr" => {
             text.parse::<ipnet::IpNet>().err().map(|_| "not a CIDR; write one like 10.42.0.0/16".into())
+        }
+        "Address" => {
+            let is_host =
+                |it: std::net::IpAddr| !(it.is_unspecified() || it.is_loopback() || it.is_multicast());
+            let fault = "not a machine's address; write one like 10.0.0.10, with no port or prefix length";
+            (!text.parse().is_ok_and(is_host)).then(|| fault.into())
+        }
+        "AddressRange" => text.parse::<AddressRange>().err(),
+        "Version" => {
+            text.parse::<Version>().err().map(|_| "not a full version; write one like v1.2.3".into())
         }
         "Release" => text.parse::<Release>().err(),
         "Endpoint" => text.parse::<Endpoint>().err(),

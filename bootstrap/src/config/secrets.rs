@@ -2,10 +2,14 @@
 
 use super::mistake::child_key;
 use super::tree::read_limited;
-use super::{K3s, NodeDocument, Pool, Registries, Secret, Spec, check};
+use super::{
+    Addons, Bgp, Cni, K3s, LocalChart, NodeDocument, Pool, Registries, Secret, Spec, chart, check, yaml,
+};
+use crate::addons::manifest::conceal_values;
 use crate::problem::{BadInput, Problem};
 use crate::secret::conceal;
 use anyhow::{Context, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 use std::path::Path;
 use std::process::Stdio;
@@ -24,6 +28,10 @@ enum Holds {
     Certificate,
     /// Any bytes, or none. Taken for secret when they are fetched.
     File,
+    /// Kubernetes objects, of which only the Secrets' values are secret.
+    Manifest,
+    /// YAML in which every value is secret.
+    Values,
 }
 
 /// Every secret of a document, by its key.
@@ -31,6 +39,7 @@ enum Holds {
 struct Slots<'a> {
     secrets: Vec<(String, Holds, &'a mut Secret)>,
     passed_through: Vec<(&'a String, &'a Value)>,
+    charts: Vec<(String, &'a mut LocalChart)>,
 }
 
 impl Spec {
@@ -52,7 +61,13 @@ impl Spec {
 
     /// Makes the relative paths in references start from `dir`, wherever the command is run.
     pub fn anchor_references(&mut self, dir: &Path) {
-        for (_, _, secret) in Slots::default().spec("", self).secrets {
+        let slots = Slots::default().spec("", self);
+        for (_, chart) in slots.charts {
+            if let LocalChart::Path(path) = chart {
+                *path = dir.join(&path);
+            }
+        }
+        for (_, _, secret) in slots.secrets {
             match secret {
                 Secret::File { file } if !file.starts_with("~") => *file = dir.join(&file),
                 Secret::Exec { exec } if exec.first().is_some_and(|program| program.contains('/')) => {
@@ -106,6 +121,11 @@ impl<'a> Slots<'a> {
             self.add(format!("{prefix}datastore.key"), Holds::PrivateKey, store.key.as_mut());
         }
         self.registries(prefix, &mut spec.registries);
+        if let Some(Cni::Cilium(cilium)) = &mut spec.cni {
+            self.bgp(&format!("{prefix}cni.cilium"), cilium.bgp.as_mut());
+            self.values(&cilium.values);
+        }
+        self.addons(&format!("{prefix}addons"), &mut spec.addons);
         self.k3s(&format!("{prefix}k3s"), &mut spec.k3s);
         spec.pools
             .iter_mut()
@@ -117,6 +137,37 @@ impl<'a> Slots<'a> {
             let key = child_key(&format!("{prefix}registries.configs"), host);
             self.add(format!("{key}.username"), Holds::Setting, access.username.as_mut());
             self.add(format!("{key}.password"), Holds::Credential, access.password.as_mut());
+        }
+    }
+
+    fn addons(&mut self, key: &str, addons: &'a mut Addons) {
+        self.bgp(&format!("{key}.kubeVip"), addons.kube_vip.as_mut().and_then(|vip| vip.bgp.as_mut()));
+        self.bgp(&format!("{key}.metallb"), addons.metallb.as_mut().and_then(|metallb| metallb.bgp.as_mut()));
+        for (index, addon) in addons.custom.iter_mut().enumerate() {
+            let key = format!("{key}.custom[{index}]");
+            self.add(format!("{key}.manifest"), Holds::Manifest, addon.manifest.as_mut());
+            self.add(format!("{key}.secretValues"), Holds::Values, addon.secret_values.as_mut());
+            self.charts.extend(addon.chart.as_mut().map(|chart| (format!("{key}.chart"), chart)));
+            self.values(&addon.values);
+        }
+    }
+
+    fn bgp(&mut self, key: &str, bgp: Option<&'a mut Bgp>) {
+        for (index, peer) in bgp.into_iter().flat_map(|bgp| &mut bgp.peers).enumerate() {
+            self.add(format!("{key}.bgp.peers[{index}].password"), Holds::Credential, peer.password.as_mut());
+        }
+    }
+
+    /// Charts use `key` and `secret` for much that is none, such as a toleration's key and a Secret's name.
+    fn values(&mut self, values: &'a super::PassThrough) {
+        for (name, value) in values {
+            match value {
+                Value::Object(inner) => self.values(inner),
+                Value::String(_) if name != "key" && !name.ends_with("Secret") => {
+                    self.passed_through.push((name, value));
+                }
+                _ => {}
+            }
         }
     }
 
@@ -156,6 +207,12 @@ impl<'a> Slots<'a> {
             }
             **secret = Secret::Text(text);
         }
+        for (key, chart) in &mut self.charts {
+            if let LocalChart::Path(path) = chart {
+                let archive = chart::pack(path).map_err(|error| BadInput(format!("{key}: {error:#}")))?;
+                **chart = LocalChart::Packed { archive: BASE64_STANDARD.encode(archive) };
+            }
+        }
         self.conceal();
         Ok(())
     }
@@ -175,6 +232,9 @@ impl<'a> Slots<'a> {
                 (Holds::Credential, Secret::Text(text)) => conceal_credential(text),
                 (Holds::PrivateKey, Secret::Text(text)) => conceal(text),
                 (Holds::Setting, Secret::Text(text)) => conceal_url_passwords(text),
+                (Holds::Values, Secret::Text(text)) => {
+                    conceal_values(&yaml::read(text.as_bytes()).unwrap_or_default());
+                }
                 _ => {}
             }
         }

@@ -30,6 +30,9 @@ fn try_fit(report: &mut Report, key: &str, node: &Node, schema: &Value) -> Resul
             "write the value itself; quote text that starts with `!`",
         );
     }
+    if schema["title"] == "Cni" {
+        return cni(report, key, node, schema);
+    }
     let is_free = schema.is_boolean();
     match &node.content {
         Content::Map(entries)
@@ -58,6 +61,29 @@ fn try_fit(report: &mut Report, key: &str, node: &Node, schema: &Value) -> Resul
         Content::Scalar(text, _) => scalar(node, text, schema),
         _ => Err(expected(schema)),
     }
+}
+
+/// `none`, or one pod network: its name alone, or as the key of its settings.
+fn cni(report: &mut Report, key: &str, node: &Node, schema: &Value) -> Result<Value, Refusal> {
+    let is_word = |text: &str, word: &str| text.trim().eq_ignore_ascii_case(word);
+    let known =
+        |text: &str| schema["properties"].as_object()?.keys().find(|name| is_word(text, name)).cloned();
+    let unknown = || ("not a pod network".into(), "write flannel, calico, cilium or none".into());
+    let (name, settings) = match &node.content {
+        Content::Scalar(text, _) if is_word(text, "none") => return Ok("none".into()),
+        Content::Scalar(text, _) => (known(text).ok_or_else(unknown)?, Node::plain("", node.line)),
+        Content::Map(entries) => match &entries[..] {
+            [entry] => (known(&entry.key).ok_or_else(unknown)?, entry.value.clone()),
+            [_, _, ..] if entries.iter().all(|entry| known(&entry.key).is_some()) => {
+                return refuse("two pod networks", "keep one of them");
+            }
+            _ => return refuse("not one pod network", "write one like {calico: {ebpf: true}}"),
+        },
+        Content::List(_) => return Err(unknown()),
+    };
+    let key = child_key(key, &name);
+    report.locate(&key, node.line);
+    Ok(serde_json::json!({&name: fit(report, &key, &settings, &schema["properties"][&name])}))
 }
 
 fn allows(schema: &Value, kind: &str) -> bool {

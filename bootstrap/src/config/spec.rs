@@ -1,7 +1,7 @@
 //! `cluster.yaml`. The same types travel as JSON in sealed records, where unknown keys are ignored.
 
 use super::schema::{Cidr, RoleName};
-use super::{AddressChoice, Endpoint, Mode, Release, Secret, Taint};
+use super::{Addons, AddressChoice, Cni, DEFAULT_API_PORT, Endpoint, Mode, Release, Secret, Taint};
 use ipnet::IpNet;
 pub use nodeseed_protocol::Role;
 use schemars::JsonSchema;
@@ -14,14 +14,15 @@ use std::path::PathBuf;
 pub type PassThrough = Map<String, Value>;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
+#[serde(remote = "Self", rename_all = "camelCase")]
+#[schemars(rename = "Spec")]
 pub struct Spec {
     pub name: String,
     /// Required in `cluster.yaml`; absent in a standalone server's inline spec.
     pub seed: Option<SeedAddress>,
     pub distribution: DistributionName,
     pub version: Release,
-    /// A load balancer, floating address or DNS name in front of the servers.
+    /// A load balancer, floating address or DNS name in front of the servers. Default: kube-vip's address.
     pub endpoint: Option<Endpoint>,
     /// The port on which each server's API listens. Default: 6443.
     pub api_port: Option<u16>,
@@ -34,8 +35,11 @@ pub struct Spec {
     #[schemars(with = "Vec<Cidr>")]
     pub service_cidrs: Vec<IpNet>,
     pub datastore: Option<Datastore>,
+    /// The pod network. Default: flannel.
     pub cni: Option<Cni>,
-    /// Default: true.
+    #[serde(default, skip_serializing_if = "Addons::is_empty")]
+    pub addons: Addons,
+    /// Default: true, unless the pod network replaces it.
     pub kube_proxy: Option<bool>,
     pub audit: Option<Audit>,
     #[serde(default)]
@@ -52,7 +56,42 @@ pub struct Spec {
     pub pools: BTreeMap<String, Pool>,
 }
 
+impl Serialize for Spec {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        Self::serialize(self, serializer)
+    }
+}
+
+/// Fills in what the add-ons imply, so that no reader of `endpoint` or `kube_proxy` need know of them.
+impl<'de> Deserialize<'de> for Spec {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let mut spec = Self::deserialize(deserializer)?;
+        if let Some(vip) = &spec.addons.kube_vip {
+            let port = spec.api_port.unwrap_or(DEFAULT_API_PORT);
+            spec.endpoint.get_or_insert(Endpoint { host: vip.address.to_string(), port });
+        }
+        let replaces_kube_proxy = match &spec.cni {
+            Some(Cni::Calico(calico)) => calico.ebpf,
+            Some(Cni::Cilium(cilium)) => cilium.kube_proxy_replacement == Some(true),
+            _ => false,
+        };
+        spec.kube_proxy = spec.kube_proxy.or(replaces_kube_proxy.then_some(false));
+        Ok(spec)
+    }
+}
+
 impl Spec {
+    pub fn uses_flannel(&self) -> bool {
+        matches!(self.cni, None | Some(Cni::Flannel(_)))
+    }
+
+    /// Whether an add-on gives Services of type LoadBalancer their addresses.
+    pub fn has_address_pools(&self) -> bool {
+        self.addons.metallb.is_some()
+            || self.addons.kube_vip.as_ref().is_some_and(|vip| vip.cloud_provider.is_some())
+            || matches!(&self.cni, Some(Cni::Cilium(cilium)) if !cilium.addresses.is_empty())
+    }
+
     /// The pools as written, or `server` and `agent` when none is.
     pub fn pools_or_default(&self) -> BTreeMap<String, Pool> {
         if self.pools.is_empty() {
@@ -75,6 +114,9 @@ pub(super) fn default_role(pool: &str) -> Role {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct SeedAddress {
     pub url: String,
+    /// Other replicas of the same seed, asked in turn when one fails.
+    #[serde(default, rename = "fallbackUrls", skip_serializing_if = "Vec::is_empty")]
+    pub fallback_urls: Vec<String>,
     /// Left out: the key derived from the root. `[]`: the system's certificate authorities.
     pub pins: Option<Vec<String>>,
 }
@@ -95,13 +137,6 @@ impl DistributionName {
             Self::Kubeadm => [network(244, 16), network(96, 12)],
         }
     }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Cni {
-    /// The pod network is the user's to install.
-    None,
 }
 
 /// A datastore outside the cluster: PostgreSQL, MySQL or etcd for k3s, etcd for kubeadm.

@@ -1,6 +1,7 @@
 //! What differs between k3s and kubeadm. Nothing outside this module asks which one it is.
 
 mod k3s;
+mod kube_vip;
 mod kubeadm;
 mod node;
 pub mod shared;
@@ -8,7 +9,7 @@ pub mod supplies;
 
 pub use node::{Node, POOL_LABEL, Setup};
 
-use crate::config::{DistributionName, Join, Role, Spec, Taint, Version};
+use crate::config::{DistributionName, Endpoint, Join, Role, Spec, Taint, Version};
 use crate::host::{Host, Needs, Step};
 use crate::kube::{Api, Credentials};
 use crate::records::Ticket;
@@ -80,6 +81,12 @@ pub trait Distribution {
     fn needs_kubeconfig_variable(&self) -> bool {
         false
     }
+    /// Whether flannel is part of it, and so no add-on.
+    fn has_flannel(&self) -> bool {
+        false
+    }
+    /// Where any node's own network reaches the API when the spec names no endpoint.
+    fn api_from_any_node(&self, node: &Node) -> Endpoint;
     /// What a node gets when its pool leaves `taints` out.
     fn default_taints(&self, role: Role) -> Vec<Taint>;
 

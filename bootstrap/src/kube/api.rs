@@ -9,6 +9,8 @@ use serde_json::Value;
 use std::time::Duration;
 
 const PATIENCE: Duration = Duration::from_secs(10);
+/// A webhook may take 30 s to be given up, and a large CRD as long on a small board.
+const APPLY_PATIENCE: Duration = Duration::from_secs(60);
 /// Leaves out specs and statuses, which are most of a large cluster's Nodes.
 const METADATA_ONLY: &str =
     "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
@@ -59,6 +61,14 @@ impl Api {
         self.json(request.body(patch.to_string()), &[StatusCode::NOT_FOUND]).await
     }
 
+    /// A server-side apply of YAML or JSON, which takes over the fields of other managers and bears no unknown one.
+    pub async fn apply(&self, path: &str, manager: &str, object: &str) -> Result<()> {
+        let query = [("fieldManager", manager), ("force", "true"), ("fieldValidation", "Strict")];
+        let request = self.http.patch(self.url(path)).query(&query).timeout(APPLY_PATIENCE);
+        let request = request.header(CONTENT_TYPE, "application/apply-patch+yaml").body(object.to_owned());
+        self.send(request, &[]).await.map(drop)
+    }
+
     pub async fn delete(&self, path: &str) -> Result<()> {
         self.json(self.http.delete(self.url(path)), &[StatusCode::NOT_FOUND]).await.map(drop)
     }
@@ -71,8 +81,19 @@ impl Api {
         list: &Value,
         at_most: Duration,
     ) -> Result<()> {
+        self.await_event(path, ("labelSelector", selector), list, at_most).await
+    }
+
+    /// The same for a selector of either kind.
+    pub async fn await_event(
+        &self,
+        path: &str,
+        selector: (&str, &str),
+        list: &Value,
+        at_most: Duration,
+    ) -> Result<()> {
         let version = list["metadata"]["resourceVersion"].as_str().unwrap_or_default();
-        let query = [("watch", "true"), ("labelSelector", selector), ("resourceVersion", version)];
+        let query = [("watch", "true"), selector, ("resourceVersion", version)];
         let first_event = async {
             if let Some(mut events) = self.send(self.http.get(self.url(path)).query(&query), &[]).await? {
                 events.chunk().await.map_err(|error| self.explain(&error))?;

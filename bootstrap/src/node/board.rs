@@ -73,7 +73,7 @@ impl Board {
             retry.reset();
             tokio::select! {
                 _ = changes.changed() => {}
-                _ = news.wait_for(|news| memory(news) != told) => {}
+                _ = news.wait_for(|news| memory(news).is_some_and(|now| Some(now) != told)) => {}
                 () = sleep(HEARTBEAT) => {}
             }
         }

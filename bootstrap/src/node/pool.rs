@@ -31,6 +31,7 @@ pub fn needs(node: &Node) -> Needs {
     }
     needs.trusted_networks.extend(pods.into_iter().chain(services));
     distro.needs(node, &mut needs);
+    crate::addons::needs(node, &mut needs);
     needs
 }
 

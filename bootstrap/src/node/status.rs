@@ -2,6 +2,7 @@
 
 use super::journal::Stage;
 use super::lifecycle::{Action, Awaited};
+use crate::addons::status::AddonStatus;
 use crate::config::Role;
 use crate::problem::Problem;
 use serde::{Deserialize, Serialize};
@@ -59,6 +60,9 @@ pub struct NodeStatus {
     /// Where its document was found.
     pub source: Option<String>,
     pub healthy: bool,
+    /// Only the keeper has them. They never count against its health.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub addons: Option<Vec<AddonStatus>>,
     #[serde(flatten)]
     pub progress: Progress,
 }
@@ -119,6 +123,10 @@ impl std::fmt::Display for NodeStatus {
             let version = self.version.as_ref().map(|version| format!(", {version}")).unwrap_or_default();
             writeln!(f, "{} ({} in pool {}{address}{version})", self.name, role.name(), self.pool)?;
         }
-        writeln!(f, "{}", self.progress)
+        if let Some(source) = &self.source {
+            writeln!(f, "document: {source}")?;
+        }
+        writeln!(f, "{}", self.progress)?;
+        self.addons.iter().flatten().try_for_each(|addon| writeln!(f, "{addon}"))
     }
 }

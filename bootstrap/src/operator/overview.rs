@@ -1,5 +1,6 @@
 //! What `status` and `up` show.
 
+use crate::addons::status::AddonStatus;
 use crate::config::{Role, Spec};
 use crate::node::board::HEARTBEAT;
 use crate::node::status::NodeStatus;
@@ -22,6 +23,8 @@ pub struct Overview {
     /// The name of the server that founds the cluster, or did. A refilled seed does not know.
     pub founder: Option<String>,
     pub nodes: Vec<Sighting>,
+    /// As the keeper last told of them.
+    pub addons: Vec<AddonStatus>,
 }
 
 #[derive(Debug, Serialize)]
@@ -54,11 +57,18 @@ impl Overview {
                 nodes.push(sighting);
             }
         }
+        // The latest word counts: a keeper that died has not taken its own back.
+        let mut addons = None;
+        for Sighting { status, .. } in &mut nodes {
+            let is_ours = status.role == Some(Role::Server) && status.progress.cluster == cluster;
+            addons = addons.or(status.addons.take().filter(|_| is_ours));
+        }
+        let addons = addons.unwrap_or_default();
         nodes.sort_by(|a, b| (a.status.role, &a.status.name).cmp(&(b.status.role, &b.status.name)));
         let founder = view.founder.as_ref().map(|id| {
             nodes.iter().find(|node| node.status.id == *id).map_or(id, |node| &node.status.name).clone()
         });
-        Ok(Self { name: name.into(), state: view.state, era: view.era, cluster, founder, nodes })
+        Ok(Self { name: name.into(), state: view.state, era: view.era, cluster, founder, nodes, addons })
     }
 
     /// What `up` still waits for, such as "2 of 3 in pool server".
@@ -135,6 +145,6 @@ impl fmt::Display for Overview {
             }
             writeln!(f, "{}", row[4])?;
         }
-        Ok(())
+        self.addons.iter().try_for_each(|addon| writeln!(f, "{addon}"))
     }
 }

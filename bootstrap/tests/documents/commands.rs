@@ -156,7 +156,8 @@ fn the_manual_names_every_key() {
         let own = schema["properties"].as_object().into_iter().flat_map(|map| map.keys());
         own.chain(schema.as_object().into_iter().flat_map(|map| map.values()).flat_map(keys)).collect()
     }
-    let manual = include_str!("../../../docs/configuration.md");
+    let manual =
+        [include_str!("../../../docs/configuration.md"), include_str!("../../../docs/addons.md")].concat();
     let words: Vec<_> = manual
         .split('`')
         .skip(1)

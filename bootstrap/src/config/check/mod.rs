@@ -1,6 +1,8 @@
 //! What the schema cannot say. The checks read the fitted value, not the Rust types, so that they
 //! still run when another part of the document is wrong.
 
+mod addons;
+mod custom;
 mod field;
 mod node;
 mod pool;
@@ -46,6 +48,12 @@ pub(super) fn resolved_spec(prefix: &str, spec: &Spec) -> Result<(), BadInput> {
     let store = spec.datastore.as_ref().map(|store| store.endpoint.expose());
     reject(&format!("{prefix}k3s.token"), token_fault(&spec.k3s.token))?;
     reject(&format!("{prefix}k3s.agentToken"), token_fault(&spec.k3s.agent_token))?;
+    let peers = spec.addons.kube_vip.iter().flat_map(|vip| &vip.bgp).flat_map(|bgp| &bgp.peers);
+    for (index, peer) in peers.enumerate() {
+        let fault = peer.password.as_ref().and_then(|it| addons::kube_vip_password_fault(it.expose()));
+        reject(&format!("{prefix}addons.kubeVip.bgp.peers[{index}].password"), fault)?;
+    }
+    custom::resolved(prefix, &spec.addons)?;
     reject(
         &format!("{prefix}datastore.endpoint"),
         store.and_then(|url| spec::store_fault(url, spec.distribution)),

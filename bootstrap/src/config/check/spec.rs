@@ -2,7 +2,7 @@
 
 use super::field::Field;
 use super::pool::{self, Place};
-use super::{Fault, Scope, sources, syntax};
+use super::{Fault, Scope, addons, sources, syntax};
 use crate::config::DistributionName::{self, K3s, Kubeadm};
 use crate::config::schema::Kind;
 use crate::config::spec::default_role;
@@ -14,7 +14,7 @@ const OLDEST_KUBEADM_MINOR: u32 = 15;
 pub fn check(spec: &Field, kind: Kind) {
     let scope = Scope { kind, distribution: spec.at("distribution").get() };
     spec.at("name").expect(&syntax::NAME);
-    if scope.distribution == Some(Kubeadm) && !spec.at("endpoint").is_given() {
+    if scope.distribution == Some(Kubeadm) && !addons::has_endpoint(spec) {
         let fault = (
             "too long for the host name NAME-cluster-endpoint",
             "use up to 46 characters, or set `endpoint`",
@@ -31,6 +31,7 @@ pub fn check(spec: &Field, kind: Kind) {
     datastore(&spec.at("datastore"), scope);
     spec.at("audit").at("path").expect(&syntax::FILE_PATH);
     sources::check(spec, scope);
+    addons::check(spec, scope);
     pool::distribution_settings(spec, scope);
     for name in ["token", "agentToken"] {
         let token = spec.at("k3s").at(name);
@@ -42,6 +43,7 @@ pub fn check(spec: &Field, kind: Kind) {
 
 pub fn seed(seed: &Field) {
     seed.at("url").expect(&syntax::SEED_URL);
+    seed.at("fallbackUrls").expect_items(&syntax::SEED_URL);
     seed.at("pins").expect_items(&syntax::HASH);
 }
 

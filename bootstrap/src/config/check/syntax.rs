@@ -52,6 +52,36 @@ pub const WEB_URL: Syntax = Syntax {
     fault: ("not an http or https URL without a query", "write one like https://mirror.example.net/path"),
 };
 
+/// Its last part names the file in a mirror.
+pub const FILE_URL: Syntax = Syntax {
+    accepts: |text| {
+        let file = text.splitn(4, '/').nth(3).and_then(|path| path.rsplit('/').next());
+        web_url(text).is_some_and(|url| !url.authority().contains('@'))
+            && file.is_some_and(|file| is_made_of(file, "-_.+") && !file.starts_with('.'))
+    },
+    fault: ("not a file's URL without a user or a query", "write one like https://example.net/app-1.0.tgz"),
+};
+
+pub const DIGEST: Syntax = Syntax {
+    accepts: |text| is_256_bits(text) || (HASH.accepts)(text),
+    fault: ("not a SHA-256", "write 64 hex digits"),
+};
+
+pub const INTERFACE: Syntax = Syntax {
+    accepts: |text| text.len() <= 15 && is_made_of(text, "-_."),
+    fault: ("not an interface's name", "write one like eth1"),
+};
+
+pub const API_VERSION: Syntax = Syntax {
+    accepts: crate::addons::manifest::is_api_version,
+    fault: ("not an API version", "write one like v1 or apps/v1"),
+};
+
+pub const OBJECT_NAME: Syntax = Syntax {
+    accepts: crate::addons::manifest::is_name,
+    fault: ("not an object's name", "write it as `kubectl get` shows it, without its kind"),
+};
+
 pub const HASH: Syntax = Syntax {
     accepts: |text| text.to_ascii_lowercase().strip_prefix("sha256:").is_some_and(is_256_bits),
     fault: ("not a hash", "write sha256: and 64 hex digits"),

@@ -3,15 +3,15 @@
 use super::options::Options;
 use super::tokens::{self, WayIn};
 use super::{K3s, layout, registries};
-use crate::config::{Endpoint, PassThrough, Swap, yaml};
-use crate::distro::{Distribution, Node, Setup, shared};
+use crate::config::{Cni, Endpoint, Flannel, FlannelBackend, PassThrough, Swap, yaml};
+use crate::distro::{Distribution, Node, Setup, kube_vip, shared};
 use crate::host::{Content, Init, ServiceState, Step, units};
 use crate::problem::Problem;
 use crate::records::Ticket;
 use crate::secret::conceal;
 use anyhow::{Context, Result, ensure};
 use ipnet::IpNet;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 /// Keys of `k3s.config` that hold a secret, and the variable that k3s also takes it from.
 const SECRET_KEYS: [(&str, &str); 4] = [
@@ -76,9 +76,22 @@ pub fn check_families(node: &Node) -> Result<()> {
     Ok(())
 }
 
-/// The endpoint, or else every other server.
+/// The endpoint, or else every other server. An endpoint that an add-on holds must not hold up a join.
 pub fn join_targets(node: &Node, ticket: &Ticket) -> Vec<Endpoint> {
-    node.spec.endpoint.clone().map_or_else(|| other_servers(node, ticket), |endpoint| vec![endpoint])
+    match node.spec.endpoint.clone().filter(|_| node.spec.addons.kube_vip.is_none()) {
+        Some(endpoint) => vec![endpoint],
+        None => other_servers(node, ticket),
+    }
+}
+
+/// The static pod of a server, or its removal.
+pub fn kube_vip(node: &Node) -> Vec<Step> {
+    // k3s makes this directory private only if it is the one to make it.
+    let private =
+        Step::Directory { path: layout::in_data_dir(node, "agent").into(), mode: 0o700, owner: None };
+    let pods = layout::in_data_dir(node, "agent/pod-manifests");
+    let private = kube_vip::of(node).map(|_| private);
+    private.into_iter().chain(kube_vip::step(node, &pods, layout::ADMIN_KUBECONFIG)).collect()
 }
 
 pub fn other_servers(node: &Node, ticket: &Ticket) -> Vec<Endpoint> {
@@ -104,6 +117,9 @@ pub fn steps(node: &Node, ticket: Option<&Ticket>) -> Result<Vec<Step>> {
     let body = content(yaml::write(&draft.config.into()));
 
     let mut steps = draft.files;
+    if ticket.is_none() && kube_vip::of(node).is_some() {
+        steps.extend(kube_vip(node));
+    }
     steps.extend(registries::step(&node.spec.registries));
     steps.push(env_file(node));
     steps.push(Step::File { path: layout::CONFIG.into(), mode: mode(node), owner: None, body });
@@ -140,7 +156,7 @@ impl Draft {
     fn describe_node(&mut self, node: &Node) {
         self.set("node-name", node.name.as_str());
         self.set_list("node-ip", node.facts.addresses.iter().take(K3s.networks(node).0.len().max(1)));
-        if node.spec.cni.is_none() {
+        if node.spec.uses_flannel() {
             self.set("flannel-iface", node.facts.interface.as_str());
         }
         self.set_list("node-label", node.kubelet_labels());
@@ -156,7 +172,7 @@ impl Draft {
     fn describe_control_plane(&mut self, node: &Node) {
         let spec = &node.spec;
         self.set("advertise-address", node.address().to_string());
-        self.set_list("tls-san", node.sans());
+        self.set_list("tls-san", kube_vip::sans(node));
         if let Some(port) = spec.api_port {
             self.set("https-listen-port", port);
         }
@@ -166,11 +182,21 @@ impl Draft {
             self.set_list("service-cidr", &services);
             let is_private =
                 |network: &IpNet| matches!(network, IpNet::V6(v6) if v6.addr().is_unique_local());
-            if spec.cni.is_none() && pods.iter().any(is_private) {
+            if spec.uses_flannel() && pods.iter().any(is_private) {
                 self.set("flannel-ipv6-masq", true);
             }
         }
-        if spec.cni.is_some() {
+        if let Some(Cni::Flannel(Flannel { backend: Some(backend), .. })) = spec.cni {
+            let is_wireguard = backend == FlannelBackend::Wireguard;
+            self.set(
+                "flannel-backend",
+                if is_wireguard { json!("wireguard-native") } else { json!(backend) },
+            );
+        }
+        if spec.has_address_pools() {
+            self.set_list("disable", ["servicelb"]);
+        }
+        if !spec.uses_flannel() {
             self.set("flannel-backend", "none");
             self.set("disable-network-policy", true);
         }

@@ -15,8 +15,8 @@ mod teardown;
 mod tests;
 mod tokens;
 
-use super::{Distribution, EtcdMember, Installed, Node, Setup, Storage, shared};
-use crate::config::{Join, Role, Secret, Spec, Taint, Version};
+use super::{Distribution, EtcdMember, Installed, Node, Setup, Storage, kube_vip, shared};
+use crate::config::{Endpoint, Join, Role, Secret, Spec, Taint, Version};
 use crate::host::{Host, Needs, ServiceState, Step};
 use crate::kube::{Api, Credentials};
 use crate::records::Ticket;
@@ -71,6 +71,16 @@ impl Distribution for K3s {
         true
     }
 
+    fn has_flannel(&self) -> bool {
+        true
+    }
+
+    /// A server's API listens there, and an agent's balancer.
+    fn api_from_any_node(&self, node: &Node) -> Endpoint {
+        let loopback = if node.address().is_ipv6() { "::1" } else { "127.0.0.1" };
+        Endpoint { host: loopback.into(), port: 6444 }
+    }
+
     fn default_taints(&self, _role: Role) -> Vec<Taint> {
         Vec::new()
     }
@@ -91,7 +101,7 @@ impl Distribution for K3s {
         }
         // An agent is not told which backend the servers chose, nor whether nodes share their images.
         needs.tcp_ports.push(5001);
-        if node.spec.cni.is_none() {
+        if node.spec.uses_flannel() {
             needs.udp_ports.extend([8472, 51820, 51821]);
         }
         needs.state_dirs.push(layout::data_dir(node).into());
@@ -103,6 +113,7 @@ impl Distribution for K3s {
 
     fn install_steps(&self, node: &Node, installed: &Installed) -> Result<Vec<Step>> {
         config::check(node)?;
+        kube_vip::check(node)?;
         Ok(release::steps(node, installed))
     }
 
@@ -116,7 +127,8 @@ impl Distribution for K3s {
 
     fn start_steps(&self, node: &Node, _ticket: Option<&Ticket>) -> Result<Vec<Step>> {
         let states = [ServiceState::Enabled, ServiceState::Running];
-        Ok(states.map(|state| Step::service(layout::service(node.role), state)).into())
+        let service = states.map(|state| Step::service(layout::service(node.role), state));
+        Ok(config::kube_vip(node).into_iter().chain(service).collect())
     }
 
     async fn installed(&self, host: &Host, setup: &Setup) -> Result<Installed> {
@@ -144,12 +156,13 @@ impl Distribution for K3s {
         teardown::withdraw(host, node, ticket).await
     }
 
-    async fn halt(&self, host: &Host, _setup: &Setup) -> Result<()> {
-        teardown::halt(host).await
+    async fn halt(&self, host: &Host, setup: &Setup) -> Result<()> {
+        teardown::halt(host).await?;
+        kube_vip::release_address(host, setup).await
     }
 
     async fn wipe(&self, host: &Host, setup: &Setup) -> Result<()> {
-        teardown::halt(host).await?;
+        self.halt(host, setup).await?;
         host.apply(&teardown::wipe_steps(host, setup)).await.map(drop)
     }
 

@@ -4,7 +4,7 @@ use super::ticket::{Discovery, WayIn};
 use super::{DISCOVERY_CONF, EXTERNAL_ETCD, PATCHES, endpoint, settings};
 use crate::config::{PassThrough, Swap, Version, yaml};
 use crate::distro::shared::{self, comma_separated};
-use crate::distro::{Distribution, Node, Setup};
+use crate::distro::{Distribution, Node, Setup, kube_vip};
 use crate::kube::nodes;
 use serde_json::{Value, json};
 
@@ -47,7 +47,10 @@ pub fn init(node: &Node) -> String {
     let kubelet = json!({"cgroupDriver": "systemd"});
     component("kubelet.config.k8s.io/v1beta1", "KubeletConfiguration", kubelet, &node.spec.kubeadm.kubelet);
     if !settings.proxy.is_empty() && node.spec.kube_proxy != Some(false) {
-        component("kubeproxy.config.k8s.io/v1alpha1", "KubeProxyConfiguration", json!({}), &settings.proxy);
+        // In IPVS mode every node would otherwise answer ARP for a load balancer's address.
+        let is_strict = node.spec.has_address_pools() && settings.proxy.get("mode") == Some(&json!("ipvs"));
+        let ours = if is_strict { json!({"ipvs": {"strictARP": true}}) } else { json!({}) };
+        component("kubeproxy.config.k8s.io/v1alpha1", "KubeProxyConfiguration", ours, &settings.proxy);
     }
     documents.iter().map(yaml::write).collect::<Vec<_>>().join("---\n")
 }
@@ -128,7 +131,7 @@ fn cluster(node: &Node) -> Value {
         "kubernetesVersion": node.version,
         "controlPlaneEndpoint": endpoint(node),
         "networking": {"podSubnet": comma_separated(&pods), "serviceSubnet": comma_separated(&services)},
-        "apiServer": {"certSANs": node.sans()},
+        "apiServer": {"certSANs": kube_vip::sans(node)},
     });
     if let Some(repository) = settings(node).image_repository {
         cluster["imageRepository"] = json!(repository);

@@ -2,11 +2,11 @@
 
 use super::ticket::WayIn;
 use super::{
-    BOOTSTRAP_CONF, CONFIG, DISCOVERY_CONF, ETCD_MANIFEST, KUBELET, KUBELET_CONF, Kubeadm, PATCHES, PATIENCE,
-    config, etcd_data, steps,
+    ADMIN_CONF, BOOTSTRAP_CONF, CONFIG, DISCOVERY_CONF, ETCD_MANIFEST, KUBELET, KUBELET_CONF, Kubeadm,
+    PATCHES, PATIENCE, config, etcd_data, steps,
 };
 use crate::distro::shared::poll;
-use crate::distro::{Distribution, EtcdMember, Node, Setup};
+use crate::distro::{Distribution, EtcdMember, Node, Setup, kube_vip};
 use crate::host::{Command, Host, ServiceState, Step};
 use crate::kube::{Api, nodes};
 use crate::records::Ticket;
@@ -18,11 +18,13 @@ pub async fn found(host: &Host, node: &Node) -> Result<()> {
     let data = etcd_data(node).join("member");
     let serves = async { Api::new(&Kubeadm.credentials(host, node)?)?.ready().await };
     if node.spec.datastore.is_none() && host.exists(&data) && serves.await.is_err() {
-        halt(host).await?;
+        halt(host, node).await?;
         host.apply(&[Step::remove(data)]).await?;
     }
-    apply(host, &steps::found(node, &unfit_phases(host, node))?).await?;
-    confirm(host, node).await
+    let founded = apply(host, &steps::found(node, &unfit_phases(host, node))?).await;
+    founded.map_err(|error| kube_vip::with_hint(node, error))?;
+    confirm(host, node).await?;
+    kube_vip::await_address(node, &Kubeadm.credentials(host, node)?, ADMIN_CONF).await
 }
 
 pub async fn join(host: &Host, node: &Node, ticket: &Ticket) -> Result<()> {
@@ -68,14 +70,15 @@ pub async fn withdraw(host: &Host, node: &Node, ticket: &Ticket) -> Result<bool>
     }
 }
 
-pub async fn halt(host: &Host) -> Result<()> {
+pub async fn halt(host: &Host, setup: &Setup) -> Result<()> {
     host.apply(&[ServiceState::Disabled, ServiceState::Stopped].map(|state| Step::service(KUBELET, state)))
         .await?;
-    host.kill_pods().await
+    host.kill_pods().await?;
+    kube_vip::release_address(host, setup).await
 }
 
 pub async fn wipe(host: &Host, setup: &Setup) -> Result<()> {
-    halt(host).await?;
+    halt(host, setup).await?;
     // Without admin.conf kubeadm leaves the cluster alone, and does not wait for its API.
     let mut steps: Vec<Step> = Kubeadm.state_paths(setup).into_iter().map(Step::remove).collect();
     if host.which("kubeadm").is_some() {

@@ -10,7 +10,7 @@ pub(super) mod supplies;
 mod ticket;
 
 use super::shared::{self, poll};
-use super::{Distribution, EtcdMember, Installed, Node, Setup, Storage};
+use super::{Distribution, EtcdMember, Installed, Node, Setup, Storage, kube_vip};
 use crate::config::{self as documents, Datastore, Endpoint, Join, Release, Role, Spec, Taint, Version};
 use crate::host::{Command, Host, Needs, Step};
 use crate::kube::{Api, Credentials, nodes};
@@ -36,6 +36,8 @@ const DISCOVERY_CONF: &str = "/etc/kubernetes/discovery.conf";
 const ADMIN_CONF: &str = "/etc/kubernetes/admin.conf";
 const KUBELET_CONF: &str = "/etc/kubernetes/kubelet.conf";
 const BOOTSTRAP_CONF: &str = "/etc/kubernetes/bootstrap-kubelet.conf";
+const SUPER_ADMIN_CONF: &str = "/etc/kubernetes/super-admin.conf";
+const MANIFESTS: &str = "/etc/kubernetes/manifests";
 const ETCD_MANIFEST: &str = "/etc/kubernetes/manifests/etcd.yaml";
 const API_MANIFEST: &str = "/etc/kubernetes/manifests/kube-apiserver.yaml";
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -104,6 +106,10 @@ impl Distribution for Kubeadm {
         shared::networks(node, ["10.244.0.0/16", "fd00:10:244::/56"], ["10.96.0.0/12", "fd00:10:96::/112"])
     }
 
+    fn api_from_any_node(&self, node: &Node) -> Endpoint {
+        endpoint(node)
+    }
+
     fn default_taints(&self, role: Role) -> Vec<Taint> {
         let taint = Taint { key: nodes::SERVER_LABEL.into(), value: String::new(), effect: "NoSchedule" };
         if role == Role::Server { vec![taint] } else { Vec::new() }
@@ -131,6 +137,7 @@ impl Distribution for Kubeadm {
     }
 
     fn install_steps(&self, node: &Node, installed: &Installed) -> Result<Vec<Step>> {
+        kube_vip::check(node)?;
         install::steps(node, installed)
     }
 
@@ -193,8 +200,8 @@ impl Distribution for Kubeadm {
         launch::withdraw(host, node, ticket).await
     }
 
-    async fn halt(&self, host: &Host, _: &Setup) -> Result<()> {
-        launch::halt(host).await
+    async fn halt(&self, host: &Host, setup: &Setup) -> Result<()> {
+        launch::halt(host, setup).await
     }
 
     async fn wipe(&self, host: &Host, setup: &Setup) -> Result<()> {

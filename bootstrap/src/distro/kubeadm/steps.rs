@@ -2,9 +2,12 @@
 
 use super::config::{self, AUDIT_POLICY};
 use super::ticket::{Discovery, WayIn};
-use super::{CONFIG, DISCOVERY_CONF, EXTERNAL_ETCD, KUBELET, PATCHES, PKI, external_etcd_files};
+use super::{
+    ADMIN_CONF, CONFIG, DISCOVERY_CONF, EXTERNAL_ETCD, KUBELET, MANIFESTS, PATCHES, PKI, SUPER_ADMIN_CONF,
+    external_etcd_files,
+};
 use crate::config::yaml;
-use crate::distro::{Node, shared};
+use crate::distro::{Node, kube_vip, shared};
 use crate::host::{Command, ServiceState, Step};
 use crate::problem::Problem;
 use anyhow::Result;
@@ -19,6 +22,9 @@ pub fn found(node: &Node, skipped: &[&str]) -> Result<Vec<Step>> {
     }
     let mut steps = vec![Step::service(KUBELET, ServiceState::Disabled)];
     steps.extend(endpoint_entries(node, &[node.address()]));
+    let floating = |kubeconfig| kube_vip::of(node).and_then(|_| kube_vip::step(node, MANIFESTS, kubeconfig));
+    // From 1.29 admin.conf has no rights until init grants them, which it does through the floating address.
+    steps.extend(floating(if node.version.minor >= 29 { SUPER_ADMIN_CONF } else { ADMIN_CONF }));
     steps.extend(run(
         node,
         config::init(node),
@@ -26,6 +32,7 @@ pub fn found(node: &Node, skipped: &[&str]) -> Result<Vec<Step>> {
         skipped,
         &super::settings(node).init,
     )?);
+    steps.extend(floating(ADMIN_CONF));
     Ok(steps)
 }
 
@@ -58,7 +65,7 @@ pub fn start(node: &Node, servers: &[IpAddr]) -> Vec<Step> {
     let own = node.is_server().then(|| node.address());
     let entries = endpoint_entries(node, &own.into_iter().chain(others(node, servers)).collect::<Vec<_>>());
     let kubelet = [ServiceState::Enabled, ServiceState::Running].map(|state| Step::service(KUBELET, state));
-    entries.into_iter().chain(kubelet).collect()
+    entries.into_iter().chain(kube_vip::step(node, MANIFESTS, ADMIN_CONF)).chain(kubelet).collect()
 }
 
 pub fn others(node: &Node, servers: &[IpAddr]) -> Vec<IpAddr> {
@@ -83,7 +90,7 @@ fn run<'a>(
 ) -> Result<Vec<Step>> {
     // Without it an agent's kubelet complains every second.
     let owner = super::install::owner(node);
-    let mut steps = vec![Step::Directory { path: "/etc/kubernetes/manifests".into(), mode: 0o755, owner }];
+    let mut steps = vec![Step::Directory { path: MANIFESTS.into(), mode: 0o755, owner }];
     if let Some(audit) = node.spec.audit.as_ref().filter(|_| node.is_server()) {
         steps.push(shared::audit(audit, AUDIT_POLICY).0);
     }

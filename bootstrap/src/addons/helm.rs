@@ -1,0 +1,151 @@
+//! Installs and removes charts with the real helm, run on the keeper's machine: it needs no pod, and so no
+//! pod network and no untainted node.
+
+use super::addon::{Chart, Source};
+use super::manifest::{self, Reference};
+use super::objects::{self, KEEP};
+use super::{Checksum, Supply};
+use crate::distro::{self, Node};
+use crate::host::{Arch, Command, Host, Step, write_atomically};
+use crate::kube::{Api, nodes};
+use anyhow::Result;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::json;
+
+const VERSION: &str = "v4.2.0";
+
+pub fn supply(arch: Arch) -> Supply {
+    let file = format!("helm-{VERSION}-linux-{}.tar.gz", arch.name());
+    Supply {
+        project: "helm".into(),
+        version: VERSION.into(),
+        url: format!("https://get.helm.sh/{file}"),
+        file,
+        checksum: Checksum::Beside(".sha256sum".into()),
+    }
+}
+
+pub struct Release<'a> {
+    pub host: &'a Host,
+    pub node: &'a Node,
+    pub api: &'a Api,
+    pub name: &'a str,
+    pub namespace: &'a str,
+}
+
+impl Release<'_> {
+    /// Installs or upgrades, and returns what the release then holds.
+    pub async fn install(&self, chart: &Chart) -> Result<Vec<Reference>> {
+        let helm = self.prepare().await?;
+        // An upgrade spares what the new chart lacks only if the live object says so.
+        for object in self.contents(&helm).await?.iter().filter(|object| object.holds_others()) {
+            let path = objects::require(self.api, object).await?.path;
+            self.api.patch(&path, &json!({"metadata": {"annotations": {KEEP.0: KEEP.1}}})).await?;
+        }
+        let archive = match &chart.source {
+            Source::Download(supply) => supply.stored(),
+            Source::Inline(archive) => {
+                let path = self.file("chart.tgz");
+                write_atomically(path.as_ref(), 0o600, &BASE64_STANDARD.decode(archive)?)?;
+                path
+            }
+        };
+        let mut upgrade = self.command(&helm, &["upgrade", "--install", self.name, &archive]);
+        upgrade.args.extend(["--reset-values", "--server-side=true", "--force-conflicts"].map(String::from));
+        for (index, values) in chart.values.iter().enumerate() {
+            let path = self.file(&format!("values-{index}.yaml"));
+            self.host.write(&path, 0o600, values)?;
+            upgrade.args.push(format!("--values={path}"));
+        }
+        self.run(&upgrade).await?;
+        self.contents(&helm).await
+    }
+
+    /// Leaves its CRDs and namespaces, and what is `wanted`.
+    pub async fn uninstall(&self, wanted: &[Reference]) -> Result<()> {
+        let helm = self.prepare().await?;
+        let contents = self.contents(&helm).await?;
+        let must_stay =
+            |object: &Reference| object.holds_others() || wanted.iter().any(|it| it.is_same(object, false));
+        if !contents.iter().any(must_stay) {
+            return self
+                .run(&self.command(&helm, &["uninstall", self.name, "--ignore-not-found"]))
+                .await
+                .map(drop);
+        }
+        // helm cannot be told to spare them.
+        objects::prune(self.api, &contents, wanted, None).await?;
+        self.forget("").await
+    }
+
+    /// Returns the program to run.
+    async fn prepare(&self) -> Result<String> {
+        // A helm that was cut off leaves its revision so, and every later one would refuse to begin.
+        self.forget(",status in (pending-install,pending-upgrade,pending-rollback)").await?;
+        let kubeconfig =
+            distro::of(&self.node.spec).credentials(self.host, self.node)?.kubeconfig("nodeseed");
+        let directory = Step::Directory { path: self.file("").into(), mode: 0o700, owner: None };
+        self.host.with_progress(std::rc::Rc::new(drop)).apply(&[directory]).await?;
+        self.host.write(&self.file("kubeconfig"), 0o600, &kubeconfig.to_string())?;
+        let installed = self.host.run(&Command::new("helm", &["version", "--short"])).await;
+        if installed.is_ok_and(|version| version.starts_with("v4.")) {
+            return Ok("helm".into());
+        }
+        let supply = supply(self.node.facts.arch);
+        super::round::fetch(self.host, self.node, &supply).await?;
+        Ok(format!("{}/helm", supply.stored()))
+    }
+
+    fn revisions(&self, selector: &str) -> (String, String) {
+        (
+            format!("/api/v1/namespaces/{}/secrets", self.namespace),
+            format!("owner=helm,name={}{selector}", self.name),
+        )
+    }
+
+    /// Deletes helm's records of the revisions that `selector` picks.
+    async fn forget(&self, selector: &str) -> Result<()> {
+        let (secrets, selector) = self.revisions(selector);
+        for secret in nodes::items(&self.api.list_metadata(&secrets, &[("labelSelector", &selector)]).await?)
+        {
+            self.api.delete(&format!("{secrets}/{}", nodes::name(secret))).await?;
+        }
+        Ok(())
+    }
+
+    async fn contents(&self, helm: &str) -> Result<Vec<Reference>> {
+        let (secrets, selector) = self.revisions("");
+        if nodes::items(&self.api.list_metadata(&secrets, &[("labelSelector", &selector)]).await?).is_empty()
+        {
+            return Ok(Vec::new());
+        }
+        let text = self.host.run(&self.command(helm, &["get", "manifest", self.name])).await?;
+        let namespace = self.namespace.to_owned();
+        let objects = tokio::task::spawn_blocking(move || manifest::read(&text, &namespace)).await??;
+        Ok(objects.into_iter().map(|object| object.reference).collect())
+    }
+
+    /// In memory and private: values may hold secrets.
+    fn file(&self, name: &str) -> String {
+        format!("/run/nodeseed/helm/{}/{name}", self.name)
+    }
+
+    fn command(&self, helm: &str, args: &[&str]) -> Command {
+        let env = [
+            ("KUBECONFIG", self.file("kubeconfig")),
+            ("HOME", self.file("")),
+            ("HELM_NAMESPACE", self.namespace.into()),
+            // It speaks only to this machine's API.
+            ("NO_PROXY", "*".into()),
+        ];
+        Command { env: env.map(|(name, value)| (name.to_owned(), value)).into(), ..Command::new(helm, args) }
+    }
+
+    /// A failure is told in helm's own words, without the long command line.
+    async fn run(&self, command: &Command) -> Result<String> {
+        self.host.run(command).await.map_err(|error| match error.to_string().split_once("Error: ") {
+            Some((_, reason)) => anyhow::anyhow!("helm: {reason}"),
+            None => error,
+        })
+    }
+}

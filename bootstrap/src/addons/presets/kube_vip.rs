@@ -1,0 +1,54 @@
+//! kube-vip's part in the cluster. Its pod is each server's own: see `distro::kube_vip`.
+
+use super::{CONTAINER, apply, await_workload, inline, run_on_servers};
+use crate::addons::addon::{Addon, Context, Edit, Need, Source, Stage};
+use crate::addons::releases::{self, KUBE_VIP_PROVIDER, KUBE_VIP_PROVIDER_FILE};
+use crate::config::{KubeVip, KubeVipCloudProvider};
+use crate::distro::shared::comma_separated;
+use serde_json::json;
+
+const PROVIDER: &str = "kube-vip-cloud-provider";
+
+pub fn kube_vip(context: &Context, vip: &KubeVip) -> Vec<Addon> {
+    let address = Addon {
+        name: "kube-vip".into(),
+        stages: context.api.iter().map(|api| Stage::Await(Need::Api(api.clone()))).collect(),
+        images: vec![releases::kube_vip_image(vip)],
+        names_every_image: true,
+        ..Addon::default()
+    };
+    [address].into_iter().chain(vip.cloud_provider.as_ref().map(|it| cloud_provider(context, it))).collect()
+}
+
+fn cloud_provider(context: &Context, provider: &KubeVipCloudProvider) -> Addon {
+    let version = provider.version.unwrap_or(KUBE_VIP_PROVIDER.default);
+    let manifest = KUBE_VIP_PROVIDER.supply(version, KUBE_VIP_PROVIDER_FILE, &provider.checksums);
+    let pool = json!({
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "metadata": {"name": "kubevip", "namespace": "kube-system"},
+        "data": {"range-global": comma_separated(&provider.addresses)},
+    });
+    // Upstream's `Always` fails in an air gap.
+    let pull = Edit {
+        kind: "Deployment",
+        name: PROVIDER,
+        pointer: CONTAINER,
+        key: "imagePullPolicy",
+        value: json!("IfNotPresent"),
+    };
+    Addon {
+        name: PROVIDER.into(),
+        stages: vec![
+            apply(
+                vec![inline(&[pool]), Source::Download(manifest)],
+                vec![pull, run_on_servers(context, PROVIDER)],
+            ),
+            Stage::Prune,
+            await_workload("Deployment", "kube-system", PROVIDER),
+        ],
+        images: vec![format!("ghcr.io/kube-vip/{PROVIDER}:{version}")],
+        names_every_image: true,
+        ..Addon::default()
+    }
+}

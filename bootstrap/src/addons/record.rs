@@ -1,0 +1,100 @@
+//! What has been applied, kept in the cluster so that any keeper can go on from it.
+
+use super::manifest::Reference;
+use crate::kube::tokens::SYSTEM_SECRETS;
+use crate::kube::{Api, nodes};
+use crate::problem::Problem;
+use anyhow::{Context, Result};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use nodeseed_protocol::Edition;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+const FORMAT: u32 = 1;
+const LABEL: &str = "nodeseed/addon";
+const KEY: &str = "addon.json";
+
+/// The Secret `kube-system/nodeseed-addon-NAME`. A Secret, because the digest covers passwords.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Record {
+    format: u32,
+    pub name: String,
+    /// Of the spec that it comes from. A keeper with an older one leaves the add-ons alone.
+    pub edition: Edition,
+    /// Of the stages; empty once its removal has begun.
+    pub digest: String,
+    /// How many of them are done.
+    pub done: usize,
+    /// In the list. Later add-ons are removed first.
+    pub position: usize,
+    pub stays: bool,
+    /// Written before any is applied, so that none is ever forgotten.
+    pub objects: Vec<Reference>,
+    /// Yet to be pruned.
+    pub stale: Vec<Reference>,
+    /// The namespace of its Helm release, which has the add-on's name.
+    pub release: Option<String>,
+    /// What helm made.
+    pub released: Vec<Reference>,
+    #[serde(skip)]
+    resource_version: Option<String>,
+}
+
+fn secret_name(addon: &str) -> String {
+    format!("nodeseed-addon-{addon}")
+}
+
+impl Record {
+    pub async fn all(api: &Api) -> Result<Vec<Self>> {
+        nodes::items(&api.list(SYSTEM_SECRETS, &[("labelSelector", LABEL)]).await?)
+            .iter()
+            .map(Self::read)
+            .collect()
+    }
+
+    /// A blank one if there is none.
+    pub async fn of(api: &Api, name: &str) -> Result<Self> {
+        match api.get(&format!("{SYSTEM_SECRETS}/{}", secret_name(name))).await? {
+            Some(secret) => Self::read(&secret),
+            None => Ok(Self { format: FORMAT, name: name.into(), ..Self::default() }),
+        }
+    }
+
+    fn read(secret: &Value) -> Result<Self> {
+        let bytes = BASE64_STANDARD.decode(secret["data"][KEY].as_str().unwrap_or_default())?;
+        let record = serde_json::from_slice::<Self>(&bytes).ok().filter(|record| record.format == FORMAT);
+        let record = record.ok_or_else(|| {
+            let name = nodes::name(secret);
+            Problem::new(
+                format!("the Secret kube-system/{name} is damaged, or was written by a newer nodeseed"),
+                "upgrade nodeseed on this server; or delete the Secret, after which nothing that it lists is pruned",
+            )
+        })?;
+        Ok(Self {
+            resource_version: secret["metadata"]["resourceVersion"].as_str().map(String::from),
+            ..record
+        })
+    }
+
+    pub async fn write(&mut self, api: &Api) -> Result<()> {
+        let metadata = json!({"name": secret_name(&self.name), "labels": {LABEL: self.name}, "resourceVersion": self.resource_version});
+        let data = json!({KEY: BASE64_STANDARD.encode(serde_json::to_vec(self)?)});
+        let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data});
+        let written =
+            api.write(SYSTEM_SECRETS, &secret).await?.context("another keeper changed its record")?;
+        self.resource_version = written["metadata"]["resourceVersion"].as_str().map(String::from);
+        Ok(())
+    }
+
+    pub async fn delete(&self, api: &Api) -> Result<()> {
+        api.delete(&format!("{SYSTEM_SECRETS}/{}", secret_name(&self.name))).await
+    }
+
+    /// Begins anew with these objects. Those that it had, and has no longer, become stale.
+    pub fn replace_objects(&mut self, digest: String, objects: Vec<Reference>) {
+        self.stale.append(&mut self.objects);
+        self.stale.retain(|old| !old.holds_others() && !objects.iter().any(|new| new.is_same(old, true)));
+        (self.digest, self.done, self.objects) = (digest, 0, objects);
+    }
+}

@@ -1,0 +1,338 @@
+//! Brings the cluster to one list of add-ons. Each goes its own way, so that one that fails holds up no other.
+
+use super::addon::{Addon, Manifest, Need, Source, Stage};
+use super::helm::Release;
+use super::keeping::Report;
+use super::manifest::{self, Object, Reference};
+use super::objects::{self, MANAGER};
+use super::record::Record;
+use super::status::{Pending, State};
+use super::{Supply, readiness};
+use crate::distro::{self, Node};
+use crate::host::Host;
+use crate::keeper::Duty;
+use crate::kube::{Api, nodes};
+use crate::net::Retry;
+use crate::node::board::say;
+use anyhow::{Context, Result, bail, ensure};
+use nodeseed_protocol::Edition;
+use serde_json::{Value, json};
+use std::cell::Cell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::convert::Infallible;
+use std::future::{pending, poll_fn};
+use std::pin::Pin;
+use std::task::Poll;
+use std::time::Duration;
+use tokio::sync::{Mutex, watch};
+use tokio::time::sleep;
+
+/// How often a ready add-on is looked at again, for its status.
+const LOOK_AGAIN: Duration = Duration::from_secs(60);
+/// In the status, for what concerns every add-on.
+const ALL: &str = "(all)";
+
+pub struct Round<'a> {
+    api: &'a Api,
+    host: &'a Host,
+    node: &'a Node,
+    addons: &'a [Addon],
+    report: &'a Report,
+    edition: Cell<Edition>,
+    progress: watch::Sender<Progress>,
+}
+
+/// What the add-ons know of one another.
+#[derive(Default)]
+struct Progress {
+    /// The objects of each add-on whose manifests have been read.
+    claims: BTreeMap<String, Vec<Reference>>,
+    /// Those that have been ready, or are removed.
+    finished: BTreeSet<String>,
+}
+
+/// For each stage by its index, the objects that are yet to be applied.
+type Unapplied = BTreeMap<usize, Vec<Object>>;
+
+/// One at a time, since all of them stage their files in one directory.
+pub async fn fetch(host: &Host, node: &Node, supply: &Supply) -> Result<()> {
+    static TURN: Mutex<()> = Mutex::const_new(());
+    let _turn = TURN.lock().await;
+    host.apply(&supply.steps(&node.spec.artifacts)).await.map(drop)
+}
+
+impl<'a> Round<'a> {
+    pub fn new(
+        api: &'a Api,
+        duty: &'a Duty,
+        node: &'a Node,
+        addons: &'a [Addon],
+        report: &'a Report,
+    ) -> Self {
+        let edition = Cell::new(duty.brief.edition);
+        Self { api, host: &duty.host, node, addons, report, edition, progress: watch::Sender::default() }
+    }
+
+    pub async fn run(&self, duties: watch::Receiver<Option<Duty>>) -> Infallible {
+        let survey = async || {
+            let records = Record::all(self.api).await?;
+            duties.borrow().iter().for_each(|duty| self.edition.set(duty.brief.edition));
+            // Or it would undo what the keeper before it did.
+            let is_current = records.iter().all(|record| record.edition <= self.edition.get());
+            ensure!(is_current, Pending("this server to learn of the latest spec".into()));
+            Ok(records)
+        };
+        let mut dropped = self.persist(ALL, survey).await;
+        self.report.forget(ALL);
+        dropped.retain(|record| self.addons.iter().all(|addon| addon.name != record.name));
+        dropped.sort_by_key(|record| std::cmp::Reverse(record.position));
+
+        let mut tasks: Vec<Pin<Box<dyn Future<Output = ()>>>> = Vec::new();
+        for (position, addon) in self.addons.iter().enumerate() {
+            tasks.push(Box::pin(self.tend(position, addon)));
+        }
+        for (index, record) in dropped.iter().enumerate() {
+            tasks.push(Box::pin(self.remove(&record.name, &dropped[..index])));
+        }
+        poll_fn(|context| {
+            tasks.retain_mut(|task| task.as_mut().poll(context).is_pending());
+            if tasks.is_empty() { Poll::Ready(()) } else { Poll::Pending }
+        })
+        .await;
+        pending().await
+    }
+
+    async fn persist<T>(&self, name: &str, mut attempt: impl AsyncFnMut() -> Result<T>) -> T {
+        let mut retry = Retry::new();
+        loop {
+            match attempt().await {
+                Ok(value) => return value,
+                Err(error) => self.report.setback(name, &error),
+            }
+            sleep(retry.next_delay()).await;
+        }
+    }
+
+    async fn tend(&self, position: usize, addon: &Addon) {
+        loop {
+            let mut unapplied = Unapplied::new();
+            self.persist(&addon.name, async || self.converge(position, addon, &mut unapplied).await).await;
+            self.report.state(&addon.name, State::Ready);
+            sleep(LOOK_AGAIN).await;
+        }
+    }
+
+    async fn converge(&self, position: usize, addon: &Addon, unapplied: &mut Unapplied) -> Result<()> {
+        let (name, mut record) = (&addon.name, Record::of(self.api, &addon.name).await?);
+        if record.digest != addon.digest() {
+            unapplied.clear();
+            for (index, stage) in addon.stages.iter().enumerate() {
+                if let Stage::Apply(manifest) = stage {
+                    unapplied.insert(index, self.read(manifest).await?);
+                }
+            }
+            let objects = unapplied.values().flatten().map(|object| object.reference.clone());
+            record.replace_objects(addon.digest(), objects.collect());
+            (record.edition, record.position, record.stays) = (self.edition.get(), position, addon.stays);
+            record.write(self.api).await?;
+        }
+        self.progress
+            .send_modify(|progress| drop(progress.claims.insert(name.clone(), record.objects.clone())));
+        if record.done < addon.stages.len() {
+            self.await_others(name, addon.after.iter()).await;
+            self.settle_release(&mut record, addon.chart().map(|chart| &chart.namespace)).await?;
+        }
+        for (index, stage) in addon.stages.iter().enumerate().skip(record.done) {
+            match stage {
+                Stage::Namespace(name) => {
+                    let namespace =
+                        json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
+                    self.api.write("/api/v1/namespaces", &namespace).await?;
+                }
+                Stage::Apply(manifest) => {
+                    let objects = match unapplied.remove(&index) {
+                        Some(objects) => objects,
+                        None => self.read(manifest).await?,
+                    };
+                    objects::apply(self.api, unapplied.entry(index).or_insert(objects)).await?;
+                }
+                Stage::Install(chart) => {
+                    if let Source::Download(supply) = &chart.source {
+                        fetch(self.host, self.node, supply).await?;
+                    }
+                    record.released = self.release(name, &chart.namespace).install(chart).await?;
+                }
+                Stage::Prune if record.stale.is_empty() => {}
+                Stage::Prune => {
+                    objects::prune(self.api, &record.stale, &self.claims(name).await, Some(MANAGER)).await?;
+                    record.stale.clear();
+                }
+                Stage::Await(need) => self.await_need(&record, need).await?,
+            }
+            record.done = index + 1;
+            record.write(self.api).await?;
+        }
+        self.finish(name);
+        // From here on only the status follows its health: a node that is down holds up no later add-on.
+        for stage in &addon.stages {
+            match stage {
+                Stage::Await(need) if *need != Need::NoOtherNetwork => self.await_need(&record, need).await?,
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    async fn remove(&self, name: &str, first: &[Record]) {
+        self.report.state(name, State::Removing);
+        self.await_others(name, first.iter().map(|record| &record.name)).await;
+        self.persist(name, async || {
+            let mut record = Record::of(self.api, name).await?;
+            if !record.stays {
+                record.replace_objects(String::new(), Vec::new());
+                record.edition = self.edition.get();
+                record.write(self.api).await?;
+                self.settle_release(&mut record, None).await?;
+                let wanted = if record.stale.is_empty() { Vec::new() } else { self.claims(name).await };
+                // Its finalizers may need an add-on that is removed next.
+                if let Some(object) = objects::prune(self.api, &record.stale, &wanted, Some(MANAGER)).await? {
+                    bail!(Pending(format!("{object} to be deleted")));
+                }
+            }
+            record.delete(self.api).await?;
+            say(&format!("add-on {name}: {}", if record.stays { "left in place" } else { "removed" }));
+            Ok(())
+        })
+        .await;
+        self.report.forget(name);
+        self.finish(name);
+    }
+
+    fn finish(&self, name: &str) {
+        self.progress.send_if_modified(|progress| progress.finished.insert(name.into()));
+    }
+
+    async fn await_others(&self, name: &str, others: impl Iterator<Item = &String>) {
+        for other in others {
+            if !self.progress.borrow().finished.contains(other) {
+                self.report.waiting(name, &format!("add-on {other}"));
+                let _ =
+                    self.progress.subscribe().wait_for(|progress| progress.finished.contains(other)).await;
+            }
+        }
+    }
+
+    /// Every object that any add-on wants. One that has moved between add-ons must not be deleted on its way.
+    async fn claims(&self, name: &str) -> Vec<Reference> {
+        for Addon { name: other, .. } in self.addons {
+            if !self.progress.borrow().claims.contains_key(other) {
+                self.report.waiting(name, &format!("the manifest of add-on {other}, to know what to prune"));
+                let _ =
+                    self.progress.subscribe().wait_for(|progress| progress.claims.contains_key(other)).await;
+            }
+        }
+        self.progress.borrow().claims.values().flatten().cloned().collect()
+    }
+
+    fn release<'b>(&'b self, name: &'b str, namespace: &'b str) -> Release<'b> {
+        Release { host: self.host, node: self.node, api: self.api, name, namespace }
+    }
+
+    /// Uninstalls a release that is not the wanted one, and records that one before it is made.
+    async fn settle_release(&self, record: &mut Record, wanted: Option<&String>) -> Result<()> {
+        if record.release.as_ref() == wanted {
+            return Ok(());
+        }
+        if let Some(namespace) = &record.release {
+            self.release(&record.name, namespace).uninstall(&self.claims(&record.name).await).await?;
+        }
+        (record.release, record.released) = (wanted.cloned(), Vec::new());
+        record.write(self.api).await
+    }
+
+    /// Namespaces and CRDs come first, and the rest as written.
+    async fn read(&self, Manifest { sources, namespace, edits }: &Manifest) -> Result<Vec<Object>> {
+        let mut objects = Vec::new();
+        for source in sources {
+            let (text, origin) = match source {
+                Source::Inline(text) => (text.clone(), "its manifest"),
+                Source::Download(supply) => {
+                    fetch(self.host, self.node, supply).await?;
+                    (self.host.read(supply.stored())?.context("the download is gone")?, supply.file.as_str())
+                }
+            };
+            // On another thread, so that the keeper's lease is renewed meanwhile.
+            let namespace = namespace.clone();
+            let read = tokio::task::spawn_blocking(move || manifest::read(&text, &namespace)).await?;
+            objects.extend(read.with_context(|| format!("cannot read {origin}"))?);
+        }
+        edits
+            .iter()
+            .try_for_each(|edit| manifest::edit(&mut objects, edit))
+            .context("this version does not fit")?;
+        objects.sort_by_key(|object| !object.reference.holds_others());
+        Ok(objects)
+    }
+
+    async fn await_need(&self, record: &Record, need: &Need) -> Result<()> {
+        match need {
+            Need::Object(object, condition) => self.await_object(record, object, condition.as_deref()).await,
+            Need::Workloads => {
+                for object in
+                    record.objects.iter().chain(&record.released).filter(|it| readiness::is_workload(it))
+                {
+                    self.await_object(record, object, None).await?;
+                }
+                Ok(())
+            }
+            Need::Api(endpoint) => {
+                let credentials =
+                    distro::of(&self.node.spec).credentials(self.host, self.node)?.aimed_at(endpoint);
+                let answer = Api::new(&credentials)?.ready().await;
+                answer.map_err(|_| Pending(format!("the API to answer at {endpoint}")).into())
+            }
+            Need::NoOtherNetwork => self.refuse_other_network(record).await,
+        }
+    }
+
+    async fn await_object(&self, record: &Record, object: &Reference, condition: Option<&str>) -> Result<()> {
+        let collection = objects::require(self.api, object).await?.collection;
+        let selector = format!("metadata.name={}", object.name);
+        let is_own_job =
+            object.kind == "Job" && record.objects.iter().chain(&record.released).any(|it| it == object);
+        loop {
+            let list = self.api.list(&collection, &[("fieldSelector", &selector)]).await?;
+            let live = nodes::items(&list).first();
+            // A finished Job may delete itself.
+            match readiness::shortfall(object, live, condition)?.filter(|_| live.is_some() || !is_own_job) {
+                Some(awaited) => self.report.waiting(&record.name, &awaited),
+                None => return Ok(()),
+            }
+            self.api.await_event(&collection, ("fieldSelector", &selector), &list, LOOK_AGAIN).await?;
+        }
+    }
+
+    /// A cluster may have had its pod network from its user before flannel was the default.
+    async fn refuse_other_network(&self, record: &Record) -> Result<()> {
+        for daemon in nodes::items(&self.api.list("/apis/apps/v1/daemonsets", &[]).await?) {
+            let mut volumes = daemon["spec"]["template"]["spec"]["volumes"].as_array().into_iter().flatten();
+            let is_cni = |volume: &Value| {
+                volume["hostPath"]["path"].as_str().is_some_and(|it| it.starts_with("/etc/cni"))
+            };
+            let mut managers = daemon["metadata"]["managedFields"].as_array().into_iter().flatten();
+            let is_own = record.objects.iter().any(|own| own.name == nodes::name(daemon))
+                && managers.any(|entry| entry["manager"] == MANAGER);
+            ensure!(
+                is_own || !volumes.any(is_cni),
+                crate::problem::Problem::new(
+                    format!(
+                        "the DaemonSet {} is a pod network already, so flannel is left out",
+                        nodes::name(daemon)
+                    ),
+                    "write `cni: none` to keep it, or `cni: flannel` to install flannel all the same"
+                )
+            );
+        }
+        Ok(())
+    }
+}

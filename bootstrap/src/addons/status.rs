@@ -1,0 +1,47 @@
+//! Where each add-on stands, as the keeper reports it.
+
+use crate::problem::Problem;
+use crate::secret::scrub;
+use serde::{Deserialize, Serialize};
+use std::fmt;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    #[default]
+    Applying,
+    Waiting,
+    Ready,
+    Removing,
+    /// It is tried again, for ever.
+    Failed,
+    /// Reported by a newer nodeseed.
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct AddonStatus {
+    pub name: String,
+    pub state: State,
+    pub waiting_for: Option<String>,
+    pub problem: Option<Problem>,
+}
+
+impl fmt::Display for AddonStatus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut text = format!("add-on {}: {}", self.name, format!("{:?}", self.state).to_lowercase());
+        text.extend(self.waiting_for.iter().map(|awaited| format!(" for {awaited}")));
+        if let Some(Problem { cause, fix }) = &self.problem {
+            text += &format!("\n  problem: {}", cause.replace('\n', "\n    "));
+            text.extend(fix.iter().map(|fix| format!("\n  fix: {fix}")));
+        }
+        f.write_str(&scrub(&text))
+    }
+}
+
+/// Ends an attempt that has not failed, but cannot go on yet.
+#[derive(Debug, thiserror::Error)]
+#[error("waiting for {0}")]
+pub(super) struct Pending(pub String);

@@ -1,0 +1,108 @@
+//! The files that add-ons download, and the container images that they name.
+
+use super::addon::{Context, Source, Stage};
+use super::helm;
+use crate::config::{Artifacts, Spec};
+use crate::distro::shared::artifact_source;
+use crate::host::{Arch, Artifact, Placement, Step};
+use serde::Serialize;
+use std::collections::BTreeSet;
+
+pub(super) const STORE: &str = "/var/lib/nodeseed/addons";
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Supplies {
+    /// Only servers use them.
+    pub files: Vec<Supply>,
+    pub images: Vec<String>,
+    /// The add-ons that have images beyond `images`, which only their files can tell.
+    pub unlisted: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Supply {
+    pub project: String,
+    pub version: String,
+    pub file: String,
+    /// The official one.
+    pub url: String,
+    pub checksum: Checksum,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub enum Checksum {
+    /// A SHA-256, in lower-case hex.
+    Pinned(String),
+    /// The publisher's checksum file has the file's own URL and path, with this suffix.
+    Beside(String),
+}
+
+impl Checksum {
+    pub(super) fn pinned(written: &str) -> Self {
+        Self::Pinned(written.to_ascii_lowercase().trim_start_matches("sha256:").into())
+    }
+}
+
+impl Supply {
+    /// Its place in a mirror or an air-gap directory.
+    pub fn path(&self) -> String {
+        format!("{}/{}/{}", self.project, self.version, self.file)
+    }
+
+    /// Its place on a server. A corrected checksum gets a place of its own, and so a fresh download.
+    pub(super) fn stored(&self) -> String {
+        match &self.checksum {
+            Checksum::Pinned(digest) => format!("{STORE}/{digest:.16}-{}", self.file),
+            Checksum::Beside(_) => format!("{STORE}/{}-{}", self.project, self.version),
+        }
+    }
+
+    pub(super) fn source(&self, artifacts: &Artifacts) -> String {
+        let folder = self.url.rsplit_once('/').map_or("", |(folder, _)| folder);
+        artifact_source(artifacts, &self.project, &self.version, &self.file, folder)
+    }
+
+    /// Puts it on a server, unless it is there.
+    pub fn steps(&self, artifacts: &Artifacts) -> Vec<Step> {
+        let (source, stored) = (self.source(artifacts), self.stored());
+        match &self.checksum {
+            Checksum::Pinned(digest) => {
+                let checksums = format!("{stored}.sha256");
+                let placement = Placement::File { path: stored.into(), mode: 0o644 };
+                vec![
+                    Step::file(&checksums, 0o644, digest),
+                    Step::Install(Artifact { source, checksums, placement }),
+                ]
+            }
+            // Only helm comes so: a program in an archive.
+            Checksum::Beside(suffix) => {
+                let placement = Placement::Unpack { directory: stored.into() };
+                vec![Step::Install(Artifact { checksums: format!("{source}{suffix}"), source, placement })]
+            }
+        }
+    }
+}
+
+/// Needs no secret resolved.
+pub fn supplies(spec: &Spec, arch: Arch) -> Supplies {
+    let (mut supplies, mut images, mut needs_helm) = (Supplies::default(), BTreeSet::new(), false);
+    for addon in (Context { spec, pods: Vec::new(), api: None, server_taints: Vec::new() }).addons() {
+        for stage in &addon.stages {
+            let sources = match stage {
+                Stage::Apply(manifest) => &manifest.sources[..],
+                Stage::Install(chart) => std::slice::from_ref(&chart.source),
+                _ => &[],
+            };
+            needs_helm |= matches!(stage, Stage::Install(_));
+            for source in sources {
+                if let Source::Download(supply) = source {
+                    supplies.files.push(supply.clone());
+                }
+            }
+        }
+        supplies.unlisted.extend((!addon.names_every_image).then_some(addon.name));
+        images.extend(addon.images);
+    }
+    supplies.files.extend(needs_helm.then(|| helm::supply(arch)));
+    Supplies { images: images.into_iter().collect(), ..supplies }
+}

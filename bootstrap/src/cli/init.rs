@@ -50,7 +50,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         )));
     }
     fs::create_dir_all(dir).with_context(|| format!("cannot make the directory {}", dir.display()))?;
-    ignore_secrets(&dir.join(".gitignore"))?;
+    ignore_secrets(&dir.join(".gitignore"), &SECRET_FILES)?;
     if is_new_root {
         create(&dir.join(ROOT_KEY_FILE), 0o600, &format!("{}\n", cluster.root.expose()))?;
     }
@@ -115,15 +115,22 @@ pools:
     ))
 }
 
-fn ignore_secrets(gitignore: &Path) -> anyhow::Result<()> {
+/// Adds those of the patterns that are missing.
+pub(super) fn ignore_secrets(gitignore: &Path, patterns: &[&str]) -> anyhow::Result<()> {
     let mut text = match fs::read(gitignore) {
         Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
         read => read.with_context(|| format!("cannot read {}", gitignore.display()))?,
     };
+    let present = String::from_utf8_lossy(&text);
+    let missing: Vec<_> =
+        patterns.iter().copied().filter(|pattern| !present.lines().any(|line| line == *pattern)).collect();
+    if missing.is_empty() {
+        return Ok(());
+    }
     if text.last().is_some_and(|last| *last != b'\n') {
         text.push(b'\n');
     }
-    text.extend(format!("# These hold secrets.\n{}\n", SECRET_FILES.join("\n")).bytes());
+    text.extend(format!("# These hold secrets.\n{}\n", missing.join("\n")).bytes());
     write_atomically(gitignore, 0o644, &text)
 }
 

@@ -2,13 +2,13 @@ use crate::config::schema::Kind;
 use crate::config::{self, Mistake, Mistakes, NODE_DOCUMENT_PATH};
 use crate::operator::directory;
 use crate::problem::BadInput;
-use crate::userdata;
+use crate::userdata::{self, Found};
 use serde_json::json;
 use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// cluster.yaml, a node document, cloud-config user-data, or a cluster directory
+    /// cluster.yaml, a node document, user-data in any form, or a cluster directory
     file: PathBuf,
     /// Print the result as JSON
     #[arg(long)]
@@ -47,15 +47,14 @@ fn check_directory(dir: &Path, sets: &[String]) -> Result<Kind, Mistakes> {
 
 fn check_file(path: &Path, sets: &[String], warnings: &mut Vec<Mistake>) -> Result<Kind, Mistakes> {
     let file = path.display().to_string();
-    let bytes = config::read_file(path)?;
-    let Some(found) = userdata::find(&file, &bytes)? else {
+    let mut unwrapped = userdata::open(path)?;
+    *warnings = std::mem::take(&mut unwrapped.warnings);
+    let Some(found) = Found::of(unwrapped) else {
         let fix = format!(
-            "start it with `apiVersion: nodeseed/v1` and a `kind`, or give a plain cloud-config \
-             whose `write_files` holds {NODE_DOCUMENT_PATH}"
+            "start it with `apiVersion: nodeseed/v1` and a `kind`, or give user-data that writes {NODE_DOCUMENT_PATH}"
         );
         return Err(Mistake::new(&file, None, "holds no nodeseed document", fix).into());
     };
-    *warnings = found.warnings;
     let kind = found.tree.get("kind");
     if kind.and_then(|kind| kind.text()) == Some("Seed") {
         let fix = "nodeseed-server checks it when it starts; validate cluster.yaml instead";
@@ -63,8 +62,8 @@ fn check_file(path: &Path, sets: &[String], warnings: &mut Vec<Mistake>) -> Resu
     }
     let looks_like_a_node = found.tree.get("role").is_some() && !config::is_kind(&found.tree, Kind::Cluster);
     if found.carried || looks_like_a_node || config::is_kind(&found.tree, Kind::Node) {
-        config::read_node(&found.file, found.tree, sets).map(|_| Kind::Node)
+        found.read_node(sets).map(|_| Kind::Node)
     } else {
-        config::read_cluster(&found.file, found.tree, sets).map(|_| Kind::Cluster)
+        config::read_cluster(found.file(), found.tree.clone(), sets).map(|_| Kind::Cluster)
     }
 }

@@ -10,6 +10,18 @@ const MAX_DEPTH: usize = 32;
 /// These two count what an anchor names once more for the anchor, and once for each alias.
 const MAX_VALUES: usize = 50_000;
 const MAX_TEXT: usize = 4 << 20;
+/// The parser reads all of a `[…]` or `{…}` into memory before it tells us of any value in it.
+const MAX_PUNCTUATION: usize = 60_000;
+
+/// What several documents have used of the limits that they share.
+#[derive(Default)]
+pub struct Budget {
+    values: usize,
+    bytes: usize,
+    punctuation: usize,
+    /// Whether a document was refused for passing a limit.
+    pub is_spent: bool,
+}
 
 #[derive(Clone, Debug)]
 pub struct Node {
@@ -68,6 +80,33 @@ impl Node {
         entries.iter().rfind(|entry| entry.key.eq_ignore_ascii_case(key)).map(|entry| &entry.value)
     }
 
+    /// No items unless it is a list.
+    pub fn items(&self) -> &[Self] {
+        if let Content::List(items) = &self.content { items } else { &[] }
+    }
+
+    /// Lays `over` on this: maps merge by key, a null removes its key, and anything else replaces.
+    pub fn overlay(&mut self, over: Self) {
+        match (&mut self.content, over.content) {
+            (Content::Map(base), Content::Map(entries)) => {
+                // A key that `over` repeats stays repeated, so that it is reported.
+                let mut unmatched: HashMap<_, _> =
+                    base.iter().enumerate().map(|(at, entry)| (entry.key.clone(), at)).collect();
+                let mut removed = HashSet::new();
+                for entry in entries {
+                    match unmatched.remove(&entry.key) {
+                        Some(at) if entry.value.is_null() => _ = removed.insert(at),
+                        Some(at) => base[at].value.overlay(entry.value),
+                        None => base.push(entry),
+                    }
+                }
+                let mut places = 0..;
+                base.retain(|_| places.next().is_some_and(|at| !removed.contains(&at)));
+            }
+            (_, content) => *self = Self { line: over.line, tag: over.tag, content },
+        }
+    }
+
     /// Gives every key and value the line that `renumber` makes of its own.
     pub fn relocate(&mut self, renumber: &impl Fn(usize) -> Option<usize>) {
         self.line = self.line.and_then(renumber);
@@ -94,14 +133,32 @@ pub fn read_limited(source: impl Read) -> io::Result<Vec<u8>> {
 
 /// Parses the one document in `bytes`. A file with none is a null.
 pub fn parse(file: &str, bytes: &[u8]) -> Result<Node, Mistake> {
+    parse_within(file, bytes, &mut Budget::default())
+}
+
+pub fn parse_within(file: &str, bytes: &[u8], budget: &mut Budget) -> Result<Node, Mistake> {
     let (text, _, damaged) = encoding_rs::UTF_8.decode(bytes);
     // The parser would take a NUL for the end of the file.
     if let Some(at) = text.find(|c| c == '\0' || (damaged && c == char::REPLACEMENT_CHARACTER)) {
         let line = text[..at].matches('\n').count() + 1;
         return Err(Mistake::new(file, Some(line), "not UTF-8 text", "save the file as UTF-8"));
     }
+    if text.contains(['[', '{']) {
+        let is_punctuation = |byte: &u8| {
+            matches!(
+                byte,
+                b',' | b':' | b'[' | b']' | b'{' | b'}' | b'"' | b'\'' | b'&' | b'*' | b'!' | b'?' | b'#'
+            )
+        };
+        budget.punctuation += text.bytes().filter(is_punctuation).count() + text.matches("- ").count();
+        if budget.punctuation > MAX_PUNCTUATION {
+            budget.is_spent = true;
+            let cause = format!("more than the limit of {MAX_PUNCTUATION} of YAML's punctuation marks");
+            return Err(Mistake::new(file, None, cause, "make it smaller, or put large files in base64"));
+        }
+    }
     let parser = Parser::new_from_str(&text);
-    Builder { file, text: &text, parser, anchors: HashMap::new(), values: 0, bytes: 0 }.document()
+    Builder { file, text: &text, parser, anchors: HashMap::new(), budget }.document()
 }
 
 struct Builder<'a> {
@@ -109,8 +166,7 @@ struct Builder<'a> {
     text: &'a str,
     parser: Parser<'a, StrInput<'a>>,
     anchors: HashMap<usize, Node>,
-    values: usize,
-    bytes: usize,
+    budget: &'a mut Budget,
 }
 
 impl<'a> Builder<'a> {
@@ -229,17 +285,18 @@ impl<'a> Builder<'a> {
     }
 
     fn charge(&mut self, line: Option<usize>, depth: usize, bytes: usize) -> Result<(), Mistake> {
-        self.values += 1;
-        self.bytes += bytes;
+        self.budget.values += 1;
+        self.budget.bytes += bytes;
         let cause = if depth > MAX_DEPTH {
             format!("nested deeper than the limit of {MAX_DEPTH} levels")
-        } else if self.values > MAX_VALUES {
+        } else if self.budget.values > MAX_VALUES {
             format!("more than the limit of {MAX_VALUES} keys and values, with aliases expanded")
-        } else if self.bytes > MAX_TEXT {
+        } else if self.budget.bytes > MAX_TEXT {
             format!("aliases expand past the limit of {} MiB", MAX_TEXT >> 20)
         } else {
             return Ok(());
         };
+        self.budget.is_spent = true;
         Err(Mistake::new(self.file, line, cause, "make the document smaller"))
     }
 }

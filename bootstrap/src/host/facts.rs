@@ -1,7 +1,9 @@
 //! What planning needs to know of a machine.
 
+use super::Host;
+use super::paths::LastLink;
 use std::net::IpAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Facts {
@@ -60,5 +62,22 @@ impl Facts {
             network: ipnet::IpNet::new_assert(address, 24).trunc(),
             selinux_enforcing: false,
         }
+    }
+}
+
+impl Host {
+    /// What the firmware says under that name, such as `sys_vendor`; empty if nothing.
+    pub fn dmi(&self, field: &str) -> String {
+        self.text(format!("/sys/class/dmi/id/{field}"))
+    }
+
+    /// In a container, the firmware, the drives and the kernel's command line are the host's.
+    pub fn owns_hardware(&self) -> bool {
+        !self.is_container()
+    }
+
+    /// Where this process can open the machine's `path`.
+    pub fn locate(&self, path: impl AsRef<Path>) -> anyhow::Result<PathBuf> {
+        self.resolve(path, LastLink::Follow)
     }
 }

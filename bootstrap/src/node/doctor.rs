@@ -19,7 +19,8 @@ async fn needs(host: &Host, document: &Path) -> Result<Needs> {
     let Some(brief) = known_brief(&document, &journal)? else {
         return Ok(Needs { settings: document.node.host, ..pool::basic_needs(document.role) });
     };
-    let setup = Setup::new(&document, &brief.spec)?;
+    let mut setup = Setup::new(&document, &brief.spec)?;
+    local::instance(host, &setup, true).await?.fill(&mut setup.pool)?;
     let facts = local::facts(host, &setup, journal.identity.as_ref()).await?;
     let version = match setup.spec.version {
         Release::Exact(version) => version,

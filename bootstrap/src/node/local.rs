@@ -1,10 +1,11 @@
 //! The machine that this process runs on.
 
-use super::board::Board;
+use super::board::{Board, say};
 use super::journal::{Identity, JOURNAL_PATH, Journal, Stage};
 use super::machine::Machine;
 use super::pool;
 use super::status::Progress;
+use crate::cloud::{Cloud, Instance};
 use crate::config::labels::kubelet_may_set;
 use crate::config::{AddressChoice, NodeDocument, Release};
 use crate::distro::shared::poll;
@@ -48,6 +49,32 @@ pub async fn facts(host: &Host, setup: &Setup, identity: Option<&Identity>) -> R
         toward = toward.or(net::resolve(peer).await.ok().and_then(|addresses| addresses.first().copied()));
     }
     host.facts(choice.as_ref(), toward)
+}
+
+/// What the cloud says of this machine. Unless the pool has its placeholders, a node does without.
+pub async fn instance(host: &Host, setup: &Setup, running: bool) -> Result<Instance> {
+    if let Some(kept) = Instance::kept(host) {
+        return Ok(kept);
+    }
+    let is_needed = Instance::is_needed_by(&setup.pool);
+    let Some(cloud) = Cloud::detect(host).filter(|_| is_needed || !running) else {
+        return Ok(Instance::default());
+    };
+    let mut retry = net::Retry::new();
+    let mut answer = cloud.instance().await;
+    for _ in 0..2 {
+        if answer.is_err() {
+            tokio::time::sleep(retry.next_delay()).await;
+            answer = cloud.instance().await;
+        }
+    }
+    answer.or_else(|error| {
+        if is_needed {
+            return Err(error);
+        }
+        say(&format!("going on without topology labels: {error:#}"));
+        Ok(Instance::default())
+    })
 }
 
 impl LocalMachine {
@@ -131,7 +158,7 @@ impl Machine for LocalMachine {
 
     async fn prepare(&self, brief: &Brief, journal: &Journal) -> Result<Identity> {
         let distro = distro::of(&brief.spec);
-        let setup = Setup::new(&self.document, &brief.spec)?;
+        let mut setup = Setup::new(&self.document, &brief.spec)?;
         let facts = facts(&self.host, &setup, journal.identity.as_ref()).await?;
         if journal.stage == Stage::Blank {
             self.refuse_foreign_state(&setup)?;
@@ -140,6 +167,12 @@ impl Machine for LocalMachine {
         let installed = distro.installed(&host, &setup).await?;
         // A node that runs keeps its programs: a reboot is no upgrade.
         let running = matches!(journal.stage, Stage::Member { .. } | Stage::Publishing(_));
+        let instance = instance(&self.host, &setup, running).await?;
+        if instance != Instance::default() {
+            instance.keep(&self.host)?;
+        }
+        instance.fill(&mut setup.pool)?;
+        instance.label(&mut setup.pool);
         // A channel may have moved on since the cluster was founded.
         let follows_cluster =
             installed.version.is_none() && matches!(setup.spec.version, Release::Channel(_));

@@ -14,7 +14,7 @@ use crate::net::Retry;
 use crate::problem::Problem;
 use crate::records::Brief;
 use crate::seed::{self, SeedClient};
-use crate::userdata;
+use crate::userdata::Sources;
 use anyhow::{Context, Result};
 use nodeseed_protocol::{RoleKey, random_bytes};
 use serde_json::json;
@@ -48,10 +48,11 @@ pub fn known_brief(document: &NodeDocument, journal: &Journal) -> Result<Option<
     }
 }
 
+/// The document that the service has found, or can find without the network.
 pub async fn read_document(path: &Path) -> Result<Option<NodeDocument>> {
-    let Some(mut document) = userdata::load(path)? else { return Ok(None) };
-    document.resolve_secrets().await?;
-    Ok(Some(document))
+    let Some(mut found) = Sources::new(&Host::new(), path).find_at_hand()? else { return Ok(None) };
+    found.document.resolve_secrets().await?;
+    Ok(Some(found.document))
 }
 
 /// Never returns: a node with nobody watching says what is wrong, and keeps trying.
@@ -59,10 +60,11 @@ pub async fn run(host: Host, path: &Path) {
     let board = Rc::new(Board::new(host.clone()));
     let host = host.with_progress(Rc::new(|line| say(&line)));
     let mut retry = Retry::new();
+    let mut sources = Sources::new(&host, path);
     loop {
-        let progress = match live(&host, path, &board).await {
+        let progress = match live(&host, &mut sources, &board).await {
             Ok(()) => Progress {
-                waiting_for: Some(format!("a node document at {}", path.display())),
+                waiting_for: Some(format!("a node document at {} or in user-data", path.display())),
                 step: Activity::Waiting,
                 ..Progress::default()
             },
@@ -78,9 +80,16 @@ pub async fn run(host: Host, path: &Path) {
 }
 
 /// Returns only when the node cannot begin.
-async fn live(host: &Host, path: &Path, board: &Rc<Board>) -> Result<()> {
-    let Some(document) = read_document(path).await? else { return Ok(()) };
+async fn live(host: &Host, sources: &mut Sources, board: &Rc<Board>) -> Result<()> {
     let stored = host.read(JOURNAL_PATH)?;
+    let has_begun = stored
+        .as_deref()
+        .is_some_and(|text| Journal::parse(text).map_or(true, |it| it.stage != Stage::Blank));
+    let Some(mut found) = sources.find(has_begun).await? else { return Ok(()) };
+    found.keep(host)?;
+    board.update(|status| status.source = Some(found.source));
+    let mut document = found.document;
+    document.resolve_secrets().await?;
     let journal = Journal::resume(stored.as_deref(), host.fingerprint())?;
     // Only a node with a seed holds records, and it holds them before it begins anything.
     if journal.stage != Stage::Blank && journal.records.is_empty() == document.seed.is_some() {

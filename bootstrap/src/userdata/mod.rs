@@ -1,68 +1,111 @@
-//! Finds the node document in whatever carried it.
+//! Finds the node document wherever it is, in whatever carried it.
 
-mod cloud_config;
+mod cmdline;
+mod drive;
+mod sources;
+pub mod unwrap;
+
+pub use cmdline::{SHA256_PARAMETER, URL_PARAMETER};
+pub use sources::{KEPT_PATH, Located, Sources};
 
 use crate::config::tree::{self, Node};
-use crate::config::{self, Mistake, Mistakes, NODE_DOCUMENT_PATH, NodeDocument};
+use crate::config::{self, Mistake, Mistakes, NodeDocument};
+use std::io::Read;
 use std::path::Path;
+use unwrap::{Piece, Unwrapped};
 
-const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+/// More lines than a file within the limits can have, so that one number holds a file and a line of it.
+const LINES_PER_FILE: usize = unwrap::MAX_BYTES + 2;
 
-/// A document of ours, not yet judged.
+/// A document of ours with its drop-ins, not yet judged.
 pub struct Found {
-    /// What to call it in a mistake.
-    pub file: String,
+    /// What to call the document and each drop-in in a mistake.
+    files: Vec<String>,
     pub tree: Node,
-    /// Whether it came inside a cloud-config.
+    /// Whether its wrapping says that it is for a node.
     pub carried: bool,
-    /// Faults of the carrier that do not stop us, but would trouble cloud-init.
-    pub warnings: Vec<Mistake>,
 }
 
-/// Reads a bare node document or a cloud-config. None when the file is missing or holds nothing for us.
+impl Found {
+    /// With no document, the drop-ins are one if they give both a role and a cluster.
+    pub fn of(unwrapped: Unwrapped) -> Option<Self> {
+        let has_document = unwrapped.document.is_some();
+        let drop_ins = unwrapped.drop_ins.into_values().filter(|piece| !piece.tree.is_null());
+        let mut pieces = unwrapped.document.into_iter().chain(drop_ins);
+        let Piece { file, tree, carried } = pieces.next()?;
+        let mut found = Self { files: vec![file], tree, carried };
+        for Piece { file, mut tree, .. } in pieces {
+            tree.relocate(&|line| Some(found.files.len() * LINES_PER_FILE + line));
+            found.files.push(file);
+            found.tree.overlay(tree);
+        }
+        let has = |key| found.tree.get(key).is_some();
+        (has_document || has("role") && ["seed", "cluster", "join"].into_iter().any(has)).then_some(found)
+    }
+
+    pub fn file(&self) -> &str {
+        &self.files[0]
+    }
+
+    pub fn read_node(self, sets: &[String]) -> Result<NodeDocument, Mistakes> {
+        config::read_node(&self.files[0], self.tree, sets).map_err(|mut mistakes| {
+            for mistake in &mut mistakes.0 {
+                let Some(line) = mistake.line else { continue };
+                mistake.file = self.files.get(line / LINES_PER_FILE).unwrap_or(&mistake.file).clone();
+                mistake.line = Some(line % LINES_PER_FILE);
+            }
+            mistakes
+        })
+    }
+}
+
+/// Reads the node document in a file. None when the file is missing or holds nothing for us.
 pub fn load(path: &Path) -> anyhow::Result<Option<NodeDocument>> {
     if !path.try_exists().unwrap_or(true) {
         return Ok(None);
     }
-    let bytes = config::read_file(path).map_err(Mistakes::from)?;
-    let found = find(&path.display().to_string(), &bytes).map_err(Mistakes::from)?;
-    Ok(found.map(|found| config::read_node(&found.file, found.tree, &[])).transpose()?)
+    let found = Found::of(open(path).map_err(Mistakes::from)?);
+    Ok(found.map(|found| found.read_node(&[])).transpose()?)
 }
 
-/// User-data that is broken counts as ours only if it mentions us.
-pub fn find(file: &str, bytes: &[u8]) -> Result<Option<Found>, Mistake> {
-    let refuse = |cause: String, fix: &str| Mistake::new(file, None, cause, fix);
-    let inflated = (bytes.starts_with(&GZIP_MAGIC).then(|| inflate(bytes)).transpose())
-        .map_err(|error| refuse(format!("cannot be unpacked: {error}"), "compress it again with gzip"))?;
-    let bytes = inflated.as_deref().unwrap_or(bytes);
-    let text = encoding_rs::UTF_8.decode(bytes).0.to_lowercase();
-    let mentions_us = ["nodeseed", "nsk1-"].iter().any(|word| text.replace('\0', "").contains(word));
-    if text.trim_start().starts_with("#!") {
-        return Ok(None);
+/// What a file holds for us; for a `config.yaml`, also what the `config.d` beside it holds.
+pub fn open(path: &Path) -> Result<Unwrapped, Mistake> {
+    let file = path.display().to_string();
+    let mut unwrapped = unwrap::unwrap(&file, &read(path, &file)?)?;
+    if path.ends_with("config.yaml") {
+        let directory = path.with_file_name("config.d");
+        unwrapped.drop_ins.extend(drop_ins(&directory, &directory)?);
     }
-    let mut header = text.lines().take_while(|line| !line.is_empty());
-    if header.any(|line| line.starts_with("mime-version:") || line.starts_with("#cloud-config-archive"))
-        || text.contains("\"ignition\"") && text.trim_start().starts_with('{')
-    {
-        let fix = "give the node document itself, or the one cloud-config that writes it";
-        let unread = refuse("multipart, archive and Ignition user-data are not read".into(), fix);
-        return if text.contains(NODE_DOCUMENT_PATH) { Err(unread) } else { Ok(None) };
-    }
-    let tree = match tree::parse(file, bytes) {
-        Ok(tree) => tree,
-        Err(mistake) => return if mentions_us { Err(mistake) } else { Ok(None) },
-    };
-    if let Some(files) = tree.get("write_files") {
-        return cloud_config::find(file, bytes, files);
-    }
-    let has = |key| tree.get(key).is_some();
-    let is_ours = match tree.get("apiVersion").and_then(Node::text) {
-        Some(version) if version.to_lowercase().contains("nodeseed") => true,
-        _ => has("role") && ["kind", "seed", "cluster", "join"].into_iter().any(has) || has("distribution"),
-    };
-    Ok(is_ours.then(|| Found { file: file.into(), tree, carried: false, warnings: Vec::new() }))
+    Ok(unwrapped)
 }
 
-fn inflate(bytes: &[u8]) -> std::io::Result<Vec<u8>> {
-    tree::read_limited(flate2::read::MultiGzDecoder::new(bytes))
+/// Reads just past the limit, so that unwrapping refuses a larger file.
+pub fn read(path: &Path, file: &str) -> Result<Vec<u8>, Mistake> {
+    let mut bytes = Vec::new();
+    let most = unwrap::MAX_BYTES as u64 + 1;
+    std::fs::File::open(path).and_then(|opened| opened.take(most).read_to_end(&mut bytes)).map_err(
+        |error| {
+            let fix = "check the path, and that this user may read it";
+            Mistake::new(file, None, format!("cannot be read: {error}"), fix)
+        },
+    )?;
+    Ok(bytes)
+}
+
+fn drop_ins(directory: &Path, shown_as: &Path) -> Result<Vec<(String, Piece)>, Mistake> {
+    let entries = match std::fs::read_dir(directory) {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(Vec::new()),
+        entries => entries.map_err(|error| {
+            let fix = "make it a directory that this user may read";
+            Mistake::new(&shown_as.display().to_string(), None, format!("cannot be read: {error}"), fix)
+        })?,
+    };
+    let mut budget = tree::Budget::default();
+    let names = entries.flatten().filter_map(|entry| entry.file_name().into_string().ok());
+    let read = |name: String| {
+        let file = shown_as.join(&name).display().to_string();
+        let tree = tree::parse_within(&file, &config::read_file(&directory.join(&name))?, &mut budget)?;
+        Ok((name, Piece { file, tree, carried: true }))
+    };
+    names.filter(|name| unwrap::is_drop_in(name)).map(read).collect()
 }

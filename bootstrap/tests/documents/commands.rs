@@ -17,20 +17,20 @@ use tempfile::TempDir;
 
 const INIT: &str = "init demo --seed https://10.0.0.5:9443/ --distribution kubeadm";
 
-fn command(dir: &TempDir, arguments: &str) -> Command {
+pub fn command(dir: &TempDir, arguments: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_nodeseed"));
     command.current_dir(dir).args(arguments.split(' ')).env_remove("NODESEED_ROOT_KEY");
     command
 }
 
 /// Checks the exit status, and returns stdout and stderr.
-fn run(command: &mut Command, status: i32) -> (String, String) {
+pub fn run(command: &mut Command, status: i32) -> (String, String) {
     let output = command.output().unwrap();
     assert_eq!(output.status.code(), Some(status), "{output:?}");
     (String::from_utf8(output.stdout).unwrap(), String::from_utf8(output.stderr).unwrap())
 }
 
-fn initialised() -> TempDir {
+pub fn initialised() -> TempDir {
     let dir = tempfile::tempdir().unwrap();
     run(&mut command(&dir, INIT), 0);
     dir

@@ -1,11 +1,17 @@
 //! The documents, and the commands that need no network.
 
+mod clouds;
 mod commands;
 mod kubeconfig;
+mod limits;
+mod machine;
 mod mistakes;
 mod reading;
+mod rendering;
 mod secrets;
+mod sources;
 mod user_data;
+mod wrap;
 mod writing;
 
 use nodeseed::config::{self, Mistake, NodeDocument, Spec, tree};

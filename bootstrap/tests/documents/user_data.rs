@@ -1,31 +1,20 @@
+use crate::wrap::*;
 use crate::{JOIN, node};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use nodeseed::config::NodeDocument;
 use nodeseed::problem::BadInput;
-use nodeseed::userdata;
+use nodeseed::userdata::{self, unwrap::unwrap};
 use serde_json::json;
-use std::io::Write;
 
-fn load(bytes: impl AsRef<[u8]>) -> anyhow::Result<Option<NodeDocument>> {
+pub fn load(bytes: impl AsRef<[u8]>) -> anyhow::Result<Option<NodeDocument>> {
     let file = tempfile::NamedTempFile::new()?;
     std::fs::write(&file, bytes)?;
     userdata::load(file.path())
 }
 
-fn gzip(bytes: impl AsRef<[u8]>) -> Vec<u8> {
-    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
-    encoder.write_all(bytes.as_ref()).unwrap();
-    encoder.finish().unwrap()
-}
-
-fn cloud_config(entries: &[String]) -> String {
-    let ours: String =
-        entries.iter().map(|entry| format!("- path: /etc/nodeseed/config.yaml\n  {entry}\n")).collect();
-    format!("#cloud-config\nwrite_files:\n- {{path: /etc/other, encoding: b64, content: '!'}}\n{ours}")
-}
-
-fn literal(text: &str) -> String {
-    format!("content: |\n    {}", text.replace('\n', "\n    "))
+fn warnings(bytes: impl AsRef<[u8]>) -> String {
+    let warnings = unwrap("f", bytes.as_ref()).unwrap().warnings;
+    warnings.iter().map(|warning| format!("{warning}\n")).collect()
 }
 
 #[test]
@@ -50,10 +39,9 @@ fn every_carrier_gives_the_same_document() {
 
 #[test]
 fn what_is_meant_for_others_is_passed_over() {
-    let script = "#!/bin/sh\ncat /etc/nodeseed/config.yaml: [\n";
     for text in [
         "",
-        script,
+        SCRIPT,
         "#cloud-config\npackages: [a]\n",
         &cloud_config(&[]),
         "a: [",
@@ -75,9 +63,141 @@ fn mistakes_are_bad_input_with_the_line_of_the_outer_file() {
         (cloud_config(&[format!("encoding: gz+b64\n  content: {bomb}")]), "limit of 1 MiB"),
         (cloud_config(&["content: [".into()]), "broken YAML"),
         (JOIN.replace("apiVersion: nodeseed/v1\n", ""), "apiVersion: missing"),
-        (format!("{JOIN}{}", "#\n".repeat(1 << 19)), "limit of 1 MiB"),
+        (format!("{JOIN}{}", " \n".repeat(1 << 19)), "limit of 1 MiB"),
     ] {
         let error = load(text).unwrap_err();
         assert!(error.is::<BadInput>() && error.to_string().contains(expected), "{expected}: {error}");
+    }
+}
+
+#[test]
+fn every_form_of_user_data_gives_the_same_document() {
+    let ours = cloud_config(&[literal(JOIN)]);
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    let mime = text(multipart(&[("Content-Type: text/cloud-config", ours.as_bytes())]));
+    let indented = |depth: usize| format!("\n{JOIN}").replace('\n', &format!("\n{:depth$}", ""));
+    let (head, tail) = JOIN.split_at(100);
+    let url = |text| json!({"source": format!("data:;base64,{}", BASE64_STANDARD.encode(text))});
+    let appended = json!({"path": "/etc/nodeseed/config.yaml", "contents": url(head), "append": [url(tail)]});
+    let nodeadm = "---\napiVersion: node.eks.aws/v1alpha1\nkind: NodeConfig\n---\nkind: NodeConfig\n";
+    let forms: [Vec<u8>; _] = [
+        format!("#cloud-config\nnodeseed:{}", indented(2)).into(),
+        format!("#cloud-config\nwrite_files: []\nnodeseed: |{}", indented(2)).into(),
+        format!("#cloud-config-archive\n- {}\n", json!(ours)).into(),
+        format!("## template: jinja\n{ours}").into(),
+        mime.replace('\n', "\r\n").into(),
+        format!("\u{feff}\n{mime}").into(),
+        format!("From nobody Fri Aug 31 17:17:00 2012\n{mime}").into(),
+        mime[..mime.trim_end().rfind('\n').unwrap()].into(),
+        format!("\u{feff}{mime}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        format!("Content-Type: text/cloud-config\nMIME-Version: 1.0\n\n{ours}").into(),
+        multipart(&[(
+            "Content-Transfer-Encoding: quoted-printable",
+            JOIN.replace("role", "r=6F=\nle").as_bytes(),
+        )]),
+        multipart(&[("Content-Type: application/x-gzip", &gzip(&ours))]),
+        multipart(&[
+            ("Content-Type: application/node.eks.aws", nodeadm.as_bytes()),
+            ("Content-Type: text/x-shellscript", b"echo nodeseed: ["),
+            ("Content-Type: application/gzip", &gzip("cut short")[..15]),
+            ("Content-Type: application/vnd.nodeseed+yaml", base64(gzip(JOIN)).as_bytes()),
+            ("Content-Type: text/cloud-config", b"distribution: debian"),
+            ("Content-Type: text/cloud-config", b"a: ["),
+        ]),
+        [gzip(&ours[..50]), gzip(&ours[50..])].concat(),
+        json!({"ignition": {"version": "3.0.0"}, "storage": {"files": [appended]}}).to_string().into(),
+        json!({"ignition": {"version": "3.0.0", "config": {"replace": url(JOIN)}}}).to_string().into(),
+        format!(
+            "variant: fcos\nversion: 1.4.0\nstorage:\n  files:\n  - path: /etc/nodeseed/config.yaml\n    \
+             contents:\n      inline: |{}",
+            indented(8)
+        )
+        .into(),
+    ];
+    for form in forms {
+        let shown = String::from_utf8_lossy(&form);
+        assert_eq!(load(&form).expect(&shown), Some(node(JOIN, &[]).unwrap()), "{shown}");
+    }
+}
+
+#[test]
+fn drop_ins_in_user_data_count() {
+    let drop_in = "- {path: /etc/nodeseed/config.d/a.yaml, content: 'node: {name: x}'}\n";
+    assert_eq!(load(cloud_config(&[literal(JOIN)]) + drop_in).unwrap().unwrap().node.name.unwrap(), "x");
+    assert_eq!(load(cloud_config(&[]) + drop_in).unwrap(), None);
+}
+
+#[test]
+fn what_may_be_ours_but_cannot_be_read_is_reported() {
+    let ours = cloud_config(&[literal(JOIN)]);
+    let typed = "Content-Type: text/cloud-config";
+    let mistyped = ours.replace("role: agent", "role: worker");
+    let other_boundary =
+        String::from_utf8(multipart(&[(typed, ours.as_bytes())])).unwrap().replace("=\"b", "=\"c");
+    for (bytes, expected) in [
+        (gzip(&ours)[..100].to_vec(), "damaged gzip"),
+        (
+            multipart(&[(typed, b"a: b"), (typed, mistyped.as_bytes())]),
+            " (part 2):8: role: not a known value",
+        ),
+        (multipart(&[(typed, ours.as_bytes()), (typed, b"nodeseed: [")]), "broken YAML"),
+        (multipart(&[("Launch-Index: 1", ours.as_bytes())]), "launch index"),
+        (multipart(&[("Content-Transfer-Encoding: base64", ours.as_bytes())]), "not encoded as"),
+        (other_boundary.into(), "no line of this multipart is the boundary"),
+    ] {
+        let error = load(bytes).unwrap_err().to_string();
+        assert!(error.contains(expected), "{expected}: {error}");
+    }
+}
+
+#[test]
+fn a_write_files_that_replaces_another_draws_a_warning() {
+    let ours = cloud_config(&[format!("permissions: '0600'\n  {}", literal(JOIN))]);
+    let typed = "Content-Type: text/cloud-config";
+    let then = |headers: &str, rule: &str| {
+        let later = format!("{rule}\nwrite_files: [{{path: /a}}]\n");
+        let bytes = multipart(&[(typed, ours.as_bytes()), (&format!("{typed}{headers}"), later.as_bytes())]);
+        assert!(load(&bytes).unwrap().is_some());
+        warnings(bytes)
+    };
+    let expected =
+        "f (part 2):2: cloud-init lets this `write_files` replace the earlier one, which holds the node";
+    for rule in
+        ["", "merge_how: dict(replace,recurse_list)+list(append)", "merge_type: dict(recurse_array)+list()"]
+    {
+        assert!(then("", rule).starts_with(expected), "{rule}");
+    }
+    assert_eq!(then("\nMerge-Type: list(append)+dict(no_replace,recurse_list)", ""), "");
+    let long_form = "merge_how: [{name: list, settings: [append]}, {name: dict, settings: [recurse_list]}]";
+    assert_eq!(then("", long_form), "");
+    let ours_last = multipart(&[(typed, cloud_config(&[]).as_bytes()), (typed, ours.as_bytes())]);
+    assert!(warnings(ours_last).contains("whose files are then lost"));
+}
+
+#[test]
+fn of_two_documents_the_one_that_a_node_would_read_is_taken() {
+    let written = |name: &str| cloud_config(&[literal(&format!("{JOIN}  name: {name}\n"))]);
+    let plain = "Content-Type: text/plain";
+    let bytes = multipart(&[
+        (plain, written("a").as_bytes()),
+        (plain, written("b").as_bytes()),
+        (plain, JOIN.as_bytes()),
+    ]);
+    assert_eq!(load(&bytes).unwrap().unwrap().node.name.unwrap(), "b");
+    assert_eq!(warnings(bytes).matches("passed over for the one in f (part 2)").count(), 2);
+}
+
+#[test]
+fn real_user_data_of_others_holds_nothing_for_us_and_hides_nothing() {
+    let Ok(samples) =
+        std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../../shared/samples/user-data"))
+    else {
+        return eprintln!("SKIPPED: there is no ../shared/samples/user-data");
+    };
+    for path in samples.map(|entry| entry.unwrap().path()).filter(|path| !path.ends_with("INDEX.tsv")) {
+        let theirs = std::fs::read(&path).unwrap();
+        assert_eq!(load(&theirs).unwrap(), None, "{path:?}");
+        let both = multipart(&[("X-Part: 1", JOIN.as_bytes()), ("X-Part: 2", &theirs)]);
+        assert_eq!(load(both).unwrap(), Some(node(JOIN, &[]).unwrap()), "{path:?}");
     }
 }

@@ -12,6 +12,7 @@ mod image;
 mod kube;
 mod lab;
 mod machine;
+pub mod metadata;
 mod network;
 mod node;
 mod nodeseed;

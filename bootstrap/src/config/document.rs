@@ -32,6 +32,9 @@ pub struct NodeDocument {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct SeedAccess {
     pub url: String,
+    /// Other replicas of the same seed, asked in turn when one fails.
+    #[serde(default, rename = "fallbackUrls", skip_serializing_if = "Vec::is_empty")]
+    pub fallback_urls: Vec<String>,
     /// With none, the seed's certificate is checked the usual way.
     #[serde(default)]
     pub pins: Vec<String>,

@@ -123,7 +123,7 @@ async fn live(host: &Host, sources: &mut Sources, board: &Rc<Board>) -> Result<(
         document.role.name()
     );
     let client = SeedClient::new(&access.url, &access.pins, key.root_id(), key.bearer())?;
-    let client = client.setting(machine.seeds_clock.clone());
+    let client = client.falling_back_to(&access.fallback_urls).setting(machine.seeds_clock.clone());
     let (reporter, news) = watch::channel(None);
     let node_key = journal.key.clone();
     let source = Source::Seed { seed: client.clone(), key: key.clone(), news: news.clone() };

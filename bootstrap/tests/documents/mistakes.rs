@@ -23,6 +23,7 @@ fn in_a_cluster() {
         name= => name => missing
         seed= => seed => missing
         seed.url=http://10.0.0.5 => seed.url => https
+        seed.fallbackUrls=[http://10.0.0.6] => seed.fallbackUrls[0] => https
         seed.url=https://10.0.5:9443 => seed.url => https
         seed.pins=[abc] => seed.pins[0] => 64 hex
         seed.pins= => seed.pins => none or the default

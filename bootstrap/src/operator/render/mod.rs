@@ -141,11 +141,15 @@ fn seed_config(cluster: &ClusterDir) -> anyhow::Result<Value> {
 }
 
 fn node_document(cluster: &ClusterDir, pool: &str, role: Role) -> Value {
-    json!({
+    let mut document = json!({
         "apiVersion": API_VERSION,
         "kind": "Node",
         "role": role,
         "pool": pool,
         "seed": {"url": cluster.seed_url(), "pins": cluster.seed_pins(), "key": cluster.keyring().of(role).expose()},
-    })
+    });
+    if let Some(seed) = cluster.spec.seed.as_ref().filter(|seed| !seed.fallback_urls.is_empty()) {
+        document["seed"]["fallbackUrls"] = json!(seed.fallback_urls);
+    }
+    document
 }

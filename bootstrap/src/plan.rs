@@ -39,7 +39,9 @@ fn example_node(document: &NodeDocument, spec: &Spec, facts: Facts) -> Result<(N
         Release::Exact(version) => version,
         Release::Channel(_) => CHANNEL_VERSION,
     };
-    let node = Node::new(Setup::new(&document, &spec)?, facts, "0123456789abcdef".into(), version, None)?;
+    let mut setup = Setup::new(&document, &spec)?;
+    crate::cloud::Instance::example().fill(&mut setup.pool)?;
+    let node = Node::new(setup, facts, "0123456789abcdef".into(), version, None)?;
     Ok((document, node))
 }
 

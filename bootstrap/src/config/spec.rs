@@ -247,11 +247,12 @@ pub struct Pool {
     pub role: Option<Role>,
     /// What `up` waits for; never a limit.
     pub count: Option<u32>,
-    /// May hold `{hostname}`, `{id}`, `{ip}` and `{mac}`. Default: `{hostname}`.
+    /// May hold `{hostname}`, `{id}`, `{ip}` and `{mac}`, and on a cloud `{instanceId}`, `{instanceType}`,
+    /// `{zone}` and `{region}`. Default: `{hostname}`.
     pub name: Option<String>,
     /// Default: the default route's.
     pub address: Option<AddressChoice>,
-    /// May hold the same placeholders as `name`.
+    /// May hold the same placeholders as `name`, and `{providerId}`, the cloud's own.
     pub provider_id: Option<String>,
     pub labels: BTreeMap<String, String>,
     /// Left out: the distribution's default. `[]`: none at all.

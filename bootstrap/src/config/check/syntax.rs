@@ -30,13 +30,18 @@ pub const NODE_NAME: Syntax = Syntax {
     accepts: |text| filled(text).is_some_and(|name| name.len() <= 63 && is_dns_name(&name)),
     fault: (
         "not a node's name",
-        "use up to 63 letters, digits, inner hyphens and dots, and only {hostname}, {id}, {ip} and {mac}",
+        "use up to 63 letters, digits, inner hyphens and dots, and only {hostname}, {id}, {ip}, {mac}, \
+         {instanceId}, {instanceType}, {zone} and {region}",
     ),
 };
 
 pub const PROVIDER_ID: Syntax = Syntax {
     accepts: |text| filled(text).is_some_and(|id| is_word(&id)),
-    fault: ("not a provider ID", "use no spaces, and only the placeholders {hostname}, {id}, {ip} and {mac}"),
+    fault: (
+        "not a provider ID",
+        "use no spaces, and only the placeholders {hostname}, {id}, {ip}, {mac}, {instanceId}, \
+         {instanceType}, {zone}, {region} and {providerId}",
+    ),
 };
 
 pub const SEED_URL: Syntax = Syntax {
@@ -216,7 +221,9 @@ fn web_url(text: &str) -> Option<Url> {
 /// The template with a letter for each placeholder; None if it has one that we do not know.
 fn filled(template: &str) -> Option<String> {
     let placeholders = ["{hostname}", "{id}", "{ip}", "{mac}"];
-    let text =
-        placeholders.iter().fold(template.to_owned(), |text, placeholder| text.replace(placeholder, "x"));
+    let text = placeholders
+        .iter()
+        .chain(&crate::cloud::INSTANCE_PLACEHOLDERS)
+        .fold(template.to_owned(), |text, placeholder| text.replace(placeholder, "x"));
     (!text.contains(['{', '}'])).then_some(text)
 }

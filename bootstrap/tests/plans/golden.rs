@@ -63,7 +63,10 @@ fn clusters() {
             let arguments = [&format!("demo/{pool}.user-data"), "--cluster", "demo", "--as", part];
             format!("=== {pool} as {part}\n{}", plan(dir.path(), &arguments, &mut shown))
         });
-        insta::assert_snapshot!(name, parts.join("\n"));
+        let addons =
+            nodeseed(dir.path(), &["plan", "demo/server.user-data", "--cluster", "demo", "--addons"]);
+        let addons = if addons.is_empty() { addons } else { format!("\n=== add-ons\n{addons}") };
+        insta::assert_snapshot!(name, parts.join("\n") + &addons);
     }
 }
 

@@ -1,5 +1,6 @@
 //! What a node would do: golden files for each topology, and the contract that both distributions keep.
 
+mod addons;
 mod contract;
 mod golden;
 mod records;

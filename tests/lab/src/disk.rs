@@ -52,11 +52,11 @@ impl Disk {
         let write = |path: &str, mode, contents: &[u8]| files::write(&self.path(path), mode, contents);
         if machine.image == Image::OpenRc {
             write("/etc/hostname", 0o644, format!("{}\n", machine.name).as_bytes())?;
-            write("/etc/nodeseed/config.yaml", 0o600, machine.user_data.as_bytes())?;
+            write("/etc/nodeseed/config.yaml", 0o600, &machine.user_data)?;
         } else {
             let meta_data = format!("instance-id: node{number}\nlocal-hostname: {:?}\n", machine.name);
             write("/var/lib/cloud/seed/nocloud/meta-data", 0o600, meta_data.as_bytes())?;
-            write("/var/lib/cloud/seed/nocloud/user-data", 0o600, machine.user_data.as_bytes())?;
+            write("/var/lib/cloud/seed/nocloud/user-data", 0o600, &machine.user_data)?;
         }
         if matches!(machine.image, Image::Kubeadm | Image::Bare) {
             write(

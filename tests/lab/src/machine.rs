@@ -1,14 +1,16 @@
+use crate::metadata::{MetadataDouble, Provider};
 use crate::{Image, Network};
 
 /// What to boot: by default the kubeadm image, on IPv4, with nodeseed enabled.
 #[derive(Clone)]
 pub struct Machine {
     pub(crate) name: String,
-    pub(crate) user_data: String,
+    pub(crate) user_data: Vec<u8>,
     pub(crate) image: Image,
     pub(crate) network: Network,
     pub(crate) has_nodeseed: bool,
     pub(crate) has_k3s: bool,
+    pub(crate) has_provisioners: bool,
     pub(crate) files: Vec<(String, u32, Vec<u8>)>,
 }
 
@@ -17,11 +19,12 @@ impl Machine {
     pub fn new(name: &str, user_data: &str) -> Self {
         Self {
             name: name.to_owned(),
-            user_data: user_data.to_owned(),
+            user_data: user_data.into(),
             image: Image::Kubeadm,
             network: Network::Ipv4,
             has_nodeseed: true,
             has_k3s: false,
+            has_provisioners: false,
             files: Vec::new(),
         }
     }
@@ -31,8 +34,8 @@ impl Machine {
         Self { has_nodeseed: false, ..Self::new(name, "#cloud-config\n{}\n") }
     }
 
-    pub fn user_data(self, user_data: &str) -> Self {
-        Self { user_data: user_data.to_owned(), ..self }
+    pub fn user_data(self, user_data: &(impl AsRef<[u8]> + ?Sized)) -> Self {
+        Self { user_data: user_data.as_ref().into(), ..self }
     }
 
     pub fn image(self, image: Image) -> Self {
@@ -46,6 +49,27 @@ impl Machine {
     /// Bakes [`crate::k3s_program`] into the image as `/usr/local/bin/k3s`.
     pub fn with_k3s(self) -> Self {
         Self { has_k3s: true, ..self }
+    }
+
+    /// Adds Ignition and isoinfo under `/opt/debian12`, and Debian 13's cloud-init under `/opt/debian13`.
+    pub fn with_provisioners(self) -> Self {
+        Self { has_provisioners: true, ..self }
+    }
+
+    pub fn without_cloud_init(self) -> Self {
+        let name = format!("{}\n", self.name);
+        self.file("/etc/cloud/cloud-init.disabled", 0o644, "").file("/etc/hostname", 0o644, name)
+    }
+
+    /// Shows nodeseed's service the firmware of that provider's machines, and sends it to the double.
+    pub fn in_cloud(self, provider: Provider, service: &MetadataDouble) -> Self {
+        let (field, mark) = provider.dmi();
+        // Not every host has a /sys/class/dmi to mount over.
+        let mounts = "[Service]\nTemporaryFileSystem=/sys/class\n\
+                      BindReadOnlyPaths=/sys/class/net /etc/lab-dmi:/sys/class/dmi/id\n";
+        self.file(&format!("/etc/lab-dmi/{field}"), 0o644, mark)
+            .file("/etc/systemd/system/nodeseed.service.d/lab-dmi.conf", 0o644, mounts)
+            .file("/etc/nodeseed/metadata-url", 0o644, service.url.as_str())
     }
 
     /// Bakes a file into the image.

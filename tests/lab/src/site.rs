@@ -49,6 +49,9 @@ impl Site {
                 layers::product(root, image, &nodeseed)
             })?);
         }
+        if machine.has_provisioners {
+            stack.push(self.parts.provisioners.clone());
+        }
         if machine.has_k3s {
             stack.push(self.once("layers/k3s", layers::k3s)?);
         }

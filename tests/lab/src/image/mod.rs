@@ -4,6 +4,7 @@ mod containers;
 mod debian;
 pub(crate) mod layers;
 mod programs;
+mod provisioners;
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -41,6 +42,8 @@ pub struct Parts {
     pub archives: PathBuf,
     /// A `/var/lib/containerd` that has those images unpacked.
     pub(crate) containerd_store: PathBuf,
+    /// A layer with Ignition, isoinfo and Debian 13's cloud-init.
+    pub(crate) provisioners: PathBuf,
 }
 
 impl Parts {
@@ -57,7 +60,10 @@ impl Parts {
         let recipe = [include_str!("containers.rs"), &programs.to_string_lossy()];
         let containers =
             cached("containers", &recipe, |dir| containers::build(dir, &systemd_root, &programs))?;
+        let recipe = [include_str!("provisioners.rs")];
+        let provisioners = cached("provisioners", &recipe, |dir| provisioners::build(dir, &systemd_root))?;
         Ok(Self {
+            provisioners,
             systemd_root,
             openrc_root: debian.join("openrc"),
             programs,

@@ -1,11 +1,17 @@
 //! One cluster's views, serialised once and served from memory to any number of waiters.
 
-use crate::now_ms;
+use crate::backend::Backend;
+use crate::store::Snapshot;
 use axum::body::Bytes;
-use nodeseed_protocol::{Caller, Cluster};
-use std::sync::{Mutex, MutexGuard};
+use nodeseed_protocol::{Caller, Refusal};
+use std::sync::Arc;
 use std::time::Duration;
 use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, sleep, sleep_until};
+
+/// Makes up for a clock that was set, or word from another replica that was lost.
+const READ_AGAIN_AFTER: Duration = Duration::from_secs(30);
+const RETRY_AFTER: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
 pub struct Page {
@@ -13,77 +19,80 @@ pub struct Page {
     pub json: Bytes,
 }
 
-#[derive(Default)]
-struct Shown {
-    cluster: Cluster,
-    until_ms: Option<u64>,
-}
-
 pub struct Board {
-    store_id: String,
-    shown: Mutex<Shown>,
+    root_id: String,
     pages: [(Caller, watch::Sender<Page>); 3],
-    changed: Notify,
+    agent_bearer_hash: watch::Sender<Option<String>>,
+    /// When to read the store again: a lease runs out on its clock, never on this one.
+    good_until: watch::Sender<Instant>,
+    outdated: Notify,
 }
 
 impl Board {
-    pub fn new(store_id: &str, cluster: Cluster) -> Self {
-        let pages = [Caller::Admin, Caller::Server, Caller::Agent].map(|caller| (caller, Default::default()));
-        let board =
-            Self { store_id: store_id.into(), shown: Mutex::default(), pages, changed: Notify::new() };
-        board.show(cluster);
-        board
+    pub async fn load(root_id: &str, backend: &Backend) -> Result<Arc<Self>, Refusal> {
+        let board = Arc::new(Self {
+            root_id: root_id.into(),
+            pages: [Caller::Admin, Caller::Server, Caller::Agent].map(|caller| (caller, Default::default())),
+            agent_bearer_hash: Default::default(),
+            good_until: watch::Sender::new(Instant::now()),
+            outdated: Notify::new(),
+        });
+        board.clone().read(backend).await?;
+        Ok(board)
     }
 
-    /// Takes only what is already durable.
-    pub fn show(&self, cluster: Cluster) {
-        let mut shown = self.shown();
-        shown.cluster = cluster;
-        self.draw(&mut shown);
-        self.changed.notify_one();
-    }
-
-    /// The page as it is now, and every later one.
-    pub fn subscribe(&self, caller: Caller) -> watch::Receiver<Page> {
-        self.catch_up();
-        let (_, page) = self.pages.iter().find(|(kind, _)| *kind == caller).expect("each caller has a page");
-        page.subscribe()
-    }
-
-    pub fn agent_bearer_hash(&self) -> Option<String> {
-        self.shown().cluster.agent_bearer_hash.clone()
-    }
-
-    /// Redraws whenever a lease, slot or `open` runs out. Never returns.
-    pub async fn follow_expiries(&self) {
-        loop {
-            let left = self.catch_up().map(|until| Duration::from_millis(until.saturating_sub(now_ms())));
-            let _ = tokio::time::timeout(left.unwrap_or(Duration::MAX), self.changed.notified()).await;
-        }
-    }
-
-    /// Shows what has run out, and returns when that next happens.
-    fn catch_up(&self) -> Option<u64> {
-        let mut shown = self.shown();
-        if shown.until_ms.is_some_and(|until| until <= now_ms()) {
-            self.draw(&mut shown);
-        }
-        shown.until_ms
-    }
-
-    fn draw(&self, shown: &mut Shown) {
-        let now = now_ms();
-        shown.until_ms = shown.cluster.next_expiry_ms(now);
+    /// Takes only what is already durable, and only on the store's thread, so that it never goes back.
+    pub fn show(&self, Snapshot { moment, cluster }: &Snapshot) {
+        // Before the pages: whoever sees new records then also sees that the old key has gone.
+        self.agent_bearer_hash.send_replace(cluster.agent_bearer_hash.clone());
         for (caller, page) in &self.pages {
-            let view = shown.cluster.view(*caller, &self.store_id, now);
+            let view = cluster.view(*caller, &moment.store_id, moment.now_ms);
             if page.borrow().tag != view.tag {
                 let json = serde_json::to_vec(&view).expect("a view is plain data").into();
                 page.send_replace(Page { tag: view.tag, json });
             }
         }
+        let left =
+            cluster.next_expiry_ms(moment.now_ms).map(|end| Duration::from_millis(end - moment.now_ms));
+        self.good_until.send_replace(Instant::now() + left.unwrap_or(Duration::MAX).min(READ_AGAIN_AFTER));
     }
 
-    fn shown(&self) -> MutexGuard<'_, Shown> {
-        self.shown.lock().expect("drawing does not panic")
+    /// The page as it is now, and every later one.
+    pub fn subscribe(&self, caller: Caller) -> watch::Receiver<Page> {
+        let (_, page) = self.pages.iter().find(|(kind, _)| *kind == caller).expect("each caller has a page");
+        page.subscribe()
+    }
+
+    /// Ends every wait, so that each caller's key is looked at again.
+    pub fn wake_all(&self) {
+        self.pages.iter().for_each(|(_, page)| page.send_modify(|_| {}));
+    }
+
+    pub fn agent_bearer_hash(&self) -> Option<String> {
+        self.agent_bearer_hash.borrow().clone()
+    }
+
+    pub fn mark_outdated(&self) {
+        self.outdated.notify_one();
+    }
+
+    /// Never returns.
+    pub async fn keep_current(self: Arc<Self>, backend: Arc<Backend>) {
+        let mut good_until = self.good_until.subscribe();
+        loop {
+            let end = *good_until.borrow_and_update();
+            tokio::select! {
+                _ = good_until.changed() => continue,
+                () = sleep_until(end) => {}
+                () = self.outdated.notified() => {}
+            }
+            while self.clone().read(&backend).await.is_err() {
+                sleep(RETRY_AFTER).await;
+            }
+        }
+    }
+
+    async fn read(self: Arc<Self>, backend: &Backend) -> Result<(), Refusal> {
+        backend.run(move |store| store.cluster(&self.root_id).map(|snapshot| self.show(&snapshot))).await
     }
 }

@@ -1,22 +1,52 @@
 //! `seed.yaml`. Every mistake is worded `key: cause; fix`.
 
+mod database;
 mod tls;
 mod values;
 
 use crate::limits::CONFIG_BYTES;
 use nodeseed_protocol::{DEFAULT_LEASE_MS, Verifier};
 use serde::Deserialize;
+use std::fmt;
 use std::fs::File;
 use std::io::Read;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
+pub use database::Database;
+pub use tls::tls_provider;
+
 pub struct Config {
-    pub listen: SocketAddr,
-    pub tls: rustls::ServerConfig,
+    pub fixed: Fixed,
+    /// None behind a proxy.
+    pub tls: Option<rustls::ServerConfig>,
     pub clusters: Vec<ClusterConfig>,
     pub lease_ms: u64,
-    pub data_dir: PathBuf,
+    pub max_connections: Option<usize>,
+}
+
+/// What a reload cannot change.
+#[derive(Clone, PartialEq)]
+pub struct Fixed {
+    pub listen: SocketAddr,
+    pub monitor_listen: Option<SocketAddr>,
+    pub behind_proxy: bool,
+    pub storage: Storage,
+}
+
+#[derive(Clone, PartialEq)]
+pub enum Storage {
+    Sqlite(PathBuf),
+    Postgres(Box<Database>),
+}
+
+impl fmt::Display for Storage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Sqlite(directory) => directory.display().fmt(f),
+            Self::Postgres(database) => database.fmt(f),
+        }
+    }
 }
 
 #[derive(Deserialize)]
@@ -33,9 +63,15 @@ struct Document {
     #[serde(default, deserialize_with = "values::lease_seconds")]
     lease_seconds: Option<u64>,
     data_dir: Option<PathBuf>,
+    #[serde(default, deserialize_with = "database::url")]
+    database: Option<Database>,
+    #[serde(default, deserialize_with = "values::some_address")]
+    monitor_listen: Option<SocketAddr>,
+    #[serde(default, deserialize_with = "values::connections")]
+    max_connections: Option<usize>,
 }
 
-#[derive(Deserialize)]
+#[derive(PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, expecting = "the keys of a cluster")]
 pub struct ClusterConfig {
     #[serde(deserialize_with = "values::name")]
@@ -56,33 +92,51 @@ const RENDER: &str = "copy it from the seed.yaml that `nodeseed render` writes";
 const OTHER_FILE: &str = "give --config the seed.yaml that `nodeseed render` writes";
 
 impl Config {
-    pub fn read(path: &Path) -> Result<Self, String> {
-        let mut bytes = Vec::new();
-        File::open(path)
-            .and_then(|file| file.take(CONFIG_BYTES + 1).read_to_end(&mut bytes))
-            .map_err(|error| format!("cannot be read: {error}; {OTHER_FILE}"))?;
-        if bytes.len() as u64 > CONFIG_BYTES {
-            return Err(format!("is larger than {CONFIG_BYTES} bytes; {OTHER_FILE}"));
-        }
-        let (text, _, garbled) = encoding_rs::UTF_8.decode(&bytes);
-        if garbled {
-            return Err("is not UTF-8 text; save it as UTF-8".into());
-        }
+    /// `data_dir` overrides the file's.
+    pub fn read(path: &Path, data_dir: Option<&Path>) -> Result<Self, String> {
+        let text = read_text(path).map_err(|cause| format!("{cause}; {OTHER_FILE}"))?;
         // Text copied from a web page has no-break spaces.
         let document: Document = serde_yaml::from_str(&text.replace('\u{a0}', " ")).map_err(explain)?;
         check_clusters(&document.clusters)?;
-        let data_dir = document.data_dir.unwrap_or("seed-data".into());
-        if data_dir.as_os_str().is_empty() {
-            return Err("dataDir: is empty; name a directory, or remove the key".into());
-        }
+        let directory = path.with_file_name("");
+        let storage = match (document.database, document.data_dir) {
+            (Some(_), Some(_)) => {
+                return Err("dataDir: is for SQLite, but there is a database; remove one of the two".into());
+            }
+            (Some(database), None) => Storage::Postgres(database.with_authorities_from(&directory)?.into()),
+            (None, Some(named)) if named.as_os_str().is_empty() => {
+                return Err("dataDir: is empty; name a directory, or remove the key".into());
+            }
+            (None, named) => Storage::Sqlite(
+                data_dir.map_or(directory.join(named.unwrap_or("seed-data".into())), Path::to_owned),
+            ),
+        };
+        let tls = document.tls.server_config(&directory)?;
         Ok(Self {
-            listen: document.listen,
-            tls: document.tls.server_config()?,
+            fixed: Fixed {
+                listen: document.listen,
+                monitor_listen: document.monitor_listen,
+                behind_proxy: tls.is_none(),
+                storage,
+            },
+            tls,
             clusters: document.clusters,
             lease_ms: document.lease_seconds.map_or(DEFAULT_LEASE_MS, |seconds| seconds * 1000),
-            data_dir: path.with_file_name("").join(data_dir),
+            max_connections: document.max_connections,
         })
     }
+}
+
+fn read_text(path: &Path) -> Result<String, String> {
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(CONFIG_BYTES + 1).read_to_end(&mut bytes))
+        .map_err(|error| format!("cannot be read: {error}"))?;
+    if bytes.len() as u64 > CONFIG_BYTES {
+        return Err(format!("is larger than {CONFIG_BYTES} bytes"));
+    }
+    let (text, _, garbled) = encoding_rs::UTF_8.decode(&bytes);
+    if garbled { Err("is not UTF-8 text, which it must be saved as".into()) } else { Ok(text.into()) }
 }
 
 fn check_clusters(clusters: &[ClusterConfig]) -> Result<(), String> {
@@ -116,7 +170,9 @@ fn explain(error: serde_yaml::Error) -> String {
     }
     const LONGEST_WORD: usize = 30;
     let words = cause.split_inclusive([' ', '`', '.']);
-    let cause: String = words.map(|word| if word.len() > LONGEST_WORD { "... " } else { word }).collect();
+    let cause: String = words
+        .map(|word| if word.len() > LONGEST_WORD || word.contains('@') { "... " } else { word })
+        .collect();
     let fix = match &cause {
         cause if cause.contains("; ") => return line + cause,
         cause if cause.contains("unknown field") => "correct its spelling, or remove it",

@@ -45,6 +45,25 @@ pub fn address<'de, D: Deserializer<'de>>(source: D) -> Result<SocketAddr, D::Er
     })
 }
 
+pub fn some_address<'de, D: Deserializer<'de>>(source: D) -> Result<Option<SocketAddr>, D::Error> {
+    address(source).map(Some)
+}
+
+pub fn connections<'de, D: Deserializer<'de>>(source: D) -> Result<Option<usize>, D::Error> {
+    checked(source, |text| match text.parse() {
+        Ok(connections @ 10..) => Ok(Some(connections)),
+        _ => Err("is not a whole number of 10 or more; allow about three for each node".into()),
+    })
+}
+
+pub fn switch<'de, D: Deserializer<'de>>(source: D) -> Result<bool, D::Error> {
+    checked(source, |text| match text.to_ascii_lowercase().as_str() {
+        "true" | "yes" | "on" => Ok(true),
+        "false" | "no" | "off" => Ok(false),
+        _ => Err("is neither true nor false; write one of the two".into()),
+    })
+}
+
 pub fn lease_seconds<'de, D: Deserializer<'de>>(source: D) -> Result<Option<u64>, D::Error> {
     checked(source, |text| match text.parse() {
         Ok(seconds @ 1..=LONGEST_LEASE_SECONDS) => Ok(Some(seconds)),

@@ -1,15 +1,16 @@
-//! Creating, locking and recognising the SQLite file.
+//! Creating, locking, recognising and migrating the SQLite file.
 
+use super::START_EMPTY;
 use anyhow::{Context, Result, bail, ensure};
-use rusqlite::{Connection, OpenFlags};
+use rusqlite::{Connection, OpenFlags, Transaction};
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::ErrorKind;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::Path;
 
-const FORMAT: i64 = 1;
-
-const SCHEMA: &str = "
+/// The n-th brings format n - 1 to format n. One that has been released never changes.
+const MIGRATIONS: [&str; 2] = [
+    "
     CREATE TABLE store (id TEXT NOT NULL) STRICT;
     CREATE TABLE clusters (root_id TEXT PRIMARY KEY, state TEXT NOT NULL) STRICT;
     CREATE TABLE nodes (
@@ -21,10 +22,15 @@ const SCHEMA: &str = "
         PRIMARY KEY (root_id, node_id)
     ) STRICT;
     CREATE INDEX nodes_by_age ON nodes (heard_ms);
-";
-
-pub const START_EMPTY: &str =
-    "never restore a backup: move the data directory away, start the seed empty, and the servers refill it";
+",
+    "
+    ALTER TABLE nodes ADD COLUMN bytes INTEGER NOT NULL DEFAULT 0;
+    UPDATE nodes SET bytes = octet_length(status);
+    CREATE INDEX nodes_by_role ON nodes (root_id, role, heard_ms, bytes);
+    CREATE TABLE ballast (filler TEXT NOT NULL) STRICT;
+",
+];
+const FORMAT: i64 = MIGRATIONS.len() as i64;
 
 /// The directory is this process's alone for as long as the result is kept.
 pub fn lock(directory: &Path) -> Result<File> {
@@ -51,7 +57,7 @@ pub fn open(directory: &Path) -> Result<(Connection, String)> {
     if !path.try_exists().with_context(|| format!("cannot reach {shown}"))? {
         create(directory, &path).with_context(|| format!("cannot create {shown}"))?;
     }
-    let connection = Connection::open_with_flags(&path, OpenFlags::SQLITE_OPEN_READ_WRITE)
+    let mut connection = Connection::open_with_flags(&path, OpenFlags::SQLITE_OPEN_READ_WRITE)
         .with_context(|| format!("cannot open {shown}; check its owner and mode"))?;
     let unreadable = |error| anyhow::anyhow!("{shown} is unreadable ({error}); {START_EMPTY}");
     let format: i64 = connection
@@ -68,11 +74,26 @@ pub fn open(directory: &Path) -> Result<(Connection, String)> {
             "PRAGMA synchronous = FULL; PRAGMA wal_checkpoint(TRUNCATE); PRAGMA journal_mode = WAL;",
         )
         .with_context(|| format!("cannot write to {shown}; check its owner and the free space"))?;
+    if format < FORMAT {
+        let migrated = connection.transaction().and_then(|transaction| migrate(transaction, format));
+        migrated.with_context(|| {
+            format!("cannot bring {shown} from format {format} to {FORMAT}; it is as it was")
+        })?;
+    }
     Ok((connection, id))
 }
 
+fn migrate(transaction: Transaction, from: i64) -> rusqlite::Result<()> {
+    MIGRATIONS[from as usize..].iter().try_for_each(|migration| transaction.execute_batch(migration))?;
+    if from == 0 {
+        transaction.execute("INSERT INTO store VALUES (?)", [nodeseed_protocol::random_id()])?;
+    }
+    transaction.pragma_update(None, "user_version", FORMAT)?;
+    transaction.commit()
+}
+
 fn recognise(connection: &Connection, format: i64) -> Result<String> {
-    ensure!(format == FORMAT, "it is not a seed's store");
+    ensure!(format > 0, "it is not a seed's store");
     let verdict: String = connection.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
     ensure!(verdict == "ok", "{verdict}");
     Ok(connection.query_row("SELECT id FROM store", [], |row| row.get(0))?)
@@ -90,11 +111,7 @@ fn create(directory: &Path, path: &Path) -> Result<()> {
     let draft = directory.join("seed.db.new");
     File::options().write(true).create_new(true).mode(0o600).open(&draft)?;
     let mut connection = Connection::open_with_flags(&draft, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
-    let transaction = connection.transaction()?;
-    transaction.execute_batch(SCHEMA)?;
-    transaction.execute("INSERT INTO store VALUES (?)", [nodeseed_protocol::random_id()])?;
-    transaction.pragma_update(None, "user_version", FORMAT)?;
-    transaction.commit()?;
+    migrate(connection.transaction()?, 0)?;
     drop(connection);
     fs::rename(&draft, path)?;
     File::open(directory)?.sync_all()?;

@@ -4,6 +4,8 @@ use nodeseed_protocol::Caller::{Admin, Agent, Server};
 use nodeseed_protocol::RefusalKind::{Forbidden, Unauthorized};
 use nodeseed_protocol::*;
 
+on_both_stores!(clusters_on_one_seed_are_apart, a_stored_agent_hash_stands_in_for_the_configured_one,);
+
 #[test]
 fn an_agents_key_has_none_of_a_servers_rights() {
     let seed = Seed::opened();
@@ -41,10 +43,9 @@ fn an_unknown_cluster_and_a_wrong_bearer_look_alike() {
     }
 }
 
-#[test]
-fn clusters_on_one_seed_are_apart() {
+fn clusters_on_one_seed_are_apart(store: &Store) {
     let other = RootKey::from_bytes([8; 32]);
-    let seed = Seed::running(&(seed_yaml() + &cluster_entry("other", &other)));
+    let seed = store.running(&(seed_yaml() + &cluster_entry("other", &other)));
     seed.open(1).ok::<Accepted>();
     seed.report(Agent, &status(Role::Agent, &NodeKey::generate())).ok::<serde_json::Value>();
     let get = |tail, bearer: &str| {
@@ -55,14 +56,18 @@ fn clusters_on_one_seed_are_apart() {
     assert_eq!(get("/nodes", &other.admin_bearer()).ok::<Nodes>().nodes, []);
 }
 
-#[test]
-fn a_stored_agent_hash_stands_in_for_the_configured_one() {
-    let mut seed = Seed::opened();
+fn a_stored_agent_hash_stands_in_for_the_configured_one(store: &Store) {
+    let mut seed = store.opened();
     let rotated = root().keyring(1, 2).agent;
     let waiter = seed.wait(Agent, &seed.view(Agent));
+    seed.await_metric("waiters", 1);
     let contents = sealed(&root().keyring(1, 2), 1, 1, SECRET.as_bytes());
     seed.act(Server, &Request::Refill { cluster: "one".into(), contents }).ok::<Accepted>();
     assert_eq!(waiter.reply().refusal(), (401, Unauthorized));
+    // Neither a checkout nor a seed.yaml from before the change brings the old key back.
+    seed.open(1).ok::<Accepted>();
+    assert_eq!(seed.reload(&seed_yaml().replace("name: demo", "name: renamed"))["outcome"], "accepted");
+    assert_eq!(seed.get(Agent, "").reply().refusal(), (401, Unauthorized));
     seed.stop(Signal::SIGKILL);
     seed.start();
     assert_eq!(seed.get(Agent, "").reply().refusal(), (401, Unauthorized));

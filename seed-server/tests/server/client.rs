@@ -1,13 +1,13 @@
 //! A blocking HTTPS client that pins the seed's key. It can send now and read later, or hang up.
 
-use nodeseed_protocol::{Refusal, RefusalKind};
+use nodeseed_protocol::{Refusal, RefusalKind, sha256_hex};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{ClientConfig, ClientConnection, DigitallySignedStruct, Error, SignatureScheme, StreamOwned};
 use serde::de::DeserializeOwned;
-use std::io::{Read, Write};
+use std::io::{self, BufRead, ErrorKind, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,38 +19,82 @@ pub struct Call(pub StreamOwned<ClientConnection, TcpStream>);
 
 pub struct Reply {
     pub status: u16,
+    /// In lower case.
+    pub head: String,
     pub body: String,
 }
 
-pub fn connect(address: SocketAddr) -> TcpStream {
-    let socket = TcpStream::connect(address).unwrap();
-    socket.set_read_timeout(Some(PATIENCE)).unwrap();
-    socket.set_nodelay(true).unwrap();
-    socket
+pub fn connect(address: SocketAddr) -> io::Result<TcpStream> {
+    let socket = TcpStream::connect_timeout(&address, PATIENCE)?;
+    socket.set_read_timeout(Some(PATIENCE))?;
+    socket.set_write_timeout(Some(PATIENCE))?;
+    socket.set_nodelay(true)?;
+    Ok(socket)
+}
+
+/// For tests that hold thousands of connections.
+pub fn raise_file_limit() {
+    use nix::sys::resource::{Resource::RLIMIT_NOFILE, getrlimit, setrlimit};
+    getrlimit(RLIMIT_NOFILE).and_then(|(_, hard)| setrlimit(RLIMIT_NOFILE, hard, hard)).unwrap();
 }
 
 impl Call {
-    pub fn start(address: SocketAddr, spki: &[u8], bytes: &str) -> Self {
+    /// `pin` is the hex SHA-256 of the seed's public key.
+    pub fn start(address: SocketAddr, pin: &str, bytes: &str) -> io::Result<Self> {
         #[allow(deprecated, reason = "ring is the workspace's one provider")]
         let builder = ClientConfig::builder();
-        let pin = Pin(spki.to_vec(), builder.crypto_provider().signature_verification_algorithms);
+        let pin = Pin(pin.into(), builder.crypto_provider().signature_verification_algorithms);
         let config =
             builder.dangerous().with_custom_certificate_verifier(Arc::new(pin)).with_no_client_auth();
         let tls = ClientConnection::new(Arc::new(config), address.ip().into()).unwrap();
-        let mut stream = StreamOwned::new(tls, connect(address));
-        stream.write_all(bytes.as_bytes()).and_then(|()| stream.flush()).unwrap();
-        Self(stream)
+        let mut call = Self(StreamOwned::new(tls, connect(address)?));
+        call.send(bytes).map(|()| call)
     }
 
+    pub fn send(&mut self, bytes: &str) -> io::Result<()> {
+        self.0.write_all(bytes.as_bytes()).and_then(|()| self.0.flush())
+    }
+
+    pub fn next_reply(&mut self) -> io::Result<Reply> {
+        Reply::read(&mut self.0)
+    }
+
+    #[track_caller]
     pub fn reply(mut self) -> Reply {
-        let mut text = String::new();
-        self.0.read_to_string(&mut text).unwrap();
-        let (head, body) = text.split_once("\r\n\r\n").unwrap();
-        Reply { status: head[9..12].parse().unwrap(), body: body.into() }
+        self.next_reply().unwrap()
     }
 }
 
+fn line(stream: &mut impl BufRead) -> io::Result<String> {
+    let mut line = String::new();
+    stream.read_line(&mut line)?;
+    line.strip_suffix("\r\n").map(str::to_lowercase).ok_or(ErrorKind::UnexpectedEof.into())
+}
+
 impl Reply {
+    pub fn read(stream: &mut impl BufRead) -> io::Result<Self> {
+        let mut head = String::new();
+        while !head.ends_with("\n\n") {
+            head += &(line(stream)? + "\n");
+        }
+        let mut reply = Self { status: head[9..12].parse().unwrap(), head, body: String::new() };
+        let whole = reply.header("content-length").map(|length| length.parse().unwrap());
+        loop {
+            let length = whole
+                .map_or_else(|| line(stream).map(|size| usize::from_str_radix(&size, 16).unwrap()), Ok)?;
+            let mut piece = vec![0; length];
+            stream.read_exact(&mut piece)?;
+            reply.body += str::from_utf8(&piece).unwrap();
+            if whole.is_some() || (line(stream)?.is_empty() && length == 0) {
+                return Ok(reply);
+            }
+        }
+    }
+
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.head.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(": "))
+    }
+
     #[track_caller]
     pub fn ok<T: DeserializeOwned>(&self) -> T {
         assert_eq!(self.status, 200, "{}", self.body);
@@ -65,7 +109,7 @@ impl Reply {
 }
 
 #[derive(Debug)]
-struct Pin(Vec<u8>, WebPkiSupportedAlgorithms);
+struct Pin(String, WebPkiSupportedAlgorithms);
 
 impl ServerCertVerifier for Pin {
     fn verify_server_cert(
@@ -76,7 +120,7 @@ impl ServerCertVerifier for Pin {
         _: &[u8],
         _: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        assert_eq!(ParsedCertificate::try_from(certificate)?.subject_public_key_info().as_ref(), self.0);
+        assert_eq!(sha256_hex(ParsedCertificate::try_from(certificate)?.subject_public_key_info()), self.0);
         Ok(ServerCertVerified::assertion())
     }
 

@@ -11,6 +11,7 @@ fn with_certificate(key: &rcgen::KeyPair) -> (String, rcgen::Certificate) {
 fn a_mistake_is_named_with_its_place_and_fix_and_never_quotes_the_key() {
     let (good, key) = (seed_yaml(), key_line());
     let with = |from: &str, to: &str| good.replace(from, to);
+    let database = |url: &str| format!("{good}database: {url}\n");
     let head = "apiVersion: nodeseed/v1\nkind: Seed\n";
     for (yaml, expected) in [
         (with("listen:", "lisen:"), "line 3: unknown field `lisen`, expected one of"),
@@ -35,13 +36,27 @@ fn a_mistake_is_named_with_its_place_and_fix_and_never_quotes_the_key() {
         (with("tls:\n", "tls:\n  certificate: cert.pem\n"), "line 6: tls.certificate: is not a PEM"),
         (with_certificate(&rcgen::KeyPair::generate().unwrap()).0, "does not go with tls.key; "),
         (with("  - name", "\t- name"), "indent with spaces, not tabs"),
+        (good.clone() + "maxConnections: 0\n", "maxConnections: is not a whole number of 10 or more; "),
+        (good.clone() + "monitorListen: 9100\n", "monitorListen: is not an IP address and port; "),
+        (with("tls:\n", "tls:\n  atProxy: yes\n"), "tls.atProxy: the seed then speaks plain HTTP; remove"),
+        (with("tls:\n", "tls:\n  keyFile: key.pem\n"), "tls.keyFile: there is tls.key too; "),
+        (with("tls:\n", "tls:\n  certificateFile: gone.pem\n"), "tls.certificateFile: cannot be read: "),
+        (with("tls:\n", "tls:\n  certificateFile: seed.yaml\n"), "holds no PEM certificate; "),
+        (database("mysql://me:hush@db/seed"), "line 17: database: is not a PostgreSQL URL; "),
+        (database("postgres://db/seed"), "database: must name a user and a host; "),
+        (database("postgres://me:a@hush@db/seed"), "database: has a mistake or an unknown option; "),
+        (database("postgres://me:hush@db/seed?colour=red"), "database: has a mistake or an unknown option; "),
+        (database("postgres://me:hush@db/seed?sslmode=yes"), "database: has an unknown sslmode; "),
+        (database("postgres://me:hush@db/seed?sslrootcert=gone"), "database: sslrootcert cannot be read: "),
+        (database("postgres://me:hush@db/seed\ndataDir: here"), "dataDir: is for SQLite"),
+        (good.clone() + "database:postgres://me:hush@db: 1\n", "unknown field"),
         (String::new(), "missing field `apiVersion`"),
         (good.clone() + &"#".repeat(1 << 20), "is larger than 1048576 bytes; "),
     ] {
         let mut seed = Seed::configured(yaml);
         let (code, said) = seed.run(&[]);
         assert!(code == 2 && said.contains("seed.yaml: ") && said.contains(expected), "{expected}: {said}");
-        assert!(!said.contains(&key[24..36]), "{said}");
+        assert!(!said.contains(&key[24..36]) && !said.contains("hush"), "{said}");
         assert!(!seed.data().exists());
     }
 }

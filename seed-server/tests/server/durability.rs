@@ -5,6 +5,8 @@ use nodeseed_protocol::*;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
+on_both_stores!(a_kill_loses_nothing_that_was_acknowledged,);
+
 #[track_caller]
 fn kill_and_expect_the_same(seed: &mut Seed) {
     let before = seed.view(Server);
@@ -13,9 +15,8 @@ fn kill_and_expect_the_same(seed: &mut Seed) {
     assert_eq!(seed.view(Server), before);
 }
 
-#[test]
-fn a_kill_loses_nothing_that_was_acknowledged() {
-    let mut seed = Seed::opened();
+fn a_kill_loses_nothing_that_was_acknowledged(store: &Store) {
+    let mut seed = store.opened();
     kill_and_expect_the_same(&mut seed);
     let claim_id = seed.claimed();
     kill_and_expect_the_same(&mut seed);
@@ -41,8 +42,8 @@ fn callers_that_hang_up_leave_memory_and_disk_alike() {
     drop(calls);
     seed.view(Server);
     database.execute_batch("ROLLBACK").unwrap();
-    // Listing nodes waits in the same queue.
-    seed.nodes();
+    // This waits in the same lane.
+    seed.act(Server, &claim("late")).refusal();
     eventually(|| (seed.view(Server).records == seed.stored().records).then_some(()));
 }
 
@@ -85,7 +86,7 @@ fn an_emptied_store_is_closed_and_has_a_new_id() {
 fn a_newer_or_damaged_store_stops_the_seed_and_is_left_alone() {
     type Damage = fn(&Seed);
     let cases: [(Damage, &str); 5] = [
-        (|seed| seed.database().execute_batch("PRAGMA user_version = 2").unwrap(), "has format 2"),
+        (|seed| seed.database().execute_batch("PRAGMA user_version = 3").unwrap(), "has format 3"),
         (|seed| seed.database().execute_batch("UPDATE clusters SET state = '{}'").unwrap(), "unreadable"),
         (|seed| seed.database().execute_batch("DELETE FROM store").unwrap(), "unreadable"),
         (|seed| fs::write(seed.data().join("seed.db"), "").unwrap(), "unreadable"),
@@ -100,6 +101,35 @@ fn a_newer_or_damaged_store_stops_the_seed_and_is_left_alone() {
         assert!(code == 1 && said.contains(expected), "{code}: {said}");
         assert!(fs::read(seed.data().join("seed.db")).unwrap() == before);
     }
+}
+
+#[test]
+fn a_store_of_format_1_is_migrated_whole_or_not_at_all() {
+    let mut seed = Seed::configured(seed_yaml());
+    fs::create_dir(seed.data()).unwrap();
+    let database = seed.database();
+    database.execute_batch(include_str!("format-1.sql")).unwrap();
+    let (records, old) = (contents(1, 4).records, status(Role::Agent, &NodeKey::generate()));
+    let state = serde_json::json!({
+        "phase": {"state": "established", "cluster": "one"}, "edition": {"era": 1, "revision": 4}, "records": records,
+    });
+    database.execute("INSERT INTO clusters VALUES (?, ?)", [root().id(), state.to_string()]).unwrap();
+    let row = [root().id(), old.node_id(), serde_json::to_string(&old).unwrap()];
+    database.execute("INSERT INTO nodes VALUES (?, ?, 'agent', unixepoch() * 1000, ?)", row.clone()).unwrap();
+
+    // The migration's last statement fails.
+    database.execute_batch("CREATE TABLE ballast (x)").unwrap();
+    let (code, said) = seed.run(&[]);
+    assert!(code == 1 && said.contains("from format 1 to 2; it is as it was"), "{said}");
+    database.execute_batch("DROP TABLE ballast").unwrap();
+
+    seed.start();
+    let view = seed.view(Server);
+    assert_eq!((view.store_id.as_str(), view.state, view.records), ("first", State::Established, records));
+    assert_eq!(seed.nodes()[0].status, old);
+    assert_eq!(seed.sql("SELECT bytes || '' FROM nodes"), row[2].len().to_string());
+    seed.act(Server, &refill(5)).ok::<Accepted>();
+    kill_and_expect_the_same(&mut seed);
 }
 
 #[test]
@@ -122,8 +152,22 @@ fn the_store_is_private_and_neither_it_nor_the_log_holds_a_secret() {
     seed.stop(SIGKILL);
 
     let log = seed.log();
-    let actions: Vec<_> = log.lines().skip(2).filter_map(|line| line.split(' ').next()).collect();
-    assert_eq!(actions, ["open", "claim", "publish", "refill", "claim"]);
+    let told = |line: &serde_json::Value| {
+        ["action", "outcome", "caller", "cluster", "address"]
+            .map(|field| line[field].as_str().unwrap())
+            .join(" ")
+    };
+    let audit = [
+        "open accepted admin",
+        "claim accepted server",
+        "publish accepted server",
+        "refill accepted server",
+        "claim refused server",
+    ];
+    assert_eq!(
+        seed.events("audit").iter().map(told).collect::<Vec<_>>(),
+        audit.map(|line| format!("{line} demo 127.0.0.1"))
+    );
     assert!(!log.contains(&claim_id));
 
     let mode = |path| fs::metadata(path).unwrap().permissions().mode() & 0o777;

@@ -4,9 +4,15 @@ use nodeseed_protocol::Caller::{Admin, Agent, Server};
 use nodeseed_protocol::*;
 use std::io::Write;
 
-#[test]
-fn a_publish_wakes_every_waiter_with_its_ticket() {
-    let seed = Seed::opened();
+on_both_stores!(
+    a_publish_wakes_every_waiter_with_its_ticket,
+    a_lease_that_runs_out_wakes_waiters,
+    simultaneous_claims_give_one_founder,
+    a_stop_releases_waiters,
+);
+
+fn a_publish_wakes_every_waiter_with_its_ticket(store: &Store) {
+    let seed = store.opened();
     let claim_id = seed.claimed();
     let waiters = [(Agent, Role::Agent), (Agent, Role::Agent), (Server, Role::Server), (Admin, Role::Server)]
         .map(|(caller, role)| (role, seed.wait(caller, &seed.view(caller))));
@@ -19,9 +25,8 @@ fn a_publish_wakes_every_waiter_with_its_ticket() {
     }
 }
 
-#[test]
-fn a_lease_that_runs_out_wakes_waiters() {
-    let seed = Seed::running(&seed_yaml().replace("leaseSeconds: 3600", "leaseSeconds: 1"));
+fn a_lease_that_runs_out_wakes_waiters(store: &Store) {
+    let seed = store.running(&seed_yaml().replace("leaseSeconds: 3600", "leaseSeconds: 1"));
     seed.open(1).ok::<Accepted>();
     // On a busy machine the lease may be over before it is seen.
     let (claim_id, founding) =
@@ -52,9 +57,8 @@ fn agents_sleep_through_what_they_cannot_see() {
     assert_eq!(agent.reply().ok::<View>().records[0].edition.revision, 2);
 }
 
-#[test]
-fn simultaneous_claims_give_one_founder() {
-    let seed = Seed::opened();
+fn simultaneous_claims_give_one_founder(store: &Store) {
+    let seed = store.opened();
     // Every request is held one byte short, then all are let go together.
     let mut calls: Vec<_> = (0..100)
         .map(|node| {
@@ -71,15 +75,12 @@ fn simultaneous_claims_give_one_founder() {
     assert_eq!(seed.view(Agent).founder, Some(granted[0].0.to_string()));
 }
 
-#[test]
-fn a_stop_releases_waiters() {
-    let mut seed = Seed::opened();
+fn a_stop_releases_waiters(store: &Store) {
+    let mut seed = store.opened();
     let view = seed.view(Agent);
-    // Once the first request is answered, the server has read the second, which came with it.
-    let poll = head("GET", &path(&format!("?seen={}", view.tag)), &bearer(Agent), "Content-Length: 0");
-    let mut waiter = seed.send(&format!("GET /healthz HTTP/1.1\r\nHost: seed\r\n\r\n{poll}"));
-    std::io::BufRead::read_until(&mut waiter.0, b'}', &mut Vec::new()).unwrap();
-    assert_eq!(seed.view(Agent), view);
+    let waiter = seed.wait(Agent, &view);
+    seed.await_metric("waiters", 1);
     assert!(seed.stop(Signal::SIGTERM).success());
-    assert_eq!(waiter.reply().ok::<View>(), view);
+    let reply = waiter.reply();
+    assert_eq!((reply.ok::<View>(), reply.header("retry-after")), (view, Some("0")));
 }

@@ -1,15 +1,20 @@
 //! A seed process in a temporary directory, and the requests that its cluster would make.
 
 use crate::client::{Call, PATIENCE, Reply};
+use crate::postgres::Postgres;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use nodeseed_protocol::*;
 use rcgen::{KeyPair, PublicKeyData};
+use rusqlite::OptionalExtension;
+use serde_json::Value;
 use std::fs::{self, File};
+use std::io::Write;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 use tempfile::TempDir;
 
@@ -40,6 +45,10 @@ pub fn key_line() -> String {
 pub fn tls_key() -> KeyPair {
     KeyPair::from_pem(&format!("-----BEGIN PRIVATE KEY-----\n{}\n-----END PRIVATE KEY-----\n", key_line()))
         .unwrap()
+}
+
+pub fn pin() -> String {
+    sha256_hex(tls_key().subject_public_key_info())
 }
 
 pub fn cluster_entry(name: &str, root: &RootKey) -> String {
@@ -100,10 +109,85 @@ pub fn path(tail: &str) -> String {
 
 pub fn head(method: &str, path: &str, bearer: &str, framing: &str) -> String {
     format!(
-        "{method} {path} HTTP/1.1\r\nHost: seed\r\nConnection: close\r\n\
+        "{method} {path} HTTP/1.1\r\nHost: seed\r\n\
          Authorization: Bearer {bearer}\r\n{framing}\r\n\r\n"
     )
 }
+
+pub fn request(method: &str, path: &str, bearer: &str, body: &str) -> String {
+    head(method, path, bearer, &format!("Content-Length: {}", body.len())) + body
+}
+
+pub fn posting(caller: Caller, tail: &str, body: &impl serde::Serialize) -> String {
+    request("POST", &path(tail), &bearer(caller), &serde_json::to_string(body).unwrap())
+}
+
+/// Says so past the test runner's capture, or fails where everything must run.
+pub fn skip(reason: &str) {
+    assert!(std::env::var_os("NODESEED_SKIP_NOTHING").is_none(), "{reason}");
+    let _ = writeln!(std::io::stderr(), "SKIPPED {}: {reason}", std::thread::current().name().unwrap());
+}
+
+#[derive(Clone)]
+pub enum Store {
+    Sqlite,
+    Postgres(Arc<Postgres>),
+}
+
+impl Store {
+    pub fn postgres() -> Option<Self> {
+        postgres().map(|postgres| Self::Postgres(postgres.into()))
+    }
+
+    pub fn server(&self) -> &Postgres {
+        let Self::Postgres(postgres) = self else { panic!("SQLite has no server") };
+        postgres
+    }
+
+    pub fn configured(&self, yaml: &str) -> Seed {
+        let mut seed = Seed::configured(self.added_to(yaml));
+        seed.store = self.clone();
+        seed
+    }
+
+    fn added_to(&self, yaml: &str) -> String {
+        let Self::Postgres(postgres) = self else { return yaml.into() };
+        format!("{yaml}database: {}\n", postgres.local_url())
+    }
+
+    pub fn running(&self, yaml: &str) -> Seed {
+        let mut seed = self.configured(yaml);
+        seed.start();
+        seed
+    }
+
+    pub fn opened(&self) -> Seed {
+        let seed = self.running(&seed_yaml());
+        seed.open(1).ok::<Accepted>();
+        seed
+    }
+}
+
+pub fn postgres() -> Option<Postgres> {
+    let postgres = Postgres::create("127.0.0.1").inspect(Postgres::start);
+    if postgres.is_none() {
+        skip("it needs PostgreSQL: install Debian's postgresql");
+    }
+    postgres
+}
+
+/// Makes two tests of each function that takes a `Store`.
+macro_rules! on_both_stores {
+    ($($test:ident),* $(,)?) => {
+        mod sqlite {
+            $(#[test] fn $test() { super::$test(&crate::harness::Store::Sqlite) })*
+        }
+        mod postgres {
+            $(#[test] fn $test() { crate::harness::Store::postgres().inspect(super::$test); })*
+        }
+    };
+}
+pub(crate) use on_both_stores;
 
 #[track_caller]
 pub fn eventually<T>(mut probe: impl FnMut() -> Option<T>) -> T {
@@ -120,6 +204,9 @@ pub fn eventually<T>(mut probe: impl FnMut() -> Option<T>) -> T {
 pub struct Seed {
     pub home: TempDir,
     pub address: SocketAddr,
+    /// The words before the program's name.
+    pub wrapper: Vec<String>,
+    store: Store,
     process: Option<Child>,
 }
 
@@ -127,19 +214,16 @@ impl Seed {
     pub fn configured(yaml: impl AsRef<[u8]>) -> Self {
         let home = TempDir::new().unwrap();
         fs::write(home.path().join("seed.yaml"), yaml).unwrap();
-        Self { home, address: ([127, 0, 0, 1], 0).into(), process: None }
+        let wrapper = vec!["env".into()];
+        Self { home, address: ([127, 0, 0, 1], 0).into(), wrapper, store: Store::Sqlite, process: None }
     }
 
     pub fn running(yaml: &str) -> Self {
-        let mut seed = Self::configured(yaml);
-        seed.start();
-        seed
+        Store::Sqlite.running(yaml)
     }
 
     pub fn opened() -> Self {
-        let seed = Self::running(&seed_yaml());
-        seed.open(1).ok::<Accepted>();
-        seed
+        Store::Sqlite.opened()
     }
 
     pub fn data(&self) -> PathBuf {
@@ -150,30 +234,83 @@ impl Seed {
         rusqlite::Connection::open(self.data().join("seed.db")).unwrap()
     }
 
+    /// Runs a statement on the store, behind the seed's back, and returns its first value as text.
+    pub fn sql(&self, sql: &str) -> String {
+        let Store::Postgres(postgres) = &self.store else {
+            return self
+                .database()
+                .query_row(sql, [], |row| row.get(0))
+                .optional()
+                .unwrap()
+                .unwrap_or_default();
+        };
+        postgres.sql(sql)
+    }
+
     pub fn stored(&self) -> Cluster {
-        let state =
-            self.database().query_row("SELECT state FROM clusters", [], |row| row.get::<_, String>(0));
-        serde_json::from_str(&state.unwrap()).unwrap()
+        serde_json::from_str(&self.sql("SELECT state FROM clusters")).unwrap()
+    }
+
+    /// The log's lines for one event.
+    pub fn events(&self, event: &str) -> Vec<Value> {
+        let log = self.log();
+        let lines = log.split_inclusive('\n').filter(|line| line.ends_with('\n'));
+        let lines = lines.map(|line| serde_json::from_str::<Value>(line).unwrap_or_else(|_| panic!("{log}")));
+        lines.filter(|line| line["event"] == event).collect()
+    }
+
+    /// Returns the log's line about it.
+    pub fn reload(&self, yaml: &str) -> Value {
+        let earlier = self.events("reload").len();
+        fs::write(self.home.path().join("seed.yaml"), self.store.added_to(yaml)).unwrap();
+        kill(self.pid(), Signal::SIGHUP).unwrap();
+        eventually(|| self.events("reload").get(earlier).cloned())
+    }
+
+    /// Zero for one that has not been counted yet.
+    pub fn metric(&self, name: &str) -> u64 {
+        let text = self.call("GET", "/metrics", "", "").reply().body;
+        let value = text.lines().find_map(|line| line.strip_prefix(&format!("nodeseed_{name} ")));
+        value.map_or(0, |value| value.parse().unwrap())
+    }
+
+    pub fn await_metric(&self, name: &str, value: usize) {
+        eventually(|| (self.metric(name) == value as u64).then_some(()));
+    }
+
+    pub fn await_readiness(&self, status: u16) {
+        eventually(|| (self.call("GET", "/readyz", "", "").reply().status == status).then_some(()));
+    }
+
+    pub fn pid(&self) -> Pid {
+        Pid::from_raw(self.process.as_ref().unwrap().id() as i32)
+    }
+
+    /// The most memory that the process has had so far.
+    pub fn peak_kib(&self) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
+        status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap().parse().unwrap()
     }
 
     pub fn log(&self) -> String {
         fs::read_to_string(self.home.path().join("log")).unwrap()
     }
 
-    fn spawn(&mut self, arguments: &[&str]) {
+    pub fn spawn(&mut self, arguments: &[&str]) {
         let log = File::create(self.home.path().join("log")).unwrap();
-        let mut command = Command::new(env!("CARGO_BIN_EXE_nodeseed-server"));
+        let mut command = Command::new(&self.wrapper[0]);
+        command.args(&self.wrapper[1..]).arg(env!("CARGO_BIN_EXE_nodeseed-server"));
         command.arg("--config").arg(self.home.path().join("seed.yaml")).args(arguments);
         self.process = Some(command.stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap());
     }
 
     pub fn start(&mut self) {
         self.spawn(&[]);
-        self.address = eventually(|| {
-            let log = self.log();
-            assert!(!log.contains("error: "), "{log}");
-            log.split_once("listening on ")?.1.split_once('\n')?.0.parse().ok()
-        });
+        self.await_listening();
+    }
+
+    pub fn await_listening(&mut self) {
+        self.address = eventually(|| self.events("listening").pop()?["address"].as_str()?.parse().ok());
     }
 
     /// The exit status and output of a run that ends by itself.
@@ -183,7 +320,7 @@ impl Seed {
     }
 
     pub fn stop(&mut self, signal: Signal) -> ExitStatus {
-        kill(Pid::from_raw(self.process.as_ref().unwrap().id() as i32), signal).unwrap();
+        kill(self.pid(), signal).unwrap();
         self.exit()
     }
 
@@ -192,11 +329,11 @@ impl Seed {
     }
 
     pub fn send(&self, bytes: &str) -> Call {
-        Call::start(self.address, &tls_key().subject_public_key_info(), bytes)
+        Call::start(self.address, &pin(), bytes).unwrap()
     }
 
     pub fn call(&self, method: &str, path: &str, bearer: &str, body: &str) -> Call {
-        self.send(&(head(method, path, bearer, &format!("Content-Length: {}", body.len())) + body))
+        self.send(&request(method, path, bearer, body))
     }
 
     pub fn get(&self, caller: Caller, tail: &str) -> Call {
@@ -204,7 +341,7 @@ impl Seed {
     }
 
     pub fn post(&self, caller: Caller, tail: &str, body: &impl serde::Serialize) -> Call {
-        self.call("POST", &path(tail), &bearer(caller), &serde_json::to_string(body).unwrap())
+        self.send(&posting(caller, tail, body))
     }
 
     pub fn view(&self, caller: Caller) -> View {

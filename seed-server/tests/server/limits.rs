@@ -1,9 +1,9 @@
 use crate::client::connect;
 use crate::harness::*;
-use nodeseed_protocol::Caller::Server;
-use nodeseed_protocol::RefusalKind::{Malformed, NotFound, TooLarge, Unauthorized};
+use nodeseed_protocol::Caller::{Admin, Agent, Server};
+use nodeseed_protocol::RefusalKind::{Malformed, NotFound, TooLarge, TooMany, Unauthorized, Unavailable};
 use nodeseed_protocol::*;
-use std::io::{ErrorKind, Read};
+use std::io::Read;
 
 #[test]
 fn a_body_may_reach_its_limit_and_not_pass_it() {
@@ -38,6 +38,7 @@ fn every_mistaken_request_gets_a_json_refusal() {
     let seed = Seed::opened();
     for (method, path, body, expected) in [
         ("GET", "/".into(), "", (404, NotFound)),
+        ("GET", format!("/healthz?{}", "x".repeat(32 << 10)), "", (431, TooLarge)),
         ("DELETE", path(""), "", (405, NotFound)),
         ("GET", path("?wait=soon"), "", (400, Malformed)),
         ("POST", path("/actions"), "", (400, Malformed)),
@@ -49,12 +50,65 @@ fn every_mistaken_request_gets_a_json_refusal() {
 }
 
 #[test]
-fn a_stalled_handshake_or_head_is_cut_off_and_delays_nobody() {
+fn a_peer_that_stalls_is_cut_off_and_delays_nobody() {
     let seed = Seed::opened();
-    let mut silent = connect(seed.address);
-    let mut halting = seed.send("GET /healthz HTTP/1.1\r\nHost:");
-    assert_eq!(seed.call("GET", "/healthz", "", "").reply().status, 200);
+    seed.report(Agent, &status(Role::Agent, &NodeKey::generate())).ok::<serde_json::Value>();
+    // More than the kernel's buffers take.
+    seed.sql(
+        "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 600)
+         INSERT INTO nodes SELECT root_id, i, role, heard_ms, hex(zeroblob(30000)), 0 FROM nodes, n",
+    );
+    let mut silent = connect(seed.address).unwrap();
+    let halting = seed.send("GET /healthz HTTP/1.1\r\nHost:");
+    let _deaf = seed.get(Admin, "/nodes");
+    seed.claimed();
     assert_eq!(silent.read(&mut [0]).unwrap(), 0);
-    let ended = halting.0.read_to_end(&mut Vec::new()).map_err(|error| error.kind());
-    assert!(matches!(ended, Ok(_) | Err(ErrorKind::UnexpectedEof)), "{ended:?}");
+    assert_eq!(halting.reply().refusal(), (408, Unavailable));
+    seed.await_metric(r#"connections_cut_total{reason="write"}"#, 1);
+}
+
+#[test]
+fn failed_authentication_is_limited_but_a_right_key_from_that_address_is_not() {
+    let seed = Seed::opened();
+    let fail = || seed.call("GET", &path(""), "wrong", "").reply();
+    assert!((0..30).all(|_| fail().refusal() == (401, Unauthorized)));
+    let limited = eventually(|| Some(fail()).filter(|reply| reply.status != 401));
+    assert_eq!(limited.refusal(), (429, TooMany));
+    assert!((1..=10).contains(&limited.header("retry-after").unwrap().parse().unwrap()));
+    (0..50).for_each(|_| drop(seed.view(Agent)));
+    assert!((1..=5).contains(&seed.events("unauthorized").len()), "one line for each window");
+}
+
+#[test]
+fn agents_that_take_every_connection_keep_out_neither_servers_nor_another_cluster() {
+    let other = RootKey::from_bytes([8; 32]);
+    let seed =
+        Seed::running(&format!("{}{}maxConnections: 10\n", seed_yaml(), cluster_entry("other", &other)));
+    let view = seed.view(Agent);
+    seed.await_metric("connections", 0);
+    let _waiters: Vec<_> = (0..10).map(|_| seed.wait(Agent, &view)).collect();
+    seed.await_metric("waiters", 10);
+    let refused = seed.get(Agent, "").reply();
+    assert_eq!((refused.refusal(), refused.header("retry-after")), ((429, TooMany), Some("5")));
+
+    let mut server = seed.get(Server, "");
+    assert_eq!(server.next_reply().unwrap().status, 200);
+    let neighbour =
+        seed.call("GET", &format!("/v1/clusters/{}", other.id()), &other.keyring(1, 1).agent.bearer(), "");
+    assert_eq!(neighbour.reply().status, 200);
+    seed.await_metric("waiters", 8);
+}
+
+#[test]
+fn agents_that_hold_all_their_room_for_bodies_delay_no_server() {
+    let seed = Seed::opened();
+    let stalled =
+        head("POST", &path("/nodes"), &bearer(Agent), "Expect: 100-continue\r\nContent-Length: 65536");
+    // "100 Continue" says that the seed has made room.
+    let mut calls: Vec<_> = (0..128).map(|_| seed.send(&stalled)).collect();
+    calls.iter_mut().for_each(|call| call.0.read_exact(&mut [0; 12]).unwrap());
+    let late = seed.post(Agent, "/nodes", &status(Role::Agent, &NodeKey::generate()));
+    seed.claimed();
+    assert_eq!(seed.report(Server, &status(Role::Server, &NodeKey::generate())).status, 200);
+    assert_eq!(late.reply().refusal(), (429, TooMany));
 }

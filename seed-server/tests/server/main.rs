@@ -1,10 +1,18 @@
-//! The real binary, over TLS on loopback.
+//! The real binary, over TLS on loopback. The tests in modules named `long` run the others at full size:
+//! `cargo test --workspace --test server -- --ignored --nocapture --test-threads=1`.
 
 mod access;
 mod client;
 mod config;
+mod crashes;
+mod crowds;
 mod durability;
 mod founding;
 mod harness;
 mod limits;
+mod openapi;
+mod operating;
+mod postgres;
+mod replicas;
+mod siege;
 mod statuses;

@@ -52,7 +52,11 @@ impl SeedError {
                 "the seed does not accept this key",
                 "give the seed this cluster's seed.yaml, and use user-data rendered from the same directory",
             ),
-            Self::Refused(refusal) => Problem { cause: format!("the seed refused: {refusal}"), fix: None },
+            Self::Refused(refusal) => {
+                // These words reach consoles and terminals.
+                let words: String = refusal.message.chars().filter(|c| !c.is_control()).take(500).collect();
+                Problem { cause: format!("the seed refused: {words}"), fix: None }
+            }
         }
     }
 }

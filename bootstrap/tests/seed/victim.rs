@@ -1,0 +1,135 @@
+//! The real driver, between a seed that says what it is told to and a machine that only takes notes.
+
+use anyhow::Result;
+use nodeseed::net::Retry;
+use nodeseed::node::driver::{Driver, Source};
+use nodeseed::node::journal::{Identity, Journal};
+use nodeseed::node::machine::Machine;
+use nodeseed::node::status::Progress;
+use nodeseed::records::{Access, Brief};
+use nodeseed::seed::{Seed, SeedError, follow};
+use nodeseed_protocol::{Accepted, Request, RoleKey, View};
+use std::cell::RefCell;
+use std::time::Duration;
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+
+/// Shows one view, and grants whatever is asked.
+#[derive(Clone)]
+struct Liar(View);
+
+impl Seed for Liar {
+    async fn act(&self, _: Request) -> Result<Accepted, SeedError> {
+        sleep(Duration::from_millis(100)).await;
+        Ok(Accepted { store_id: "store".into(), claim_id: Some("claim".into()), lease_ms: Some(30_000) })
+    }
+
+    async fn view(&self, _: Option<&str>) -> Result<View, SeedError> {
+        sleep(Duration::from_secs(1)).await;
+        Ok(self.0.clone())
+    }
+}
+
+/// Something that the machine was asked to do, and on whose word.
+#[derive(Debug, PartialEq)]
+pub struct Deed {
+    pub what: &'static str,
+    pub spec: String,
+    pub cluster: Option<String>,
+}
+
+pub struct Victim {
+    key: RoleKey,
+    pub journal: RefCell<Journal>,
+    pub progress: RefCell<Progress>,
+    deeds: RefCell<Vec<Deed>>,
+}
+
+impl Victim {
+    pub fn blank(key: &RoleKey) -> Self {
+        let journal = Journal::new("machine".into()).into();
+        Self { key: key.clone(), journal, progress: RefCell::default(), deeds: RefCell::default() }
+    }
+
+    /// Boots and runs for half a minute of paused time. Returns all that it did.
+    pub async fn meet(&self, view: View) -> Vec<Deed> {
+        let (seed, (reporter, mut news)) = (Liar(view), watch::channel(None));
+        let drive = async {
+            news.changed().await.unwrap();
+            let source = Source::Seed { seed: seed.clone(), key: self.key.clone(), news };
+            let journal = self.journal.borrow().clone();
+            Driver::new(self, source, journal, 1).unwrap().run().await;
+        };
+        let life = async { tokio::join!(follow(&seed, &reporter, Retry::seeded(1)), drive) };
+        timeout(Duration::from_secs(30), life).await.unwrap_err();
+        self.deeds.take()
+    }
+
+    fn note(&self, what: &'static str, brief: &Brief) -> Result<()> {
+        let (spec, cluster) = (brief.spec.name.clone(), brief.cluster().map(str::to_owned));
+        self.deeds.borrow_mut().push(Deed { what, spec, cluster });
+        Ok(())
+    }
+}
+
+impl Machine for Victim {
+    fn save(&self, journal: &Journal) -> Result<()> {
+        self.journal.replace(journal.clone());
+        Ok(())
+    }
+
+    fn report(&self, progress: Progress) {
+        self.progress.replace(progress);
+    }
+
+    async fn prepare(&self, brief: &Brief, _: &Journal) -> Result<Identity> {
+        self.note("prepare", brief)
+            .map(|()| Identity { name: "victim".into(), address: [192, 0, 2, 1].into() })
+    }
+
+    async fn endpoint_answers(&self, _: &Brief) -> bool {
+        false
+    }
+
+    async fn found(&self, brief: &Brief) -> Result<()> {
+        self.note("found", brief)?;
+        std::future::pending().await
+    }
+
+    async fn grant(&self, brief: &Brief) -> Result<Access> {
+        self.note("grant", brief)?;
+        std::future::pending().await
+    }
+
+    async fn has_company(&self, _: &Brief) -> Result<bool> {
+        Ok(false)
+    }
+
+    async fn obstacles(&self, _: &Brief) -> Result<Vec<u64>> {
+        Ok(Vec::new())
+    }
+
+    async fn join(&self, brief: &Brief) -> Result<()> {
+        self.note("join", brief)
+    }
+
+    async fn withdraw(&self, brief: &Brief) -> Result<bool> {
+        self.note("withdraw", brief).map(|()| true)
+    }
+
+    async fn start(&self, brief: &Brief, _: &Journal) -> Result<()> {
+        self.note("start", brief)
+    }
+
+    async fn settle(&self, brief: &Brief) -> Result<()> {
+        self.note("settle", brief)
+    }
+
+    async fn halt(&self, brief: &Brief) -> Result<()> {
+        self.note("halt", brief)
+    }
+
+    async fn wipe(&self, brief: &Brief) -> Result<()> {
+        self.note("wipe", brief)
+    }
+}

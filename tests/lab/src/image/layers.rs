@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::{Image, Parts};
+use super::{Image, Parts, contained};
+use crate::Run;
+use crate::command::{PATH, clean};
 use crate::files::{self, below};
 use crate::network::HOSTS;
 
@@ -15,6 +17,11 @@ const MASKED: &str = "apt-daily.timer apt-daily-upgrade.timer console-getty.serv
     e2scrub_all.timer e2scrub_reap.service fstrim.timer getty.target ldconfig.service networking.service
     proc-sys-fs-binfmt_misc.automount swap.target systemd-binfmt.service systemd-logind.service
     systemd-journal-catalog-update.service systemd-pstore.service systemd-sysusers.service";
+/// Installs the package on the root `$1`, with the changes going to `$2`.
+const INSTALL: &str = r#"mkdir work root
+mount -t overlay -o "lowerdir=$1,upperdir=$2,workdir=work,volatile" overlay root
+mount --bind . root/mnt
+chroot root sh -c 'dpkg --install /mnt/nodeseed_*.deb'"#;
 
 /// The directory that has the `nodeseed` and `nodeseed-server` under test.
 pub fn product_dir() -> PathBuf {
@@ -73,16 +80,25 @@ pub(crate) fn system(root: &Path, image: Image, parts: &Parts) -> Result<()> {
     }
 }
 
-/// Fills `root` with nodeseed and its enabled service.
+/// Fills `root` with nodeseed and its enabled service: under systemd, with what installing the .deb changes.
 pub(crate) fn product(root: &Path, image: Image, nodeseed: &Path) -> Result<()> {
-    files::hard_link(nodeseed, &below(root, "/usr/local/bin/nodeseed"))?;
     if image == Image::OpenRc {
+        files::hard_link(nodeseed, &below(root, "/usr/local/bin/nodeseed"))?;
         let script = include_str!("../../../../images/openrc/nodeseed");
         files::write(&below(root, "/etc/init.d/nodeseed"), 0o755, script)?;
-        files::symlink("/etc/init.d/nodeseed", &below(root, "/etc/runlevels/default/nodeseed"))
-    } else {
-        enable(root, "nodeseed.service", include_str!("../../../../images/systemd/nodeseed.service"))
+        return files::symlink("/etc/init.d/nodeseed", &below(root, "/etc/runlevels/default/nodeseed"));
     }
+    files::make_dir(root)?;
+    let scratch = tempfile::tempdir_in(root.parent().context("the layer has no directory")?)?;
+    let mut pack = clean(repository().join("images/build-packages"));
+    pack.args(["--fast", "deb", "--from"])
+        .arg(nodeseed.with_file_name(""))
+        .arg("--out")
+        .arg(scratch.path())
+        .run()?;
+    let mut install = contained("sh");
+    install.args(["-ec", INSTALL, "sh"]).args([&Parts::build()?.systemd_root, root]);
+    install.env_clear().env("PATH", PATH).current_dir(scratch.path()).run().map(drop)
 }
 
 pub(crate) fn k3s(root: &Path) -> Result<()> {

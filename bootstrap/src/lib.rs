@@ -14,6 +14,7 @@ pub mod kube;
 pub mod net;
 pub mod node;
 pub mod operator;
+pub mod orders;
 pub mod plan;
 pub mod problem;
 pub mod records;

@@ -21,7 +21,7 @@ pub struct Phase {
 }
 
 /// Stands for whatever a channel names when the node asks.
-const CHANNEL_VERSION: Version = Version { major: 1, minor: 34, patch: 3, k3s: Some(1) };
+pub const CHANNEL_VERSION: Version = Version { major: 1, minor: 34, patch: 3, k3s: Some(1) };
 
 /// The node of this document on that machine, with its secrets hidden.
 fn example_node(document: &NodeDocument, spec: &Spec, facts: Facts) -> Result<(NodeDocument, Node)> {

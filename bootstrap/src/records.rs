@@ -3,6 +3,7 @@
 use crate::addons;
 use crate::config::{Role, Spec};
 use crate::distro;
+use crate::orders::Orders;
 use crate::problem::Problem;
 use crate::secret::conceal;
 use anyhow::{Context, Result, ensure};
@@ -41,6 +42,8 @@ struct SpecRecord {
     spec: Spec,
     /// Servers seal the agents' records.
     agent_key: Option<String>,
+    #[serde(default)]
+    orders: Orders,
 }
 
 /// One edition of the records, opened: all that a node knows of its cluster.
@@ -48,6 +51,7 @@ struct SpecRecord {
 pub struct Brief {
     pub edition: Edition,
     pub spec: Spec,
+    pub orders: Orders,
     pub ticket: Option<Ticket>,
     /// On servers that have a seed.
     pub keys: Option<Keyring>,
@@ -57,7 +61,7 @@ pub struct Brief {
 impl Brief {
     /// For a node whose own document says it all.
     pub fn without_seed(spec: Spec, ticket: Option<Ticket>) -> Self {
-        Self { edition: Edition::default(), spec, ticket, keys: None, records: Vec::new() }
+        Self { edition: Edition::default(), spec, orders: Orders::default(), ticket, keys: None, records: Vec::new() }
     }
 
     pub fn open(records: &[Record], key: &RoleKey) -> Result<Option<Self>> {
@@ -77,7 +81,7 @@ impl Brief {
         opened.spec.conceal_secrets();
         let agent = opened.agent_key.as_deref().inspect(|key| conceal(key)).map(str::parse).transpose()?;
         let keys = agent.map(|agent| Keyring { server: key.clone(), agent });
-        Ok(Some(Self { edition, spec: opened.spec, ticket, keys, records: records.to_vec() }))
+        Ok(Some(Self { edition, spec: opened.spec, orders: opened.orders, ticket, keys, records: records.to_vec() }))
     }
 
     pub fn cluster(&self) -> Option<&str> {
@@ -100,8 +104,20 @@ impl Brief {
 
 /// Seals the spec for both roles and, once there is a cluster, the ways into it.
 pub fn seal(keys: &Keyring, edition: Edition, spec: &Spec, access: Option<&Access>) -> Contents {
-    let for_servers = SpecRecord { spec: spec.clone(), agent_key: Some(keys.agent.expose()) };
-    let for_agents = SpecRecord { spec: agents_part(spec), agent_key: None };
+    let both = (spec, &Orders::default());
+    seal_apart(keys, edition, both, both, access)
+}
+
+/// As `seal`, for the time in which servers have a newer spec than agents.
+pub fn seal_apart(
+    keys: &Keyring,
+    edition: Edition,
+    (spec, orders): (&Spec, &Orders),
+    (agents_spec, agents_orders): (&Spec, &Orders),
+    access: Option<&Access>,
+) -> Contents {
+    let for_servers = SpecRecord { spec: spec.clone(), agent_key: Some(keys.agent.expose()), orders: orders.clone() };
+    let for_agents = SpecRecord { spec: agents_part(agents_spec), agent_key: None, orders: agents_orders.clone() };
     let mut plain = vec![
         (Subject::Spec(Role::Server), json!(for_servers)),
         (Subject::Spec(Role::Agent), json!(for_agents)),

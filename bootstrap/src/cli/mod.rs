@@ -1,12 +1,17 @@
 //! The commands, one file each.
 
+mod apply;
+mod commentary;
 mod completions;
 mod init;
 mod kubeconfig;
+mod leave;
 mod node;
 mod open;
 mod plan;
+mod remove;
 mod render;
+mod rotate;
 mod schema;
 mod status;
 mod up;
@@ -41,6 +46,12 @@ enum Command {
     Status(status::Args),
     /// Merge the cluster's kubeconfig into yours, or print it
     Kubeconfig(kubeconfig::Args),
+    /// Show how cluster.yaml differs from the running cluster, then roll it out
+    Apply(apply::Args),
+    /// Drain nodes, and take them out of the cluster and of etcd
+    Remove(remove::Args),
+    /// Replace the agents' key, so that their earlier user-data is useless
+    Rotate(rotate::Args),
     /// Commands for the machine that is to be a node
     Node(node::Args),
     /// Show the steps that a node would take, and write its files elsewhere
@@ -62,6 +73,9 @@ impl Cli {
             Command::Open(args) => open::run(args).await,
             Command::Status(args) => status::run(args).await,
             Command::Kubeconfig(args) => kubeconfig::run(args).await,
+            Command::Apply(args) => apply::run(args).await,
+            Command::Remove(args) => remove::run(args).await,
+            Command::Rotate(args) => rotate::run(args).await,
             Command::Node(args) => node::run(args).await,
             Command::Plan(args) => plan::run(args).await,
             Command::Validate(args) => validate::run(args).await,

@@ -36,6 +36,8 @@ enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Drain this node, take it out of the cluster and of etcd, and stop Kubernetes here
+    Leave(super::leave::Args),
     /// Erase everything of the cluster from this machine. The cluster is not told
     Reset {
         #[command(flatten)]
@@ -114,6 +116,7 @@ pub async fn run(args: Args) -> Result<()> {
             );
             Ok(())
         }
+        Command::Leave(args) => super::leave::run(&host, args).await,
         Command::Reset { document, keep_document, yes } => {
             if !yes {
                 confirm(
@@ -132,7 +135,7 @@ pub async fn run(args: Args) -> Result<()> {
     }
 }
 
-fn status(host: &Host) -> Result<NodeStatus> {
+pub fn status(host: &Host) -> Result<NodeStatus> {
     let idle =
         || Problem::new("nodeseed has not run since this machine booted", "start the nodeseed service");
     serde_json::from_str(&host.read(STATUS_PATH)?.ok_or_else(idle)?)

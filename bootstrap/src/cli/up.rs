@@ -3,11 +3,9 @@ use crate::net::Retry;
 use crate::operator::overview::Sighting;
 use crate::operator::remote::Remote;
 use crate::problem::Problem;
-use crate::secret::scrub;
+use super::commentary::Commentary;
 use crate::seed::{Seed, SeedError};
 use anyhow::Result;
-use std::cell::RefCell;
-use std::collections::HashMap;
 use std::time::{Duration, Instant};
 use tokio::time::sleep;
 
@@ -23,25 +21,7 @@ pub struct Args {
     timeout: Timeout,
 }
 
-/// Prints a line whenever what it knows of a subject changes.
-struct Commentary {
-    start: Instant,
-    said: RefCell<HashMap<String, String>>,
-    awaited: RefCell<String>,
-}
-
 impl Commentary {
-    fn say(&self, subject: &str, line: String) -> Result<()> {
-        if self.said.borrow_mut().insert(subject.into(), line.clone()).as_ref() == Some(&line) {
-            return Ok(());
-        }
-        print(format!(
-            "{:>4} s  {}\n",
-            self.start.elapsed().as_secs(),
-            scrub(&line).replace('\n', "\n        ")
-        ))
-    }
-
     async fn await_seed(&self, problem: Problem, retry: &mut Retry) -> Result<()> {
         self.say("cluster", format!("waiting for the seed: {problem}"))?;
         self.awaited.replace(problem.cause);
@@ -54,8 +34,7 @@ pub async fn run(args: Args) -> Result<()> {
     let mut remote = Remote::new(args.dir.load()?)?;
     let target = args.target.path()?;
     remote.resolve_secrets().await?;
-    let commentary =
-        Commentary { start: Instant::now(), said: RefCell::default(), awaited: RefCell::default() };
+    let commentary = Commentary::new();
     args.timeout.limit(watch(&remote, &commentary), || commentary.awaited.borrow().clone()).await?;
     print(remote.drift().await?.unwrap_or_default())?;
     kubeconfig::merge(&target, &kubeconfig::fetch(&remote).await?)

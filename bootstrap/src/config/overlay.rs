@@ -37,6 +37,12 @@ impl Pool {
                 allow_reboot: over.host.allow_reboot.or(self.host.allow_reboot),
                 ignore_checks: united(&self.host.ignore_checks, &over.host.ignore_checks),
             },
+            remove_after: over.remove_after.or(self.remove_after),
+            replace_after: over.replace_after.or(self.replace_after),
+            leave_on: replaced(&self.leave_on, &over.leave_on),
+            drain_deadline: over.drain_deadline.or(self.drain_deadline),
+            batch: over.batch.or(self.batch),
+            ready_port: over.ready_port.or(self.ready_port),
             k3s: self.k3s.overlaid(&over.k3s),
             kubeadm: self.kubeadm.overlaid(&over.kubeadm),
         }

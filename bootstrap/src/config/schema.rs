@@ -1,7 +1,7 @@
 //! The JSON Schema of the documents. It guides editors, and our own reading.
 
 use super::{
-    AddressChoice, AddressRange, Endpoint, Mode, NodeDocument, Release, Secret, Spec, Taint, Version,
+    AddressChoice, AddressRange, Endpoint, Mode, NodeDocument, Release, Secret, Span, Spec, Taint, Version,
 };
 use schemars::generate::SchemaSettings;
 use schemars::transform::RecursiveTransform;
@@ -82,6 +82,7 @@ titled! {
     Taint: {"type": "string"},
     AddressChoice: {"type": "string"},
     Mode: {"type": "string"},
+    Span: {"type": "string"},
     Secret: {
         "type": ["string", "object"],
         "properties": {
@@ -114,6 +115,7 @@ pub(super) fn syntax_fault(title: &str, text: &str) -> Option<String> {
         "Endpoint" => text.parse::<Endpoint>().err(),
         "Taint" => text.parse::<Taint>().err(),
         "AddressChoice" => text.parse::<AddressChoice>().err(),
+        "Span" => text.parse::<Span>().err(),
         "Mode" => text.parse::<Mode>().err(),
         _ => None,
     }

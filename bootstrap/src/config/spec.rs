@@ -1,7 +1,7 @@
 //! `cluster.yaml`. The same types travel as JSON in sealed records, where unknown keys are ignored.
 
 use super::schema::{Cidr, RoleName};
-use super::{Addons, AddressChoice, Cni, DEFAULT_API_PORT, Endpoint, Mode, Release, Secret, Taint};
+use super::{Addons, AddressChoice, Cni, DEFAULT_API_PORT, Endpoint, Mode, Release, Secret, Span, Taint};
 use ipnet::IpNet;
 pub use nodeseed_protocol::Role;
 use schemars::JsonSchema;
@@ -99,6 +99,10 @@ impl Spec {
         } else {
             self.pools.clone()
         }
+    }
+
+    pub fn pool(&self, name: &str) -> Pool {
+        self.pools.get(name).cloned().unwrap_or_default()
     }
 
     /// `None` when there is no such pool.
@@ -265,8 +269,37 @@ pub struct Pool {
     pub files: Vec<UserFile>,
     pub hooks: Hooks,
     pub host: HostSettings,
+    /// How long a Node may be silent before it is deleted. Default: never.
+    pub remove_after: Option<Span>,
+    /// How long a server must be silent before a replacement takes its place in etcd. Default: 5m.
+    pub replace_after: Option<Span>,
+    /// When a node leaves the cluster by itself. A reboot never counts.
+    pub leave_on: Option<Vec<LeaveOn>>,
+    /// How long disruption budgets may hold up a drain. Default: 5m.
+    pub drain_deadline: Option<Span>,
+    /// How many agents change at once. Default: a tenth of the pool, and at least one.
+    pub batch: Option<u32>,
+    /// Where a server answers `GET /readyz`.
+    pub ready_port: Option<u16>,
     pub k3s: K3s,
     pub kubeadm: Kubeadm,
+}
+
+impl Pool {
+    pub fn drain_deadline(&self) -> Span {
+        self.drain_deadline.unwrap_or(Span::Seconds(300))
+    }
+
+    pub fn leaves_on(&self, event: LeaveOn) -> bool {
+        self.leave_on.as_ref().is_some_and(|events| events.contains(&event))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum LeaveOn {
+    Notice,
+    PowerOff,
 }
 
 /// Admin kubeconfigs for users of a server.

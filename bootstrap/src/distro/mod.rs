@@ -7,7 +7,7 @@ mod node;
 pub mod shared;
 pub mod supplies;
 
-pub use node::{Node, POOL_LABEL, Setup};
+pub use node::{Node, Setup};
 
 use crate::config::{DistributionName, Endpoint, Join, Role, Spec, Taint, Version};
 use crate::host::{Host, Needs, Step};
@@ -25,6 +25,17 @@ pub fn of(spec: &Spec) -> &'static dyn Distribution {
         DistributionName::K3s => &k3s::K3s,
         DistributionName::Kubeadm => &kubeadm::Kubeadm,
     }
+}
+
+/// A pool's taints, before a machine's own document has its say.
+pub fn taints_of(spec: &Spec, pool: &str) -> Vec<Taint> {
+    spec.pool(pool).taints.unwrap_or_else(|| of(spec).default_taints(spec.role_of(pool).unwrap_or(Role::Agent)))
+}
+
+/// What lets a node that has not joined look at the API.
+pub struct Guest {
+    pub authority: String,
+    pub token: String,
 }
 
 /// Where the cluster's state lives, which decides what may be wiped.
@@ -113,6 +124,20 @@ pub trait Distribution {
     async fn join(&self, host: &Host, node: &Node, ticket: &Ticket) -> Result<()>;
     /// After a failed join: true only when it is certain that the cluster does not count on this node.
     async fn withdraw(&self, host: &Host, node: &Node, ticket: &Ticket) -> Result<bool>;
+    /// Points a member at the ticket's servers, where `start_steps` cannot. Restarts nothing.
+    async fn repoint(&self, host: &Host, node: &Node, ticket: &Ticket) -> Result<()>;
+    /// Makes the kubelet register afresh.
+    async fn restart(&self, host: &Host, node: &Node, ticket: Option<&Ticket>) -> Result<()>;
+    /// Takes a member from one spec to another, once `install` has run for that.
+    async fn update(&self, host: &Host, from: &Node, to: &Node, ticket: Option<&Ticket>) -> Result<()>;
+    /// Gives the node new certificates, and has its programs use them.
+    async fn renew(&self, host: &Host, node: &Node, ticket: Option<&Ticket>) -> Result<()>;
+    /// The keys of the spec, beyond those of every distribution, that a founded cluster keeps.
+    fn fixed_keys(&self) -> &'static [&'static str];
+    /// What `update` changes that `found_steps` and `join_steps` do not show.
+    fn settings_from_cluster(&self, _spec: &Spec) -> Value {
+        Value::Null
+    }
     /// Stops the services and their containers, now and at boot, and keeps the data.
     async fn halt(&self, host: &Host, setup: &Setup) -> Result<()>;
     /// Halts, and erases the cluster's state from this machine alone. Programs and images stay.
@@ -122,8 +147,11 @@ pub trait Distribution {
 
     /// An administrator's on a server, aimed at this machine; the kubelet's on an agent.
     fn credentials(&self, host: &Host, node: &Node) -> Result<Credentials>;
-    /// The group of bootstrap tokens that may join nodes.
-    fn token_group(&self) -> &'static str;
+    /// The groups of a ticket's bootstrap token, with commas between them.
+    fn token_groups(&self, role: Role) -> &'static str;
+    fn guest(&self, ticket: &Ticket) -> Option<Guest>;
+    /// Whether kubelets get their certificates through Kubernetes' own requests, and renew them so.
+    fn requests_certificates(&self) -> bool;
     /// On a server: the cluster's identity.
     fn cluster_id(&self, host: &Host, node: &Node) -> Result<String>;
     /// On a server: a ticket's opaque part, given a fresh bootstrap token.
@@ -136,6 +164,10 @@ pub trait Distribution {
         node: &Node,
         ticket: Option<&Ticket>,
     ) -> Result<Vec<EtcdMember>>;
+    /// Deletes a Node that holds no etcd member, and frees its name.
+    async fn remove_node(&self, api: &Api, name: &str) -> Result<()> {
+        api.delete(&crate::kube::nodes::path(name)).await
+    }
     /// Removes the member, and its Node if it has one.
     async fn remove_member(&self, host: &Host, node: &Node, api: &Api, member: &EtcdMember) -> Result<()>;
 }

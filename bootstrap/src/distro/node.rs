@@ -3,13 +3,12 @@
 use crate::config::labels::kubelet_may_set;
 use crate::config::{DEFAULT_API_PORT, Endpoint, NodeDocument, Pool, Role, Spec, Taint, Version};
 use crate::host::{Facts, proxy};
+use crate::kube::{marks, nodes};
 use crate::problem::Problem;
 use anyhow::Result;
+use serde_json::json;
 use std::collections::BTreeMap;
 use std::net::IpAddr;
-
-/// Tells the keeper which pool's labels a Node is due.
-pub const POOL_LABEL: &str = "nodeseed/pool";
 
 /// What the documents say of one node.
 #[derive(Clone, Debug)]
@@ -91,11 +90,7 @@ impl Node {
         let mut node = Self { setup, facts, id, name: String::new(), version };
         let wanted = node.pool.name.as_deref().unwrap_or("{hostname}");
         node.name = name.unwrap_or_else(|| node.expand(wanted).to_lowercase());
-        let is_label = |part: &str| {
-            let inner = part.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
-            inner && !part.is_empty() && !part.starts_with('-') && !part.ends_with('-')
-        };
-        if node.name.len() > 63 || !node.name.split('.').all(is_label) {
+        if !nodes::is_name(&node.name) {
             let cause = format!(
                 "{:?} cannot be a node's name: that takes up to 63 letters, digits, - and .",
                 node.name
@@ -138,9 +133,22 @@ impl Node {
     /// The labels that a kubelet may register with. The rest are set through the API.
     pub fn kubelet_labels(&self) -> Vec<String> {
         let own = self.pool.labels.iter().filter(|(key, _)| kubelet_may_set(key));
-        own.map(|(key, value)| format!("{key}={value}"))
-            .chain([format!("{POOL_LABEL}={}", self.pool_name)])
-            .collect()
+        let own = own.map(|(key, value)| (key.as_str(), value.clone()));
+        own.chain(self.marks()).map(|(key, value)| format!("{key}={value}")).collect()
+    }
+
+    /// Tells the keeper who this is, and what it has registered with.
+    fn marks(&self) -> Vec<(&'static str, String)> {
+        let pool = &self.pool_name;
+        let mut marks = vec![(marks::POOL, pool.clone())];
+        if self.spec.seed.is_some() {
+            let (mut labels, taints) = (self.spec.pool(pool).labels, super::taints_of(&self.spec, pool));
+            labels.retain(|key, _| kubelet_may_set(key));
+            let taints = if taints == self.taints() { marks::digest(pool, json!(taints)) } else { marks::OWN.into() };
+            let labels = marks::digest(pool, json!(labels));
+            marks.extend([(marks::ID, self.id.clone()), (marks::LABELS, labels), (marks::TAINTS, taints)]);
+        }
+        marks
     }
 
     pub fn taints(&self) -> Vec<Taint> {

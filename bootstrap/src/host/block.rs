@@ -3,10 +3,13 @@
 use super::Host;
 use super::apply::Intent;
 use super::atomic::Owner;
+use super::files::unless_gone;
+use super::paths::LastLink;
 use anyhow::{Result, ensure};
 use std::path::Path;
 
 const BEGIN: &str = "# BEGIN nodeseed";
+const PODS: &str = "/var/lib/kubelet/pods";
 const END: &str = "# END nodeseed";
 
 impl Host {
@@ -19,6 +22,20 @@ impl Host {
     ) -> Result<bool> {
         ensure!(!text.lines().any(|line| [BEGIN, END].contains(&line.trim())), "the text holds a marker");
         self.edit(path, owner, intent, |old| with_block(old, text))
+    }
+
+    /// A pod on the host's network gets a copy of /etc/hosts when it starts. The copy is mounted, so it is
+    /// written in place.
+    pub fn put_block_in_pods(&self, text: &str) -> Result<()> {
+        for pod in self.list(PODS) {
+            let path = Path::new(PODS).join(pod).join("etc-hosts");
+            let old = self.text(&path);
+            let new = with_block(format!("{old}\n").as_bytes(), text);
+            if old.contains(BEGIN) && new.trim_ascii_end() != old.as_bytes() {
+                unless_gone(std::fs::write(self.resolve(&path, LastLink::Keep)?, new))?;
+            }
+        }
+        Ok(())
     }
 }
 

@@ -1,52 +1,135 @@
-//! The labels that an agent's kubelet may not set on itself. Servers set their own.
+//! Gives each Node its pool's labels and taints, and takes away those that the pool has dropped.
 
-use crate::config::labels::kubelet_may_set;
-use crate::config::{Role, Spec};
-use crate::distro::POOL_LABEL;
+use super::{Duty, LONGEST_WATCH};
+use crate::config::{Role, Spec, Taint};
+use crate::distro;
+use crate::kube::marks::{self, Entry};
 use crate::kube::{Api, nodes};
+use crate::orders::Retired;
 use anyhow::Result;
-use nodeseed_protocol::sha256_hex;
 use serde_json::{Value, json};
-use std::collections::BTreeMap;
-use std::time::Duration;
 
-/// Holds a digest of the labels given, so that the API server can pick out the Nodes that lack them.
-const DONE_LABEL: &str = "nodeseed/labelled";
-const LONGEST_WATCH: Duration = Duration::from_secs(300);
+/// Each has a digest in a label, so that the API server can pick out the Nodes that are behind.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Labels,
+    Taints,
+}
 
-/// Labels every Node that is due, or else waits until one is.
-pub async fn apply_and_wait(spec: &Spec, api: &Api) -> Result<()> {
-    let due = due(spec);
-    if due.is_empty() {
-        tokio::time::sleep(LONGEST_WATCH).await;
-        return Ok(());
+impl Kind {
+    fn mark(self) -> &'static str {
+        match self {
+            Self::Labels => marks::LABELS,
+            Self::Taints => marks::TAINTS,
+        }
     }
-    let pools: Vec<&str> = due.keys().copied().collect();
-    let digests: Vec<&str> = due.values().filter_map(|labels| labels[DONE_LABEL].as_str()).collect();
-    let selector =
-        format!("{POOL_LABEL} in ({}),{DONE_LABEL} notin ({})", pools.join(","), digests.join(","));
-    let list = api.list_metadata(nodes::NODES, &[("labelSelector", &selector), ("limit", "200")]).await?;
+
+    pub fn digest(self, spec: &Spec, pool: &str) -> String {
+        match self {
+            Self::Labels => marks::digest(pool, json!(spec.pool(pool).labels)),
+            Self::Taints => marks::digest(pool, json!(distro::taints_of(spec, pool))),
+        }
+    }
+}
+
+/// Mends every Node that is behind, or else waits until one is.
+pub async fn apply_and_wait(kind: Kind, duty: &Duty, api: &Api) -> Result<()> {
+    let (spec, orders) = (&duty.brief.spec, &duty.brief.orders);
+    let pools: Vec<String> = spec.pools_or_default().into_keys().collect();
+    let digests: Vec<String> = pools.iter().map(|pool| kind.digest(spec, pool)).collect();
+    // A Node gets its serial together with the list of its own labels.
+    let selector = format!(
+        "{},{} in ({}),{} notin ({},{})",
+        marks::SERIAL,
+        marks::POOL,
+        pools.join(","),
+        kind.mark(),
+        marks::OWN,
+        digests.join(",")
+    );
+    let list = api.list(nodes::NODES, &[("labelSelector", &selector), ("limit", "50")]).await?;
     if nodes::items(&list).is_empty() {
         return api.await_change(nodes::NODES, &selector, &list, LONGEST_WATCH).await;
     }
     for node in nodes::items(&list) {
-        let labels = node["metadata"]["labels"][POOL_LABEL].as_str().and_then(|pool| due.get(pool));
-        api.patch(&nodes::path(nodes::name(node)), &json!({"metadata": {"labels": labels}})).await?;
+        let pool = Entry::of(node).pool.unwrap_or_default();
+        let retired = orders.retired.get(&pool).cloned().unwrap_or_default();
+        // One that has changed meanwhile is in the next list.
+        api.write(nodes::NODES, &mended(kind, node.clone(), spec, &pool, &retired)).await?;
     }
     Ok(())
 }
 
-/// Only agents' pools: a Node names its own pool, and must not earn a server's labels by that.
-fn due(spec: &Spec) -> BTreeMap<&str, Value> {
-    let mut due = BTreeMap::new();
-    for (name, pool) in spec.pools.iter().filter(|(name, _)| spec.role_of(name) == Some(Role::Agent)) {
-        let restricted: BTreeMap<_, _> =
-            pool.labels.iter().filter(|(key, _)| !kubelet_may_set(key)).collect();
-        if !restricted.is_empty() {
-            let mut labels = json!(restricted);
-            labels[DONE_LABEL] = json!(sha256_hex(json!([name, restricted]).to_string())[..16]);
-            due.insert(name.as_str(), labels);
-        }
+fn mended(kind: Kind, mut node: Value, spec: &Spec, pool: &str, retired: &Retired) -> Value {
+    // A Node names its own pool, and must not earn a server's labels by that.
+    let is_impostor = spec.role_of(pool) == Some(Role::Server) && !Entry::of(&node).is_server;
+    match kind {
+        _ if is_impostor => {}
+        Kind::Labels => relabel(&mut node, spec, pool, retired),
+        Kind::Taints => retaint(&mut node, &distro::taints_of(spec, pool), retired),
     }
-    due
+    node["metadata"]["labels"][kind.mark()] = json!(kind.digest(spec, pool));
+    node
+}
+
+fn relabel(node: &mut Value, spec: &Spec, pool: &str, retired: &Retired) {
+    let own = node["metadata"]["annotations"][marks::OWN_LABELS].as_str().unwrap_or_default().to_owned();
+    let is_pools = |key: &str| !own.split(',').any(|own| own == key) && key != nodes::SERVER_LABEL;
+    let Some(labels) = node["metadata"]["labels"].as_object_mut() else { return };
+    labels.retain(|key, _| !(retired.labels.contains(key) && is_pools(key)));
+    let wanted = spec.pool(pool).labels.into_iter().filter(|(key, _)| is_pools(key));
+    labels.extend(wanted.map(|(key, value)| (key, json!(value))));
+}
+
+fn retaint(node: &mut Value, wanted: &[Taint], retired: &Retired) {
+    let is_others = |taint: &&Value| {
+        let text = |key: &str| taint[key].as_str().unwrap_or_default();
+        let name = format!("{}:{}", text("key"), text("effect"));
+        !retired.taints.contains(&name) && wanted.iter().all(|taint| marks::taint_name(taint) != name)
+    };
+    let others = node["spec"]["taints"].as_array().into_iter().flatten().filter(is_others).cloned();
+    node["spec"]["taints"] = others.chain(wanted.iter().map(nodes::taint)).collect();
+    if let Some(labels) = node["metadata"]["labels"].as_object_mut().filter(|_| wanted.is_empty())
+        && retired.taints.contains(&format!("{}:NoSchedule", nodes::SERVER_LABEL))
+    {
+        labels.remove(nodes::NO_LOAD_BALANCERS);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn spec() -> Spec {
+        let pools = json!({
+            "server": {"labels": {"node-restriction.kubernetes.io/trusted": "yes"}},
+            "agent": {"labels": {"disk": "ssd", "rack": "1"}, "taints": ["team=web:NoSchedule"]},
+        });
+        serde_json::from_value(json!({"name": "c", "distribution": "k3s", "version": "stable", "pools": pools})).unwrap()
+    }
+
+    #[test]
+    fn only_what_the_pool_gave_is_changed() {
+        let retired = Retired { labels: ["old".into()].into(), taints: ["old:NoExecute".into()].into() };
+        let taint = |key, value, effect| json!({"key": key, "value": value, "effect": effect});
+        let node = json!({
+            "metadata": {"labels": {"old": "", "rack": "7", "theirs": ""}, "annotations": {marks::OWN_LABELS: "rack"}},
+            "spec": {"taints": [
+                taint("old", "", "NoExecute"), taint("old", "", "NoSchedule"), taint("team", "data", "NoSchedule"),
+            ]},
+        });
+        let node = [Kind::Labels, Kind::Taints].into_iter().fold(node, |node, kind| mended(kind, node, &spec(), "agent", &retired));
+        let labels = &node["metadata"]["labels"];
+        assert_eq!(json!([labels["old"], labels["rack"], labels["theirs"], labels["disk"]]), json!([null, "7", "", "ssd"]));
+        assert_eq!(node["spec"]["taints"], json!([taint("old", "", "NoSchedule"), taint("team", "web", "NoSchedule")]));
+    }
+
+    #[test]
+    fn an_agent_that_names_the_servers_pool_gets_nothing() {
+        let trusted = |labels: Value| {
+            let node = mended(Kind::Labels, json!({"metadata": {"labels": labels}}), &spec(), "server", &Retired::default());
+            node["metadata"]["labels"]["node-restriction.kubernetes.io/trusted"] == "yes"
+        };
+        assert!(trusted(json!({nodes::SERVER_LABEL: ""})) && !trusted(json!({})));
+    }
 }

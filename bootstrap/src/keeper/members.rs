@@ -1,7 +1,8 @@
 //! Removes a dead server's etcd member, and only for a replacement that waits.
 
-use super::Duty;
-use crate::distro::{self, EtcdMember};
+use super::{BRISK, Duty, ROUND};
+use crate::config::{Role, Span, Spec};
+use crate::distro::{self, EtcdMember, Storage};
 use crate::kube::Api;
 use crate::node::JoinNote;
 use crate::node::board::say;
@@ -13,63 +14,81 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 /// Partitioned or rebooting looks like dead, so a voter gets this long to come back.
-const VOTER_GRACE: Duration = Duration::from_secs(300);
+const VOTER_GRACE: Span = Span::Seconds(300);
 /// A learner holds nothing that the voters lack, and blocks every other join.
-const LEARNER_GRACE: Duration = Duration::from_secs(30);
+const LEARNER_GRACE: Span = Span::Seconds(30);
 
 /// Since when each member has been silent, at every look that this keeper took.
 #[derive(Default)]
 pub struct Absences(BTreeMap<u64, Instant>);
 
-pub async fn clear_the_way(
+/// Returns how long to wait before looking again.
+pub(super) async fn clear_the_way(
     seed: &SeedClient,
     duty: &Duty,
     api: &Api,
-    view: &View,
+    view: Option<&View>,
     absences: &mut Absences,
-) -> Result<()> {
-    let key = &duty.brief.keyring()?.server;
-    let waiting = view.slot.as_ref().and_then(|holder| {
+) -> Result<Duration> {
+    let (spec, key) = (&duty.brief.spec, &duty.brief.keyring()?.server);
+    let distro = distro::of(spec);
+    if distro.storage(spec) != Storage::Embedded {
+        return Ok(super::LONGEST_WATCH);
+    }
+    let members = distro.etcd_members(&duty.host, &duty.node, None).await.inspect_err(|_| absences.0.clear())?;
+    absences.note(&members, Instant::now());
+    let waiting = view.and_then(|view| view.slot.as_ref()).and_then(|holder| {
         let note: JoinNote = serde_json::from_slice(&holder.open(key, Purpose::Joining)?).ok()?;
         (!note.obstacles.is_empty()).then(|| (holder.node_id(), note))
     });
-    let Some((replacement, note)) = waiting else {
-        absences.0.clear();
-        return Ok(());
+    let Some((replacement, note)) = waiting else { return Ok(ROUND) };
+    let Some(member) = absences.removable(&members, &note, voter_grace(spec), Instant::now()) else {
+        return Ok(BRISK);
     };
-    let distro = distro::of(&duty.node.spec);
-    let members = distro.etcd_members(&duty.host, &duty.node, None).await?;
-    let Some(member) = absences.removable(&members, &note, Instant::now()) else { return Ok(()) };
-    say(&format!(
-        "keeper: removing etcd member {:x} ({}) for {}",
-        member.id, member.node, note.identity.name
-    ));
+    say(&format!("keeper: removing etcd member {:x} ({}) for {}", member.id, member.node, note.identity.name));
     distro
         .remove_member(&duty.host, &duty.node, api, member)
         .await
         .with_context(|| format!("member {:x}", member.id))?;
     // This wakes the replacement, which takes the slot again.
     seed.act(Request::FreeSlot { node: replacement }).await?;
-    Ok(())
+    Ok(BRISK)
+}
+
+/// A member does not say which pool it is of, so the most patient one counts.
+pub fn voter_grace(spec: &Spec) -> Span {
+    let servers = spec.pools.iter().filter(|(name, _)| spec.role_of(name) == Some(Role::Server));
+    servers.map(|(_, pool)| pool.replace_after.unwrap_or(VOTER_GRACE)).max().unwrap_or(VOTER_GRACE)
+}
+
+pub fn has_quorum<'a>(members: impl IntoIterator<Item = &'a EtcdMember>) -> bool {
+    let voters: Vec<_> = members.into_iter().filter(|member| !member.learner).collect();
+    voters.iter().filter(|voter| voter.reachable).count() * 2 > voters.len()
+}
+
+pub fn can_spare(members: &[EtcdMember], id: u64) -> bool {
+    has_quorum(members) && has_quorum(members.iter().filter(|member| member.id != id))
 }
 
 impl Absences {
-    fn removable<'a>(
-        &mut self,
+    pub fn note(&mut self, members: &[EtcdMember], now: Instant) {
+        let silent = members.iter().filter(|member| !member.reachable);
+        self.0 = silent.map(|member| (member.id, self.0.get(&member.id).copied().unwrap_or(now))).collect();
+    }
+
+    pub fn removable<'a>(
+        &self,
         members: &'a [EtcdMember],
         note: &JoinNote,
+        voter_grace: Span,
         now: Instant,
     ) -> Option<&'a EtcdMember> {
-        let silent = || members.iter().filter(|member| !member.reachable);
-        self.0 = silent().map(|member| (member.id, self.0.get(&member.id).copied().unwrap_or(now))).collect();
-        let voters = || members.iter().filter(|member| !member.learner);
-        if voters().filter(|voter| voter.reachable).count() * 2 <= voters().count() {
-            return None;
-        }
-        silent().filter(|member| note.obstacles.contains(&member.id)).find(|member| {
-            let grace = if member.learner { LEARNER_GRACE } else { VOTER_GRACE };
+        let named = members.iter().filter(|member| note.obstacles.contains(&member.id));
+        named.filter(|member| can_spare(members, member.id)).find(|member| {
+            let grace = if member.learner { LEARNER_GRACE.min(voter_grace) } else { voter_grace };
             // A blank machine at its address proves that it is gone.
-            member.address == Some(note.identity.address) || now - self.0[&member.id] >= grace
+            let is_gone = member.address == Some(note.identity.address);
+            self.0.get(&member.id).is_some_and(|since| is_gone || grace.has_passed(now - *since))
         })
     }
 }
@@ -100,9 +119,9 @@ mod tests {
         let (mut absences, start) = (Absences::default(), Instant::now());
         let mut last = None;
         for (seconds, members) in looks {
-            last = absences
-                .removable(members, note, start + Duration::from_secs(*seconds))
-                .map(|member| member.id);
+            let now = start + Duration::from_secs(*seconds);
+            absences.note(members, now);
+            last = absences.removable(members, note, VOTER_GRACE, now).map(|member| member.id);
         }
         last
     }
@@ -130,6 +149,13 @@ mod tests {
             None
         );
         assert_eq!(removed(&[(0, &[member(1, true), member(3, false)])], &note(3, &[3])), None);
+    }
+
+    #[test]
+    fn a_live_server_may_leave_only_if_the_rest_keep_a_quorum() {
+        let one_is_down = [member(1, true), member(2, true), member(3, false)];
+        assert!(!can_spare(&one_is_down, 1) && can_spare(&one_is_down, 3));
+        assert!(can_spare(&one_is_down[..2], 1) && !can_spare(&one_is_down[..1], 1));
     }
 
     #[test]

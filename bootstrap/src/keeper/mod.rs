@@ -1,8 +1,15 @@
 //! What needs an administrator's rights, done by one server at a time.
 
-mod labels;
+mod certificates;
+mod departures;
+pub mod labels;
 mod lease;
-mod members;
+pub mod ledger;
+pub mod members;
+pub mod names;
+pub mod parcel;
+pub mod rights;
+pub mod rollout;
 mod tickets;
 
 pub use tickets::{grant, servers};
@@ -24,6 +31,9 @@ use tokio::time::sleep;
 
 /// How often to look for what sends no event: a server gone quiet, a token growing old.
 const ROUND: Duration = Duration::from_secs(10);
+/// The same while something is under way.
+const BRISK: Duration = Duration::from_millis(500);
+const LONGEST_WATCH: Duration = Duration::from_secs(300);
 
 /// What a confirmed server needs to act as keeper.
 #[derive(Clone)]
@@ -40,18 +50,10 @@ impl Duty {
     }
 }
 
-/// Stands for keeper whenever this server is a member and reaches the seed. Never returns.
-pub async fn run(
-    seed: &SeedClient,
-    mut duties: watch::Receiver<Option<Duty>>,
-    mut news: watch::Receiver<News>,
-) {
+/// Stands for keeper whenever this server has a duty. Never returns.
+pub async fn run(seed: &SeedClient, mut duties: watch::Receiver<Option<Duty>>, news: watch::Receiver<News>) {
     let mut complaints = Complaints::default();
-    loop {
-        let Some(duty) = duties.wait_for(Option::is_some).await.ok().and_then(|duty| duty.clone()) else {
-            return;
-        };
-        let _ = news.wait_for(|news| view_in(news).is_some()).await;
+    while let Some(duty) = duties.wait_for(Option::is_some).await.ok().and_then(|duty| duty.clone()) {
         let result = serve(seed, &duty, &duties, &news).await;
         complaints.note("hold the keeper's lease", result).await;
     }
@@ -62,7 +64,10 @@ pub async fn run_alone(mut duties: watch::Receiver<Option<Duty>>) {
     let mut complaints = Complaints::default();
     while let Some(duty) = duties.wait_for(Option::is_some).await.ok().and_then(|duty| duty.clone()) {
         match duty.api() {
-            Ok(api) => match addons::keep(duties, &api).await {},
+            Ok(api) => tokio::select! {
+                never = addons::keep(duties.clone(), &api) => match never {},
+                () = relieved(duties.clone()) => {}
+            },
             Err(error) => drop(complaints.note("reach the API", Err(error)).await),
         }
     }
@@ -72,7 +77,12 @@ fn view_in(news: &News) -> Option<&View> {
     news.as_ref()?.as_ref().ok()
 }
 
-/// Returns when the lease is lost, or yielded for want of the seed.
+/// Returns when this server changes, leaves or stops.
+async fn relieved(mut duties: watch::Receiver<Option<Duty>>) {
+    let _ = duties.wait_for(Option::is_none).await;
+}
+
+/// Returns when the lease is lost or given up.
 async fn serve(
     seed: &SeedClient,
     duty: &Duty,
@@ -80,48 +90,115 @@ async fn serve(
     news: &watch::Receiver<News>,
 ) -> Result<()> {
     let api = duty.api()?;
-    let mut lease = lease::Lease::new(&api, &duty.node.id);
-    let current = || duties.borrow().clone().unwrap_or_else(|| duty.clone());
-    let seed_lost = async {
-        let _ = news.clone().wait_for(|news| view_in(news).is_none()).await;
-    };
-    let keep_tickets = async {
-        let (mut news, mut complaints) = (news.clone(), Complaints::default());
-        let mut absences = members::Absences::default();
-        loop {
-            let view = view_in(&news.borrow_and_update()).cloned();
-            if let Some(view) = view {
-                let duty = current();
-                let refreshed = tickets::refresh(seed, &duty, &api, &view).await;
-                let cleared = members::clear_the_way(seed, &duty, &api, &view, &mut absences).await;
-                if complaints.note("keep the tickets fresh", refreshed).await
-                    | complaints.note("replace a server", cleared).await
-                {
-                    continue;
-                }
-            }
-            let _ = tokio::time::timeout(ROUND, news.changed()).await;
-        }
-    };
-    let keep_labels = async {
-        let mut complaints = Complaints::default();
-        loop {
-            complaints.note("label nodes", labels::apply_and_wait(&current().brief.spec, &api).await).await;
-        }
-    };
+    let reaches_seed = || view_in(&news.borrow()).is_some();
+    let mut lease = lease::Lease::new(&api, &duty.node.id, &reaches_seed);
     let term = async {
         lease.acquire().await?;
+        rights::grant(&api, &duty.node).await?;
         say("keeper: on duty");
+        let office = Office { seed, api: &api, first: duty, duties, news };
         tokio::select! {
             lost = lease.keep() => lost,
-            never = keep_tickets => never,
-            never = keep_labels => never,
+            () = office.work() => Ok(()),
             never = addons::keep(duties.clone(), &api) => match never {},
         }
     };
     tokio::select! {
-        result = term => result,
-        () = seed_lost => Ok(()),
+        result = term => return result,
+        () = relieved(duties.clone()) => {}
+    }
+    lease.release().await;
+    Ok(())
+}
+
+struct Office<'a> {
+    seed: &'a SeedClient,
+    api: &'a Api,
+    first: &'a Duty,
+    duties: &'a watch::Receiver<Option<Duty>>,
+    news: &'a watch::Receiver<News>,
+}
+
+/// What one round of a task knows, and what ends its wait.
+struct Round {
+    duty: Duty,
+    view: Option<View>,
+    duties: watch::Receiver<Option<Duty>>,
+    news: watch::Receiver<News>,
+}
+
+impl Round {
+    /// Cuts `wait` short when the spec or the seed has changed since the round began.
+    async fn until_news(&mut self, wait: impl Future<Output = Result<()>>) -> Result<()> {
+        tokio::select! {
+            result = wait => result,
+            _ = self.duties.changed() => Ok(()),
+            _ = self.news.changed() => Ok(()),
+        }
+    }
+
+    async fn pause(&mut self, at_most: Duration) -> Result<()> {
+        self.until_news(async {
+            sleep(at_most).await;
+            Ok(())
+        })
+        .await
+    }
+}
+
+impl Office<'_> {
+    /// Never returns.
+    async fn work(&self) {
+        let (seed, api) = (self.seed, self.api);
+        let mut absences = members::Absences::default();
+        let mut departures = departures::Departures::default();
+        let mut reservations = certificates::Reservations::default();
+        let mut drains = rollout::Drains::default();
+        let mend = |task, kind| {
+            self.repeat(task, async move |mut round| {
+                let duty = round.duty.clone();
+                round.until_news(labels::apply_and_wait(kind, &duty, api)).await
+            })
+        };
+        tokio::join!(
+            self.repeat("keep the tickets fresh", async |mut round| {
+                let (secret, busy) = tickets::refresh(seed, &round.duty, api, round.view.as_ref()).await?;
+                round.until_news(tickets::await_change(api, &secret, busy)).await
+            }),
+            self.repeat("replace a server", async |mut round| {
+                let pause = members::clear_the_way(seed, &round.duty, api, round.view.as_ref(), &mut absences).await?;
+                round.pause(pause).await
+            }),
+            mend("label nodes", labels::Kind::Labels),
+            mend("taint nodes", labels::Kind::Taints),
+            self.repeat("pass on names", async |round| names::settle_claims(&round.duty, api).await),
+            self.repeat("answer certificate requests", async |mut round| {
+                if distro::of(&round.duty.node.spec).requests_certificates() {
+                    certificates::answer_requests(api, &mut reservations).await
+                } else {
+                    round.pause(LONGEST_WATCH).await
+                }
+            }),
+            self.repeat("let nodes leave", async |round| departures::see_off(&round.duty, api, &mut departures).await),
+            self.repeat("remove dead nodes", async |mut round| {
+                let pause = departures::sweep(&round.duty, api).await?;
+                round.pause(pause).await
+            }),
+            self.repeat("roll out a change", async |mut round| {
+                let pause = rollout::advance(&round.duty, api, &mut drains).await?;
+                round.pause(pause).await
+            }),
+        );
+    }
+
+    async fn repeat(&self, task: &'static str, mut work: impl AsyncFnMut(Round) -> Result<()>) {
+        let mut complaints = Complaints::default();
+        loop {
+            let (mut duties, mut news) = (self.duties.clone(), self.news.clone());
+            let duty = duties.borrow_and_update().clone().unwrap_or_else(|| self.first.clone());
+            let view = view_in(&news.borrow_and_update()).cloned();
+            complaints.note(task, work(Round { duty, view, duties, news }).await).await;
+        }
     }
 }
 

@@ -1,9 +1,10 @@
 //! Requests to an API server.
 
 use super::Credentials;
+use crate::config::Endpoint;
 use crate::net::{self, Trust};
 use anyhow::{Result, bail};
-use reqwest::header::{ACCEPT, CONTENT_TYPE};
+use reqwest::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderValue};
 use reqwest::{RequestBuilder, Response, StatusCode};
 use serde_json::Value;
 use std::time::Duration;
@@ -14,6 +15,19 @@ const APPLY_PATIENCE: Duration = Duration::from_secs(60);
 /// Leaves out specs and statuses, which are most of a large cluster's Nodes.
 const METADATA_ONLY: &str =
     "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
+
+#[derive(Debug, thiserror::Error)]
+#[error("the Kubernetes API answered {status} for {path} {message}")]
+struct Refused {
+    status: StatusCode,
+    path: String,
+    message: String,
+}
+
+/// What the API answered, if it did.
+pub fn status_of(error: &anyhow::Error) -> Option<StatusCode> {
+    error.downcast_ref::<Refused>().map(|refused| refused.status)
+}
 
 #[derive(Clone)]
 pub struct Api {
@@ -26,6 +40,19 @@ impl Api {
         let identity = format!("{}\n{}", credentials.certificate, credentials.key);
         let http = net::client(&Trust::Authority(credentials.authority.clone()), Some(&identity))?;
         Ok(Self { http, server: credentials.server.trim_end_matches('/').into() })
+    }
+
+    /// With a bootstrap token in place of a certificate.
+    pub fn as_guest(endpoint: &Endpoint, authority: &str, token: &str) -> Result<Self> {
+        let mut bearer = HeaderValue::try_from(format!("Bearer {token}"))?;
+        bearer.set_sensitive(true);
+        let builder = net::builder(&Trust::Authority(authority.into()), None)?;
+        let http = builder.default_headers([(AUTHORIZATION, bearer)].into_iter().collect()).build()?;
+        Ok(Self { http, server: format!("https://{endpoint}") })
+    }
+
+    pub fn at(&self, endpoint: &Endpoint) -> Self {
+        Self { server: format!("https://{endpoint}"), ..self.clone() }
     }
 
     pub async fn ready(&self) -> Result<()> {
@@ -84,6 +111,18 @@ impl Api {
         self.await_event(path, ("labelSelector", selector), list, at_most).await
     }
 
+    /// The same for one object of the collection at `path`.
+    pub async fn await_change_of(&self, path: &str, object: &Value, at_most: Duration) -> Result<()> {
+        let selector = format!("metadata.name={}", super::nodes::name(object));
+        // An old object's own version may be too old to watch from.
+        let list = self.list_metadata(path, &[("fieldSelector", &selector)]).await?;
+        let version = |object: &Value| object["metadata"]["resourceVersion"].clone();
+        if version(&list["items"][0]) != version(object) {
+            return Ok(());
+        }
+        self.await_event(path, ("fieldSelector", &selector), &list, at_most).await
+    }
+
     /// The same for a selector of either kind.
     pub async fn await_event(
         &self,
@@ -125,10 +164,7 @@ impl Api {
         if !status.is_success() {
             let path = response.url().path().to_owned();
             let body: Value = response.json().await.unwrap_or_default();
-            bail!(
-                "the Kubernetes API answered {status} for {path} {}",
-                body["message"].as_str().unwrap_or_default()
-            );
+            bail!(Refused { status, path, message: body["message"].as_str().unwrap_or_default().into() });
         }
         Ok(Some(response))
     }

@@ -23,16 +23,21 @@ impl Credentials {
         let text = host.read(path)?.with_context(|| format!("{path} is not there yet"))?;
         // The parser's message may quote a key.
         let config = yaml::read(text.as_bytes()).ok().with_context(|| format!("{path} is not YAML"))?;
+        Self::of(&config, |file| host.read(file)).with_context(|| path.to_owned())
+    }
+
+    /// `read` gets the files that the kubeconfig names.
+    pub fn of(config: &Value, read: impl Fn(&str) -> Result<Option<String>>) -> Result<Self> {
         let (cluster, user) = (&config["clusters"][0]["cluster"], &config["users"][0]["user"]);
         let pem = |holder: &Value, key: &str| -> Result<String> {
             match (holder[format!("{key}-data")].as_str(), holder[key].as_str()) {
                 (Some(data), _) => Ok(String::from_utf8(BASE64_STANDARD.decode(data)?)?),
-                (None, Some(file)) => host.read(file)?.with_context(|| format!("{file} is not there yet")),
-                (None, None) => anyhow::bail!("{path} holds no {key}"),
+                (None, Some(file)) => read(file)?.with_context(|| format!("{file} is not there yet")),
+                (None, None) => anyhow::bail!("it holds no {key}"),
             }
         };
         let credentials = Self {
-            server: cluster["server"].as_str().with_context(|| format!("{path} names no server"))?.into(),
+            server: cluster["server"].as_str().context("it names no server")?.into(),
             authority: pem(cluster, "certificate-authority")?,
             certificate: pem(user, "client-certificate")?,
             key: pem(user, "client-key")?,

@@ -2,8 +2,12 @@
 
 mod api;
 mod credentials;
+pub mod drain;
+pub mod marks;
 pub mod nodes;
+pub mod reach;
+pub mod secrets;
 pub mod tokens;
 
-pub use api::Api;
+pub use api::{Api, status_of};
 pub use credentials::Credentials;

@@ -9,6 +9,8 @@ use std::net::IpAddr;
 pub const NODES: &str = "/api/v1/nodes";
 /// k3s and kubeadm both mark servers so, and no kubelet may.
 pub const SERVER_LABEL: &str = "node-role.kubernetes.io/control-plane";
+/// kubeadm sets it on servers, and load balancers then pass them over.
+pub const NO_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 
 pub fn path(name: &str) -> String {
     format!("{NODES}/{name}")
@@ -51,4 +53,13 @@ pub async fn live_servers(api: &Api) -> Result<Vec<IpAddr>> {
     addresses.sort();
     addresses.dedup();
     Ok(addresses)
+}
+
+/// As nodeseed allows them: also fit for a label's value and a URL's path.
+pub fn is_name(text: &str) -> bool {
+    let is_label = |part: &str| {
+        let inner = part.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-');
+        inner && !part.is_empty() && !part.starts_with('-') && !part.ends_with('-')
+    };
+    text.len() <= 63 && text.split('.').all(is_label)
 }

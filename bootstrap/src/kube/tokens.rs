@@ -1,6 +1,7 @@
 //! Bootstrap tokens: the short-lived credential in a ticket.
 
-use super::Api;
+use super::{Api, nodes};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use crate::secret::conceal;
 use anyhow::{Context, Result};
 use jiff::{SignedDuration, Timestamp};
@@ -9,6 +10,19 @@ use serde_json::json;
 
 pub const SYSTEM_SECRETS: &str = "/api/v1/namespaces/kube-system/secrets";
 pub const LIFETIME: SignedDuration = SignedDuration::from_hours(2);
+/// Tokens in this group may look at Nodes and ask for a name. Their certificate requests wait for the keeper.
+pub const GUESTS: &str = "system:bootstrappers:nodeseed";
+const DESCRIPTION: &str = "nodeseed ticket";
+
+/// Deletes the tokens of every ticket. The user's own stay.
+pub async fn revoke(api: &Api) -> Result<()> {
+    let tokens = api.list(SYSTEM_SECRETS, &[("fieldSelector", "type=bootstrap.kubernetes.io/token")]).await?;
+    let ours = BASE64_STANDARD.encode(DESCRIPTION);
+    for token in nodes::items(&tokens).iter().filter(|token| token["data"]["description"] == ours) {
+        api.delete(&format!("{SYSTEM_SECRETS}/{}", nodes::name(token))).await?;
+    }
+    Ok(())
+}
 
 /// Makes a token in `group`. The controller manager deletes it once it has expired.
 pub async fn create(api: &Api, group: &str) -> Result<String> {
@@ -20,7 +34,7 @@ pub async fn create(api: &Api, group: &str) -> Result<String> {
         "metadata": {"name": format!("bootstrap-token-{id}")},
         "type": "bootstrap.kubernetes.io/token",
         "stringData": {
-            "description": "nodeseed ticket",
+            "description": DESCRIPTION,
             "token-id": id,
             "token-secret": secret,
             "expiration": format!("{:.0}", Timestamp::now() + LIFETIME),

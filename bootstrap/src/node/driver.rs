@@ -1,6 +1,6 @@
 //! Carries out the lifecycle's actions, journalling each intent before it acts.
 
-use super::journal::{Identity, Journal, Stage};
+use super::journal::{Identity, Journal, Running, Stage};
 use super::lifecycle::{Action, Awaited, Company, Lease, Observation, Outline, Service, Session, next};
 use super::machine::Machine;
 use super::status::{Activity, Progress};
@@ -49,8 +49,12 @@ pub struct Driver<'a, S, M> {
     pub(super) attempt: String,
     pub(super) obstacles: Vec<u64>,
     pub(super) identity: Option<Identity>,
-    seed_state: Option<State>,
-    seed_problem: Option<Problem>,
+    pub(super) seed_state: Option<State>,
+    pub(super) seed_problem: Option<Problem>,
+    /// What a member has found wrong with its place in the cluster.
+    pub(super) trouble: Option<Problem>,
+    /// The journal holds a new key, which the seed's client and the status must use too.
+    pub(super) rekeyed: bool,
     /// Shown until an action of the same kind succeeds.
     failure: Option<(Discriminant<Action>, Problem)>,
     awaited: Option<(Discriminant<Action>, String)>,
@@ -81,6 +85,8 @@ impl<'a, S: Seed, M: Machine> Driver<'a, S, M> {
             obstacles: Vec::new(),
             seed_state: None,
             seed_problem: None,
+            trouble: None,
+            rekeyed: false,
             failure: None,
             awaited: None,
             after_failure: Retry::seeded(jitter_seed),
@@ -88,9 +94,9 @@ impl<'a, S: Seed, M: Machine> Driver<'a, S, M> {
         })
     }
 
-    /// Converges, and stays resident. Never returns.
+    /// Converges, and stays resident. Returns only to be started again with the key in its journal.
     pub async fn run(mut self) {
-        loop {
+        while !self.rekeyed {
             let seen = self.observe();
             let action = next(&self.journal, &seen, Instant::now());
             let kind = discriminant(&action);
@@ -115,7 +121,13 @@ impl<'a, S: Seed, M: Machine> Driver<'a, S, M> {
                     self.awaited = None;
                     self.report(&action);
                     // News does not end this pause, so that another server gets its turn to found.
-                    sleep(self.after_failure.next_delay()).await;
+                    let delay = self.after_failure.next_delay();
+                    if action == Action::Settle {
+                        // The cause may be that the node has been removed. If this fails, it is tried again.
+                        let _ = self.keep_watch(Some(delay)).await;
+                    } else {
+                        sleep(delay).await;
+                    }
                     self.session.refill_tried &= action == Action::Refill;
                 }
             }
@@ -162,11 +174,15 @@ impl<'a, S: Seed, M: Machine> Driver<'a, S, M> {
                 let polls = matches!(self.journal.stage, Stage::Publishing(_))
                     || (*awaited == Awaited::Nothing && self.session.refill_tried);
                 let delay = polls.then(|| self.while_waiting.next_delay());
-                self.await_news(delay).await;
+                match awaited {
+                    Awaited::Nothing => self.keep_watch(delay).await?,
+                    _ => self.await_news(delay).await,
+                }
             }
             Action::Enter(stage) => self.enter(stage.clone())?,
             Action::Adopt => self.adopt(self.offered.clone().context("no records are on offer")?)?,
             Action::Prepare => self.prepare().await?,
+            Action::AwaitService => return self.await_service().await,
             Action::Claim => return self.claim().await,
             Action::Pin => self.pin().await?,
             Action::Renew => return self.renew().await,
@@ -181,10 +197,13 @@ impl<'a, S: Seed, M: Machine> Driver<'a, S, M> {
                 self.session.service = Service::Started;
             }
             Action::Settle => {
-                self.machine.settle(self.brief()?).await?;
+                self.machine.settle(self.brief()?, &self.journal).await?;
                 self.enter(Stage::Member { settled: true })?;
             }
+            Action::Update { renews } => self.update(*renews).await?,
+            Action::Leave(departure) => self.leave(*departure).await?,
             Action::Refill => self.refill().await?,
+            Action::NoteReplacement => self.save(Journal { replaced: true, ..self.journal.clone() })?,
             Action::Halt => self.halt().await?,
             Action::Wipe => {
                 self.machine.wipe(self.brief()?).await?;
@@ -195,10 +214,16 @@ impl<'a, S: Seed, M: Machine> Driver<'a, S, M> {
         Ok(Outcome::Done)
     }
 
-    async fn await_news(&mut self, at_most: Option<Duration>) {
+    pub(super) async fn await_news(&mut self, at_most: Option<Duration>) {
+        self.news_or(at_most).await;
+        self.forget_answers();
+    }
+
+    /// Returns at once if there is news that `observe` has not seen.
+    pub(super) async fn news_or(&self, at_most: Option<Duration>) {
         let changed = async {
-            if let Source::Seed { news, .. } = &mut self.source
-                && news.changed().await.is_ok()
+            if let Source::Seed { news, .. } = &self.source
+                && news.clone().changed().await.is_ok()
             {
                 return;
             }
@@ -208,6 +233,9 @@ impl<'a, S: Seed, M: Machine> Driver<'a, S, M> {
             Some(delay) => drop(tokio::time::timeout(delay, changed).await),
             None => changed.await,
         }
+    }
+
+    pub(super) fn forget_answers(&mut self) {
         self.session.company = Company::Unasked;
         self.session.refill_tried = false;
     }
@@ -254,7 +282,12 @@ impl<'a, S: Seed, M: Machine> Driver<'a, S, M> {
             Stage::Publishing(_) | Stage::Stranded { .. } => Stage::Member { settled: false },
             stage => stage.clone(),
         };
-        self.save(Journal { stage, records: brief.records.clone(), ..self.journal.clone() })?;
+        let pool = self.machine.pool();
+        let outdated = self.held.as_ref().filter(|held| held.orders.serial(pool) != brief.orders.serial(pool));
+        let running = self.journal.running.clone().or(outdated
+            .filter(|_| stage != Stage::Blank)
+            .map(|held| Running { serial: held.orders.serial(pool), spec: held.spec.clone() }));
+        self.save(Journal { stage, running, records: brief.records.clone(), ..self.journal.clone() })?;
         self.session.prepared &= self.held.as_ref().is_some_and(|held| held.spec == brief.spec);
         if self.journal.is_member() {
             self.session.service = Service::Unknown;
@@ -264,13 +297,22 @@ impl<'a, S: Seed, M: Machine> Driver<'a, S, M> {
     }
 
     pub(super) fn enter(&mut self, stage: Stage) -> Result<()> {
-        let identity = self.identity.clone().filter(|_| stage != Stage::Blank);
-        self.save(Journal { stage, identity, ..self.journal.clone() })
+        let mut journal = Journal { identity: self.identity.clone(), ..self.journal.clone() };
+        if stage == Stage::Blank {
+            (journal.identity, journal.running, journal.replaced) = (None, None, false);
+        }
+        // It may copy the configuration of a server that has yet to change, so it takes a turn afterwards.
+        if let Some(brief) = self.held.as_ref().filter(|brief| stage == Stage::Joining && brief.orders.servers_differ) {
+            let earlier = brief.orders.serial(self.machine.pool()).checked_sub(1);
+            journal.running = earlier.map(|serial| Running { serial, spec: brief.spec.clone() });
+        }
+        self.save(Journal { stage, ..journal })
     }
 
-    fn save(&mut self, journal: Journal) -> Result<()> {
+    pub(super) fn save(&mut self, journal: Journal) -> Result<()> {
         if journal.stage != self.journal.stage {
             self.while_waiting.reset();
+            self.trouble = None;
         }
         self.machine.save(&journal)?;
         self.journal = journal;
@@ -313,13 +355,13 @@ impl<'a, S: Seed, M: Machine> Driver<'a, S, M> {
         let cluster = match stage {
             Stage::Publishing(publication) => Some(publication.cluster.clone()),
             Stage::Stranded { cluster } => cluster.clone(),
-            Stage::Joining | Stage::Member { .. } => {
+            Stage::Joining | Stage::Member { .. } | Stage::Updating { .. } | Stage::Leaving(_) => {
                 self.held.as_ref().and_then(Brief::cluster).map(str::to_owned)
             }
             _ => None,
         };
         let apart =
-            matches!(stage, Stage::Stranded { .. }) || (self.journal.is_member() && self.is_superseded());
+            matches!(stage, Stage::Stranded { .. }) || (self.journal.is_member() && (self.journal.replaced || self.is_superseded()));
         let apart = apart.then(|| {
             Problem::new(
                 "this node holds a cluster that is not the one at the seed",
@@ -331,10 +373,10 @@ impl<'a, S: Seed, M: Machine> Driver<'a, S, M> {
         let seed_problem = self.seed_problem.clone().filter(|_| !self.journal.is_member());
         self.machine.report(Progress {
             step: Activity::of(stage, action),
-            joined: *stage == Stage::Member { settled: true },
+            joined: matches!(stage, Stage::Member { settled: true } | Stage::Updating { .. }),
             cluster,
             waiting_for,
-            problem: apart.or(seed_problem).or(failure),
+            problem: apart.or(seed_problem).or(failure).or(self.trouble.clone()),
         });
     }
 }

@@ -1,4 +1,4 @@
-//! The action of a node that joins a cluster.
+//! The actions of a node that joins a cluster.
 
 use super::driver::{Driver, Outcome, Source};
 use super::founding::{RENEWALS_PER_LEASE, lease_of};
@@ -23,6 +23,17 @@ pub struct JoinNote {
 }
 
 impl<S: Seed, M: Machine> Driver<'_, S, M> {
+    pub(super) async fn await_service(&mut self) -> Result<Outcome> {
+        if let Some(awaited) = self.machine.held_back().await? {
+            self.session.held_back = true;
+            return Ok(Outcome::Later(awaited));
+        }
+        // It may have slept, and woken with another address.
+        self.session.prepared &= !self.session.held_back;
+        self.session.in_service = true;
+        Ok(Outcome::Done)
+    }
+
     pub(super) async fn join(&mut self) -> Result<Outcome> {
         if self.is_superseded() && self.withdraw().await? {
             return Ok(Outcome::Done);
@@ -30,6 +41,7 @@ impl<S: Seed, M: Machine> Driver<'_, S, M> {
         let paced =
             self.role() == Role::Server && self.seed().is_some() && self.brief()?.spec.datastore.is_none();
         if !paced {
+            self.machine.await_name(self.brief()?).await?;
             let joined = self.machine.join(self.brief()?).await;
             return self.conclude(joined).await;
         }
@@ -63,6 +75,7 @@ impl<S: Seed, M: Machine> Driver<'_, S, M> {
                 members.join(" and ")
             )));
         }
+        self.machine.await_name(self.brief()?).await?;
         // The slot only paces, so losing it does not end the join.
         let keep_slot = async {
             loop {

@@ -1,7 +1,9 @@
 //! A node's durable record of who it is and what it has begun.
 
+use crate::config::{Role, Secret, Span, Spec};
 use crate::problem::Problem;
-use nodeseed_protocol::{NodeKey, Record};
+use crate::secret::conceal;
+use nodeseed_protocol::{NodeKey, Record, RoleKey};
 use serde::{Deserialize, Serialize};
 use std::net::IpAddr;
 
@@ -20,6 +22,34 @@ pub struct Journal {
     pub stage: Stage,
     /// The latest that it accepted, still sealed. With them a reboot needs no seed.
     pub records: Vec<Record>,
+    /// The key that opens them, which after a rotation is not the document's.
+    pub agent_key: Option<AgentKey>,
+    /// What the node keeps to while the records hold a change for which it has not had its turn.
+    pub running: Option<Running>,
+    /// It has seen another cluster established in a later era, and so never refills a seed.
+    #[serde(default)]
+    pub replaced: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct AgentKey {
+    pub key: Secret,
+    /// The id of the key in the document, when this one was stored.
+    pub stands_for: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Running {
+    pub serial: u64,
+    pub spec: Spec,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Departure {
+    pub deadline: Span,
+    /// The machine was going down anyway, and joins afresh if it comes up again.
+    pub returns: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -51,6 +81,12 @@ pub enum Stage {
     Member {
         settled: bool,
     },
+    /// Has its turn, and finishes it after a power cut without asking again.
+    Updating {
+        renews: bool,
+    },
+    Leaving(Departure),
+    Left(Departure),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -80,6 +116,9 @@ impl Journal {
             identity: None,
             stage: Stage::Blank,
             records: Vec::new(),
+            agent_key: None,
+            running: None,
+            replaced: false,
         }
     }
 
@@ -122,7 +161,28 @@ impl Journal {
     }
 
     pub fn is_member(&self) -> bool {
-        matches!(self.stage, Stage::Member { .. })
+        matches!(self.stage, Stage::Member { .. } | Stage::Updating { .. } | Stage::Leaving(_))
+    }
+
+    /// The key to go by. An agent that has begun keeps its own, whatever its document says after a rotation.
+    pub fn key_for(&self, given: &RoleKey) -> RoleKey {
+        let stored = self.agent_key.as_ref().filter(|it| it.stands_for == given.id() || self.stage != Stage::Blank);
+        let key = stored.and_then(|stored| stored.key.expose().parse::<RoleKey>().ok());
+        let fits = |key: &RoleKey| key.role() == given.role() && key.verifier() == given.verifier();
+        key.filter(fits).inspect(|key| conceal(&key.expose())).unwrap_or_else(|| given.clone())
+    }
+
+    /// As `key_for`, and notes the key for the next time.
+    pub fn take_key(&mut self, given: &RoleKey) -> RoleKey {
+        let key = self.key_for(given);
+        let is_new = self.agent_key.as_ref().is_none_or(|stored| stored.key.expose() != key.expose());
+        if key.role() == Role::Agent && is_new && (self.stage == Stage::Blank || self.agent_key.is_none()) {
+            if self.stage == Stage::Blank {
+                self.records.clear();
+            }
+            self.agent_key = Some(AgentKey { key: Secret::Text(key.expose()), stands_for: given.id() });
+        }
+        key
     }
 }
 
@@ -141,6 +201,19 @@ mod tests {
         let (original, text) = stored(Stage::Blank);
         assert_eq!(Journal::resume(Some(&text), "original".into()).unwrap(), original);
         assert_ne!(Journal::resume(Some(&text), "clone".into()).unwrap().key, original.key);
+    }
+
+    #[test]
+    fn an_agent_keeps_a_rotated_key_until_it_is_blank_and_given_another() {
+        let root = nodeseed_protocol::RootKey::generate();
+        let [first, rotated, later] = [0, 1, 2].map(|generation| root.keyring(0, generation).agent);
+        let mut journal = Journal::new("m".into());
+        assert_eq!(journal.take_key(&first).id(), first.id());
+        journal.agent_key.as_mut().unwrap().key = Secret::Text(rotated.expose());
+        journal.stage = Stage::Member { settled: true };
+        assert_eq!([&first, &later].map(|given| journal.take_key(given).id()), [rotated.id(), rotated.id()]);
+        journal.stage = Stage::Blank;
+        assert_eq!([&first, &later].map(|given| journal.take_key(given).id()), [rotated.id(), later.id()]);
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! What a node does next. Pure: the driver observes and acts.
 
-use super::journal::{Journal, Publication, Stage};
+use super::journal::{Departure, Journal, Publication, Stage};
 use crate::config::Role;
 use crate::distro::Storage;
 use nodeseed_protocol::{Edition, State};
@@ -32,6 +32,9 @@ pub struct Outline {
 #[derive(Clone, Debug, Default)]
 pub struct Session {
     pub prepared: bool,
+    pub in_service: bool,
+    pub held_back: bool,
+    pub asked_to_leave: bool,
     pub service: Service,
     pub lease: Lease,
     pub company: Company,
@@ -69,6 +72,7 @@ pub enum Action {
     /// Take the offered records.
     Adopt,
     Prepare,
+    AwaitService,
     Claim,
     Pin,
     Renew,
@@ -80,7 +84,11 @@ pub enum Action {
     Join,
     Start,
     Settle,
+    Update { renews: bool },
+    Leave(Departure),
     Refill,
+    /// Never refill again.
+    NoteReplacement,
     Halt,
     Wipe,
 }
@@ -92,6 +100,8 @@ pub enum Awaited {
     Founder,
     Confirmation,
     Operator,
+    Reset,
+    PowerOff,
     Nothing,
 }
 
@@ -108,8 +118,9 @@ pub fn next(journal: &Journal, seen: &Observation, now: Instant) -> Action {
     match &journal.stage {
         Stage::Wiping => Action::Wipe,
         Stage::Blank if newer.is_some() => Action::Adopt,
-        Stage::Joining | Stage::Member { .. } if follows => Action::Adopt,
-        Stage::Blank | Stage::Joining if !seen.session.prepared => Action::Prepare,
+        Stage::Joining | Stage::Member { .. } | Stage::Updating { .. } | Stage::Leaving(_) if follows => Action::Adopt,
+        Stage::Blank | Stage::Joining | Stage::Leaving(_) if !seen.session.prepared => Action::Prepare,
+        Stage::Blank if !seen.session.in_service => Action::AwaitService,
         Stage::Blank if held.cluster.is_some() => Action::Enter(Stage::Joining),
         Stage::Blank => elect(seen),
         Stage::Joining => Action::Join,
@@ -121,7 +132,12 @@ pub fn next(journal: &Journal, seen: &Observation, now: Instant) -> Action {
         }
         Stage::Stranded { .. } if seen.session.service != Service::Halted => Action::Halt,
         Stage::Stranded { .. } => Action::Wait(Awaited::Operator),
-        Stage::Member { settled } => serve(*settled, held, seen),
+        Stage::Member { .. } | Stage::Updating { .. } => serve(journal, held, seen),
+        Stage::Leaving(departure) => Action::Leave(*departure),
+        Stage::Left(_) if seen.session.service != Service::Halted => Action::Halt,
+        Stage::Left(Departure { returns: false, .. }) => Action::Wait(Awaited::Reset),
+        Stage::Left(_) if seen.session.asked_to_leave => Action::Wait(Awaited::PowerOff),
+        Stage::Left(_) => Action::Enter(Stage::Wiping),
     }
 }
 
@@ -196,9 +212,13 @@ fn publish(publication: &Publication, established: Option<&String>, seen: &Obser
     }
 }
 
-fn serve(settled: bool, held: &Outline, seen: &Observation) -> Action {
+fn serve(journal: &Journal, held: &Outline, seen: &Observation) -> Action {
     let session = &seen.session;
-    let replaced = seen.offered.as_ref().is_some_and(|offered| offered.edition.era > held.edition.era);
+    let successor = seen.offered.as_ref().filter(|offered| offered.edition.era > held.edition.era);
+    if successor.is_some_and(|offered| offered.cluster.is_some()) && !journal.replaced {
+        return Action::NoteReplacement;
+    }
+    let replaced = successor.is_some() || journal.replaced;
     let behind = seen.offered.as_ref().is_some_and(|offered| {
         offered.edition.era < held.edition.era
             || (offered.cluster == held.cluster && offered.edition < held.edition)
@@ -208,9 +228,11 @@ fn serve(settled: bool, held: &Outline, seen: &Observation) -> Action {
         Action::Refill
     } else if !session.prepared {
         Action::Prepare
+    } else if let Stage::Updating { renews } = journal.stage {
+        Action::Update { renews }
     } else if session.service != Service::Started {
         Action::Start
-    } else if !settled {
+    } else if journal.stage == (Stage::Member { settled: false }) {
         Action::Settle
     } else {
         Action::Wait(Awaited::Nothing)

@@ -1,18 +1,21 @@
 //! The machine that this process runs on.
 
 use super::board::{Board, say};
-use super::journal::{Identity, JOURNAL_PATH, Journal, Stage};
-use super::machine::Machine;
-use super::pool;
+use super::leaving::{self, Door};
+use super::vigil::Vigil;
+use crate::kube::reach::{self, Reach};
+use super::journal::{Departure, Identity, JOURNAL_PATH, Journal, Stage};
+use super::machine::{Machine, Outlook, Summons};
+use super::{naming, pool, updating};
 use super::status::Progress;
 use crate::cloud::{Cloud, Instance};
 use crate::config::labels::kubelet_may_set;
-use crate::config::{AddressChoice, NodeDocument, Release};
-use crate::distro::shared::poll;
+use crate::config::{AddressChoice, LeaveOn, NodeDocument, Release, yaml};
+use crate::distro::shared::{comma_separated, poll};
 use crate::distro::{self, Distribution, Node, Setup, Storage};
 use crate::host::{Facts, Host, Needs, Step};
 use crate::keeper::{self, Duty};
-use crate::kube::{Api, nodes};
+use crate::kube::{Api, marks, nodes};
 use crate::net;
 use crate::operator::merge;
 use crate::problem::Problem;
@@ -26,16 +29,16 @@ use std::time::Duration;
 use tokio::sync::watch;
 
 const PATIENCE: Duration = Duration::from_secs(60);
-/// kubeadm sets it on servers, and load balancers then pass them over.
-const NO_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 
 pub struct LocalMachine {
-    host: Host,
-    document: NodeDocument,
-    board: Rc<Board>,
+    pub(super) host: Host,
+    pub(super) document: NodeDocument,
+    pub(super) board: Rc<Board>,
     /// Set by `prepare`.
-    prepared: RefCell<Option<(Host, Rc<Node>)>>,
-    duty: watch::Sender<Option<Duty>>,
+    pub(super) prepared: RefCell<Option<(Host, Rc<Node>)>>,
+    pub(super) duty: watch::Sender<Option<Duty>>,
+    pub(super) vigil: Vigil,
+    pub(super) door: Door,
     pub seeds_clock: SeedClock,
 }
 
@@ -84,18 +87,36 @@ impl LocalMachine {
         board: Rc<Board>,
         duty: watch::Sender<Option<Duty>>,
     ) -> Self {
-        Self { host, document, board, prepared: RefCell::new(None), duty, seeds_clock: SeedClock::default() }
+        let (vigil, door, seeds_clock) = Default::default();
+        Self { host, document, board, prepared: RefCell::new(None), duty, vigil, door, seeds_clock }
     }
 
-    fn ready(&self) -> Result<(Host, Rc<Node>, &'static dyn Distribution)> {
+    pub(super) fn ready(&self) -> Result<(Host, Rc<Node>, &'static dyn Distribution)> {
         let (host, node) = self.prepared.borrow().clone().context("the node is not prepared")?;
         let distro = distro::of(&node.spec);
         Ok((host, node, distro))
     }
 
-    fn api(&self) -> Result<Api> {
+    pub(super) fn api(&self) -> Result<Api> {
         let (host, node, distro) = self.ready()?;
         Api::new(&distro.credentials(&host, &node)?)
+    }
+
+    /// The API with this node's own credentials, at whichever server answers.
+    pub(super) fn reach(&self, brief: &Brief) -> Result<Reach> {
+        let (host, node, distro) = self.ready()?;
+        let servers = brief.ticket.as_ref().map_or(&[][..], |ticket| &ticket.servers);
+        Reach::with(&distro.credentials(&host, &node)?, &reach::endpoints(&node.spec, servers))
+    }
+
+    pub(super) async fn describe_instance(&self, setup: &mut Setup, running: bool) -> Result<()> {
+        let instance = instance(&self.host, setup, running).await?;
+        if instance != Instance::default() {
+            instance.keep(&self.host)?;
+        }
+        instance.fill(&mut setup.pool)?;
+        instance.label(&mut setup.pool);
+        Ok(())
     }
 
     fn found_state(&self, setup: &Setup) -> Option<std::path::PathBuf> {
@@ -114,30 +135,44 @@ impl LocalMachine {
         }
     }
 
-    async fn label(&self, node: &Node) -> Result<()> {
+    async fn label(&self, node: &Node, serial: u64) -> Result<()> {
         let api = self.api()?;
-        let mut labels = json!(node.pool.labels);
+        let (mut labels, mut annotations) = (json!({}), json!({}));
         if node.is_server() {
+            labels = json!(node.pool.labels);
             let current = nodes::get(&api, &node.name).await?;
-            labels[nodes::SERVER_LABEL] =
-                json!(current["metadata"]["labels"][nodes::SERVER_LABEL].as_str().unwrap_or_default());
-            if node.taints().is_empty() && !node.pool.labels.contains_key(NO_LOAD_BALANCERS) {
-                labels[NO_LOAD_BALANCERS] = Value::Null;
+            labels[nodes::SERVER_LABEL] = json!(current["metadata"]["labels"][nodes::SERVER_LABEL].as_str().unwrap_or_default());
+            if node.taints().is_empty() && !node.pool.labels.contains_key(nodes::NO_LOAD_BALANCERS) {
+                labels[nodes::NO_LOAD_BALANCERS] = Value::Null;
             }
-            return api
-                .patch(&nodes::path(&node.name), &json!({"metadata": {"labels": labels}}))
-                .await
-                .map(drop);
         }
-        for (key, value) in node.pool.labels.iter().filter(|(key, _)| !kubelet_may_set(key)) {
-            poll("the keeper to label this node", PATIENCE, async || {
-                ensure!(
-                    nodes::get(&api, &node.name).await?["metadata"]["labels"][key] == *value,
-                    "{key} is not set"
-                );
-                Ok(())
-            })
-            .await?;
+        if self.document.seed.is_some() {
+            yaml::merge(&mut labels, &json!({marks::ID: node.id, marks::SERIAL: serial.to_string()}));
+            let own: Vec<&String> = self.document.node.labels.keys().collect();
+            annotations[marks::OWN_LABELS] = json!((!own.is_empty()).then(|| comma_separated(&own)));
+        }
+        ensure!(marks::set(&api, &node.name, labels, annotations).await?, "the Node {} is gone", node.name);
+        let restricted: Vec<_> = node.pool.labels.iter().filter(|(key, _)| !kubelet_may_set(key)).collect();
+        if node.is_server() || restricted.is_empty() {
+            return Ok(());
+        }
+        poll("the keeper to label this node", PATIENCE, async || {
+            let labels = &nodes::get(&api, &node.name).await?["metadata"]["labels"];
+            let missing = restricted.iter().find(|(key, value)| labels[key] != **value);
+            missing.map_or(Ok(()), |(key, _)| Err(anyhow::anyhow!("{key} is not set")))
+        })
+        .await
+    }
+
+    pub(super) async fn write_kubeconfigs(&self) -> Result<()> {
+        let (host, node, distro) = self.ready()?;
+        for name in &node.pool.kubeconfig.users {
+            let user = host.user(name)?;
+            let ours = distro.credentials(&host, &node)?.aimed_at(&node.api_at(node.address()));
+            let existing = host.read(pool::kubeconfig_path(&user))?;
+            let (text, _) = merge::merged(existing.as_deref().map(str::as_bytes), &ours.kubeconfig(pool::context_name(&node)))
+                .with_context(|| format!("cannot add to {}", pool::kubeconfig_path(&user).display()))?;
+            host.apply(&pool::kubeconfig(&node, name, &user, text)).await?;
         }
         Ok(())
     }
@@ -148,6 +183,10 @@ fn ticket(brief: &Brief) -> Result<&Ticket> {
 }
 
 impl Machine for LocalMachine {
+    fn pool(&self) -> &str {
+        self.document.pool.as_deref().unwrap_or(self.document.role.name())
+    }
+
     fn save(&self, journal: &Journal) -> Result<()> {
         self.host.write(JOURNAL_PATH, 0o600, &serde_json::to_string(journal)?)
     }
@@ -158,7 +197,9 @@ impl Machine for LocalMachine {
 
     async fn prepare(&self, brief: &Brief, journal: &Journal) -> Result<Identity> {
         let distro = distro::of(&brief.spec);
-        let mut setup = Setup::new(&self.document, &brief.spec)?;
+        let kept = journal.running.as_ref().filter(|_| journal.is_member()).map(|running| &running.spec);
+        kept.inspect(|spec| spec.conceal_secrets());
+        let mut setup = Setup::new(&self.document, kept.unwrap_or(&brief.spec))?;
         let facts = facts(&self.host, &setup, journal.identity.as_ref()).await?;
         if journal.stage == Stage::Blank {
             self.refuse_foreign_state(&setup)?;
@@ -166,13 +207,8 @@ impl Machine for LocalMachine {
         let host = self.host.with_env(setup.user_env());
         let installed = distro.installed(&host, &setup).await?;
         // A node that runs keeps its programs: a reboot is no upgrade.
-        let running = matches!(journal.stage, Stage::Member { .. } | Stage::Publishing(_));
-        let instance = instance(&self.host, &setup, running).await?;
-        if instance != Instance::default() {
-            instance.keep(&self.host)?;
-        }
-        instance.fill(&mut setup.pool)?;
-        instance.label(&mut setup.pool);
+        let running = journal.is_member() || matches!(journal.stage, Stage::Publishing(_));
+        self.describe_instance(&mut setup, running).await?;
         // A channel may have moved on since the cluster was founded.
         let follows_cluster =
             installed.version.is_none() && matches!(setup.spec.version, Release::Channel(_));
@@ -209,6 +245,21 @@ impl Machine for LocalMachine {
         Ok(identity)
     }
 
+    async fn held_back(&self) -> Result<Option<String>> {
+        let Some(cloud) = Cloud::detect(&self.host) else { return Ok(None) };
+        let is_ending = self.ready()?.1.pool.leaves_on(LeaveOn::Notice) && matches!(cloud.termination_notice().await, Ok(Some(_)));
+        Ok(match cloud.in_service().await {
+            _ if is_ending => Some("its termination notice to be withdrawn".into()),
+            Ok(false) => Some("its autoscaling group to put it in service".into()),
+            Ok(true) => None,
+            // Some sites turn the metadata service off.
+            Err(error) => {
+                say(&format!("taking this machine to be in service: {error:#}"));
+                None
+            }
+        })
+    }
+
     async fn endpoint_answers(&self, brief: &Brief) -> bool {
         match &brief.spec.endpoint {
             Some(endpoint) => net::completes_tls(endpoint).await,
@@ -226,6 +277,7 @@ impl Machine for LocalMachine {
         let api = self.api()?;
         // k3s reports ready a moment before it takes writes.
         poll("the API to mint a token", PATIENCE, async || {
+            keeper::rights::grant(&api, &node).await?;
             keeper::grant(&host, &node, &api, keeper::servers(&node, &api).await?).await
         })
         .await
@@ -259,9 +311,22 @@ impl Machine for LocalMachine {
         Ok(members.iter().filter(|member| !member.reachable).map(|member| member.id).collect())
     }
 
+    async fn await_name(&self, brief: &Brief) -> Result<()> {
+        let (_, node, _) = self.ready()?;
+        // Once it has begun, the Node may be its own.
+        match self.found_state(&node) {
+            Some(_) => Ok(()),
+            None => naming::await_name(&node, ticket(brief)?).await,
+        }
+    }
+
     async fn join(&self, brief: &Brief) -> Result<()> {
         let (host, node, distro) = self.ready()?;
-        distro.join(&host, &node, ticket(brief)?).await
+        self.vigil.unsettle();
+        tokio::select! {
+            joined = distro.join(&host, &node, ticket(brief)?) => joined,
+            taken = naming::outrun(&node, ticket(brief)?) => Err(taken.into()),
+        }
     }
 
     async fn withdraw(&self, brief: &Brief) -> Result<bool> {
@@ -272,6 +337,11 @@ impl Machine for LocalMachine {
     async fn start(&self, brief: &Brief, journal: &Journal) -> Result<()> {
         let (host, node, distro) = self.ready()?;
         host.apply(&distro.start_steps(&node, brief.ticket.as_ref())?).await?;
+        if let Some(ticket) = brief.ticket.as_ref().filter(|_| journal.is_member() && self.document.seed.is_some()) {
+            distro.repoint(&host, &node, ticket).await?;
+            self.door.open()?;
+            host.apply(&leaving::power_off_steps(&node)?).await?;
+        }
         // A cluster joined by `join` is someone else's to keep.
         if journal.is_member() && node.is_server() && self.document.join.is_none() {
             self.duty.send_replace(Some(Duty {
@@ -284,29 +354,37 @@ impl Machine for LocalMachine {
         Ok(())
     }
 
-    async fn settle(&self, _: &Brief) -> Result<()> {
-        let (host, node, distro) = self.ready()?;
-        self.label(&node).await?;
-        for name in &node.pool.kubeconfig.users {
-            let user = host.user(name)?;
-            let ours = distro.credentials(&host, &node)?.aimed_at(&node.api_at(node.address()));
-            let existing = host.read(pool::kubeconfig_path(&user))?;
-            let (text, _) = merge::merged(
-                existing.as_deref().map(str::as_bytes),
-                &ours.kubeconfig(pool::context_name(&node)),
-            )
-            .with_context(|| format!("cannot add to {}", pool::kubeconfig_path(&user).display()))?;
-            host.apply(&pool::kubeconfig(&node, name, &user, text)).await?;
-        }
+    async fn settle(&self, brief: &Brief, journal: &Journal) -> Result<()> {
+        let (host, node, _) = self.ready()?;
+        self.label(&node, updating::serial(brief, journal, &node)).await?;
+        self.write_kubeconfigs().await?;
         let hooks: Vec<Step> = pool::hooks(&node, &node.pool.hooks.joined);
         host.apply(&hooks).await.context("a joined hook failed").map(drop)
     }
 
+    async fn watch(&self, brief: &Brief, journal: &Journal, outlook: Outlook<'_>) -> Summons {
+        tokio::select! {
+            summons = self.keep_vigil(brief, journal, &outlook) => summons,
+            summons = self.await_parcel(brief, &outlook) => summons,
+            summons = self.await_reason_to_leave(brief) => summons,
+        }
+    }
+
+    async fn update(&self, brief: &Brief, journal: &Journal, renews: bool) -> Result<bool> {
+        self.take_turn(brief, journal, renews).await
+    }
+
+    async fn leave(&self, brief: &Brief, departure: Departure) -> Result<bool> {
+        self.depart(brief, departure).await
+    }
+
     async fn halt(&self, brief: &Brief) -> Result<()> {
+        self.duty.send_replace(None);
         distro::of(&brief.spec).halt(&self.host, &Setup::new(&self.document, &brief.spec)?).await
     }
 
     async fn wipe(&self, brief: &Brief) -> Result<()> {
+        self.duty.send_replace(None);
         distro::of(&brief.spec).wipe(&self.host, &Setup::new(&self.document, &brief.spec)?).await
     }
 }

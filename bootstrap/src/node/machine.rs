@@ -1,17 +1,42 @@
 //! What the lifecycle asks of a machine. Every operation may be cut short and asked for again.
 
-use super::journal::{Identity, Journal};
+use super::journal::{Departure, Identity, Journal};
+use crate::keeper::parcel::Parcel;
+use crate::problem::Problem;
 use super::status::Progress;
 use crate::records::{Access, Brief};
 use anyhow::Result;
 
+/// Why a member cannot stay as it is.
+pub enum Summons {
+    /// The cluster lives on, and no longer counts on this node.
+    Removed,
+    /// Its Node has been made anew.
+    Unsettled,
+    Turn { renews: bool },
+    Leave(Departure),
+    /// Records from the cluster, as the seed gives none.
+    Records(Parcel),
+    /// What is wrong now, if anything.
+    Trouble(Option<Problem>),
+}
+
+/// What the driver knows that a watching machine does not.
+pub struct Outlook<'a> {
+    pub seed_answers: bool,
+    pub trouble: Option<&'a Problem>,
+}
+
 pub trait Machine {
+    fn pool(&self) -> &str;
     /// Returns once the journal is durable.
     fn save(&self, journal: &Journal) -> Result<()>;
     fn report(&self, progress: Progress);
 
     /// Makes the host fit, and installs the distribution unless the node is a member. Starts no cluster.
     async fn prepare(&self, brief: &Brief, journal: &Journal) -> Result<Identity>;
+    /// What keeps the machine out of service for now, such as a warm pool.
+    async fn held_back(&self) -> Result<Option<String>>;
     /// Whether something completes TLS at the spec's endpoint.
     async fn endpoint_answers(&self, brief: &Brief) -> bool;
 
@@ -24,6 +49,8 @@ pub trait Machine {
 
     /// The etcd members that must go before this server can join.
     async fn obstacles(&self, brief: &Brief) -> Result<Vec<u64>>;
+    /// Returns once no other node holds this one's name.
+    async fn await_name(&self, brief: &Brief) -> Result<()>;
     /// Joins, or finishes the join begun. A server has joined when it votes.
     /// It starts at boot from the outset: another server may hold the slot until this one is back.
     async fn join(&self, brief: &Brief) -> Result<()>;
@@ -33,7 +60,13 @@ pub trait Machine {
     /// Runs the node now and at every boot, pointed at the brief's servers.
     async fn start(&self, brief: &Brief, journal: &Journal) -> Result<()>;
     /// Labels, taints, kubeconfigs and hooks.
-    async fn settle(&self, brief: &Brief) -> Result<()>;
+    async fn settle(&self, brief: &Brief, journal: &Journal) -> Result<()>;
+    /// Waits until a member has something to do or to say.
+    async fn watch(&self, brief: &Brief, journal: &Journal, outlook: Outlook<'_>) -> Summons;
+    /// Takes the node to the brief's spec. False if that failed, and the cluster has been told.
+    async fn update(&self, brief: &Brief, journal: &Journal, renews: bool) -> Result<bool>;
+    /// Has the cluster drain and forget this node. False if it refuses.
+    async fn leave(&self, brief: &Brief, departure: Departure) -> Result<bool>;
     /// Stops the control plane, now and at boot, and keeps its data. Needs no `prepare`.
     async fn halt(&self, brief: &Brief) -> Result<()>;
     /// Halts, and erases the cluster's state from this machine. Needs no `prepare`.

@@ -1,17 +1,24 @@
 //! A node's life: from a blank machine to a member of its cluster.
 
 pub mod board;
+mod certificates;
 pub mod doctor;
 pub mod driver;
 mod founding;
 mod joining;
 pub mod journal;
+pub mod leaving;
 pub mod lifecycle;
 pub mod local;
 pub mod machine;
+mod membership;
+mod naming;
 pub mod pool;
+mod readiness;
 pub mod reset;
 pub mod run;
 pub mod status;
+mod updating;
+mod vigil;
 
 pub use joining::JoinNote;

@@ -30,6 +30,7 @@ pub fn needs(node: &Node) -> Needs {
             .extend(switched_on(["net.ipv6.conf.all.forwarding", "net.bridge.bridge-nf-call-ip6tables"]));
     }
     needs.trusted_networks.extend(pods.into_iter().chain(services));
+    needs.tcp_ports.extend(node.pool.ready_port);
     distro.needs(node, &mut needs);
     crate::addons::needs(node, &mut needs);
     needs

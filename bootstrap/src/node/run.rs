@@ -5,6 +5,7 @@ use super::driver::{Driver, Source};
 use super::journal::{JOURNAL_PATH, Journal, Stage};
 use super::local::LocalMachine;
 use super::machine::Machine;
+use super::readiness;
 use super::status::{Activity, Progress};
 use crate::config::{NodeDocument, Spec};
 use crate::distro;
@@ -43,7 +44,7 @@ pub fn inline_brief(document: &NodeDocument) -> Result<Option<Brief>> {
 /// What the node knows of its cluster without asking anyone. The document's secrets must be resolved.
 pub fn known_brief(document: &NodeDocument, journal: &Journal) -> Result<Option<Brief>> {
     match &document.seed {
-        Some(seed) => Brief::open(&journal.records, &seed.key.expose().parse()?),
+        Some(seed) => Brief::open(&journal.records, &journal.key_for(&seed.key.expose().parse()?)),
         None => inline_brief(document),
     }
 }
@@ -63,7 +64,8 @@ pub async fn run(host: Host, path: &Path) {
     let mut sources = Sources::new(&host, path);
     loop {
         let progress = match live(&host, &mut sources, &board).await {
-            Ok(()) => Progress {
+            Ok(Ending::NewKey) => continue,
+            Ok(Ending::NoDocument) => Progress {
                 waiting_for: Some(format!("a node document at {} or in user-data", path.display())),
                 step: Activity::Waiting,
                 ..Progress::default()
@@ -79,18 +81,25 @@ pub async fn run(host: Host, path: &Path) {
     }
 }
 
-/// Returns only when the node cannot begin.
-async fn live(host: &Host, sources: &mut Sources, board: &Rc<Board>) -> Result<()> {
+enum Ending {
+    NoDocument,
+    NewKey,
+}
+
+/// Returns only when the node cannot begin, or must begin again.
+async fn live(host: &Host, sources: &mut Sources, board: &Rc<Board>) -> Result<Ending> {
     let stored = host.read(JOURNAL_PATH)?;
     let has_begun = stored
         .as_deref()
         .is_some_and(|text| Journal::parse(text).map_or(true, |it| it.stage != Stage::Blank));
-    let Some(mut found) = sources.find(has_begun).await? else { return Ok(()) };
+    let Some(mut found) = sources.find(has_begun).await? else { return Ok(Ending::NoDocument) };
     found.keep(host)?;
     board.update(|status| status.source = Some(found.source));
     let mut document = found.document;
     document.resolve_secrets().await?;
-    let journal = Journal::resume(stored.as_deref(), host.fingerprint())?;
+    let mut journal = Journal::resume(stored.as_deref(), host.fingerprint())?;
+    let given = document.seed.as_ref().map(|access| access.key.expose().parse::<RoleKey>().context("seed.key"));
+    let key = given.transpose()?.map(|given| journal.take_key(&given));
     // Only a node with a seed holds records, and it holds them before it begins anything.
     if journal.stage != Stage::Blank && journal.records.is_empty() == document.seed.is_some() {
         let cause = "this node has begun with another kind of document: `seed` was added or taken out";
@@ -110,13 +119,12 @@ async fn live(host: &Host, sources: &mut Sources, board: &Rc<Board>) -> Result<(
         status.pool = document.pool.clone().unwrap_or_else(|| document.role.name().into());
     });
     let jitter = u64::from_le_bytes(random_bytes());
-    let Some(access) = &document.seed else {
+    let Some((access, key)) = document.seed.as_ref().zip(key) else {
         let brief = inline_brief(&document)?.context("the document has none of seed, cluster and join")?;
         let source = Source::<SeedClient>::Document { role: document.role, brief };
-        tokio::join!(Driver::new(&machine, source, journal, jitter)?.run(), keeper::run_alone(duties));
-        return Ok(());
+        tokio::join!(Driver::new(&machine, source, journal, jitter)?.run(), keeper::run_alone(duties.clone()), readiness::serve(duties));
+        return Ok(Ending::NewKey);
     };
-    let key: RoleKey = access.key.expose().parse().context("seed.key")?;
     anyhow::ensure!(
         key.role() == document.role,
         "seed.key is not a key for the role {}",
@@ -127,13 +135,19 @@ async fn live(host: &Host, sources: &mut Sources, board: &Rc<Board>) -> Result<(
     let (reporter, news) = watch::channel(None);
     let node_key = journal.key.clone();
     let source = Source::Seed { seed: client.clone(), key: key.clone(), news: news.clone() };
-    tokio::join!(
-        Driver::new(&machine, source, journal, jitter)?.run(),
-        seed::follow(&client, &reporter, Retry::new()),
-        board.tell(&client, &key, &node_key, news.clone()),
-        keeper::run(&client, duties, news),
-    );
-    Ok(())
+    let beside = async {
+        tokio::join!(
+            seed::follow(&client, &reporter, Retry::new()),
+            board.tell(&client, &key, &node_key, news.clone()),
+            keeper::run(&client, duties.clone(), news.clone()),
+            readiness::serve(duties.clone()),
+        )
+    };
+    tokio::select! {
+        () = Driver::new(&machine, source, journal, jitter)?.run() => {}
+        _ = beside => {}
+    }
+    Ok(Ending::NewKey)
 }
 
 /// Held by whoever changes this node, so that two never do at once.

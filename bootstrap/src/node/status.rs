@@ -5,6 +5,7 @@ use super::lifecycle::{Action, Awaited};
 use crate::addons::status::AddonStatus;
 use crate::config::Role;
 use crate::problem::Problem;
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use std::net::IpAddr;
 
@@ -24,6 +25,9 @@ pub enum Activity {
     Joining,
     Settling,
     Joined,
+    Updating,
+    Leaving,
+    Left,
     Wiping,
     Stopped,
     /// Reported by a newer nodeseed.
@@ -59,6 +63,9 @@ pub struct NodeStatus {
     pub version: Option<String>,
     /// Where its document was found.
     pub source: Option<String>,
+    /// When its own certificates end, and when the cluster's authority does.
+    pub certificates_expire: Option<Timestamp>,
+    pub authority_expires: Option<Timestamp>,
     pub healthy: bool,
     /// Only the keeper has them. They never count against its health.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -85,6 +92,9 @@ impl Activity {
         match (stage, action) {
             (Stage::Member { settled: true }, _) => Self::Joined,
             (Stage::Member { .. }, _) => Self::Settling,
+            (Stage::Updating { .. }, _) => Self::Updating,
+            (Stage::Leaving(_), _) | (Stage::Left(_), Action::Halt) => Self::Leaving,
+            (Stage::Left(_), _) => Self::Left,
             (Stage::Stranded { .. }, _) => Self::Stopped,
             (Stage::Wiping, _) => Self::Wiping,
             (Stage::Publishing(_), _) => Self::Publishing,
@@ -93,7 +103,7 @@ impl Activity {
             }
             (_, Action::Claim) => Self::Electing,
             (Stage::Joining, _) => Self::Joining,
-            (_, Action::Wait(_)) => Self::Waiting,
+            (_, Action::Wait(_) | Action::AwaitService) => Self::Waiting,
             _ => Self::Founding,
         }
     }
@@ -111,6 +121,8 @@ impl Awaited {
                 "a node to join, as the seed that granted this founder's claim is gone; or `nodeseed open --replace`"
             }
             Self::Operator => "the operator",
+            Self::Reset => "`nodeseed node reset`, or a new image, before it joins again",
+            Self::PowerOff => "the machine to go down",
             Self::Nothing => return None,
         })
     }
@@ -122,6 +134,9 @@ impl std::fmt::Display for NodeStatus {
             let address = self.address.map(|address| format!(", {address}")).unwrap_or_default();
             let version = self.version.as_ref().map(|version| format!(", {version}")).unwrap_or_default();
             writeln!(f, "{} ({} in pool {}{address}{version})", self.name, role.name(), self.pool)?;
+        }
+        if let Some((own, authority)) = self.certificates_expire.zip(self.authority_expires) {
+            writeln!(f, "certificates until {}, their authority until {}", own.strftime("%F"), authority.strftime("%F"))?;
         }
         if let Some(source) = &self.source {
             writeln!(f, "document: {source}")?;

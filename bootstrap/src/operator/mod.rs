@@ -1,8 +1,11 @@
 //! What the operator's commands do.
 
+pub mod admin;
+pub mod change;
 pub mod directory;
 pub mod merge;
 pub mod opening;
 pub mod overview;
 pub mod remote;
 pub mod render;
+pub mod rotation;

@@ -3,7 +3,7 @@
 use crate::addons::status::AddonStatus;
 use crate::config::{Role, Spec};
 use crate::node::board::HEARTBEAT;
-use crate::node::status::NodeStatus;
+use crate::node::status::{Activity, NodeStatus};
 use crate::problem::Problem;
 use crate::records::Brief;
 use crate::secret::scrub;
@@ -113,7 +113,7 @@ impl Sighting {
                 "it belongs to another cluster",
                 "re-image it, or run `nodeseed node reset` on it",
             ));
-        } else if self.seen_seconds_ago > 2 * HEARTBEAT.as_secs() {
+        } else if progress.step != Activity::Left && self.seen_seconds_ago > 2 * HEARTBEAT.as_secs() {
             let cause = format!("not heard from for {} minutes", self.seen_seconds_ago / 60);
             progress.problem = Some(Problem::new(cause, "check that it is on, and that it reaches the seed"));
         }
@@ -128,22 +128,22 @@ impl fmt::Display for Overview {
         if self.nodes.is_empty() {
             return writeln!(f, "no node has reported yet");
         }
-        let mut rows = vec![["NAME", "POOL", "ADDRESS", "VERSION", "STEP"].map(String::from)];
+        let mut rows = vec![["NAME", "POOL", "ADDRESS", "VERSION", "CERTIFICATES", "STEP"].map(String::from)];
         rows.extend(self.nodes.iter().map(|Sighting { status, .. }| {
             let address = status.address.map(|address| address.to_string());
-            let cells =
-                [Some(status.name.clone()), Some(status.pool.clone()), address, status.version.clone()];
-            let [name, pool, address, version] =
+            let expiry = status.certificates_expire.map(|end| end.strftime("%F").to_string());
+            let cells = [Some(status.name.clone()), Some(status.pool.clone()), address, status.version.clone(), expiry];
+            let [name, pool, address, version, expiry] =
                 cells.map(|cell| cell.map_or("-".into(), |text| scrub(&text).replace('\n', " ")));
-            [name, pool, address, version, scrub(&status.progress.to_string())]
+            [name, pool, address, version, expiry, scrub(&status.progress.to_string())]
         }));
-        let widths: [usize; 4] =
+        let widths: [usize; 5] =
             std::array::from_fn(|column| rows.iter().map(|row| row[column].len()).max().unwrap_or(0));
         for row in rows {
             for (cell, width) in row.iter().zip(widths) {
                 write!(f, "{cell:width$}  ")?;
             }
-            writeln!(f, "{}", row[4])?;
+            writeln!(f, "{}", row[5])?;
         }
         self.addons.iter().try_for_each(|addon| writeln!(f, "{addon}"))
     }

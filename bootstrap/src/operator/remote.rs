@@ -3,7 +3,8 @@
 use super::directory::ClusterDir;
 use super::opening::{self, OPENED_FORMAT, Opened};
 use super::overview::Overview;
-use crate::config::Spec;
+use super::admin::Admin;
+use super::change;
 use crate::distro;
 use crate::host::write_atomically;
 use crate::problem::BadInput;
@@ -26,6 +27,7 @@ pub struct Remote {
 impl Remote {
     pub fn new(dir: ClusterDir) -> Result<Self> {
         let seed = SeedClient::new(dir.seed_url(), &dir.seed_pins(), dir.root.id(), dir.root.admin_bearer())?;
+        let seed = seed.falling_back_to(dir.spec.seed.as_ref().map_or(&[], |seed| &seed.fallback_urls));
         Ok(Self { seed, keys: dir.keyring(), dir })
     }
 
@@ -60,16 +62,12 @@ impl Remote {
     /// A warning if the cluster runs with another spec than the directory's. Needs `resolve_secrets`.
     pub async fn drift(&self) -> Result<Option<&'static str>> {
         let brief = records::Brief::open(&self.seed.view(None).await?.records, &self.keys.server)?;
-        // Counts concern only `up`.
-        let without_counts = |mut spec: Spec| {
-            spec.pools.values_mut().for_each(|pool| pool.count = None);
-            spec
-        };
-        let differs =
-            brief.is_some_and(|brief| without_counts(brief.spec) != without_counts(self.dir.spec.clone()));
-        Ok(differs.then_some(
-            "warning: cluster.yaml differs from the spec that the cluster was founded with, which stays\n",
-        ))
+        let differs = brief.is_some_and(|brief| !change::differences(&brief.spec, &self.dir.spec).is_empty());
+        Ok(differs.then_some("warning: cluster.yaml differs from the cluster's spec; `nodeseed apply` shows how\n"))
+    }
+
+    pub async fn admin(&self) -> Result<Admin> {
+        Admin::new(&self.seed.view(None).await?.records, &self.keys.server)
     }
 
     pub async fn overview(&self) -> Result<Overview> {

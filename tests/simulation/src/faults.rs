@@ -141,7 +141,10 @@ impl World {
         }
     }
 
-    fn cut_power(&mut self, node: usize, outage: Millis) {
+    pub fn cut_power(&mut self, node: usize, outage: Millis) {
+        if self.nodes[node].running {
+            self.nodes[node].powered_off_at = self.now();
+        }
         self.kill(node, outage);
         self.nodes[node].powered = false;
         self.nodes[node].running = false;

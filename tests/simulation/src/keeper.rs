@@ -1,33 +1,87 @@
-//! A stand-in for the keeper: it clears the way for the server in the join slot, and renews the tickets.
+//! A stand-in for the keeper. Whom it may take out of etcd, the real one's rules decide.
 
-use crate::world::World;
+use crate::kubernetes::{ClusterId, address_of};
+use crate::promises::Promise;
+use crate::removal::Removal;
+use crate::world::{MINUTE, World};
+use anyhow::Result;
+use nodeseed::config::Span;
+use nodeseed::distro::EtcdMember;
+use nodeseed::keeper::members::{Absences, can_spare, voter_grace};
 use nodeseed::node::JoinNote;
+use nodeseed::node::journal::Departure;
+use nodeseed::node::machine::Summons;
 use nodeseed::records;
 use nodeseed_protocol::{Caller, Edition, Purpose, Request};
+use tokio::time::Instant;
 
 impl World {
-    /// Removes one member that the slot names, if it is a learner or its disk is gone.
+    fn etcd_members(&self, id: ClusterId) -> Vec<EtcdMember> {
+        let members = self.clusters[id.0].members.iter().map(|(&node, member)| {
+            let works = self.nodes[node].running && (member.votes || self.nodes[node].in_join);
+            EtcdMember {
+                id: member.id,
+                node: node.to_string(),
+                address: Some(address_of(node)),
+                learner: !member.votes,
+                reachable: works && self.member(node, id).is_some(),
+            }
+        });
+        members.collect()
+    }
+
+    /// Removes one member that the server in the slot names.
     pub fn remove_obstacle(&mut self) {
-        let Some(id) = self.store.established().filter(|&id| self.seed_is_up() && self.api(id).is_ok())
-        else {
+        let Some(id) = self.store.established().filter(|&id| self.seed_is_up() && self.api(id).is_ok()) else {
+            self.absences = Absences::default();
             return;
         };
-        let members = self.clusters[id.0].members.iter();
-        let removable = members.filter(|&(&node, _)| !self.votes(node, id) && !self.nodes[node].in_join);
-        let removable: Vec<(usize, u64)> = removable.map(|(&node, member)| (node, member.id)).collect();
-        if removable.is_empty() {
+        let members = self.etcd_members(id);
+        self.absences.note(&members, Instant::now());
+        if members.iter().all(|member| member.reachable) {
             return;
         }
-        let note =
-            self.view(Caller::Server).slot.and_then(|slot| slot.open(&self.keys.server, Purpose::Joining));
+        let note = self.view(Caller::Server).slot.and_then(|slot| slot.open(&self.keys.server, Purpose::Joining));
         let Some(note) = note.and_then(|note| serde_json::from_slice::<JoinNote>(&note).ok()) else { return };
-        if let Some((node, member)) =
-            removable.into_iter().find(|(_, member)| note.obstacles.contains(member))
-        {
-            self.note(format!("keeper: removes member {member} of {id}"));
-            self.tally.count("events", "etcd member removed");
-            self.cluster(id).members.remove(&node);
+        let grace = if self.lacks(Removal::Grace) { Span::Seconds(0) } else { voter_grace(&self.spec) };
+        let Some(member) = self.absences.removable(&members, &note, grace, Instant::now()) else { return };
+        let node: usize = member.node.parse().expect("members are named by number");
+        // The rest of the five minutes may pass between two of the keeper's looks.
+        if self.votes(node, id) && self.nodes[node].powered_off_at + 4 * MINUTE > self.now() {
+            let what = format!("{} was evicted, though only briefly away", self.nodes[node].name);
+            self.violate(Promise::ServersStay, what);
         }
+        self.tally.count("events", if self.votes(node, id) { "absent server replaced" } else { "etcd member removed" });
+        self.take_out(node, id);
+    }
+
+    fn take_out(&mut self, node: usize, id: ClusterId) {
+        self.note(format!("keeper: takes {} out of {id}", self.nodes[node].name));
+        self.cluster(id).members.remove(&node);
+        self.cluster(id).registered.remove(&node);
+        if self.api(id).is_err() {
+            self.violate(Promise::ServersStay, format!("{id} lost its quorum with {}", self.nodes[node].name));
+        }
+    }
+
+    pub fn let_leave(&mut self, node: usize, id: ClusterId) -> Result<bool> {
+        self.api_from(node, id)?;
+        let is_needed = self.member(node, id).is_some_and(|member| !can_spare(&self.etcd_members(id), member.id));
+        let stays = is_needed && !self.lacks(Removal::LeavingKeepsQuorum);
+        self.tally.count("events", if stays { "leave refused" } else { "node left" });
+        if !stays {
+            self.take_out(node, id);
+        }
+        Ok(!stays)
+    }
+
+    pub fn summons(&mut self, node: usize) -> Option<Summons> {
+        if std::mem::take(&mut self.nodes[node].must_leave) {
+            return Some(Summons::Leave(Departure { deadline: Span::Never, returns: true }));
+        }
+        let id = self.nodes[node].disk.data?.cluster;
+        let is_removed = self.has_etcd(node) && self.member(node, id).is_none() && self.api_from(node, id).is_ok();
+        (is_removed && !self.lacks(Removal::RemovedServerReturns)).then_some(Summons::Removed)
     }
 
     pub fn renew_tickets(&mut self) {

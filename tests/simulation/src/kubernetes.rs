@@ -28,6 +28,10 @@ impl std::fmt::Display for ClusterId {
     }
 }
 
+pub fn address_of(node: usize) -> std::net::IpAddr {
+    [192, 0, 2, node as u8].into()
+}
+
 /// What a node's disk holds of a cluster.
 #[derive(Clone, Copy)]
 pub struct Data {

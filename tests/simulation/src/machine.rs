@@ -1,14 +1,14 @@
 //! A double of the machine. Each call has a first effect and a last, and may be cut short round either.
 
 use crate::faults::{Fault, Moment};
-use crate::kubernetes::ClusterId;
+use crate::kubernetes::{ClusterId, address_of};
 use crate::process::Process;
 use crate::removal::Removal;
 use crate::world::{MINUTE, Millis, SECOND, World, pause};
 use anyhow::{Context, Result, bail, ensure};
 use nodeseed::distro::Storage;
-use nodeseed::node::journal::{Identity, Journal, Publication, Stage};
-use nodeseed::node::machine::Machine;
+use nodeseed::node::journal::{Departure, Identity, Journal, Publication, Stage};
+use nodeseed::node::machine::{Machine, Outlook, Summons};
 use nodeseed::node::status::Progress;
 use nodeseed::records::{Access, Brief};
 
@@ -141,6 +141,10 @@ impl Process {
 }
 
 impl Machine for Process {
+    fn pool(&self) -> &str {
+        "simulated"
+    }
+
     fn save(&self, journal: &Journal) -> Result<()> {
         ensure!(self.survives(Moment::Before, "save"), "killed");
         self.may_fail("save")?;
@@ -161,10 +165,14 @@ impl Machine for Process {
             ensure!(!foreign || world.shape.storage == Storage::Shared, "the disk holds an unknown cluster");
             Ok(Identity {
                 name: world.nodes[self.node].name.clone(),
-                address: [192, 0, 2, self.node as u8].into(),
+                address: address_of(self.node),
             })
         };
         self.call("prepare", longest, |_| Ok(()), finish).await
+    }
+
+    async fn held_back(&self) -> Result<Option<String>> {
+        Ok(None)
     }
 
     async fn endpoint_answers(&self, brief: &Brief) -> bool {
@@ -224,6 +232,10 @@ impl Machine for Process {
         .await
     }
 
+    async fn await_name(&self, _: &Brief) -> Result<()> {
+        Ok(())
+    }
+
     async fn join(&self, brief: &Brief) -> Result<()> {
         let cluster = ticket_of(brief)?;
         let finish = |world: &mut World| {
@@ -249,7 +261,7 @@ impl Machine for Process {
             if !data.complete && world.member(self.node, cluster).is_some() {
                 world.cluster(cluster).members.remove(&self.node);
             }
-            Ok(!data.complete)
+            Ok(!data.complete || (world.has_etcd(self.node) && world.member(self.node, cluster).is_none()))
         })
         .await
     }
@@ -268,9 +280,27 @@ impl Machine for Process {
         self.call("start", SECOND, begin, finish).await
     }
 
-    async fn settle(&self, _: &Brief) -> Result<()> {
+    async fn settle(&self, _: &Brief, _: &Journal) -> Result<()> {
         self.ask("settle", |world| self.own_cluster(world).map(|cluster| world.check_given_out(cluster)))
             .await
+    }
+
+    async fn watch(&self, _: &Brief, _: &Journal, _: Outlook<'_>) -> Summons {
+        loop {
+            if let Some(summons) = self.sim.with(|world| world.summons(self.node)) {
+                return summons;
+            }
+            pause(10 * SECOND).await;
+        }
+    }
+
+    async fn update(&self, _: &Brief, _: &Journal, _: bool) -> Result<bool> {
+        bail!("nobody is given a turn here")
+    }
+
+    async fn leave(&self, brief: &Brief, _: Departure) -> Result<bool> {
+        let cluster = ticket_of(brief)?;
+        self.call("leave", 4 * SECOND, |_| Ok(()), |world| world.let_leave(self.node, cluster)).await
     }
 
     async fn halt(&self, _: &Brief) -> Result<()> {

@@ -14,6 +14,7 @@ pub enum Promise {
     Converges,
     SaysWhy,
     OneJoinAtATime,
+    ServersStay,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -138,7 +139,7 @@ impl World {
     pub fn check_control_planes(&mut self) {
         let overdue = self.nodes.iter().position(|node| {
             let allowed =
-                matches!(node.stage(), Stage::Publishing(_) | Stage::Joining | Stage::Member { .. });
+                matches!(node.stage(), Stage::Publishing(_) | Stage::Joining | Stage::Member { .. } | Stage::Leaving(_));
             let since = self.lease_of(node).map_or(0, |lease| lease.until).max(node.excused_at);
             node.running && node.alive && !allowed && self.now() > since + GRACE
         });
@@ -168,8 +169,9 @@ impl World {
         }
         let Some(data) = self.nodes[node].disk.data else { return };
         self.tally.count("events", "wipe");
-        // A joiner that the cluster does not count on holds only a copy.
-        if !data.complete && !self.votes(node, data.cluster) {
+        // A node that the cluster does not count on, yet or any longer, holds only a copy.
+        let is_counted = data.complete && self.cluster(data.cluster).registered.contains(&node);
+        if !is_counted && !self.votes(node, data.cluster) {
             return;
         }
         let cluster = self.cluster(data.cluster);

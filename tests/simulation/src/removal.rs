@@ -46,6 +46,10 @@ pub enum Removal {
     PinnedClaim,
     // Joining
     JoinSlot,
+    // Dying and leaving
+    Grace,
+    LeavingKeepsQuorum,
+    RemovedServerReturns,
 }
 
 /// The seed's real decision, with the state or the request bent so that one clause has no effect.

@@ -9,6 +9,7 @@ use crate::removal::Removal;
 use crate::world::{MINUTE, Millis, SECOND, Sim, Tally, World, pause};
 use nodeseed::config::Role;
 use nodeseed::distro::Storage;
+use nodeseed::node::status::Activity;
 use nodeseed::operator::opening;
 use nodeseed_protocol::OPEN_LAPSES_AFTER_MS;
 use tokio::task::{LocalSet, spawn_local};
@@ -74,6 +75,9 @@ async fn tell(sim: &Sim) {
             break;
         }
     }
+    if sim.with(|world| world.shape.storage == Storage::Embedded && world.rng.u8(..3) == 0) && !day_two(sim).await {
+        return;
+    }
     if sim.with(|world| {
         world.shape.servers < 5 && world.shape.storage == Storage::Embedded && world.rng.u8(..8) == 0
     }) {
@@ -88,6 +92,9 @@ async fn watch(sim: &Sim, longest: Millis, mut done: impl FnMut(&mut World) -> b
         let ended = sim.with(|world| {
             world.check_control_planes();
             world.remove_obstacle();
+            while let Some(node) = world.nodes.iter().position(|node| node.progress.step == Activity::Left) {
+                world.cut_power(node, 30 * SECOND);
+            }
             world.violation.is_some() || done(world)
         });
         if ended {
@@ -133,6 +140,27 @@ async fn calm(sim: &Sim) -> bool {
         }
     });
     limit.is_none()
+}
+
+/// A server is away, for less or more than its grace, while a new one boots and others leave and come back.
+/// Returns whether the cluster came right.
+async fn day_two(sim: &Sim) -> bool {
+    sim.with(|world| {
+        let (server, outage) = (world.rng.usize(..world.shape.servers), [2, 8][world.rng.usize(..2)] * MINUTE);
+        world.note_of(server, format!("FAULT away for {} minutes", outage / MINUTE));
+        world.cut_power(server, outage);
+        for _ in 0..world.rng.u8(..3) {
+            let node = world.rng.usize(..world.nodes.len());
+            world.nodes[node].must_leave = true;
+        }
+    });
+    add_machine(sim, Role::Server, 0);
+    if sim.with(|world| world.rng.bool()) {
+        storm(sim).await;
+    }
+    watch(sim, 8 * MINUTE, |_| false).await;
+    while !calm(sim).await && sim.with(|world| world.violation.is_none()) {}
+    sim.with(|world| world.violation.is_none())
 }
 
 /// The mistake that can make a second cluster: an emptied seed is opened, and a new server boots. Three clauses

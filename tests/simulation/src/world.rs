@@ -9,6 +9,7 @@ use crate::store::Store;
 use fastrand::Rng;
 use nodeseed::config::{Role, Spec};
 use nodeseed::distro::Storage;
+use nodeseed::keeper::members::Absences;
 use nodeseed::node::journal::{Journal, Stage};
 use nodeseed::node::status::Progress;
 use nodeseed_protocol::{Keyring, RootKey};
@@ -104,6 +105,8 @@ pub struct Node {
     pub role: Role,
     pub disk: Disk,
     pub powered: bool,
+    pub powered_off_at: Millis,
+    pub must_leave: bool,
     /// Whether Kubernetes runs here. It outlives the nodeseed process.
     pub running: bool,
     /// Whether the nodeseed process runs.
@@ -145,6 +148,7 @@ pub struct World {
     /// The cluster that each record of an established edition leads into, by the record's signature.
     pub tickets: BTreeMap<String, ClusterId>,
     pub store: Store,
+    pub absences: Absences,
     pub operator: Operator,
     pub weather: Weather,
     pub removal: Option<Removal>,
@@ -169,6 +173,7 @@ impl World {
             datastore: None,
             tickets: BTreeMap::new(),
             store: Store::default(),
+            absences: Absences::default(),
             operator: Operator::default(),
             weather: Weather::default(),
             removal,
@@ -185,6 +190,8 @@ impl World {
             role,
             disk: Disk::default(),
             powered: false,
+            powered_off_at: 0,
+            must_leave: false,
             running: false,
             alive: false,
             killed: Rc::default(),

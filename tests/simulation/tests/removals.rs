@@ -36,6 +36,9 @@ fn witness(clause: Removal) -> (u64, Promise) {
         EstablishedStays => (18, OneCluster),
         PinnedClaim => (51, OneCluster),
         JoinSlot => (326, OneJoinAtATime),
+        Grace => (0, ServersStay),
+        LeavingKeepsQuorum => (0, ServersStay),
+        RemovedServerReturns => (0, Converges),
     }
 }
 

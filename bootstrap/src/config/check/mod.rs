@@ -9,6 +9,7 @@ mod pool;
 mod sources;
 mod spec;
 mod syntax;
+mod upkeep;
 
 use super::mistake::Report;
 use super::schema::Kind;

@@ -60,6 +60,7 @@ pub fn check(pool: &Field, scope: Scope, role: Option<Role>, place: Place) {
         hook.judge(|command| command.contains('\0').then_some(("holds a NUL character", "remove it")));
     }
     host(&pool.at("host"));
+    super::upkeep::check(pool, role, place);
     distribution_settings(pool, scope);
     for name in ["token", "agentToken"] {
         let fix = "put it under `k3s` at the top of the cluster's spec, or use `join.token`";

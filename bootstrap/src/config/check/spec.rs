@@ -39,6 +39,7 @@ pub fn check(spec: &Field, kind: Kind) {
         token.judge(password_fault);
     }
     pools(&spec.at("pools"), scope);
+    super::upkeep::check_servers(spec);
 }
 
 pub fn seed(seed: &Field) {

@@ -1,4 +1,4 @@
-//! What k3s reads when it starts. Written when a node founds or joins, and left alone afterwards.
+//! What k3s reads when it starts. Written when a node founds, joins or takes its turn to change.
 
 use super::options::Options;
 use super::tokens::{self, WayIn};
@@ -41,7 +41,7 @@ fn datastore_endpoint(setup: &Setup) -> Option<String> {
     endpoint.filter(|_| setup.is_server()).map(|endpoint| endpoint.expose().trim().into())
 }
 
-fn mode(setup: &Setup) -> u32 {
+pub fn mode(setup: &Setup) -> u32 {
     setup.pool.k3s.config_mode.or(setup.spec.k3s.config_mode).map_or(0o600, |mode| mode.0)
 }
 

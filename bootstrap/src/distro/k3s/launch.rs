@@ -74,7 +74,7 @@ async fn choose_server(host: &Host, node: &Node, ticket: &mut Ticket) -> Result<
     Ok(())
 }
 
-async fn start(host: &Host, node: &Node, steps: &[Step]) -> Result<()> {
+pub async fn start(host: &Host, node: &Node, steps: &[Step]) -> Result<()> {
     let log = async || host.service_log(layout::service(node.role), LOG_LINES).await;
     let before = log().await;
     host.apply(steps).await?;

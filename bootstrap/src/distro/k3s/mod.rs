@@ -14,11 +14,13 @@ mod teardown;
 #[cfg(test)]
 mod tests;
 mod tokens;
+mod update;
 
-use super::{Distribution, EtcdMember, Installed, Node, Setup, Storage, kube_vip, shared};
+use super::{Distribution, EtcdMember, Guest, Installed, Node, Setup, Storage, kube_vip, shared};
 use crate::config::{Endpoint, Join, Role, Secret, Spec, Taint, Version};
 use crate::host::{Host, Needs, ServiceState, Step};
-use crate::kube::{Api, Credentials};
+use crate::kube::tokens::SYSTEM_SECRETS;
+use crate::kube::{Api, Credentials, nodes};
 use crate::records::Ticket;
 use anyhow::Result;
 use async_trait::async_trait;
@@ -156,6 +158,36 @@ impl Distribution for K3s {
         teardown::withdraw(host, node, ticket).await
     }
 
+    async fn repoint(&self, host: &Host, node: &Node, ticket: &Ticket) -> Result<()> {
+        update::repoint(host, node, ticket).await
+    }
+
+    async fn restart(&self, host: &Host, node: &Node, ticket: Option<&Ticket>) -> Result<()> {
+        update::restart(host, node, ticket).await
+    }
+
+    async fn update(&self, host: &Host, from: &Node, to: &Node, ticket: Option<&Ticket>) -> Result<()> {
+        if registries::step(&from.spec.registries).is_some() && registries::step(&to.spec.registries).is_none() {
+            host.apply(&[Step::remove(layout::REGISTRIES)]).await?;
+        }
+        update::restart(host, to, ticket).await
+    }
+
+    /// k3s renews, when it starts, the certificates that end within 90 days.
+    async fn renew(&self, host: &Host, node: &Node, ticket: Option<&Ticket>) -> Result<()> {
+        update::restart(host, node, ticket).await
+    }
+
+    fn fixed_keys(&self) -> &'static [&'static str] {
+        &["k3s.token", "k3s.agentToken", "k3s.config.data-dir", "k3s.config.cluster-cidr", "k3s.config.service-cidr"]
+    }
+
+    async fn remove_node(&self, api: &Api, name: &str) -> Result<()> {
+        // k3s deletes the password by itself, but only some time after the Node.
+        api.delete(&format!("{SYSTEM_SECRETS}/{name}.node-password.k3s")).await?;
+        api.delete(&nodes::path(name)).await
+    }
+
     async fn halt(&self, host: &Host, setup: &Setup) -> Result<()> {
         teardown::halt(host).await?;
         kube_vip::release_address(host, setup).await
@@ -174,8 +206,17 @@ impl Distribution for K3s {
         Credentials::read(host, &layout::kubeconfig(node))
     }
 
-    fn token_group(&self) -> &'static str {
-        "system:bootstrappers:k3s:default-node-token"
+    fn token_groups(&self, _role: Role) -> &'static str {
+        "system:bootstrappers:k3s:default-node-token,system:bootstrappers:nodeseed"
+    }
+
+    fn guest(&self, ticket: &Ticket) -> Option<Guest> {
+        let way_in = tokens::WayIn::of(ticket).ok()?;
+        Some(Guest { authority: way_in.authority?, token: way_in.guest? })
+    }
+
+    fn requests_certificates(&self) -> bool {
+        false
     }
 
     fn cluster_id(&self, host: &Host, node: &Node) -> Result<String> {

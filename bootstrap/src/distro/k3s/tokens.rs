@@ -93,9 +93,12 @@ pub struct WayIn {
     /// What the server that made the ticket runs.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub version: Option<Version>,
-    /// For servers, which ask their peers about etcd before k3s has fetched it.
+    /// A node asks about its name, and a server about etcd, before k3s has fetched it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub authority: Option<String>,
+    /// A bootstrap token, for that first question.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub guest: Option<String>,
 }
 
 impl WayIn {
@@ -104,17 +107,19 @@ impl WayIn {
         let way_in = Self::deserialize(&ticket.way_in).ok().context("the ticket is not one for k3s")?;
         // Parsing conceals its password.
         Token::parse(&way_in.token);
+        way_in.guest.as_deref().inspect(|token| conceal(token));
         Ok(way_in)
     }
 }
 
 pub fn way_in(host: &Host, node: &Node, role: Role, bootstrap_token: &str) -> Result<Value> {
     let own = Token::of_server(host, node)?;
-    let (token, authority) = match role {
-        Role::Server => (own, host.read(layout::in_data_dir(node, SERVER_CA))?),
-        Role::Agent => (Token { login: bootstrap_token.into(), ..own }, None),
+    let token = match role {
+        Role::Server => own,
+        Role::Agent => Token { login: bootstrap_token.into(), ..own },
     };
-    Ok(json!(WayIn { token: token.expose(), version: Some(node.version), authority }))
+    let (authority, guest) = (host.read(layout::in_data_dir(node, SERVER_CA))?, Some(bootstrap_token.into()));
+    Ok(json!(WayIn { token: token.expose(), version: Some(node.version), authority, guest }))
 }
 
 pub fn placeholder_way_in() -> Value {

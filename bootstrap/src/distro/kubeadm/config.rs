@@ -84,6 +84,23 @@ pub fn join(node: &Node, way_in: &WayIn) -> String {
     yaml::write(&document(node, "JoinConfiguration", registered(node, ours), &theirs))
 }
 
+/// The kubelet's flags that kubeadm was told to add.
+pub fn kubelet_arguments(node: &Node) -> Arguments {
+    let settings = settings(node);
+    let mut registered = registered(node, json!({}));
+    lay_over(&mut registered, &json!(settings.join));
+    if node.is_server() {
+        lay_over(&mut registered, &json!(settings.init));
+    }
+    arguments(&registered["nodeRegistration"]["kubeletExtraArgs"])
+}
+
+pub fn certificate_names(node: &Node) -> Value {
+    let mut cluster = cluster(node);
+    lay_over(&mut cluster, &json!(settings(node).cluster));
+    cluster["apiServer"]["certSANs"].take()
+}
+
 pub fn discovery(node: &Node, authority: &str) -> String {
     use base64::prelude::{BASE64_STANDARD, Engine};
     let cluster = json!({
@@ -194,7 +211,7 @@ fn lay_over(ours: &mut Value, theirs: &Value) {
     }
 }
 
-type Arguments = Vec<(String, String)>;
+pub type Arguments = Vec<(String, String)>;
 
 fn merge_arguments(ours: Arguments, mut theirs: Arguments) -> Arguments {
     let mut kept = Arguments::new();

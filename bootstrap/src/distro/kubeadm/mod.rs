@@ -8,12 +8,13 @@ mod launch;
 mod steps;
 pub(super) mod supplies;
 mod ticket;
+mod update;
 
 use super::shared::{self, poll};
-use super::{Distribution, EtcdMember, Installed, Node, Setup, Storage, kube_vip};
+use super::{Distribution, EtcdMember, Guest, Installed, Node, Setup, Storage, kube_vip};
 use crate::config::{self as documents, Datastore, Endpoint, Join, Release, Role, Spec, Taint, Version};
 use crate::host::{Command, Host, Needs, Step};
-use crate::kube::{Api, Credentials, nodes};
+use crate::kube::{Api, Credentials, nodes, tokens};
 use crate::net;
 use crate::problem::Problem;
 use crate::records::Ticket;
@@ -200,6 +201,34 @@ impl Distribution for Kubeadm {
         launch::withdraw(host, node, ticket).await
     }
 
+    async fn repoint(&self, host: &Host, node: &Node, ticket: &Ticket) -> Result<()> {
+        match steps::members_hosts(node, &ticket.servers) {
+            Some(Step::Block { text, .. }) => host.put_block_in_pods(&text),
+            _ => Ok(()),
+        }
+    }
+
+    async fn restart(&self, host: &Host, _: &Node, _: Option<&Ticket>) -> Result<()> {
+        host.apply(&update::restart_kubelet()).await.map(drop)
+    }
+
+    async fn update(&self, host: &Host, from: &Node, to: &Node, _: Option<&Ticket>) -> Result<()> {
+        update::update(host, from, to).await
+    }
+
+    async fn renew(&self, host: &Host, node: &Node, _: Option<&Ticket>) -> Result<()> {
+        update::renew(host, node).await
+    }
+
+    fn fixed_keys(&self) -> &'static [&'static str] {
+        // Every kubeconfig on every node names the endpoint.
+        &["endpoint", "kubeProxy"]
+    }
+
+    fn settings_from_cluster(&self, spec: &Spec) -> Value {
+        json!(spec.kubeadm.kubelet)
+    }
+
     async fn halt(&self, host: &Host, setup: &Setup) -> Result<()> {
         launch::halt(host, setup).await
     }
@@ -219,8 +248,23 @@ impl Distribution for Kubeadm {
         }
     }
 
-    fn token_group(&self) -> &'static str {
-        "system:bootstrappers:kubeadm:default-node-token"
+    fn token_groups(&self, role: Role) -> &'static str {
+        match role {
+            // Kubernetes approves this group's requests by itself.
+            Role::Server => "system:bootstrappers:kubeadm:default-node-token",
+            Role::Agent => tokens::GUESTS,
+        }
+    }
+
+    fn guest(&self, ticket: &Ticket) -> Option<Guest> {
+        let WayIn { token, discovery: Discovery::Authority(authority), .. } = WayIn::of(ticket).ok()? else {
+            return None;
+        };
+        Some(Guest { authority, token })
+    }
+
+    fn requests_certificates(&self) -> bool {
+        true
     }
 
     fn cluster_id(&self, host: &Host, _: &Node) -> Result<String> {

@@ -62,10 +62,13 @@ pub fn join(node: &Node, way_in: &WayIn, servers: &[IpAddr], skipped: &[&str]) -
 }
 
 pub fn start(node: &Node, servers: &[IpAddr]) -> Vec<Step> {
-    let own = node.is_server().then(|| node.address());
-    let entries = endpoint_entries(node, &own.into_iter().chain(others(node, servers)).collect::<Vec<_>>());
     let kubelet = [ServiceState::Enabled, ServiceState::Running].map(|state| Step::service(KUBELET, state));
-    entries.into_iter().chain(kube_vip::step(node, MANIFESTS, ADMIN_CONF)).chain(kubelet).collect()
+    members_hosts(node, servers).into_iter().chain(kube_vip::step(node, MANIFESTS, ADMIN_CONF)).chain(kubelet).collect()
+}
+
+pub fn members_hosts(node: &Node, servers: &[IpAddr]) -> Option<Step> {
+    let own = node.is_server().then(|| node.address());
+    endpoint_entries(node, &own.into_iter().chain(others(node, servers)).collect::<Vec<_>>())
 }
 
 pub fn others(node: &Node, servers: &[IpAddr]) -> Vec<IpAddr> {
@@ -81,13 +84,20 @@ fn endpoint_entries(node: &Node, servers: &[IpAddr]) -> Option<Step> {
     node.spec.endpoint.is_none().then(|| hosts_block(lines.collect()))
 }
 
-fn run<'a>(
-    node: &Node,
-    config: String,
-    command: &[&str],
-    mut skipped: Vec<&'a str>,
-    theirs: &'a crate::config::PassThrough,
-) -> Result<Vec<Step>> {
+pub fn kubelet_patch(node: &Node) -> Result<Option<Step>> {
+    if node.pool.kubeadm.kubelet.is_empty() {
+        return Ok(None);
+    }
+    if node.version.minor < 25 {
+        let cause = "a pool's own `kubeadm.kubelet` needs Kubernetes 1.25";
+        return Err(Problem::new(cause, "move it to the top level of cluster.yaml").into());
+    }
+    let patch = yaml::write(&json!(node.pool.kubeadm.kubelet));
+    Ok(Some(Step::file(format!("{PATCHES}/kubeletconfiguration+merge.yaml"), 0o600, patch)))
+}
+
+/// kubeadm's configuration, checked, and the files that it names.
+pub fn configure(node: &Node, config: String) -> Result<Vec<Step>> {
     // Without it an agent's kubelet complains every second.
     let owner = super::install::owner(node);
     let mut steps = vec![Step::Directory { path: MANIFESTS.into(), mode: 0o755, owner }];
@@ -97,19 +107,23 @@ fn run<'a>(
     for (_, file, text) in node.spec.datastore.iter().flat_map(external_etcd_files) {
         steps.push(Step::private_file(format!("{EXTERNAL_ETCD}/{file}"), text));
     }
-    if !node.pool.kubeadm.kubelet.is_empty() {
-        if node.version.minor < 25 {
-            let cause = "a pool's own `kubeadm.kubelet` needs Kubernetes 1.25";
-            return Err(Problem::new(cause, "move it to the top level of cluster.yaml").into());
-        }
-        let patch = yaml::write(&json!(node.pool.kubeadm.kubelet));
-        steps.push(Step::file(format!("{PATCHES}/kubeletconfiguration+merge.yaml"), 0o600, patch));
-    }
+    steps.extend(kubelet_patch(node)?);
     steps.push(Step::private_file(CONFIG, config));
     // kubeadm itself only warns of a misspelt key.
     if node.version.minor >= 28 {
         steps.push(Step::Run(Command::new("kubeadm", &["config", "validate", "--config", CONFIG])));
     }
+    Ok(steps)
+}
+
+fn run<'a>(
+    node: &Node,
+    config: String,
+    command: &[&str],
+    mut skipped: Vec<&'a str>,
+    theirs: &'a crate::config::PassThrough,
+) -> Result<Vec<Step>> {
+    let mut steps = configure(node, config)?;
     let mut kubeadm = Command::new("kubeadm", &[command, &["--config", CONFIG]].concat());
     if !skipped.is_empty() {
         // The flag replaces the configuration's list.

@@ -1,0 +1,33 @@
+//! A running account of a wait, in plain lines.
+
+use super::print;
+use crate::secret::scrub;
+use anyhow::Result;
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::time::Instant;
+
+pub struct Commentary {
+    start: Instant,
+    said: RefCell<HashMap<String, String>>,
+    /// What to blame if time runs out.
+    pub awaited: RefCell<String>,
+}
+
+impl Commentary {
+    pub fn new() -> Self {
+        Self { start: Instant::now(), said: RefCell::default(), awaited: RefCell::default() }
+    }
+
+    /// Prints the line unless it is what was last said of the subject.
+    pub fn say(&self, subject: &str, line: String) -> Result<()> {
+        if self.said.borrow_mut().insert(subject.into(), line.clone()).as_ref() == Some(&line) {
+            return Ok(());
+        }
+        print(format!("{:>4} s  {}\n", self.start.elapsed().as_secs(), scrub(&line).replace('\n', "\n        ")))
+    }
+
+    pub fn has_mentioned(&self, subject: &str) -> bool {
+        self.said.borrow().contains_key(subject)
+    }
+}

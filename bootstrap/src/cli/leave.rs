@@ -1,0 +1,45 @@
+use super::node::status;
+use super::{Timeout, print};
+use crate::config::Span;
+use crate::host::Host;
+use crate::node::leaving::{self, Request};
+use crate::node::status::Activity;
+use anyhow::{Result, ensure};
+use std::time::Duration;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// How long disruption budgets may hold up the drain, such as 2m or never [default: the pool's drainDeadline]
+    #[arg(long, value_name = "DURATION")]
+    deadline: Option<Span>,
+    /// Do nothing unless the machine is powering off, and join afresh at the next boot
+    #[arg(long)]
+    if_powering_off: bool,
+    #[command(flatten)]
+    timeout: Timeout,
+}
+
+pub async fn run(host: &Host, args: Args) -> Result<()> {
+    let step = || status(host).map(|status| status.progress.step);
+    if args.if_powering_off && !(leaving::is_powering_off(host).await? && status(host)?.progress.joined) {
+        return Ok(());
+    }
+    ensure!(
+        matches!(step()?, Activity::Joined | Activity::Updating | Activity::Leaving | Activity::Left),
+        "this node has not joined, so it has nothing to leave; `nodeseed node reset` erases it"
+    );
+    let gone = async {
+        while step().ok() != Some(Activity::Left) {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+    };
+    let request = Request { deadline: args.deadline, returns: args.if_powering_off };
+    let left = async {
+        tokio::select! {
+            biased;
+            () = gone => print("this node has left the cluster\n"),
+            refused = leaving::ask(&request) => match refused? {},
+        }
+    };
+    args.timeout.limit(left, || "it has not left yet, and goes on trying".into()).await
+}

@@ -1,0 +1,53 @@
+use super::{DirArgs, Timeout, print};
+use crate::keeper::ledger::{Ledger, parse_spec};
+use crate::operator::remote::Remote;
+use crate::operator::{render, rotation};
+use crate::problem::BadInput;
+use crate::records::Brief;
+use crate::seed::Seed;
+use anyhow::{Result, ensure};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    dir: DirArgs,
+    /// Whose key
+    #[arg(value_parser = ["agent"])]
+    role: String,
+    #[command(flatten)]
+    timeout: Timeout,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let late = || "the seed may still take the earlier key; run this again".to_owned();
+    args.timeout.limit(rotate(&args.dir), late).await
+}
+
+async fn rotate(dir: &DirArgs) -> Result<()> {
+    let remote = Remote::new(dir.load()?)?;
+    let admin = remote.admin().await?;
+    let current = parse_spec(&admin.call(Ledger::get).await?.spec)?.generations.agent;
+    // A later one in the file is a rotation that was cut short.
+    if remote.dir.spec.generations.agent <= current {
+        rotation::write_generation(&remote.dir, current + 1)?;
+    }
+    let remote = Remote::new(dir.load()?)?;
+    ensure!(remote.dir.spec.generations.agent > current, BadInput("leave `generations` out of --set".into()));
+    render::write(&remote.dir)?;
+    admin.call(async |api| Ledger::change(api, |ledger| rotation::record(ledger, &remote.dir)).await).await?;
+    let (keys, mut seen) = (remote.dir.keyring(), None);
+    loop {
+        let view = remote.seed.view(seen.as_deref()).await?;
+        let sealed_for = Brief::open(&view.records, &keys.server)?.and_then(|brief| brief.keys);
+        if sealed_for.is_some_and(|theirs| theirs.agent.id() == keys.agent.id()) {
+            break;
+        }
+        seen = Some(view.tag);
+    }
+    print(format!(
+        "the agents' key is at generation {}, and earlier user-data no longer joins\n\
+         next: give new agents the user-data in {}, give the seed the new seed.yaml, and commit cluster.yaml\n",
+        remote.dir.spec.generations.agent,
+        remote.dir.path.display()
+    ))
+}

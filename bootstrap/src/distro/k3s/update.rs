@@ -1,0 +1,33 @@
+//! Changes what a member's k3s starts with.
+
+use super::{config, launch, layout};
+use crate::config::yaml;
+use crate::distro::Node;
+use crate::host::{Content, Host, ServiceState, Step};
+use crate::records::Ticket;
+use anyhow::Result;
+use serde_json::json;
+
+pub async fn restart(host: &Host, node: &Node, ticket: Option<&Ticket>) -> Result<()> {
+    // An only server has nobody to name, and its data outranks `cluster-init`.
+    let ticket = ticket.filter(|ticket| !config::join_targets(node, ticket).is_empty());
+    let mut steps = config::steps(node, ticket)?;
+    // A new binary, or a certificate near its end, changes no file of these.
+    steps.insert(steps.len() - 1, Step::service(layout::service(node.role), ServiceState::Stopped));
+    launch::start(host, node, &steps).await
+}
+
+/// A removed server sets its data aside and goes by this file: with `cluster-init` it would found a second cluster.
+pub async fn repoint(host: &Host, node: &Node, ticket: &Ticket) -> Result<()> {
+    let targets: Vec<String> = config::join_targets(node, ticket).iter().map(|to| format!("https://{to}")).collect();
+    let Some(text) = host.read(layout::CONFIG)?.filter(|_| config::has_etcd(node) || !node.is_server()) else {
+        return Ok(());
+    };
+    let mut written = yaml::read(text.as_bytes())?;
+    if targets.is_empty() || targets.iter().any(|target| written["server"] == *target) {
+        return Ok(());
+    }
+    yaml::merge(&mut written, &json!({"server": targets[0], "cluster-init": null}));
+    let body = Content::Private(yaml::write(&written));
+    host.apply(&[Step::File { path: layout::CONFIG.into(), mode: config::mode(node), owner: None, body }]).await.map(drop)
+}

@@ -1,0 +1,129 @@
+//! Changes a member's configuration or version, and renews its certificates.
+
+use super::config::{self, Arguments};
+use super::{ADMIN_CONF, CONFIG, KUBELET, Kubeadm, MANIFESTS, PATCHES, PATIENCE, PKI, settings, steps};
+use crate::config::{Version, yaml};
+use crate::distro::shared::poll;
+use crate::distro::{Distribution, Node, kube_vip};
+use crate::host::{Command, Host, ServiceState, Step};
+use crate::kube::{Api, nodes};
+use anyhow::{Context, Result, ensure};
+use nodeseed_protocol::sha256_hex;
+use serde_json::json;
+
+const FLAGS: &str = "/var/lib/kubelet/kubeadm-flags.env";
+const FLAGS_VARIABLE: &str = "KUBELET_KUBEADM_ARGS=";
+/// A change to it makes the kubelet start the pod afresh.
+const RESTARTED_FOR: &str = "nodeseed/restarted-for";
+/// etcd reads its certificates again for each connection.
+const HOLD_CERTIFICATES: [&str; 3] = ["kube-apiserver", "kube-controller-manager", "kube-scheduler"];
+
+fn kubeadm(arguments: &[&str]) -> Step {
+    Step::Run(Command::new("kubeadm", arguments))
+}
+
+pub fn restart_kubelet() -> [Step; 2] {
+    [ServiceState::Stopped, ServiceState::Running].map(|state| Step::service(KUBELET, state))
+}
+
+pub async fn update(host: &Host, from: &Node, to: &Node) -> Result<()> {
+    let mut upgrade = Command::new("kubeadm", &["upgrade", "node"]);
+    let mut ignored = settings(to).ignore_preflight_errors;
+    host.apply(&[Step::remove(PATCHES)]).await?;
+    if !to.is_server() {
+        host.apply(&steps::kubelet_patch(to)?.into_iter().collect::<Vec<_>>()).await?;
+    } else if share_configuration(host, from, to).await? < to.version {
+        upgrade = Command::new("kubeadm", &["upgrade", "apply", &to.version.to_string(), "--yes"]);
+        // The keeper has seen every server healthy, and a drained cluster may have no room for a Job.
+        ignored.push("CreateJob".into());
+    }
+    upgrade.args.extend(ignored.iter().map(|check| format!("--ignore-preflight-errors={check}")));
+    upgrade.args.extend((!to.pool.kubeadm.kubelet.is_empty()).then(|| format!("--patches={PATCHES}")));
+    host.apply(&[Step::Run(upgrade)]).await?;
+    let flags = host.read(FLAGS)?.with_context(|| format!("{FLAGS} is missing"))?;
+    let flags = with_arguments(&flags, &config::kubelet_arguments(from), &config::kubelet_arguments(to));
+    // kubeadm leaves a copy of etcd's data there each time.
+    host.apply(&[Step::file(FLAGS, 0o644, flags), Step::remove(CONFIG), Step::remove("/etc/kubernetes/tmp")]).await?;
+    host.flush(&["/etc/kubernetes", "/var/lib/kubelet/config.yaml"])?;
+    host.apply(&restart_kubelet()).await.map(drop)
+}
+
+/// Stores the spec where `kubeadm upgrade` and joiners read it. Returns the control plane's version, which stays.
+async fn share_configuration(host: &Host, from: &Node, to: &Node) -> Result<Version> {
+    let api = Api::new(&Kubeadm.credentials(host, to)?)?;
+    let stored = poll("kubeadm's configuration", PATIENCE, async || {
+        api.get("/api/v1/namespaces/kube-system/configmaps/kubeadm-config").await?.context("it is missing")
+    });
+    let stored = yaml::read(stored.await?["data"]["ClusterConfiguration"].as_str().unwrap_or_default().as_bytes())?;
+    let version = serde_json::from_value(stored["kubernetesVersion"].clone()).context("kubeadm-config names no version")?;
+    let mut steps = steps::configure(to, config::init(&Node { version, ..to.clone() }))?;
+    let phase = |words: &[&str]| kubeadm(&[&["init", "phase"], words, &["--config", CONFIG]].concat());
+    if config::certificate_names(from) != config::certificate_names(to) {
+        steps.extend(["crt", "key"].map(|kind| Step::remove(format!("{PKI}/apiserver.{kind}"))));
+        steps.push(phase(&["certs", "apiserver"]));
+    }
+    steps.push(phase(&["upload-config", "all"]));
+    let proxy_changes = settings(from).proxy != settings(to).proxy && to.spec.kube_proxy != Some(false);
+    steps.extend(proxy_changes.then(|| phase(&["addon", "kube-proxy"])));
+    host.apply(&steps).await?;
+    if proxy_changes {
+        let annotations = json!({RESTARTED_FOR: sha256_hex(json!(settings(to).proxy).to_string())});
+        let patch = json!({"spec": {"template": {"metadata": {"annotations": annotations}}}});
+        api.patch("/apis/apps/v1/namespaces/kube-system/daemonsets/kube-proxy", &patch).await?;
+    }
+    Ok(version)
+}
+
+/// kubeadm writes this file only when a node joins.
+fn with_arguments(file: &str, before: &Arguments, after: &Arguments) -> String {
+    let present = file.trim().trim_start_matches(FLAGS_VARIABLE).trim_matches('"').split_whitespace();
+    let is_ours = |flag: &str| before.iter().chain(after).any(|(name, _)| flag.split('=').next() == Some(&format!("--{name}")));
+    let kept = present.filter(|flag| !is_ours(flag)).map(str::to_owned);
+    let flags: Vec<String> = kept.chain(after.iter().map(|(name, value)| format!("--{name}={value}"))).collect();
+    format!("{FLAGS_VARIABLE}\"{}\"\n", flags.join(" ").replace('\\', r"\\").replace('"', "\\\""))
+}
+
+pub async fn renew(host: &Host, node: &Node) -> Result<()> {
+    // Given the configuration, kubeadm does not need the API, which an expired certificate may have stopped.
+    let mut steps = steps::configure(node, config::init(node))?;
+    steps.extend([kubeadm(&["certs", "renew", "all", "--config", CONFIG]), Step::remove(CONFIG)]);
+    // It holds the old admin.conf, and is written again when the node next starts.
+    steps.extend(kube_vip::step(node, MANIFESTS, ADMIN_CONF).and_then(|step| Some(Step::remove(step.path()?))));
+    host.apply(&steps).await?;
+    host.flush(&["/etc/kubernetes"])?;
+    let credentials = Kubeadm.credentials(host, node)?;
+    let mark = sha256_hex(&credentials.certificate);
+    for name in HOLD_CERTIFICATES {
+        let path = format!("{MANIFESTS}/{name}.yaml");
+        let Some(manifest) = host.read(&path)? else { continue };
+        let mut pod = yaml::read(manifest.as_bytes())?;
+        pod["metadata"]["annotations"][RESTARTED_FOR] = json!(mark);
+        host.apply(&[Step::file(path, 0o600, yaml::write(&pod))]).await?;
+    }
+    let api = Api::new(&credentials)?;
+    for name in HOLD_CERTIFICATES {
+        poll(&format!("{name} to restart"), 2 * PATIENCE, async || {
+            let pod = api.get(&format!("/api/v1/namespaces/kube-system/pods/{name}-{}", node.name)).await?.unwrap_or_default();
+            ensure!(pod["metadata"]["annotations"][RESTARTED_FOR] == mark, "the earlier one still runs");
+            ensure!(nodes::has_condition(&pod, "Ready", "True"), "it is not ready");
+            Ok(())
+        })
+        .await?;
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_our_flags_change() {
+        let pairs = |pairs: &[(&str, &str)]| pairs.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect();
+        let file = "KUBELET_KUBEADM_ARGS=\"--hostname-override=a --v=2 --max-pods=9 --vmodule=x\"\n";
+        assert_eq!(
+            with_arguments(file, &pairs(&[("v", "2"), ("max-pods", "9")]), &pairs(&[("v", "4"), ("tag", "a\"b")])),
+            "KUBELET_KUBEADM_ARGS=\"--hostname-override=a --vmodule=x --v=4 --tag=a\\\"b\"\n"
+        );
+    }
+}

@@ -1,0 +1,49 @@
+//! An API that any of several servers may answer.
+
+use super::{Api, Credentials, status_of};
+use crate::config::{DEFAULT_API_PORT, Endpoint, Spec};
+use anyhow::{Result, anyhow};
+use std::cell::Cell;
+use std::net::IpAddr;
+
+pub struct Reach {
+    apis: Vec<Api>,
+    last_good: Cell<usize>,
+}
+
+/// The spec's endpoint, then each server.
+pub fn endpoints(spec: &Spec, servers: &[IpAddr]) -> Vec<Endpoint> {
+    let port = spec.api_port.unwrap_or(DEFAULT_API_PORT);
+    let direct = servers.iter().map(|address| Endpoint { host: address.to_string(), port });
+    spec.endpoint.iter().cloned().chain(direct).collect()
+}
+
+impl Reach {
+    pub fn new(apis: Vec<Api>) -> Self {
+        Self { apis, last_good: Cell::new(0) }
+    }
+
+    /// The server that the credentials name comes first.
+    pub fn with(credentials: &Credentials, others: &[Endpoint]) -> Result<Self> {
+        let first = Api::new(credentials)?;
+        let others = others.iter().filter(|other| credentials.server != format!("https://{other}"));
+        Ok(Self::new([first.clone()].into_iter().chain(others.map(|other| first.at(other))).collect()))
+    }
+
+    /// Tries each server until one gives an answer. A refusal is an answer.
+    pub async fn call<T>(&self, request: impl AsyncFn(&Api) -> Result<T>) -> Result<T> {
+        let (start, mut first_error) = (self.last_good.get(), None);
+        for index in (0..self.apis.len()).map(|step| (start + step) % self.apis.len()) {
+            match request(&self.apis[index]).await {
+                Err(error) if !status_of(&error).is_some_and(|status| status.is_client_error()) => {
+                    first_error.get_or_insert(error);
+                }
+                answer => {
+                    self.last_good.set(index);
+                    return answer;
+                }
+            }
+        }
+        Err(first_error.unwrap_or_else(|| anyhow!("no server of the cluster is known")))
+    }
+}

@@ -1,0 +1,91 @@
+//! `GET /readyz` on a server: may a load balancer use it, and an instance refresh go on?
+
+use super::board::say;
+use crate::distro::{self, Storage};
+use crate::keeper::Duty;
+use crate::net::Retry;
+use crate::secret::scrub;
+use anyhow::{Context, Result, ensure};
+use std::net::{Ipv4Addr, Ipv6Addr};
+use std::time::Duration;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+const CHECK_EVERY: Duration = Duration::from_secs(2);
+const PATIENCE: Duration = Duration::from_secs(5);
+const LARGEST_REQUEST: u64 = 8192;
+const MOST_CLIENTS: usize = 64;
+
+/// Listens whenever this server has a duty and its pool names a port. Never returns.
+pub async fn serve(mut duties: watch::Receiver<Option<Duty>>) {
+    let port_of = |duty: &Option<Duty>| duty.as_ref()?.node.pool.ready_port;
+    let mut retry = Retry::new();
+    loop {
+        let Some(port) = duties.wait_for(|duty| port_of(duty).is_some()).await.ok().and_then(|duty| port_of(&duty)) else {
+            return;
+        };
+        let (verdicts, verdict) = watch::channel(Err("not checked yet".to_owned()));
+        let current = duties.clone();
+        let judge = async {
+            loop {
+                let duty = current.borrow().clone();
+                if let Some(duty) = duty {
+                    let _ = verdicts.send(check(&duty).await.map_err(|error| scrub(&format!("{error:#}"))));
+                }
+                sleep(CHECK_EVERY).await;
+            }
+        };
+        tokio::select! {
+            () = judge => {}
+            Err(error) = listen(port, verdict) => {
+                say(&format!("cannot answer /readyz on port {port}: {error:#}"));
+                sleep(retry.next_delay()).await;
+            }
+            _ = duties.wait_for(|duty| port_of(duty) != Some(port)) => {}
+        }
+    }
+}
+
+async fn check(duty: &Duty) -> Result<()> {
+    let (node, distro) = (&duty.node, distro::of(&duty.node.spec));
+    duty.api()?.ready().await.ok().context("the API is not ready here")?;
+    if distro.storage(&node.spec) == Storage::Embedded {
+        let members = distro.etcd_members(&duty.host, node, None).await.ok().context("etcd has no quorum")?;
+        let votes = members.iter().any(|member| member.address == Some(node.address()) && !member.learner);
+        ensure!(votes, "this server does not vote");
+        ensure!(members.iter().all(|member| member.reachable), "an etcd member does not answer");
+    }
+    Ok(())
+}
+
+async fn listen(port: u16, verdict: watch::Receiver<Result<(), String>>) -> Result<()> {
+    let listener = match TcpListener::bind((Ipv6Addr::UNSPECIFIED, port)).await {
+        Ok(both_families) => both_families,
+        Err(_) => TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)).await?,
+    };
+    let mut clients = JoinSet::new();
+    loop {
+        let (stream, _) = listener.accept().await?;
+        while clients.try_join_next().is_some() {}
+        if clients.len() < MOST_CLIENTS {
+            clients.spawn(timeout(PATIENCE, answer(stream, verdict.clone())));
+        }
+    }
+}
+
+async fn answer(mut stream: TcpStream, verdict: watch::Receiver<Result<(), String>>) -> std::io::Result<()> {
+    let mut lines = BufReader::new((&mut stream).take(LARGEST_REQUEST)).lines();
+    let request = lines.next_line().await?.unwrap_or_default();
+    while lines.next_line().await?.is_some_and(|header| !header.is_empty()) {}
+    let (status, body) = match (request.split([' ', '?']).nth(1), &*verdict.borrow()) {
+        (Some("/readyz"), Ok(())) => ("200 OK", "ok".into()),
+        (Some("/readyz"), Err(reason)) => ("503 Service Unavailable", reason.clone()),
+        _ => ("404 Not Found", "only /readyz is here".into()),
+    };
+    let head = format!("HTTP/1.1 {status}\r\nContent-Type: text/plain\r\nContent-Length: {}\r\nConnection: close", body.len() + 1);
+    let body = if request.starts_with("HEAD ") { String::new() } else { body + "\n" };
+    stream.write_all(format!("{head}\r\n\r\n{body}").as_bytes()).await
+}

@@ -1,0 +1,118 @@
+//! A member's turn: it changes to the cluster's spec or renews its certificates, and waits until it is well again.
+
+use super::board::say;
+use super::journal::Journal;
+use super::local::LocalMachine;
+use super::pool;
+use crate::distro::shared::poll;
+use crate::distro::{Node, Setup};
+use crate::host::Step;
+use crate::kube::marks::{self, Entry};
+use crate::problem::Problem;
+use crate::records::Brief;
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
+use std::time::Duration;
+
+const PATIENCE: Duration = Duration::from_secs(180);
+
+/// That of the configuration which the node runs.
+pub fn serial(brief: &Brief, journal: &Journal, node: &Node) -> u64 {
+    journal.running.as_ref().map_or_else(|| brief.orders.serial(&node.pool_name), |running| running.serial)
+}
+
+impl LocalMachine {
+    pub(super) async fn take_turn(&self, brief: &Brief, journal: &Journal, renews: bool) -> Result<bool> {
+        self.duty.send_replace(None);
+        self.vigil.unsettle();
+        if journal.running.is_some() && !self.change_or_halt(brief, journal).await? {
+            return Ok(false);
+        }
+        let (host, node, distro) = self.ready()?;
+        if renews {
+            distro.renew(&host, &node, brief.ticket.as_ref()).await?;
+            self.await_health(brief, &node, false).await?;
+            if self.certificates()?.is_some_and(|validity| self.time_to(validity.renewal()).is_zero()) {
+                say("the renewed certificates end soon too; does their authority?");
+                self.vigil.note_vain_renewal();
+            }
+        }
+        self.write_kubeconfigs().await?;
+        Ok(true)
+    }
+
+    async fn change_or_halt(&self, brief: &Brief, journal: &Journal) -> Result<bool> {
+        let (host, from, distro) = self.ready()?;
+        let mut touched = None;
+        let Err(error) = self.change(brief, journal, &from, &mut touched).await else { return Ok(true) };
+        let Problem { cause, fix } = Problem::of(&error);
+        say(&format!("the change failed: {cause}"));
+        self.prepared.replace(Some((host.clone(), from.clone())));
+        // There is no way back from a version: etcd may have changed its data.
+        if let Some(to) = touched.filter(|to: &Node| to.version == from.version) {
+            say("going back to the earlier configuration");
+            let restored = async {
+                host.apply(&files_between(&to, &from)).await?;
+                distro.install(&host, &from, &distro.installed(&host, &from).await?).await?;
+                distro.update(&host, &to, &from, brief.ticket.as_ref()).await
+            };
+            if let Err(error) = restored.await {
+                say(&format!("that failed too: {error:#}"));
+            }
+        }
+        let failure = json!({marks::FAILURE: fix.map_or(cause.clone(), |fix| format!("{cause} ({fix})"))});
+        let reach = self.reach(brief)?;
+        poll("the API, to report the failure", PATIENCE, async || {
+            reach.call(async |api| marks::set(api, &from.name, json!({marks::TURN: null}), failure.clone()).await).await
+        })
+        .await
+        .with_context(|| cause.clone())?;
+        Ok(false)
+    }
+
+    /// `touched` gets the new node as soon as what runs may differ from `from`.
+    async fn change(&self, brief: &Brief, journal: &Journal, from: &Node, touched: &mut Option<Node>) -> Result<()> {
+        let (_, _, distro) = self.ready()?;
+        let mut setup = Setup::new(&self.document, &brief.spec)?;
+        self.describe_instance(&mut setup, true).await?;
+        let host = self.host.with_env(setup.user_env());
+        let installed = distro.installed(&host, &setup).await?;
+        let version = distro.choose_version(&host, &setup, &installed).await?;
+        let to = Node::new(setup, from.facts.clone(), from.id.clone(), version, Some(from.name.clone()))?;
+        let host = self.host.with_env(to.env());
+        let own = async { self.reach(brief)?.call(async |api| Entry::get(api, &to.name).await).await }.await;
+        let was_ready = own.ok().flatten().is_some_and(|own| own.is_ready);
+        say(&format!("changing from configuration {} to {}", serial(brief, journal, from), brief.orders.serial(&to.pool_name)));
+        host.prepare(&pool::needs(&to)).await?;
+        *touched = Some(to.clone());
+        host.apply(&files_between(from, &to)).await?;
+        distro.install(&host, &to, &distro.installed(&host, &to).await?).await?;
+        distro.update(&host, from, &to, brief.ticket.as_ref()).await?;
+        self.prepared.replace(Some((host, to.clone().into())));
+        self.await_health(brief, &to, was_ready).await
+    }
+
+    /// A Node's conditions outlast a restart, so only a new heartbeat shows that the kubelet is back.
+    async fn await_health(&self, brief: &Brief, node: &Node, must_be_ready: bool) -> Result<()> {
+        let (api, reach) = (self.api()?, self.reach(brief)?);
+        let lease = format!("/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/{}", node.name);
+        let mut first: Option<Value> = None;
+        poll("this node to be healthy", PATIENCE, async || {
+            if node.is_server() {
+                api.ready().await?;
+            }
+            let beat = reach.call(async |api| api.get(&lease).await).await?.unwrap_or_default()["spec"]["renewTime"].take();
+            ensure!(*first.get_or_insert_with(|| beat.clone()) != beat, "its kubelet sends no heartbeat");
+            let own = reach.call(async |api| Entry::get(api, &node.name).await).await?.context("its Node is gone")?;
+            ensure!(own.version.is_none_or(|runs| runs.minor == node.version.minor), "its kubelet has yet to report {}", node.version);
+            ensure!(own.is_ready || (own.is_live() && !must_be_ready), "it is not Ready");
+            Ok(())
+        })
+        .await
+    }
+}
+
+fn files_between(from: &Setup, to: &Setup) -> Vec<Step> {
+    let dropped = from.pool.files.iter().filter(|old| to.pool.files.iter().all(|new| new.path != old.path));
+    dropped.map(|file| Step::remove(&file.path)).chain(pool::files(to)).collect()
+}

@@ -61,7 +61,14 @@ pub struct Brief {
 impl Brief {
     /// For a node whose own document says it all.
     pub fn without_seed(spec: Spec, ticket: Option<Ticket>) -> Self {
-        Self { edition: Edition::default(), spec, orders: Orders::default(), ticket, keys: None, records: Vec::new() }
+        Self {
+            edition: Edition::default(),
+            spec,
+            orders: Orders::default(),
+            ticket,
+            keys: None,
+            records: Vec::new(),
+        }
     }
 
     pub fn open(records: &[Record], key: &RoleKey) -> Result<Option<Self>> {
@@ -81,7 +88,14 @@ impl Brief {
         opened.spec.conceal_secrets();
         let agent = opened.agent_key.as_deref().inspect(|key| conceal(key)).map(str::parse).transpose()?;
         let keys = agent.map(|agent| Keyring { server: key.clone(), agent });
-        Ok(Some(Self { edition, spec: opened.spec, orders: opened.orders, ticket, keys, records: records.to_vec() }))
+        Ok(Some(Self {
+            edition,
+            spec: opened.spec,
+            orders: opened.orders,
+            ticket,
+            keys,
+            records: records.to_vec(),
+        }))
     }
 
     pub fn cluster(&self) -> Option<&str> {
@@ -116,8 +130,10 @@ pub fn seal_apart(
     (agents_spec, agents_orders): (&Spec, &Orders),
     access: Option<&Access>,
 ) -> Contents {
-    let for_servers = SpecRecord { spec: spec.clone(), agent_key: Some(keys.agent.expose()), orders: orders.clone() };
-    let for_agents = SpecRecord { spec: agents_part(agents_spec), agent_key: None, orders: agents_orders.clone() };
+    let for_servers =
+        SpecRecord { spec: spec.clone(), agent_key: Some(keys.agent.expose()), orders: orders.clone() };
+    let for_agents =
+        SpecRecord { spec: agents_part(agents_spec), agent_key: None, orders: agents_orders.clone() };
     let mut plain = vec![
         (Subject::Spec(Role::Server), json!(for_servers)),
         (Subject::Spec(Role::Agent), json!(for_agents)),

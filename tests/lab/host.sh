@@ -52,3 +52,8 @@ wait_for_images() {
 build_product() {
   [ -n "${NODESEED_LAB_BIN:-}" ] || as_caller images/build-static
 }
+
+# Static, because the nodes' glibc may be older than this machine's.
+build_double() {
+  [ -n "${NODESEED_LAB_K3S:-}" ] || as_caller cargo rustc --locked --package k3s-double --bin k3s-double -- -Ctarget-feature=+crt-static
+}

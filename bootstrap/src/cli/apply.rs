@@ -64,7 +64,10 @@ async fn apply(args: &Args, remote: &Remote, commentary: &Commentary) -> Result<
         Ok(!change::differences(&current, to).is_empty())
     };
     admin.call(async |api| Ledger::change(api, edit).await).await?;
-    if differences.iter().any(|difference| difference.key.ends_with(".role") || difference.key.starts_with("generations")) {
+    if differences
+        .iter()
+        .any(|difference| difference.key.ends_with(".role") || difference.key.starts_with("generations"))
+    {
         render::write(&remote.dir)?;
         print("the user-data has been written again\n")?;
     }
@@ -86,7 +89,8 @@ async fn await_keeper(admin: &Admin, commentary: &Commentary) -> Result<Ledger> 
 /// Only once the new spec is out, lest a node that failed try the old one again.
 async fn resume(admin: &Admin, nodes: &[Entry], commentary: &Commentary) -> Result<()> {
     await_keeper(admin, commentary).await?;
-    let is_stuck = |node: &&Entry| node.failure.is_some() || (node.turn.is_some() && !node.is_live() && !node.is_server);
+    let is_stuck =
+        |node: &&Entry| node.failure.is_some() || (node.turn.is_some() && !node.is_live() && !node.is_server);
     for node in nodes.iter().filter(is_stuck) {
         commentary.say("resuming", format!("resuming after {}", node.name))?;
         let (turn, failure) = (json!({marks::TURN: null}), json!({marks::FAILURE: null}));
@@ -122,7 +126,9 @@ async fn follow(admin: &Admin, spec: &Spec, commentary: &Commentary) -> Result<(
                 None => return print("the cluster runs this spec\n"),
             },
         };
-        if nodes.iter().all(|node| node.turn.is_none() || !node.is_live()) && nodes.iter().any(|node| !node.is_live()) {
+        if nodes.iter().all(|node| node.turn.is_none() || !node.is_live())
+            && nodes.iter().any(|node| !node.is_live())
+        {
             commentary.say("rollout", format!("waiting for {awaited}"))?;
         }
         commentary.awaited.replace(format!("still waiting for {awaited}; the rollout goes on by itself"));
@@ -131,10 +137,14 @@ async fn follow(admin: &Admin, spec: &Spec, commentary: &Commentary) -> Result<(
 }
 
 fn lacks_marks(node: &Entry, spec: &Spec) -> bool {
-    let Some(pool) = node.pool.as_deref().filter(|pool| node.serial.is_some() && spec.role_of(pool).is_some()) else {
+    let Some(pool) =
+        node.pool.as_deref().filter(|pool| node.serial.is_some() && spec.role_of(pool).is_some())
+    else {
         return false;
     };
-    let differs = |kind: Kind, has: &Option<String>| has.as_deref().is_none_or(|has| has != marks::OWN && has != kind.digest(spec, pool));
+    let differs = |kind: Kind, has: &Option<String>| {
+        has.as_deref().is_none_or(|has| has != marks::OWN && has != kind.digest(spec, pool))
+    };
     let is_cordoned = node.is_cordoned_by_keeper && node.leaving.is_none();
     differs(Kind::Labels, &node.labels) || differs(Kind::Taints, &node.taints) || is_cordoned
 }

@@ -24,7 +24,11 @@ impl Commentary {
         if self.said.borrow_mut().insert(subject.into(), line.clone()).as_ref() == Some(&line) {
             return Ok(());
         }
-        print(format!("{:>4} s  {}\n", self.start.elapsed().as_secs(), scrub(&line).replace('\n', "\n        ")))
+        print(format!(
+            "{:>4} s  {}\n",
+            self.start.elapsed().as_secs(),
+            scrub(&line).replace('\n', "\n        ")
+        ))
     }
 
     pub fn has_mentioned(&self, subject: &str) -> bool {

@@ -42,7 +42,11 @@ pub async fn run(args: Args) -> Result<()> {
 
 fn chosen<'a>(all: &'a [Entry], names: &[String]) -> Result<Vec<&'a Entry>> {
     let find = |name: &String| {
-        let unknown = || BadInput(format!("the cluster has no node named {name:?}; `nodeseed status` lists them. Nothing was changed"));
+        let unknown = || {
+            BadInput(format!(
+                "the cluster has no node named {name:?}; `nodeseed status` lists them. Nothing was changed"
+            ))
+        };
         all.iter().find(|node| node.name.eq_ignore_ascii_case(name)).ok_or_else(unknown)
     };
     let chosen = names.iter().map(find).collect::<Result<Vec<_>, _>>()?;
@@ -53,16 +57,30 @@ fn chosen<'a>(all: &'a [Entry], names: &[String]) -> Result<Vec<&'a Entry>> {
     Ok(chosen)
 }
 
-async fn remove(admin: &Admin, node: &Entry, spec: &Spec, deadline: Option<Span>, commentary: &Commentary) -> Result<()> {
+async fn remove(
+    admin: &Admin,
+    node: &Entry,
+    spec: &Spec,
+    deadline: Option<Span>,
+    commentary: &Commentary,
+) -> Result<()> {
     let name = &node.name;
-    let deadline = deadline.unwrap_or_else(|| spec.pool(node.pool.as_deref().unwrap_or_default()).drain_deadline());
+    let deadline =
+        deadline.unwrap_or_else(|| spec.pool(node.pool.as_deref().unwrap_or_default()).drain_deadline());
     let (leaving, refusal) = (json!({marks::LEAVING: deadline}), json!({marks::REFUSAL: null}));
     admin.insist(async |api| marks::set(api, name, leaving.clone(), refusal.clone()).await).await?;
-    commentary.say(name, format!("{name}: {}", if node.is_live() { "draining" } else { "silent, so not drained" }))?;
+    commentary.say(
+        name,
+        format!("{name}: {}", if node.is_live() { "draining" } else { "silent, so not drained" }),
+    )?;
     commentary.awaited.replace(format!("{name} has not left yet; the keeper goes on with it"));
-    while let Some(now) = admin.insist(async |api| api.get(&nodes::path(name)).await).await?.as_ref().map(Entry::of) {
+    while let Some(now) =
+        admin.insist(async |api| api.get(&nodes::path(name)).await).await?.as_ref().map(Entry::of)
+    {
         match now.refusal {
-            Some(reason) => bail!(Problem::new(format!("{name} stays: {reason}"), "add or mend a server first")),
+            Some(reason) => {
+                bail!(Problem::new(format!("{name} stays: {reason}"), "add or mend a server first"))
+            }
             // A machine that took its name.
             None if now.leaving.is_none() => break,
             None => tokio::time::sleep(REFRESH).await,

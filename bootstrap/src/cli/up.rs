@@ -1,9 +1,9 @@
+use super::commentary::Commentary;
 use super::{DirArgs, Timeout, kubeconfig, print};
 use crate::net::Retry;
 use crate::operator::overview::Sighting;
 use crate::operator::remote::Remote;
 use crate::problem::Problem;
-use super::commentary::Commentary;
 use crate::seed::{Seed, SeedError};
 use anyhow::Result;
 use std::time::{Duration, Instant};

@@ -24,7 +24,8 @@ impl FromStr for Span {
     fn from_str(text: &str) -> Result<Self, String> {
         let text = text.to_ascii_lowercase().replace(' ', "");
         let part = |part: &str| {
-            let (digits, unit) = UNITS.iter().find_map(|(name, unit)| Some((part.strip_suffix(*name)?, unit)))?;
+            let (digits, unit) =
+                UNITS.iter().find_map(|(name, unit)| Some((part.strip_suffix(*name)?, unit)))?;
             digits.parse::<u32>().ok()?.checked_mul(*unit)
         };
         let mut parts = text.split_inclusive(|c: char| !c.is_ascii_digit());
@@ -41,7 +42,8 @@ impl FromStr for Span {
 impl fmt::Display for Span {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self::Seconds(seconds) = *self else { return f.write_str("never") };
-        let (name, unit) = UNITS.into_iter().find(|(_, unit)| seconds >= *unit && seconds % unit == 0).unwrap_or(('s', 1));
+        let (name, unit) =
+            UNITS.into_iter().find(|(_, unit)| seconds >= *unit && seconds % unit == 0).unwrap_or(('s', 1));
         write!(f, "{}{name}", seconds / unit)
     }
 }
@@ -52,7 +54,9 @@ mod tests {
 
     #[test]
     fn a_span_needs_its_unit() {
-        for (text, shown) in [("90s", "90s"), ("1H 30m", "90m"), ("48h", "2d"), ("Never", "never"), ("0", "0s")] {
+        for (text, shown) in
+            [("90s", "90s"), ("1H 30m", "90m"), ("48h", "2d"), ("Never", "never"), ("0", "0s")]
+        {
             assert_eq!(text.parse::<Span>().unwrap().to_string(), shown);
         }
         for text in ["", "10", "m", "1.5h", "-5m", "5ms", "5 minutes", "99999d"] {

@@ -29,7 +29,9 @@ pub fn of(spec: &Spec) -> &'static dyn Distribution {
 
 /// A pool's taints, before a machine's own document has its say.
 pub fn taints_of(spec: &Spec, pool: &str) -> Vec<Taint> {
-    spec.pool(pool).taints.unwrap_or_else(|| of(spec).default_taints(spec.role_of(pool).unwrap_or(Role::Agent)))
+    spec.pool(pool)
+        .taints
+        .unwrap_or_else(|| of(spec).default_taints(spec.role_of(pool).unwrap_or(Role::Agent)))
 }
 
 /// What lets a node that has not joined look at the API.

@@ -144,7 +144,8 @@ impl Node {
         if self.spec.seed.is_some() {
             let (mut labels, taints) = (self.spec.pool(pool).labels, super::taints_of(&self.spec, pool));
             labels.retain(|key, _| kubelet_may_set(key));
-            let taints = if taints == self.taints() { marks::digest(pool, json!(taints)) } else { marks::OWN.into() };
+            let taints =
+                if taints == self.taints() { marks::digest(pool, json!(taints)) } else { marks::OWN.into() };
             let labels = marks::digest(pool, json!(labels));
             marks.extend([(marks::ID, self.id.clone()), (marks::LABELS, labels), (marks::TAINTS, taints)]);
         }

@@ -16,7 +16,8 @@ use x509_parser::pem::parse_x509_pem;
 use x509_parser::prelude::FromDer;
 
 const REQUESTS: &str = "/apis/certificates.k8s.io/v1/certificatesigningrequests";
-const OF_KUBELETS: (&str, &str) = ("fieldSelector", "spec.signerName=kubernetes.io/kube-apiserver-client-kubelet");
+const OF_KUBELETS: (&str, &str) =
+    ("fieldSelector", "spec.signerName=kubernetes.io/kube-apiserver-client-kubelet");
 /// Keeps what has been answered, which stays for an hour, out of every later list.
 const SEEN: &str = "nodeseed/seen";
 /// From its approval until its Node exists, nothing else shows that a name is taken.
@@ -26,10 +27,12 @@ const RESERVATION: Duration = Duration::from_secs(30);
 pub struct Reservations(BTreeMap<String, Instant>);
 
 pub async fn answer_requests(api: &Api, reservations: &mut Reservations) -> Result<()> {
-    let list = api.list(REQUESTS, &[OF_KUBELETS, ("labelSelector", &format!("!{SEEN}")), ("limit", "50")]).await?;
+    let list =
+        api.list(REQUESTS, &[OF_KUBELETS, ("labelSelector", &format!("!{SEEN}")), ("limit", "50")]).await?;
     for request in nodes::items(&list) {
         let path = format!("{REQUESTS}/{}", nodes::name(request));
-        let is_ours = request["spec"]["groups"].as_array().is_some_and(|groups| groups.contains(&json!(GUESTS)));
+        let is_ours =
+            request["spec"]["groups"].as_array().is_some_and(|groups| groups.contains(&json!(GUESTS)));
         if is_ours && request["status"]["conditions"].is_null() {
             let (kind, message) = match judge(api, request, reservations).await? {
                 Ok(name) => ("Approved", format!("the name {name} is free")),
@@ -38,7 +41,8 @@ pub async fn answer_requests(api: &Api, reservations: &mut Reservations) -> Resu
                     ("Denied", reason)
                 }
             };
-            let condition = json!({"type": kind, "status": "True", "reason": "NodeseedKeeper", "message": message});
+            let condition =
+                json!({"type": kind, "status": "True", "reason": "NodeseedKeeper", "message": message});
             api.patch(&format!("{path}/approval"), &json!({"status": {"conditions": [condition]}})).await?;
         }
         api.patch(&path, &json!({"metadata": {"labels": {SEEN: "true"}}})).await?;
@@ -49,7 +53,11 @@ pub async fn answer_requests(api: &Api, reservations: &mut Reservations) -> Resu
     Ok(())
 }
 
-async fn judge(api: &Api, request: &Value, reservations: &mut Reservations) -> Result<Result<String, String>> {
+async fn judge(
+    api: &Api,
+    request: &Value,
+    reservations: &mut Reservations,
+) -> Result<Result<String, String>> {
     let Some(name) = request["spec"]["request"].as_str().and_then(node_named) else {
         return Ok(Err("the request is not for one node".into()));
     };
@@ -61,7 +69,9 @@ async fn judge(api: &Api, request: &Value, reservations: &mut Reservations) -> R
     Ok(match Entry::get(api, &name).await? {
         Some(holder) if holder.is_server => Err(format!("{name} is a server's name")),
         Some(_) => Err(format!("another node is named {name}")),
-        None if reservations.0.contains_key(&name) => Err(format!("{name} has just been given to another machine")),
+        None if reservations.0.contains_key(&name) => {
+            Err(format!("{name} has just been given to another machine"))
+        }
         None => {
             reservations.0.insert(name.clone(), Instant::now());
             Ok(name)
@@ -90,7 +100,8 @@ mod tests {
         if let Some(second) = names.get(1) {
             params.distinguished_name.push(DnType::CustomDnType(vec![2, 5, 4, 3]), *second);
         }
-        BASE64_STANDARD.encode(params.serialize_request(&KeyPair::generate().unwrap()).unwrap().pem().unwrap())
+        BASE64_STANDARD
+            .encode(params.serialize_request(&KeyPair::generate().unwrap()).unwrap().pem().unwrap())
     }
 
     #[test]

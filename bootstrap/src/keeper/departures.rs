@@ -52,7 +52,12 @@ async fn advance(duty: &Duty, api: &Api, node: &Entry, elapsed: Duration) -> Res
             if node.is_cordoned_by_keeper {
                 drain::uncordon(api, name).await?;
             }
-            return marks::refuse_leave(api, name, "etcd would be left without a quorum: another server is down").await;
+            return marks::refuse_leave(
+                api,
+                name,
+                "etcd would be left without a quorum: another server is down",
+            )
+            .await;
         }
     }
     if node.is_live() {
@@ -88,7 +93,8 @@ pub async fn sweep(duty: &Duty, api: &Api) -> Result<Duration> {
         let Some(limit @ Span::Seconds(seconds)) = pool.remove_after else { continue };
         pause = pause.min(ROUND.max(Duration::from_secs(seconds.into()) / 10));
         let is_overdue = |node: &Entry| {
-            let silence = node.silent_since.and_then(|since| Timestamp::now().duration_since(since).try_into().ok());
+            let silence =
+                node.silent_since.and_then(|since| Timestamp::now().duration_since(since).try_into().ok());
             silence.is_some_and(|silence| limit.has_passed(silence)) && !holds_etcd(node)
         };
         let mut dead = Entry::list(api, &format!("{}={name}", marks::POOL)).await?;

@@ -105,7 +105,10 @@ mod tests {
             "server": {"labels": {"node-restriction.kubernetes.io/trusted": "yes"}},
             "agent": {"labels": {"disk": "ssd", "rack": "1"}, "taints": ["team=web:NoSchedule"]},
         });
-        serde_json::from_value(json!({"name": "c", "distribution": "k3s", "version": "stable", "pools": pools})).unwrap()
+        serde_json::from_value(
+            json!({"name": "c", "distribution": "k3s", "version": "stable", "pools": pools}),
+        )
+        .unwrap()
     }
 
     #[test]
@@ -118,16 +121,30 @@ mod tests {
                 taint("old", "", "NoExecute"), taint("old", "", "NoSchedule"), taint("team", "data", "NoSchedule"),
             ]},
         });
-        let node = [Kind::Labels, Kind::Taints].into_iter().fold(node, |node, kind| mended(kind, node, &spec(), "agent", &retired));
+        let node = [Kind::Labels, Kind::Taints]
+            .into_iter()
+            .fold(node, |node, kind| mended(kind, node, &spec(), "agent", &retired));
         let labels = &node["metadata"]["labels"];
-        assert_eq!(json!([labels["old"], labels["rack"], labels["theirs"], labels["disk"]]), json!([null, "7", "", "ssd"]));
-        assert_eq!(node["spec"]["taints"], json!([taint("old", "", "NoSchedule"), taint("team", "web", "NoSchedule")]));
+        assert_eq!(
+            json!([labels["old"], labels["rack"], labels["theirs"], labels["disk"]]),
+            json!([null, "7", "", "ssd"])
+        );
+        assert_eq!(
+            node["spec"]["taints"],
+            json!([taint("old", "", "NoSchedule"), taint("team", "web", "NoSchedule")])
+        );
     }
 
     #[test]
     fn an_agent_that_names_the_servers_pool_gets_nothing() {
         let trusted = |labels: Value| {
-            let node = mended(Kind::Labels, json!({"metadata": {"labels": labels}}), &spec(), "server", &Retired::default());
+            let node = mended(
+                Kind::Labels,
+                json!({"metadata": {"labels": labels}}),
+                &spec(),
+                "server",
+                &Retired::default(),
+            );
             node["metadata"]["labels"]["node-restriction.kubernetes.io/trusted"] == "yes"
         };
         assert!(trusted(json!({nodes::SERVER_LABEL: ""})) && !trusted(json!({})));

@@ -33,7 +33,8 @@ impl<'a> Lease<'a> {
     pub async fn acquire(&mut self) -> Result<()> {
         let (mut unchanged_since, mut abler_since) = (Instant::now(), Instant::now());
         loop {
-            let blank = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": NAME}});
+            let blank =
+                json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": NAME}});
             let object = self.api.get(&format!("{LEASES}/{NAME}")).await?.unwrap_or(blank);
             if object != self.object {
                 unchanged_since = Instant::now();
@@ -43,7 +44,8 @@ impl<'a> Lease<'a> {
             if !holder.ends_with(CUT_OFF) || !(self.reaches_seed)() {
                 abler_since = Instant::now();
             }
-            let free = holder.trim_end_matches(CUT_OFF) == self.holder || unchanged_since.elapsed() >= DURATION;
+            let free =
+                holder.trim_end_matches(CUT_OFF) == self.holder || unchanged_since.elapsed() >= DURATION;
             if (free || abler_since.elapsed() >= PATIENCE) && self.write().await? {
                 if !free {
                     // By then the other has tried to renew, and stopped.
@@ -57,7 +59,10 @@ impl<'a> Lease<'a> {
 
     /// Spares the next keeper the wait. If this is lost, the Lease runs out.
     pub async fn release(mut self) {
-        if self.object["spec"]["holderIdentity"].as_str().is_some_and(|holder| holder.starts_with(self.holder)) {
+        if self.object["spec"]["holderIdentity"]
+            .as_str()
+            .is_some_and(|holder| holder.starts_with(self.holder))
+        {
             self.object["spec"] = json!({});
             let _ = timeout(RENEWAL, self.api.write(LEASES, &self.object)).await;
         }

@@ -94,7 +94,8 @@ mod tests {
 
     #[test]
     fn tickets_are_renewed_long_before_their_token_lapses_and_whenever_they_are_wrong() {
-        let (edition, issued) = (Edition { era: 1, revision: 4 }, Timestamp::from_second(1_800_000_000).unwrap());
+        let (edition, issued) =
+            (Edition { era: 1, revision: 4 }, Timestamp::from_second(1_800_000_000).unwrap());
         let servers = vec![IpAddr::from([10, 0, 0, 1])];
         let ledger = Ledger { edition, issued, servers: servers.clone(), ..Ledger::default() };
         let after = |minutes| issued + SignedDuration::from_mins(minutes);

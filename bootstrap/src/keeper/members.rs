@@ -35,7 +35,8 @@ pub(super) async fn clear_the_way(
     if distro.storage(spec) != Storage::Embedded {
         return Ok(super::LONGEST_WATCH);
     }
-    let members = distro.etcd_members(&duty.host, &duty.node, None).await.inspect_err(|_| absences.0.clear())?;
+    let members =
+        distro.etcd_members(&duty.host, &duty.node, None).await.inspect_err(|_| absences.0.clear())?;
     absences.note(&members, Instant::now());
     let waiting = view.and_then(|view| view.slot.as_ref()).and_then(|holder| {
         let note: JoinNote = serde_json::from_slice(&holder.open(key, Purpose::Joining)?).ok()?;
@@ -45,7 +46,10 @@ pub(super) async fn clear_the_way(
     let Some(member) = absences.removable(&members, &note, voter_grace(spec), Instant::now()) else {
         return Ok(BRISK);
     };
-    say(&format!("keeper: removing etcd member {:x} ({}) for {}", member.id, member.node, note.identity.name));
+    say(&format!(
+        "keeper: removing etcd member {:x} ({}) for {}",
+        member.id, member.node, note.identity.name
+    ));
     distro
         .remove_member(&duty.host, &duty.node, api, member)
         .await

@@ -166,7 +166,9 @@ impl Office<'_> {
                 round.until_news(tickets::await_change(api, &secret, busy)).await
             }),
             self.repeat("replace a server", async |mut round| {
-                let pause = members::clear_the_way(seed, &round.duty, api, round.view.as_ref(), &mut absences).await?;
+                let pause =
+                    members::clear_the_way(seed, &round.duty, api, round.view.as_ref(), &mut absences)
+                        .await?;
                 round.pause(pause).await
             }),
             mend("label nodes", labels::Kind::Labels),
@@ -179,7 +181,12 @@ impl Office<'_> {
                     round.pause(LONGEST_WATCH).await
                 }
             }),
-            self.repeat("let nodes leave", async |round| departures::see_off(&round.duty, api, &mut departures).await),
+            self.repeat("let nodes leave", async |round| departures::see_off(
+                &round.duty,
+                api,
+                &mut departures
+            )
+            .await),
             self.repeat("remove dead nodes", async |mut round| {
                 let pause = departures::sweep(&round.duty, api).await?;
                 round.pause(pause).await

@@ -21,7 +21,11 @@ pub async fn grant(api: &Api, node: &Node) -> Result<()> {
     put(api, "/api/v1/namespaces", &namespace).await?;
     let mut everywhere = vec![rule("", "nodes", &["get"])];
     if distro::of(&node.spec).requests_certificates() {
-        everywhere.push(rule("certificates.k8s.io", "certificatesigningrequests", &["create", "get", "list", "watch"]));
+        everywhere.push(rule(
+            "certificates.k8s.io",
+            "certificatesigningrequests",
+            &["create", "get", "list", "watch"],
+        ));
         let of_this_minor = format!("kubelet-config-1.{}", node.version.minor);
         let names = ["kubeadm-config", "kubelet-config", &of_this_minor, "kube-proxy"];
         let configs = only(rule("", "configmaps", &["get"]), &names);

@@ -35,13 +35,17 @@ pub fn judge<'a>(nodes: &'a [Entry], spec: &Spec, orders: &Orders) -> Verdict<'a
         return Verdict::Waits(format!("{}, which has been silent since its turn began", node.name));
     }
     let is_due = |node: &&Entry| (is_behind(node, orders) || node.renews) && node.leaving.is_none();
-    let names = |nodes: Vec<&Entry>| nodes.iter().map(|node| node.name.as_str()).collect::<Vec<_>>().join(", ");
+    let names =
+        |nodes: Vec<&Entry>| nodes.iter().map(|node| node.name.as_str()).collect::<Vec<_>>().join(", ");
     let servers = || nodes.iter().filter(|node| node.is_server);
     if let Some(next) = servers().find(is_due) {
-        let unfit = servers().find(|server| !server.is_live() || server.leaving.is_some() || server.serial.is_none());
+        let unfit =
+            servers().find(|server| !server.is_live() || server.leaving.is_some() || server.serial.is_none());
         return match (turns().next(), unfit) {
             (Some(_), _) => Verdict::Waits(names(turns().collect())),
-            (None, Some(server)) => Verdict::Waits(format!("the server {} to be back, replaced or removed", server.name)),
+            (None, Some(server)) => {
+                Verdict::Waits(format!("the server {} to be back, replaced or removed", server.name))
+            }
             (None, None) => Verdict::Turns(vec![next]),
         };
     }
@@ -50,7 +54,8 @@ pub fn judge<'a>(nodes: &'a [Entry], spec: &Spec, orders: &Orders) -> Verdict<'a
     let mut chosen = Vec::new();
     for (name, pool) in spec.pools_or_default().into_iter().filter(|_| !orders.servers_differ) {
         let in_pool = |node: &&Entry| node.pool.as_ref() == Some(&name);
-        let batch = pool.batch.map_or((nodes.iter().filter(in_pool).count() / 10).max(1), |batch| batch as usize);
+        let batch =
+            pool.batch.map_or((nodes.iter().filter(in_pool).count() / 10).max(1), |batch| batch as usize);
         if !turns().any(|node| in_pool(&node) || node.is_server) {
             chosen.extend(waiting().filter(in_pool).take(batch));
         }
@@ -58,7 +63,9 @@ pub fn judge<'a>(nodes: &'a [Entry], spec: &Spec, orders: &Orders) -> Verdict<'a
     match (chosen.is_empty(), turns().next()) {
         (false, _) => Verdict::Turns(chosen),
         (true, Some(_)) => Verdict::Waits(names(turns().collect())),
-        (true, None) if orders.servers_differ => Verdict::Waits("the keeper to pass the change on to agents".into()),
+        (true, None) if orders.servers_differ => {
+            Verdict::Waits("the keeper to pass the change on to agents".into())
+        }
         (true, None) => Verdict::Done,
     }
 }
@@ -77,19 +84,24 @@ pub async fn advance(duty: &Duty, api: &Api, drains: &mut Drains) -> Result<Dura
     let nodes = Entry::list(api, marks::POOL).await?;
     // A large cluster takes a while to list, and is then asked less often.
     let pause = BRISK.max(4 * asked.elapsed());
-    drains.0.retain(|name, _| nodes.iter().any(|node| node.name == *name && node.turn.as_deref() == Some(DRAINING)));
+    drains.0.retain(|name, _| {
+        nodes.iter().any(|node| node.name == *name && node.turn.as_deref() == Some(DRAINING))
+    });
     for node in &nodes {
         match node.turn.as_deref() {
             Some(DRAINING) => {
                 let since = *drains.0.entry(node.name.clone()).or_insert_with(Instant::now);
                 press(api, spec, node, since.elapsed()).await?;
             }
-            None if node.is_cordoned_by_keeper && node.leaving.is_none() => drain::uncordon(api, &node.name).await?,
+            None if node.is_cordoned_by_keeper && node.leaving.is_none() => {
+                drain::uncordon(api, &node.name).await?
+            }
             _ => {}
         }
     }
     let Verdict::Turns(chosen) = judge(&nodes, spec, orders) else {
-        let moves = nodes.iter().any(|node| node.turn.is_some() || node.failure.is_some()) || orders.servers_differ;
+        let moves =
+            nodes.iter().any(|node| node.turn.is_some() || node.failure.is_some()) || orders.servers_differ;
         return Ok(if moves { pause } else { pause.max(ROUND) });
     };
     if chosen[0].is_server && distro::of(spec).storage(spec) == Storage::Embedded {
@@ -103,7 +115,8 @@ pub async fn advance(duty: &Duty, api: &Api, drains: &mut Drains) -> Result<Dura
         let drains = nodes.len() > 1
             && matches!((&spec.version, node.version), (Release::Exact(wanted), Some(runs)) if wanted.minor > runs.minor);
         say(&format!("keeper: it is the turn of {}", node.name));
-        marks::set(api, &node.name, json!({marks::TURN: if drains { DRAINING } else { GRANTED }}), json!({})).await?;
+        marks::set(api, &node.name, json!({marks::TURN: if drains { DRAINING } else { GRANTED }}), json!({}))
+            .await?;
     }
     Ok(pause)
 }
@@ -126,7 +139,9 @@ async fn press(api: &Api, spec: &Spec, node: &Entry, elapsed: Duration) -> Resul
     let deadline = spec.pool(node.pool.as_deref().unwrap_or_default()).drain_deadline();
     let (turn, failure) = match drain::press(api, node).await?.first() {
         None => (Some(GRANTED), None),
-        Some(pod) if deadline.has_passed(elapsed) => (None, Some(format!("after {deadline} of draining, {pod}"))),
+        Some(pod) if deadline.has_passed(elapsed) => {
+            (None, Some(format!("after {deadline} of draining, {pod}")))
+        }
         Some(_) => return Ok(()),
     };
     marks::set(api, &node.name, json!({marks::TURN: turn}), json!({marks::FAILURE: failure})).await.map(drop)
@@ -146,14 +161,17 @@ mod tests {
             serial: Some(0),
             ..Entry::default()
         };
-        let mut nodes: Vec<_> = (0..3).map(|n| node("server", n)).chain((3..8).map(|n| node("agent", n))).collect();
+        let mut nodes: Vec<_> =
+            (0..3).map(|n| node("server", n)).chain((3..8).map(|n| node("agent", n))).collect();
         change(&mut nodes);
         let pools = json!({"server": {}, "agent": {"batch": 2}});
         let spec = json!({"name": "c", "distribution": "k3s", "version": "stable", "pools": pools});
         let serials = [("server".into(), 1), ("agent".into(), 1)].into();
         let orders = Orders { serials, servers_differ, ..Orders::default() };
         match judge(&nodes, &serde_json::from_value(spec).unwrap(), &orders) {
-            Verdict::Turns(chosen) => chosen.iter().map(|node| node.name.clone()).collect::<Vec<_>>().join(" "),
+            Verdict::Turns(chosen) => {
+                chosen.iter().map(|node| node.name.clone()).collect::<Vec<_>>().join(" ")
+            }
             other => format!("{other:?}"),
         }
     }
@@ -167,7 +185,10 @@ mod tests {
         assert_eq!(verdict(true, |_| {}), "s0");
         assert_eq!(verdict(true, |nodes| done(&mut nodes[..1])), "s1");
         assert_eq!(verdict(true, |nodes| nodes[2].turn = Some(GRANTED.into())), r#"Waits("s2")"#);
-        assert!(verdict(true, |nodes| nodes[2].silent_since = Some(Timestamp::MIN)).starts_with(r#"Waits("the server s2"#));
+        assert!(
+            verdict(true, |nodes| nodes[2].silent_since = Some(Timestamp::MIN))
+                .starts_with(r#"Waits("the server s2"#)
+        );
     }
 
     #[test]

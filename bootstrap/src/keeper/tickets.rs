@@ -43,7 +43,12 @@ pub async fn grant(host: &Host, node: &Node, api: &Api, servers: Vec<IpAddr>) ->
 }
 
 /// Returns the ledger's Secret as it was found, and whether servers are changing.
-pub async fn refresh(seed: &SeedClient, duty: &Duty, api: &Api, view: Option<&View>) -> Result<(Value, bool)> {
+pub async fn refresh(
+    seed: &SeedClient,
+    duty: &Duty,
+    api: &Api,
+    view: Option<&View>,
+) -> Result<(Value, bool)> {
     let (own, key) = (&duty.brief, &duty.brief.keyring()?.server);
     // The lifecycle refills an empty seed. One that holds another cluster is left alone.
     let at_seed = view
@@ -63,7 +68,8 @@ pub async fn refresh(seed: &SeedClient, duty: &Duty, api: &Api, view: Option<&Vi
     let servers = servers(&duty.node, api).await?;
     // Above the seed's too, in case etcd was restored from a snapshot.
     let known = at_seed.unwrap_or_default().max(own.edition);
-    let is_whole = |parcel: &Parcel| parcel.records.first().is_some_and(|record| record.edition == ledger.edition);
+    let is_whole =
+        |parcel: &Parcel| parcel.records.first().is_some_and(|record| record.edition == ledger.edition);
     let records = match Parcel::get(api, Role::Server).await?.filter(is_whole) {
         Some(parcel) if ledger.is_fresh(known, &servers, Timestamp::now()) => parcel.records,
         _ => {

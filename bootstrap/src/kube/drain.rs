@@ -12,7 +12,8 @@ pub async fn press(api: &Api, node: &Entry) -> Result<Vec<String>> {
         let patch = json!({"metadata": {"labels": {CORDONED: "true"}}, "spec": {"unschedulable": true}});
         api.patch(&nodes::path(&node.name), &patch).await?;
     }
-    let pods = api.list("/api/v1/pods", &[("fieldSelector", &format!("spec.nodeName={}", node.name))]).await?;
+    let pods =
+        api.list("/api/v1/pods", &[("fieldSelector", &format!("spec.nodeName={}", node.name))]).await?;
     let mut left = Vec::new();
     for pod in nodes::items(&pods).iter().filter(|pod| must_move(pod)) {
         let (name, namespace) = (nodes::name(pod), pod["metadata"]["namespace"].as_str().unwrap_or_default());
@@ -23,7 +24,9 @@ pub async fn press(api: &Api, node: &Entry) -> Result<Vec<String>> {
             match api.write(&path, &eviction).await.map_err(|error| (status_of(&error), error)) {
                 Ok(_) => {}
                 Err((Some(StatusCode::NOT_FOUND), _)) => continue,
-                Err((Some(StatusCode::TOO_MANY_REQUESTS), _)) => reason = "is held by its disruption budget".into(),
+                Err((Some(StatusCode::TOO_MANY_REQUESTS), _)) => {
+                    reason = "is held by its disruption budget".into()
+                }
                 Err((Some(_), error)) => reason = format!("cannot be evicted: {error:#}"),
                 Err((None, error)) => return Err(error),
             }

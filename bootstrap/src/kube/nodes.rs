@@ -58,7 +58,8 @@ pub async fn live_servers(api: &Api) -> Result<Vec<IpAddr>> {
 /// As nodeseed allows them: also fit for a label's value and a URL's path.
 pub fn is_name(text: &str) -> bool {
     let is_label = |part: &str| {
-        let inner = part.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-');
+        let inner =
+            part.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-');
         inner && !part.is_empty() && !part.starts_with('-') && !part.ends_with('-')
     };
     text.len() <= 63 && text.split('.').all(is_label)

@@ -28,7 +28,8 @@ impl Slot {
         // serde's own message may quote a secret.
         let document = serde_json::from_slice::<Value>(&BASE64_STANDARD.decode(data)?).ok();
         let content = document.filter(|it| it["format"] == FORMAT).and_then(|it| T::deserialize(it).ok());
-        let unreadable = || format!("the Secret kube-system/{} is damaged, or was written by a newer nodeseed", self.name);
+        let unreadable =
+            || format!("the Secret kube-system/{} is damaged, or was written by a newer nodeseed", self.name);
         content.map(Some).with_context(unreadable)
     }
 

@@ -1,9 +1,9 @@
 //! Bootstrap tokens: the short-lived credential in a ticket.
 
 use super::{Api, nodes};
-use base64::prelude::{BASE64_STANDARD, Engine};
 use crate::secret::conceal;
 use anyhow::{Context, Result};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::{SignedDuration, Timestamp};
 use nodeseed_protocol::random_bytes;
 use serde_json::json;

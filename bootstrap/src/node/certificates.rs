@@ -17,7 +17,8 @@ impl Validity {
     pub fn of(certificate: &str) -> Result<Self> {
         let (_, pem) = parse_x509_pem(certificate.as_bytes()).context("a certificate is not PEM")?;
         let validity = pem.parse_x509().context("a certificate is damaged")?.validity().clone();
-        let [from, until] = [validity.not_before, validity.not_after].map(|time| Timestamp::from_second(time.timestamp()));
+        let [from, until] =
+            [validity.not_before, validity.not_after].map(|time| Timestamp::from_second(time.timestamp()));
         Ok(Self { from: from?, until: until? })
     }
 
@@ -36,7 +37,8 @@ mod tests {
     fn renewal_comes_well_before_the_end_of_a_long_life_or_a_short_one() {
         let renewal = |(year, month, day)| {
             let mut params = CertificateParams::default();
-            (params.not_before, params.not_after) = (date_time_ymd(2030, 1, 1), date_time_ymd(year, month, day));
+            (params.not_before, params.not_after) =
+                (date_time_ymd(2030, 1, 1), date_time_ymd(year, month, day));
             let certificate = params.self_signed(&KeyPair::generate().unwrap()).unwrap().pem();
             Validity::of(&certificate).unwrap().renewal().strftime("%F").to_string()
         };

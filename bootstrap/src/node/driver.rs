@@ -283,7 +283,8 @@ impl<'a, S: Seed, M: Machine> Driver<'a, S, M> {
             stage => stage.clone(),
         };
         let pool = self.machine.pool();
-        let outdated = self.held.as_ref().filter(|held| held.orders.serial(pool) != brief.orders.serial(pool));
+        let outdated =
+            self.held.as_ref().filter(|held| held.orders.serial(pool) != brief.orders.serial(pool));
         let running = self.journal.running.clone().or(outdated
             .filter(|_| stage != Stage::Blank)
             .map(|held| Running { serial: held.orders.serial(pool), spec: held.spec.clone() }));
@@ -302,7 +303,9 @@ impl<'a, S: Seed, M: Machine> Driver<'a, S, M> {
             (journal.identity, journal.running, journal.replaced) = (None, None, false);
         }
         // It may copy the configuration of a server that has yet to change, so it takes a turn afterwards.
-        if let Some(brief) = self.held.as_ref().filter(|brief| stage == Stage::Joining && brief.orders.servers_differ) {
+        if let Some(brief) =
+            self.held.as_ref().filter(|brief| stage == Stage::Joining && brief.orders.servers_differ)
+        {
             let earlier = brief.orders.serial(self.machine.pool()).checked_sub(1);
             journal.running = earlier.map(|serial| Running { serial, spec: brief.spec.clone() });
         }
@@ -360,8 +363,8 @@ impl<'a, S: Seed, M: Machine> Driver<'a, S, M> {
             }
             _ => None,
         };
-        let apart =
-            matches!(stage, Stage::Stranded { .. }) || (self.journal.is_member() && (self.journal.replaced || self.is_superseded()));
+        let apart = matches!(stage, Stage::Stranded { .. })
+            || (self.journal.is_member() && (self.journal.replaced || self.is_superseded()));
         let apart = apart.then(|| {
             Problem::new(
                 "this node holds a cluster that is not the one at the seed",

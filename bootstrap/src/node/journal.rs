@@ -166,7 +166,8 @@ impl Journal {
 
     /// The key to go by. An agent that has begun keeps its own, whatever its document says after a rotation.
     pub fn key_for(&self, given: &RoleKey) -> RoleKey {
-        let stored = self.agent_key.as_ref().filter(|it| it.stands_for == given.id() || self.stage != Stage::Blank);
+        let stored =
+            self.agent_key.as_ref().filter(|it| it.stands_for == given.id() || self.stage != Stage::Blank);
         let key = stored.and_then(|stored| stored.key.expose().parse::<RoleKey>().ok());
         let fits = |key: &RoleKey| key.role() == given.role() && key.verifier() == given.verifier();
         key.filter(fits).inspect(|key| conceal(&key.expose())).unwrap_or_else(|| given.clone())

@@ -56,7 +56,8 @@ impl Door {
     pub fn open(&self) -> Result<()> {
         if self.listener.get().is_none() {
             let _ = std::fs::remove_file(SOCKET);
-            let listener = UnixListener::bind(SOCKET).with_context(|| format!("cannot listen at {SOCKET}"))?;
+            let listener =
+                UnixListener::bind(SOCKET).with_context(|| format!("cannot listen at {SOCKET}"))?;
             std::fs::set_permissions(SOCKET, PermissionsExt::from_mode(0o600))?;
             let _ = self.listener.set(listener);
         }
@@ -71,7 +72,8 @@ impl Door {
                 continue;
             };
             let mut line = String::new();
-            let _ = timeout(NOTICE_EVERY, BufReader::new((&mut stream).take(1024)).read_line(&mut line)).await;
+            let _ =
+                timeout(NOTICE_EVERY, BufReader::new((&mut stream).take(1024)).read_line(&mut line)).await;
             let is_root = stream.peer_cred().is_ok_and(|peer| peer.uid() == 0);
             if let Some(request) = serde_json::from_str(&line).ok().filter(|_| is_root) {
                 self.asker.replace(Some(stream));
@@ -83,14 +85,18 @@ impl Door {
 
 /// Asks the resident process to leave. Returns only with the reason why it will not.
 pub async fn ask(request: &Request) -> Result<std::convert::Infallible> {
-    let deaf = || Problem::new(
-        "this node is not a running member of a cluster that has a seed",
-        "run this as root, with the nodeseed service up; without a seed, use `kubectl drain` and `nodeseed node reset`",
-    );
+    let deaf = || {
+        Problem::new(
+            "this node is not a running member of a cluster that has a seed",
+            "run this as root, with the nodeseed service up; without a seed, use `kubectl drain` and `nodeseed node reset`",
+        )
+    };
     let mut stream = UnixStream::connect(SOCKET).await.with_context(deaf)?;
     stream.write_all(format!("{}\n", json!(request)).as_bytes()).await?;
     match BufReader::new(stream).lines().next_line().await {
-        Ok(Some(reason)) => bail!(Problem::new(format!("this node may not leave: {reason}"), "add or mend a server first")),
+        Ok(Some(reason)) => {
+            bail!(Problem::new(format!("this node may not leave: {reason}"), "add or mend a server first"))
+        }
         _ => std::future::pending().await,
     }
 }
@@ -142,7 +148,9 @@ impl LocalMachine {
         };
         let usual = node.pool.drain_deadline();
         let notice = async {
-            let Some(cloud) = node.pool.leaves_on(LeaveOn::Notice).then(|| Cloud::detect(&self.host)).flatten() else {
+            let Some(cloud) =
+                node.pool.leaves_on(LeaveOn::Notice).then(|| Cloud::detect(&self.host)).flatten()
+            else {
                 return std::future::pending().await;
             };
             loop {
@@ -167,11 +175,17 @@ impl LocalMachine {
         let own = async || match reach.call(async |api| Entry::get(api, &node.name).await).await {
             // k3s stops honouring a certificate when its Node goes.
             Err(error) if status_of(&error) == Some(StatusCode::UNAUTHORIZED) => Ok(None),
-            found => Ok::<_, anyhow::Error>(found?.filter(|own| own.id.as_ref().is_none_or(|id| *id == node.id))),
+            found => {
+                Ok::<_, anyhow::Error>(found?.filter(|own| own.id.as_ref().is_none_or(|id| *id == node.id)))
+            }
         };
         if own().await?.is_some() {
             let labels = json!({marks::LEAVING: departure.deadline, marks::AGREES: "true"});
-            reach.call(async |api| marks::set(api, &node.name, labels.clone(), json!({marks::REFUSAL: null})).await).await?;
+            reach
+                .call(async |api| {
+                    marks::set(api, &node.name, labels.clone(), json!({marks::REFUSAL: null})).await
+                })
+                .await?;
         }
         while let Some(own) = own().await? {
             if own.leaving.is_none() {
@@ -196,7 +210,9 @@ impl LocalMachine {
         let since = Instant::now();
         while node.is_server() && distro.storage(&node.spec) == Storage::Embedded {
             let members = distro.etcd_members(&host, node, brief.ticket.as_ref()).await?;
-            let Some(own) = members.iter().find(|member| member.address == Some(node.address())) else { break };
+            let Some(own) = members.iter().find(|member| member.address == Some(node.address())) else {
+                break;
+            };
             // The keeper died between the Node and the member.
             if since.elapsed() > KEEPERS_TIME {
                 reach.call(async |api| distro.remove_member(&host, node, api, own).await).await?;

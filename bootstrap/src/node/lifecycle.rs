@@ -84,7 +84,9 @@ pub enum Action {
     Join,
     Start,
     Settle,
-    Update { renews: bool },
+    Update {
+        renews: bool,
+    },
     Leave(Departure),
     Refill,
     /// Never refill again.
@@ -118,7 +120,9 @@ pub fn next(journal: &Journal, seen: &Observation, now: Instant) -> Action {
     match &journal.stage {
         Stage::Wiping => Action::Wipe,
         Stage::Blank if newer.is_some() => Action::Adopt,
-        Stage::Joining | Stage::Member { .. } | Stage::Updating { .. } | Stage::Leaving(_) if follows => Action::Adopt,
+        Stage::Joining | Stage::Member { .. } | Stage::Updating { .. } | Stage::Leaving(_) if follows => {
+            Action::Adopt
+        }
         Stage::Blank | Stage::Joining | Stage::Leaving(_) if !seen.session.prepared => Action::Prepare,
         Stage::Blank if !seen.session.in_service => Action::AwaitService,
         Stage::Blank if held.cluster.is_some() => Action::Enter(Stage::Joining),

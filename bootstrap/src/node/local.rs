@@ -1,13 +1,12 @@
 //! The machine that this process runs on.
 
 use super::board::{Board, say};
-use super::leaving::{self, Door};
-use super::vigil::Vigil;
-use crate::kube::reach::{self, Reach};
 use super::journal::{Departure, Identity, JOURNAL_PATH, Journal, Stage};
+use super::leaving::{self, Door};
 use super::machine::{Machine, Outlook, Summons};
-use super::{naming, pool, updating};
 use super::status::Progress;
+use super::vigil::Vigil;
+use super::{naming, pool, updating};
 use crate::cloud::{Cloud, Instance};
 use crate::config::labels::kubelet_may_set;
 use crate::config::{AddressChoice, LeaveOn, NodeDocument, Release, yaml};
@@ -15,6 +14,7 @@ use crate::distro::shared::{comma_separated, poll};
 use crate::distro::{self, Distribution, Node, Setup, Storage};
 use crate::host::{Facts, Host, Needs, Step};
 use crate::keeper::{self, Duty};
+use crate::kube::reach::{self, Reach};
 use crate::kube::{Api, marks, nodes};
 use crate::net;
 use crate::operator::merge;
@@ -141,7 +141,8 @@ impl LocalMachine {
         if node.is_server() {
             labels = json!(node.pool.labels);
             let current = nodes::get(&api, &node.name).await?;
-            labels[nodes::SERVER_LABEL] = json!(current["metadata"]["labels"][nodes::SERVER_LABEL].as_str().unwrap_or_default());
+            labels[nodes::SERVER_LABEL] =
+                json!(current["metadata"]["labels"][nodes::SERVER_LABEL].as_str().unwrap_or_default());
             if node.taints().is_empty() && !node.pool.labels.contains_key(nodes::NO_LOAD_BALANCERS) {
                 labels[nodes::NO_LOAD_BALANCERS] = Value::Null;
             }
@@ -170,8 +171,11 @@ impl LocalMachine {
             let user = host.user(name)?;
             let ours = distro.credentials(&host, &node)?.aimed_at(&node.api_at(node.address()));
             let existing = host.read(pool::kubeconfig_path(&user))?;
-            let (text, _) = merge::merged(existing.as_deref().map(str::as_bytes), &ours.kubeconfig(pool::context_name(&node)))
-                .with_context(|| format!("cannot add to {}", pool::kubeconfig_path(&user).display()))?;
+            let (text, _) = merge::merged(
+                existing.as_deref().map(str::as_bytes),
+                &ours.kubeconfig(pool::context_name(&node)),
+            )
+            .with_context(|| format!("cannot add to {}", pool::kubeconfig_path(&user).display()))?;
             host.apply(&pool::kubeconfig(&node, name, &user, text)).await?;
         }
         Ok(())
@@ -247,7 +251,8 @@ impl Machine for LocalMachine {
 
     async fn held_back(&self) -> Result<Option<String>> {
         let Some(cloud) = Cloud::detect(&self.host) else { return Ok(None) };
-        let is_ending = self.ready()?.1.pool.leaves_on(LeaveOn::Notice) && matches!(cloud.termination_notice().await, Ok(Some(_)));
+        let is_ending = self.ready()?.1.pool.leaves_on(LeaveOn::Notice)
+            && matches!(cloud.termination_notice().await, Ok(Some(_)));
         Ok(match cloud.in_service().await {
             _ if is_ending => Some("its termination notice to be withdrawn".into()),
             Ok(false) => Some("its autoscaling group to put it in service".into()),
@@ -337,7 +342,9 @@ impl Machine for LocalMachine {
     async fn start(&self, brief: &Brief, journal: &Journal) -> Result<()> {
         let (host, node, distro) = self.ready()?;
         host.apply(&distro.start_steps(&node, brief.ticket.as_ref())?).await?;
-        if let Some(ticket) = brief.ticket.as_ref().filter(|_| journal.is_member() && self.document.seed.is_some()) {
+        if let Some(ticket) =
+            brief.ticket.as_ref().filter(|_| journal.is_member() && self.document.seed.is_some())
+        {
             distro.repoint(&host, &node, ticket).await?;
             self.door.open()?;
             host.apply(&leaving::power_off_steps(&node)?).await?;

@@ -1,9 +1,9 @@
 //! What the lifecycle asks of a machine. Every operation may be cut short and asked for again.
 
 use super::journal::{Departure, Identity, Journal};
+use super::status::Progress;
 use crate::keeper::parcel::Parcel;
 use crate::problem::Problem;
-use super::status::Progress;
 use crate::records::{Access, Brief};
 use anyhow::Result;
 
@@ -13,7 +13,9 @@ pub enum Summons {
     Removed,
     /// Its Node has been made anew.
     Unsettled,
-    Turn { renews: bool },
+    Turn {
+        renews: bool,
+    },
     Leave(Departure),
     /// Records from the cluster, as the seed gives none.
     Records(Parcel),

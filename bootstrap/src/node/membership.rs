@@ -44,9 +44,16 @@ impl<S: Seed, M: Machine> Driver<'_, S, M> {
             Some(key) => key.parse()?,
             None => own.clone(),
         };
-        ensure!(key.role() == own.role() && key.verifier() == own.verifier(), "the cluster holds another cluster's key");
-        let (held, brief) = (self.brief()?, Brief::open(&parcel.records, &key)?.context("the cluster holds no spec")?);
-        ensure!(brief.edition > held.edition && brief.cluster() == held.cluster(), "the cluster holds earlier records");
+        ensure!(
+            key.role() == own.role() && key.verifier() == own.verifier(),
+            "the cluster holds another cluster's key"
+        );
+        let (held, brief) =
+            (self.brief()?, Brief::open(&parcel.records, &key)?.context("the cluster holds no spec")?);
+        ensure!(
+            brief.edition > held.edition && brief.cluster() == held.cluster(),
+            "the cluster holds earlier records"
+        );
         if key.id() == own.id() {
             return self.adopt(brief);
         }

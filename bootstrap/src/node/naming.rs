@@ -19,7 +19,9 @@ const RIVAL_CHECK: Duration = Duration::from_secs(3);
 pub fn as_guest(node: &Node, ticket: &Ticket) -> Result<Option<Reach>> {
     let Some(guest) = distro::of(&node.spec).guest(ticket) else { return Ok(None) };
     let others: Vec<_> = ticket.servers.iter().copied().filter(|server| *server != node.address()).collect();
-    let apis = endpoints(&node.spec, &others).into_iter().map(|at| Api::as_guest(&at, &guest.authority, &guest.token));
+    let apis = endpoints(&node.spec, &others)
+        .into_iter()
+        .map(|at| Api::as_guest(&at, &guest.authority, &guest.token));
     Ok(Some(Reach::new(apis.collect::<Result<_>>()?)))
 }
 
@@ -42,7 +44,11 @@ pub async fn await_name(node: &Node, ticket: &Ticket) -> Result<()> {
         // On a datastore, it may be the only server left.
         Err(_) if node.is_server() => Ok(()),
         Err(error) => Err(error),
-        Ok(Some(holder)) if node.is_server() && (!holder.is_live() || holder.id.as_ref() == Some(&node.id)) => Ok(()),
+        Ok(Some(holder))
+            if node.is_server() && (!holder.is_live() || holder.id.as_ref() == Some(&node.id)) =>
+        {
+            Ok(())
+        }
         Ok(Some(holder)) if holder.is_live() || holder.is_server => bail!(taken(&holder)),
         Ok(Some(_)) => {
             let claim = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": node.name}});

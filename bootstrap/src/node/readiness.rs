@@ -24,7 +24,9 @@ pub async fn serve(mut duties: watch::Receiver<Option<Duty>>) {
     let port_of = |duty: &Option<Duty>| duty.as_ref()?.node.pool.ready_port;
     let mut retry = Retry::new();
     loop {
-        let Some(port) = duties.wait_for(|duty| port_of(duty).is_some()).await.ok().and_then(|duty| port_of(&duty)) else {
+        let Some(port) =
+            duties.wait_for(|duty| port_of(duty).is_some()).await.ok().and_then(|duty| port_of(&duty))
+        else {
             return;
         };
         let (verdicts, verdict) = watch::channel(Err("not checked yet".to_owned()));
@@ -85,7 +87,10 @@ async fn answer(mut stream: TcpStream, verdict: watch::Receiver<Result<(), Strin
         (Some("/readyz"), Err(reason)) => ("503 Service Unavailable", reason.clone()),
         _ => ("404 Not Found", "only /readyz is here".into()),
     };
-    let head = format!("HTTP/1.1 {status}\r\nContent-Type: text/plain\r\nContent-Length: {}\r\nConnection: close", body.len() + 1);
+    let head = format!(
+        "HTTP/1.1 {status}\r\nContent-Type: text/plain\r\nContent-Length: {}\r\nConnection: close",
+        body.len() + 1
+    );
     let body = if request.starts_with("HEAD ") { String::new() } else { body + "\n" };
     stream.write_all(format!("{head}\r\n\r\n{body}").as_bytes()).await
 }

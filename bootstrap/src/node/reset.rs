@@ -31,8 +31,12 @@ pub async fn reset(host: &Host, document: Option<&NodeDocument>) -> Result<()> {
     }
     // The journal goes last, so that a reset cut short still knows what the node was.
     host.apply(
-        &[Needs::removal(), super::leaving::power_off_removal(), [super::status::STATUS_PATH, "/var/lib/nodeseed"].map(Step::remove).into()]
-            .concat(),
+        &[
+            Needs::removal(),
+            super::leaving::power_off_removal(),
+            [super::status::STATUS_PATH, "/var/lib/nodeseed"].map(Step::remove).into(),
+        ]
+        .concat(),
     )
     .await?;
     Ok(())

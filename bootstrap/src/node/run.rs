@@ -98,7 +98,8 @@ async fn live(host: &Host, sources: &mut Sources, board: &Rc<Board>) -> Result<E
     let mut document = found.document;
     document.resolve_secrets().await?;
     let mut journal = Journal::resume(stored.as_deref(), host.fingerprint())?;
-    let given = document.seed.as_ref().map(|access| access.key.expose().parse::<RoleKey>().context("seed.key"));
+    let given =
+        document.seed.as_ref().map(|access| access.key.expose().parse::<RoleKey>().context("seed.key"));
     let key = given.transpose()?.map(|given| journal.take_key(&given));
     // Only a node with a seed holds records, and it holds them before it begins anything.
     if journal.stage != Stage::Blank && journal.records.is_empty() == document.seed.is_some() {
@@ -122,7 +123,11 @@ async fn live(host: &Host, sources: &mut Sources, board: &Rc<Board>) -> Result<E
     let Some((access, key)) = document.seed.as_ref().zip(key) else {
         let brief = inline_brief(&document)?.context("the document has none of seed, cluster and join")?;
         let source = Source::<SeedClient>::Document { role: document.role, brief };
-        tokio::join!(Driver::new(&machine, source, journal, jitter)?.run(), keeper::run_alone(duties.clone()), readiness::serve(duties));
+        tokio::join!(
+            Driver::new(&machine, source, journal, jitter)?.run(),
+            keeper::run_alone(duties.clone()),
+            readiness::serve(duties)
+        );
         return Ok(Ending::NewKey);
     };
     anyhow::ensure!(

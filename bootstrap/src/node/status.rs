@@ -136,7 +136,12 @@ impl std::fmt::Display for NodeStatus {
             writeln!(f, "{} ({} in pool {}{address}{version})", self.name, role.name(), self.pool)?;
         }
         if let Some((own, authority)) = self.certificates_expire.zip(self.authority_expires) {
-            writeln!(f, "certificates until {}, their authority until {}", own.strftime("%F"), authority.strftime("%F"))?;
+            writeln!(
+                f,
+                "certificates until {}, their authority until {}",
+                own.strftime("%F"),
+                authority.strftime("%F")
+            )?;
         }
         if let Some(source) = &self.source {
             writeln!(f, "document: {source}")?;

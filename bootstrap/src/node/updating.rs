@@ -63,7 +63,11 @@ impl LocalMachine {
         let failure = json!({marks::FAILURE: fix.map_or(cause.clone(), |fix| format!("{cause} ({fix})"))});
         let reach = self.reach(brief)?;
         poll("the API, to report the failure", PATIENCE, async || {
-            reach.call(async |api| marks::set(api, &from.name, json!({marks::TURN: null}), failure.clone()).await).await
+            reach
+                .call(async |api| {
+                    marks::set(api, &from.name, json!({marks::TURN: null}), failure.clone()).await
+                })
+                .await
         })
         .await
         .with_context(|| cause.clone())?;
@@ -71,7 +75,13 @@ impl LocalMachine {
     }
 
     /// `touched` gets the new node as soon as what runs may differ from `from`.
-    async fn change(&self, brief: &Brief, journal: &Journal, from: &Node, touched: &mut Option<Node>) -> Result<()> {
+    async fn change(
+        &self,
+        brief: &Brief,
+        journal: &Journal,
+        from: &Node,
+        touched: &mut Option<Node>,
+    ) -> Result<()> {
         let (_, _, distro) = self.ready()?;
         let mut setup = Setup::new(&self.document, &brief.spec)?;
         self.describe_instance(&mut setup, true).await?;
@@ -82,7 +92,11 @@ impl LocalMachine {
         let host = self.host.with_env(to.env());
         let own = async { self.reach(brief)?.call(async |api| Entry::get(api, &to.name).await).await }.await;
         let was_ready = own.ok().flatten().is_some_and(|own| own.is_ready);
-        say(&format!("changing from configuration {} to {}", serial(brief, journal, from), brief.orders.serial(&to.pool_name)));
+        say(&format!(
+            "changing from configuration {} to {}",
+            serial(brief, journal, from),
+            brief.orders.serial(&to.pool_name)
+        ));
         host.prepare(&pool::needs(&to)).await?;
         *touched = Some(to.clone());
         host.apply(&files_between(from, &to)).await?;
@@ -101,10 +115,19 @@ impl LocalMachine {
             if node.is_server() {
                 api.ready().await?;
             }
-            let beat = reach.call(async |api| api.get(&lease).await).await?.unwrap_or_default()["spec"]["renewTime"].take();
+            let beat =
+                reach.call(async |api| api.get(&lease).await).await?.unwrap_or_default()["spec"]["renewTime"]
+                    .take();
             ensure!(*first.get_or_insert_with(|| beat.clone()) != beat, "its kubelet sends no heartbeat");
-            let own = reach.call(async |api| Entry::get(api, &node.name).await).await?.context("its Node is gone")?;
-            ensure!(own.version.is_none_or(|runs| runs.minor == node.version.minor), "its kubelet has yet to report {}", node.version);
+            let own = reach
+                .call(async |api| Entry::get(api, &node.name).await)
+                .await?
+                .context("its Node is gone")?;
+            ensure!(
+                own.version.is_none_or(|runs| runs.minor == node.version.minor),
+                "its kubelet has yet to report {}",
+                node.version
+            );
             ensure!(own.is_ready || (own.is_live() && !must_be_ready), "it is not Ready");
             Ok(())
         })

@@ -59,7 +59,11 @@ impl Vigil {
     }
 
     fn is_certain(&self, doubt: Doubt) -> bool {
-        let since = self.doubt.get().filter(|(earlier, _)| *earlier == doubt).map_or_else(Instant::now, |(_, since)| since);
+        let since = self
+            .doubt
+            .get()
+            .filter(|(earlier, _)| *earlier == doubt)
+            .map_or_else(Instant::now, |(_, since)| since);
         self.doubt.set(Some((doubt, since)));
         since.elapsed() >= CERTAINTY
     }
@@ -74,7 +78,12 @@ enum Finding {
 }
 
 impl LocalMachine {
-    pub(super) async fn keep_vigil(&self, brief: &Brief, journal: &Journal, outlook: &Outlook<'_>) -> Summons {
+    pub(super) async fn keep_vigil(
+        &self,
+        brief: &Brief,
+        journal: &Journal,
+        outlook: &Outlook<'_>,
+    ) -> Summons {
         loop {
             let finding = self.look(brief, journal).await;
             let trouble = match &finding {
@@ -95,7 +104,11 @@ impl LocalMachine {
                 Ok(Finding::Rest(pause)) => sleep(pause).await,
                 Ok(Finding::Watch(reach, own, _)) => {
                     let round = if Entry::of(&own).is_server { SERVERS_ROUND } else { AGENTS_ROUND };
-                    if reach.call(async |api| api.await_change_of(nodes::NODES, &own, round).await).await.is_err() {
+                    if reach
+                        .call(async |api| api.await_change_of(nodes::NODES, &own, round).await)
+                        .await
+                        .is_err()
+                    {
                         sleep(DOUBTERS_ROUND).await;
                     }
                 }
@@ -114,9 +127,11 @@ impl LocalMachine {
             self.vigil.next_parcel.set(Some(due));
             sleep_until(due).await;
             let role = self.document.role;
-            let parcel = async { self.reach(brief)?.call(async |api| Parcel::get(api, role).await).await }.await;
+            let parcel =
+                async { self.reach(brief)?.call(async |api| Parcel::get(api, role).await).await }.await;
             self.vigil.next_parcel.set(Some(Instant::now() + PARCEL_EVERY));
-            let is_later = |parcel: &Parcel| parcel.records.first().is_some_and(|record| record.edition > brief.edition);
+            let is_later =
+                |parcel: &Parcel| parcel.records.first().is_some_and(|record| record.edition > brief.edition);
             if let Some(parcel) = parcel.ok().flatten().filter(is_later) {
                 return Summons::Records(parcel);
             }
@@ -133,7 +148,8 @@ impl LocalMachine {
     pub(super) fn certificates(&self) -> Result<Option<Validity>> {
         let (host, node, distro) = self.ready()?;
         let credentials = distro.credentials(&host, &node)?;
-        let (own, authority) = (Validity::of(&credentials.certificate)?, Validity::of(&credentials.authority)?);
+        let (own, authority) =
+            (Validity::of(&credentials.certificate)?, Validity::of(&credentials.authority)?);
         self.board.update(|status| {
             (status.certificates_expire, status.authority_expires) = (Some(own.until), Some(authority.until));
         });
@@ -153,7 +169,8 @@ impl LocalMachine {
         }
         let is_due = renews || journal.running.is_some();
         let is_summoned = |at: Edition| at != brief.edition && brief.orders.summoned.contains(&node.id);
-        let is_idle = !node.is_server() && !is_due && self.vigil.assured_at.get().is_some_and(|at| !is_summoned(at));
+        let is_idle =
+            !node.is_server() && !is_due && self.vigil.assured_at.get().is_some_and(|at| !is_summoned(at));
         if is_idle || brief.records.is_empty() {
             return Ok(Finding::Rest(time_left.min(12 * AGENTS_ROUND)));
         }
@@ -181,7 +198,12 @@ impl LocalMachine {
             self.vigil.assured_at.set(Some(brief.edition));
             return Ok(Finding::Rest(Duration::ZERO));
         }
-        let halted = |failure| Problem::new(format!("its change failed: {failure}"), "mend the cause, then run `nodeseed apply` again");
+        let halted = |failure| {
+            Problem::new(
+                format!("its change failed: {failure}"),
+                "mend the cause, then run `nodeseed apply` again",
+            )
+        };
         Ok(Finding::Watch(reach, own, entry.failure.map(halted)))
     }
 
@@ -215,10 +237,16 @@ impl LocalMachine {
             return Ok(Err(Finding::Act(Summons::Removed)));
         }
         if own.is_none() && entry.is_some() {
-            bail!(Problem::new(format!("another machine has taken the name {}", node.name), "run `nodeseed node reset` on one of the two"));
+            bail!(Problem::new(
+                format!("another machine has taken the name {}", node.name),
+                "run `nodeseed node reset` on one of the two"
+            ));
         }
         if node.is_server() && !is_member {
-            bail!(Problem::new("etcd no longer counts this server as a member", "take it out with `nodeseed remove`, and re-image it"));
+            bail!(Problem::new(
+                "etcd no longer counts this server as a member",
+                "take it out with `nodeseed remove`, and re-image it"
+            ));
         }
         match found.filter(|_| own.is_some_and(|own| own.is_live() || node.is_server())) {
             Some(found) => Ok(Ok(found)),
@@ -240,7 +268,12 @@ impl LocalMachine {
         if local.as_ref().is_ok_and(|members| has_quorum(members) && members.iter().any(is_own)) {
             return Ok(true);
         }
-        match distro.etcd_members(&host, node, brief.ticket.as_ref()).await.ok().filter(|members| has_quorum(members)) {
+        match distro
+            .etcd_members(&host, node, brief.ticket.as_ref())
+            .await
+            .ok()
+            .filter(|members| has_quorum(members))
+        {
             Some(members) if !members.iter().any(is_own) => Ok(false),
             Some(_) => bail!(Problem::new(
                 "the other servers have a quorum, but this server's etcd is not part of it",

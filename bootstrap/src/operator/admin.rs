@@ -17,7 +17,12 @@ pub struct Admin(Reach);
 
 impl Admin {
     pub fn new(records: &[Record], server_key: &RoleKey) -> Result<Self> {
-        let early = || Problem::new("the cluster is not established", "`nodeseed up` founds it with the spec as it is now");
+        let early = || {
+            Problem::new(
+                "the cluster is not established",
+                "`nodeseed up` founds it with the spec as it is now",
+            )
+        };
         let kubeconfig = records::kubeconfig(records, server_key)?.ok_or_else(early)?;
         let Brief { spec, ticket, .. } = Brief::open(records, server_key)?.ok_or_else(early)?;
         let credentials = Credentials::of(&kubeconfig, |_| Ok(None)).context("the cluster's kubeconfig")?;
@@ -34,7 +39,10 @@ impl Admin {
         let (since, mut retry) = (Instant::now(), Retry::new());
         loop {
             match self.0.call(&request).await {
-                Err(error) if since.elapsed() < PATIENCE && status_of(&error).is_none_or(|status| status.as_u16() != 401) => {
+                Err(error)
+                    if since.elapsed() < PATIENCE
+                        && status_of(&error).is_none_or(|status| status.as_u16() != 401) =>
+                {
                     sleep(retry.next_delay()).await;
                 }
                 answer => return answer,

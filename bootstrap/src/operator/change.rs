@@ -49,10 +49,17 @@ pub fn differences(from: &Spec, to: &Spec) -> Vec<Difference> {
         flatten(String::new(), json!(spec), &mut leaves);
         leaves
     };
-    let (before, after, mut shown_before, mut shown_after) = (leaves(from, false), leaves(to, false), leaves(from, true), leaves(to, true));
+    let (before, after, mut shown_before, mut shown_after) =
+        (leaves(from, false), leaves(to, false), leaves(from, true), leaves(to, true));
     let keys: BTreeSet<&String> = before.keys().chain(after.keys()).collect();
     let changed = keys.into_iter().filter(|key| before.get(*key) != after.get(*key));
-    changed.map(|key| Difference { key: key.clone(), from: shown_before.remove(key), to: shown_after.remove(key) }).collect()
+    changed
+        .map(|key| Difference {
+            key: key.clone(),
+            from: shown_before.remove(key),
+            to: shown_after.remove(key),
+        })
+        .collect()
 }
 
 fn flatten(key: String, value: Value, leaves: &mut BTreeMap<String, Value>) {
@@ -60,12 +67,19 @@ fn flatten(key: String, value: Value, leaves: &mut BTreeMap<String, Value>) {
     match value {
         Value::Null => {}
         // A preset may be switched on by an empty map.
-        Value::Object(map) if map.values().all(Value::is_null) && key.matches('.').count() == 1 && (key.starts_with("cni.") || key.starts_with("addons.")) => {
+        Value::Object(map)
+            if map.values().all(Value::is_null)
+                && key.matches('.').count() == 1
+                && (key.starts_with("cni.") || key.starts_with("addons.")) =>
+        {
             leaves.insert(key, json!({}));
         }
         Value::Object(map) => map.into_iter().for_each(|(name, value)| flatten(child(&name), value, leaves)),
         Value::Array(items) if items.iter().any(Value::is_object) => {
-            items.into_iter().enumerate().for_each(|(index, item)| flatten(format!("{key}[{index}]"), item, leaves));
+            items
+                .into_iter()
+                .enumerate()
+                .for_each(|(index, item)| flatten(format!("{key}[{index}]"), item, leaves));
         }
         Value::Array(items) if items.is_empty() && !key.ends_with(".taints") => {}
         value => drop(leaves.insert(key, value)),
@@ -77,13 +91,20 @@ pub fn check(from: &Spec, to: &Spec, nodes: &[Entry]) -> Result<()> {
     let mut faults = Vec::new();
     let changed = differences(from, to);
     for fixed in NEVER_CHANGE.iter().chain(distro::of(from).fixed_keys()) {
-        let is_under = |key: &str| key.strip_prefix(fixed).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']));
+        let is_under = |key: &str| {
+            key.strip_prefix(fixed).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
+        };
         if changed.iter().any(|difference| is_under(&difference.key)) {
-            faults.push(format!("{fixed}: never changes in a founded cluster; put it back, or found a new cluster"));
+            faults.push(format!(
+                "{fixed}: never changes in a founded cluster; put it back, or found a new cluster"
+            ));
         }
     }
     if to.generations.agent < from.generations.agent {
-        faults.push(format!("generations.agent: the cluster is at {}; this directory is out of date", from.generations.agent));
+        faults.push(format!(
+            "generations.agent: the cluster is at {}; this directory is out of date",
+            from.generations.agent
+        ));
     }
     for pool in nodes.iter().filter_map(|node| node.pool.as_deref()).collect::<BTreeSet<_>>() {
         if from.role_of(pool).is_some() && from.role_of(pool) != to.role_of(pool) {
@@ -92,10 +113,14 @@ pub fn check(from: &Spec, to: &Spec, nodes: &[Entry]) -> Result<()> {
     }
     let network = |spec: &Spec| spec.cni.as_ref().map_or("flannel", Cni::name);
     if network(from) != network(to) && ![network(from), network(to)].contains(&"none") {
-        faults.push("cni: a pod network cannot be exchanged under running pods; put it back, or found a new cluster".into());
+        faults.push(
+            "cni: a pod network cannot be exchanged under running pods; put it back, or found a new cluster"
+                .into(),
+        );
     }
     if from.version != to.version && from.distribution == to.distribution {
-        let running: Vec<Version> = nodes.iter().filter(|node| node.is_server).filter_map(|node| node.version).collect();
+        let running: Vec<Version> =
+            nodes.iter().filter(|node| node.is_server).filter_map(|node| node.version).collect();
         faults.extend(version_fault(&to.version, &running).map(|fault| format!("version: {fault}")));
     }
     let lines: Vec<String> = faults.iter().map(|fault| format!("cluster.yaml: {fault}")).collect();
@@ -111,7 +136,10 @@ fn version_fault(wanted: &Release, running: &[Version]) -> Option<String> {
     if wanted < newest {
         Some(format!("a server runs {newest}, and there is no downgrade; write that or a later version"))
     } else if wanted.minor > oldest.minor + 1 {
-        Some(format!("a server runs {oldest}, and no minor version may be skipped; apply a v1.{} first", oldest.minor + 1))
+        Some(format!(
+            "a server runs {oldest}, and no minor version may be skipped; apply a v1.{} first",
+            oldest.minor + 1
+        ))
     } else {
         None
     }
@@ -139,14 +167,25 @@ fn footprint(spec: &Spec, name: &str) -> Result<(Vec<Step>, Needs, Value)> {
     let mut document: NodeDocument = serde_json::from_value(json!({"role": role}))?;
     document.pool = Some(name.into());
     let (distro, setup) = (distro::of(&spec), Setup::new(&document, &spec)?);
-    let version = if let Release::Exact(version) = spec.version { version } else { crate::plan::CHANNEL_VERSION };
+    let version =
+        if let Release::Exact(version) = spec.version { version } else { crate::plan::CHANNEL_VERSION };
     let node = Node::new(setup, Facts::example(), String::new(), version, None)?;
-    let ticket = Ticket { cluster: String::new(), servers: vec![[192, 0, 2, 1].into()], way_in: distro.placeholder_way_in(role) };
-    let mut steps = [pool::files(&node), distro.install_steps(&node, &Installed::default())?, distro.join_steps(&node, &ticket)?].concat();
+    let ticket = Ticket {
+        cluster: String::new(),
+        servers: vec![[192, 0, 2, 1].into()],
+        way_in: distro.placeholder_way_in(role),
+    };
+    let mut steps = [
+        pool::files(&node),
+        distro.install_steps(&node, &Installed::default())?,
+        distro.join_steps(&node, &ticket)?,
+    ]
+    .concat();
     if role == Role::Server {
         steps.extend(distro.found_steps(&node)?);
     }
-    let rest = json!([spec.version, node.pool.kubeconfig, node.pool.kubectl, distro.settings_from_cluster(&spec)]);
+    let rest =
+        json!([spec.version, node.pool.kubeconfig, node.pool.kubectl, distro.settings_from_cluster(&spec)]);
     Ok((steps, pool::needs(&node), rest))
 }
 
@@ -165,7 +204,9 @@ pub fn record(ledger: &mut Ledger, to: &Spec) -> Result<()> {
         retired.labels.extend(from.pool(&pool).labels.into_keys());
         retired.labels.retain(|key| !to.pool(&pool).labels.contains_key(key));
         retired.taints.extend(distro::taints_of(&from, &pool).iter().map(taint_name));
-        retired.taints.retain(|name| distro::taints_of(to, &pool).iter().all(|taint| taint_name(taint) != *name));
+        retired
+            .taints
+            .retain(|name| distro::taints_of(to, &pool).iter().all(|taint| taint_name(taint) != *name));
     }
     ledger.spec = json!(to);
     Ok(())
@@ -187,9 +228,17 @@ mod tests {
     }
 
     fn refusal(change: &str, running: &[&str]) -> String {
-        let server = |version: &&str| Entry { is_server: true, version: version.parse().ok(), pool: Some("server".into()), ..Entry::default() };
+        let server = |version: &&str| Entry {
+            is_server: true,
+            version: version.parse().ok(),
+            pool: Some("server".into()),
+            ..Entry::default()
+        };
         let nodes: Vec<Entry> = running.iter().map(server).collect();
-        check(&spec("kubeadm", ""), &spec("kubeadm", change), &nodes).err().map(|error| error.to_string()).unwrap_or_default()
+        check(&spec("kubeadm", ""), &spec("kubeadm", change), &nodes)
+            .err()
+            .map(|error| error.to_string())
+            .unwrap_or_default()
     }
 
     #[test]
@@ -213,7 +262,11 @@ mod tests {
     #[test]
     fn only_pools_that_are_touched_restart() {
         for (distribution, change, pools) in [
-            ("k3s", "pools: {agent: {labels: {a: b}, taints: [], count: 9, removeAfter: 1h, hooks: {joined: [x]}}}", ""),
+            (
+                "k3s",
+                "pools: {agent: {labels: {a: b}, taints: [], count: 9, removeAfter: 1h, hooks: {joined: [x]}}}",
+                "",
+            ),
             ("k3s", "tlsSans: [api.example.net]", "server"),
             ("k3s", "pools: {agent: {env: {A: b}}}", "agent"),
             ("k3s", "version: v1.34.1+k3s1", "agent server"),
@@ -228,8 +281,10 @@ mod tests {
 
     #[test]
     fn a_changed_secret_shows_as_changed_and_is_not_shown() {
-        let with = |password: &str| spec("k3s", &format!("pools: {{agent: {{env: {{DB_PASSWORD: {password}}}}}}}"));
-        let shown: Vec<String> = differences(&with("first-one"), &with("second-one")).iter().map(ToString::to_string).collect();
+        let with =
+            |password: &str| spec("k3s", &format!("pools: {{agent: {{env: {{DB_PASSWORD: {password}}}}}}}"));
+        let shown: Vec<String> =
+            differences(&with("first-one"), &with("second-one")).iter().map(ToString::to_string).collect();
         assert_eq!(shown, [r#"~ pools.agent.env.DB_PASSWORD: "<secret>" -> "<secret>""#]);
     }
 
@@ -238,7 +293,8 @@ mod tests {
         let mut ledger = Ledger { spec: json!(spec("k3s", "")), ..Ledger::default() };
         let retired = |ledger: &Ledger| json!(ledger.orders.retired["agent"]);
         record(&mut ledger, &spec("k3s", "pools: {agent: {labels: {old: null}, taints: []}}")).unwrap();
-        record(&mut ledger, &spec("k3s", "pools: {agent: {labels: {old: null, new: a}, taints: []}}")).unwrap();
+        record(&mut ledger, &spec("k3s", "pools: {agent: {labels: {old: null, new: a}, taints: []}}"))
+            .unwrap();
         assert_eq!(retired(&ledger), json!({"labels": ["old"], "taints": ["old:NoSchedule"]}));
         record(&mut ledger, &spec("k3s", "")).unwrap();
         assert_eq!(retired(&ledger), json!({"labels": ["new"], "taints": []}));

@@ -132,7 +132,13 @@ impl fmt::Display for Overview {
         rows.extend(self.nodes.iter().map(|Sighting { status, .. }| {
             let address = status.address.map(|address| address.to_string());
             let expiry = status.certificates_expire.map(|end| end.strftime("%F").to_string());
-            let cells = [Some(status.name.clone()), Some(status.pool.clone()), address, status.version.clone(), expiry];
+            let cells = [
+                Some(status.name.clone()),
+                Some(status.pool.clone()),
+                address,
+                status.version.clone(),
+                expiry,
+            ];
             let [name, pool, address, version, expiry] =
                 cells.map(|cell| cell.map_or("-".into(), |text| scrub(&text).replace('\n', " ")));
             [name, pool, address, version, expiry, scrub(&status.progress.to_string())]

@@ -1,10 +1,10 @@
 //! A cluster as the operator reaches it: through its seed.
 
+use super::admin::Admin;
+use super::change;
 use super::directory::ClusterDir;
 use super::opening::{self, OPENED_FORMAT, Opened};
 use super::overview::Overview;
-use super::admin::Admin;
-use super::change;
 use crate::distro;
 use crate::host::write_atomically;
 use crate::problem::BadInput;
@@ -63,7 +63,8 @@ impl Remote {
     pub async fn drift(&self) -> Result<Option<&'static str>> {
         let brief = records::Brief::open(&self.seed.view(None).await?.records, &self.keys.server)?;
         let differs = brief.is_some_and(|brief| !change::differences(&brief.spec, &self.dir.spec).is_empty());
-        Ok(differs.then_some("warning: cluster.yaml differs from the cluster's spec; `nodeseed apply` shows how\n"))
+        Ok(differs
+            .then_some("warning: cluster.yaml differs from the cluster's spec; `nodeseed apply` shows how\n"))
     }
 
     pub async fn admin(&self) -> Result<Admin> {

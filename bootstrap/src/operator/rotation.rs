@@ -27,7 +27,9 @@ pub fn write_generation(dir: &ClusterDir, agent: u32) -> Result<()> {
 }
 
 fn with_generation(bytes: &[u8], agent: u32) -> Result<String> {
-    let read = |bytes: &[u8]| -> Result<Spec> { Ok(config::read_cluster(SPEC_FILE, tree::parse(SPEC_FILE, bytes).map_err(Mistakes::from)?, &[])?) };
+    let read = |bytes: &[u8]| -> Result<Spec> {
+        Ok(config::read_cluster(SPEC_FILE, tree::parse(SPEC_FILE, bytes).map_err(Mistakes::from)?, &[])?)
+    };
     let (before, text) = (read(bytes)?, encoding_rs::UTF_8.decode(bytes).0);
     let generations = Generations { agent, ..before.generations };
     let end = if text.contains("\r\n") { "\r\n" } else { "\n" };
@@ -40,7 +42,9 @@ fn with_generation(bytes: &[u8], agent: u32) -> Result<String> {
     let edited: String = others.chain([ours.as_str()]).flat_map(|line| [line, end]).collect();
     ensure!(
         read(edited.as_bytes()).is_ok_and(|after| after == Spec { generations, ..before }),
-        BadInput(format!("{SPEC_FILE}: its layout is too unusual to edit; set `generations.agent` to {agent}, and run this again"))
+        BadInput(format!(
+            "{SPEC_FILE}: its layout is too unusual to edit; set `generations.agent` to {agent}, and run this again"
+        ))
     );
     Ok(edited)
 }
@@ -60,6 +64,11 @@ mod tests {
         assert_eq!(with_generation(block.as_bytes(), 5).unwrap(), wanted(2).replace('\n', "\r\n"));
         let json = r#"{"apiVersion": "nodeseed/v1", "kind": "Cluster", "name": "c", "seed": {"url": "https://s"},
                        "distribution": "k3s", "version": "stable"}"#;
-        assert!(with_generation(json.as_bytes(), 5).unwrap_err().to_string().contains("set `generations.agent` to 5"));
+        assert!(
+            with_generation(json.as_bytes(), 5)
+                .unwrap_err()
+                .to_string()
+                .contains("set `generations.agent` to 5")
+        );
     }
 }

@@ -3,8 +3,8 @@
 use anyhow::Result;
 use nodeseed::net::Retry;
 use nodeseed::node::driver::{Driver, Source};
-use nodeseed::node::journal::{Identity, Journal};
-use nodeseed::node::machine::Machine;
+use nodeseed::node::journal::{Departure, Identity, Journal};
+use nodeseed::node::machine::{Machine, Outlook, Summons};
 use nodeseed::node::status::Progress;
 use nodeseed::records::{Access, Brief};
 use nodeseed::seed::{Seed, SeedError, follow};
@@ -73,6 +73,10 @@ impl Victim {
 }
 
 impl Machine for Victim {
+    fn pool(&self) -> &str {
+        self.key.role().name()
+    }
+
     fn save(&self, journal: &Journal) -> Result<()> {
         self.journal.replace(journal.clone());
         Ok(())
@@ -85,6 +89,10 @@ impl Machine for Victim {
     async fn prepare(&self, brief: &Brief, _: &Journal) -> Result<Identity> {
         self.note("prepare", brief)
             .map(|()| Identity { name: "victim".into(), address: [192, 0, 2, 1].into() })
+    }
+
+    async fn held_back(&self) -> Result<Option<String>> {
+        Ok(None)
     }
 
     async fn endpoint_answers(&self, _: &Brief) -> bool {
@@ -109,6 +117,10 @@ impl Machine for Victim {
         Ok(Vec::new())
     }
 
+    async fn await_name(&self, _: &Brief) -> Result<()> {
+        Ok(())
+    }
+
     async fn join(&self, brief: &Brief) -> Result<()> {
         self.note("join", brief)
     }
@@ -121,8 +133,20 @@ impl Machine for Victim {
         self.note("start", brief)
     }
 
-    async fn settle(&self, brief: &Brief) -> Result<()> {
+    async fn settle(&self, brief: &Brief, _: &Journal) -> Result<()> {
         self.note("settle", brief)
+    }
+
+    async fn watch(&self, _: &Brief, _: &Journal, _: Outlook<'_>) -> Summons {
+        std::future::pending().await
+    }
+
+    async fn update(&self, brief: &Brief, _: &Journal, _: bool) -> Result<bool> {
+        self.note("update", brief).map(|()| true)
+    }
+
+    async fn leave(&self, brief: &Brief, _: Departure) -> Result<bool> {
+        self.note("leave", brief).map(|()| true)
     }
 
     async fn halt(&self, brief: &Brief) -> Result<()> {

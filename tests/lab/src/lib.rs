@@ -2,12 +2,14 @@
 //! on a network with no way out. Start from [`test`]; docs/testing.md has an example.
 
 mod cgroups;
+pub mod chaos;
 mod cluster;
 mod command;
 mod demo;
 mod disk;
 mod etcd;
 mod files;
+mod fleet;
 mod image;
 mod kube;
 mod lab;
@@ -21,12 +23,15 @@ mod sandbox;
 mod site;
 mod spec;
 mod wait;
+mod writer;
 
 pub use cluster::Cluster;
 pub use command::{Background, Outcome, Run};
 pub use demo::Demo;
 pub use etcd::EtcdMember;
+pub use fleet::Fleet;
 pub use image::layers::{k3s_program, product_dir, real_k3s, repository};
+pub use image::older::OLDER_VERSION;
 pub use image::{Image, KUBERNETES_VERSION, Parts};
 pub use kube::Kubectl;
 pub use lab::Lab;
@@ -36,3 +41,4 @@ pub use node::Node;
 pub use sandbox::{run, test, test_within};
 pub use spec::Distribution;
 pub use wait::{eventually, minutes};
+pub use writer::Writer;

@@ -1,16 +1,27 @@
-//! The program behind `tests/demo`, which also fills the lab's cache for `tests/run`.
+//! The program behind `tests/demo` and `tests/chaos`, which also fills the lab's cache for `tests/run`.
 
-use anyhow::{Result, bail};
-use nodeseed_lab::{Demo, Lab, Parts};
+use anyhow::Result;
+use clap::Parser;
+use nodeseed_lab::{Demo, Lab, Parts, chaos};
+
+#[derive(Parser)]
+enum Command {
+    Build,
+    Programs,
+    Demo {
+        #[arg(long)]
+        keep: bool,
+    },
+    Chaos(chaos::Plan),
+}
 
 fn main() -> Result<()> {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
-    match arguments.join(" ").as_str() {
-        "build" => Parts::build().map(drop),
-        "programs" => Parts::build().map(|parts| println!("{}", parts.programs.display())),
-        "demo" => nodeseed_lab::run("demo", &arguments, None, |lab| demo(lab, false)),
-        "demo --keep" => nodeseed_lab::run("demo", &arguments, None, |lab| demo(lab, true)),
-        _ => bail!("usage: nodeseed-lab build | programs | demo [--keep]"),
+    match Command::parse() {
+        Command::Build => Parts::build().map(drop),
+        Command::Programs => Parts::build().map(|parts| println!("{}", parts.programs.display())),
+        Command::Demo { keep } => nodeseed_lab::run("demo", &arguments, None, |lab| demo(lab, keep)),
+        Command::Chaos(plan) => nodeseed_lab::run("chaos", &arguments, None, |lab| chaos::run(lab, &plan)),
     }
 }
 

@@ -5,7 +5,7 @@ use serde_yaml::Value;
 
 use crate::{Image, KUBERNETES_VERSION, Machine, cloud_config};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Distribution {
     Kubeadm,
     K3s,
@@ -61,7 +61,7 @@ impl Distribution {
     }
 }
 
-fn merged(documents: &[&str]) -> Result<Value> {
+pub(crate) fn merged(documents: &[&str]) -> Result<Value> {
     let mut result = Value::Mapping(Default::default());
     for text in documents.iter().filter(|text| !text.trim().is_empty()) {
         merge(&mut result, serde_yaml::from_str(text).with_context(|| format!("not YAML: {text}"))?);

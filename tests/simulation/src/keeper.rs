@@ -32,7 +32,8 @@ impl World {
 
     /// Removes one member that the server in the slot names.
     pub fn remove_obstacle(&mut self) {
-        let Some(id) = self.store.established().filter(|&id| self.seed_is_up() && self.api(id).is_ok()) else {
+        let Some(id) = self.store.established().filter(|&id| self.seed_is_up() && self.api(id).is_ok())
+        else {
             self.absences = Absences::default();
             return;
         };
@@ -41,7 +42,8 @@ impl World {
         if members.iter().all(|member| member.reachable) {
             return;
         }
-        let note = self.view(Caller::Server).slot.and_then(|slot| slot.open(&self.keys.server, Purpose::Joining));
+        let note =
+            self.view(Caller::Server).slot.and_then(|slot| slot.open(&self.keys.server, Purpose::Joining));
         let Some(note) = note.and_then(|note| serde_json::from_slice::<JoinNote>(&note).ok()) else { return };
         let grace = if self.lacks(Removal::Grace) { Span::Seconds(0) } else { voter_grace(&self.spec) };
         let Some(member) = self.absences.removable(&members, &note, grace, Instant::now()) else { return };
@@ -51,7 +53,10 @@ impl World {
             let what = format!("{} was evicted, though only briefly away", self.nodes[node].name);
             self.violate(Promise::ServersStay, what);
         }
-        self.tally.count("events", if self.votes(node, id) { "absent server replaced" } else { "etcd member removed" });
+        self.tally.count(
+            "events",
+            if self.votes(node, id) { "absent server replaced" } else { "etcd member removed" },
+        );
         self.take_out(node, id);
     }
 
@@ -60,13 +65,17 @@ impl World {
         self.cluster(id).members.remove(&node);
         self.cluster(id).registered.remove(&node);
         if self.api(id).is_err() {
-            self.violate(Promise::ServersStay, format!("{id} lost its quorum with {}", self.nodes[node].name));
+            self.violate(
+                Promise::ServersStay,
+                format!("{id} lost its quorum with {}", self.nodes[node].name),
+            );
         }
     }
 
     pub fn let_leave(&mut self, node: usize, id: ClusterId) -> Result<bool> {
         self.api_from(node, id)?;
-        let is_needed = self.member(node, id).is_some_and(|member| !can_spare(&self.etcd_members(id), member.id));
+        let is_needed =
+            self.member(node, id).is_some_and(|member| !can_spare(&self.etcd_members(id), member.id));
         let stays = is_needed && !self.lacks(Removal::LeavingKeepsQuorum);
         self.tally.count("events", if stays { "leave refused" } else { "node left" });
         if !stays {
@@ -80,7 +89,8 @@ impl World {
             return Some(Summons::Leave(Departure { deadline: Span::Never, returns: true }));
         }
         let id = self.nodes[node].disk.data?.cluster;
-        let is_removed = self.has_etcd(node) && self.member(node, id).is_none() && self.api_from(node, id).is_ok();
+        let is_removed =
+            self.has_etcd(node) && self.member(node, id).is_none() && self.api_from(node, id).is_ok();
         (is_removed && !self.lacks(Removal::RemovedServerReturns)).then_some(Summons::Removed)
     }
 

@@ -163,10 +163,7 @@ impl Machine for Process {
         let finish = |world: &mut World| {
             let foreign = journal.stage == Stage::Blank && world.nodes[self.node].disk.data.is_some();
             ensure!(!foreign || world.shape.storage == Storage::Shared, "the disk holds an unknown cluster");
-            Ok(Identity {
-                name: world.nodes[self.node].name.clone(),
-                address: address_of(self.node),
-            })
+            Ok(Identity { name: world.nodes[self.node].name.clone(), address: address_of(self.node) })
         };
         self.call("prepare", longest, |_| Ok(()), finish).await
     }

@@ -138,8 +138,10 @@ impl World {
     /// A control plane that no rule allows must stop soon.
     pub fn check_control_planes(&mut self) {
         let overdue = self.nodes.iter().position(|node| {
-            let allowed =
-                matches!(node.stage(), Stage::Publishing(_) | Stage::Joining | Stage::Member { .. } | Stage::Leaving(_));
+            let allowed = matches!(
+                node.stage(),
+                Stage::Publishing(_) | Stage::Joining | Stage::Member { .. } | Stage::Leaving(_)
+            );
             let since = self.lease_of(node).map_or(0, |lease| lease.until).max(node.excused_at);
             node.running && node.alive && !allowed && self.now() > since + GRACE
         });

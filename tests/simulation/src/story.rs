@@ -75,7 +75,9 @@ async fn tell(sim: &Sim) {
             break;
         }
     }
-    if sim.with(|world| world.shape.storage == Storage::Embedded && world.rng.u8(..3) == 0) && !day_two(sim).await {
+    if sim.with(|world| world.shape.storage == Storage::Embedded && world.rng.u8(..3) == 0)
+        && !day_two(sim).await
+    {
         return;
     }
     if sim.with(|world| {
@@ -146,7 +148,8 @@ async fn calm(sim: &Sim) -> bool {
 /// Returns whether the cluster came right.
 async fn day_two(sim: &Sim) -> bool {
     sim.with(|world| {
-        let (server, outage) = (world.rng.usize(..world.shape.servers), [2, 8][world.rng.usize(..2)] * MINUTE);
+        let (server, outage) =
+            (world.rng.usize(..world.shape.servers), [2, 8][world.rng.usize(..2)] * MINUTE);
         world.note_of(server, format!("FAULT away for {} minutes", outage / MINUTE));
         world.cut_power(server, outage);
         for _ in 0..world.rng.u8(..3) {

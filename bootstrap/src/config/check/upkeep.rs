@@ -21,7 +21,8 @@ pub fn check(pool: &Field, role: Option<Role>, place: Place) {
     }
     for key in ["removeAfter", "replaceAfter"] {
         if pool.at(key).get::<Span>().is_some_and(|span| span < SHORTEST_SILENCE) {
-            pool.at(key).refuse("too short to tell a dead node from a busy one", "write 10s or more, or never");
+            pool.at(key)
+                .refuse("too short to tell a dead node from a busy one", "write 10s or more, or never");
         }
     }
     if pool.at("batch").get() == Some(0) {
@@ -37,7 +38,8 @@ pub fn check_servers(spec: &Field) {
     for (name, pool) in spec.at("pools").entries() {
         if super::spec::pool_role(name, &pool) == Some(Role::Server) && !spec.at("datastore").is_given() {
             let fix = "use `replaceAfter`, or `nodeseed remove`";
-            pool.at("removeAfter").forbid("a silent server may only be cut off, so it stays until replaced", fix);
+            pool.at("removeAfter")
+                .forbid("a silent server may only be cut off, so it stays until replaced", fix);
         }
     }
 }

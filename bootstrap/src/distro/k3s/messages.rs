@@ -5,8 +5,7 @@ use crate::problem::Problem;
 const ALIKE: &str = "give every server the same `k3s.config` as the first";
 const RIGHT_TOKEN: &str =
     "check that the token is this cluster's, is meant for this role and has not expired";
-const OLD_NODE: &str =
-    "give this machine another `name`, or take the other node out with `nodeseed remove`";
+const OLD_NODE: &str = "give this machine another `name`, or take the other node out with `nodeseed remove`";
 const MEND_CONFIG: &str = "correct `k3s.config`, or the files in /etc/rancher/k3s/config.yaml.d";
 
 /// The words that a line holds, and the remedy. The text around them differs between releases.

@@ -167,7 +167,9 @@ impl Distribution for K3s {
     }
 
     async fn update(&self, host: &Host, from: &Node, to: &Node, ticket: Option<&Ticket>) -> Result<()> {
-        if registries::step(&from.spec.registries).is_some() && registries::step(&to.spec.registries).is_none() {
+        if registries::step(&from.spec.registries).is_some()
+            && registries::step(&to.spec.registries).is_none()
+        {
             host.apply(&[Step::remove(layout::REGISTRIES)]).await?;
         }
         update::restart(host, to, ticket).await
@@ -179,7 +181,13 @@ impl Distribution for K3s {
     }
 
     fn fixed_keys(&self) -> &'static [&'static str] {
-        &["k3s.token", "k3s.agentToken", "k3s.config.data-dir", "k3s.config.cluster-cidr", "k3s.config.service-cidr"]
+        &[
+            "k3s.token",
+            "k3s.agentToken",
+            "k3s.config.data-dir",
+            "k3s.config.cluster-cidr",
+            "k3s.config.service-cidr",
+        ]
     }
 
     async fn remove_node(&self, api: &Api, name: &str) -> Result<()> {

@@ -19,8 +19,10 @@ pub async fn restart(host: &Host, node: &Node, ticket: Option<&Ticket>) -> Resul
 
 /// A removed server sets its data aside and goes by this file: with `cluster-init` it would found a second cluster.
 pub async fn repoint(host: &Host, node: &Node, ticket: &Ticket) -> Result<()> {
-    let targets: Vec<String> = config::join_targets(node, ticket).iter().map(|to| format!("https://{to}")).collect();
-    let Some(text) = host.read(layout::CONFIG)?.filter(|_| config::has_etcd(node) || !node.is_server()) else {
+    let targets: Vec<String> =
+        config::join_targets(node, ticket).iter().map(|to| format!("https://{to}")).collect();
+    let Some(text) = host.read(layout::CONFIG)?.filter(|_| config::has_etcd(node) || !node.is_server())
+    else {
         return Ok(());
     };
     let mut written = yaml::read(text.as_bytes())?;
@@ -29,5 +31,7 @@ pub async fn repoint(host: &Host, node: &Node, ticket: &Ticket) -> Result<()> {
     }
     yaml::merge(&mut written, &json!({"server": targets[0], "cluster-init": null}));
     let body = Content::Private(yaml::write(&written));
-    host.apply(&[Step::File { path: layout::CONFIG.into(), mode: config::mode(node), owner: None, body }]).await.map(drop)
+    host.apply(&[Step::File { path: layout::CONFIG.into(), mode: config::mode(node), owner: None, body }])
+        .await
+        .map(drop)
 }

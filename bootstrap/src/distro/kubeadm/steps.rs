@@ -63,7 +63,11 @@ pub fn join(node: &Node, way_in: &WayIn, servers: &[IpAddr], skipped: &[&str]) -
 
 pub fn start(node: &Node, servers: &[IpAddr]) -> Vec<Step> {
     let kubelet = [ServiceState::Enabled, ServiceState::Running].map(|state| Step::service(KUBELET, state));
-    members_hosts(node, servers).into_iter().chain(kube_vip::step(node, MANIFESTS, ADMIN_CONF)).chain(kubelet).collect()
+    members_hosts(node, servers)
+        .into_iter()
+        .chain(kube_vip::step(node, MANIFESTS, ADMIN_CONF))
+        .chain(kubelet)
+        .collect()
 }
 
 pub fn members_hosts(node: &Node, servers: &[IpAddr]) -> Option<Step> {

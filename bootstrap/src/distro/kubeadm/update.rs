@@ -43,7 +43,8 @@ pub async fn update(host: &Host, from: &Node, to: &Node) -> Result<()> {
     let flags = host.read(FLAGS)?.with_context(|| format!("{FLAGS} is missing"))?;
     let flags = with_arguments(&flags, &config::kubelet_arguments(from), &config::kubelet_arguments(to));
     // kubeadm leaves a copy of etcd's data there each time.
-    host.apply(&[Step::file(FLAGS, 0o644, flags), Step::remove(CONFIG), Step::remove("/etc/kubernetes/tmp")]).await?;
+    host.apply(&[Step::file(FLAGS, 0o644, flags), Step::remove(CONFIG), Step::remove("/etc/kubernetes/tmp")])
+        .await?;
     host.flush(&["/etc/kubernetes", "/var/lib/kubelet/config.yaml"])?;
     host.apply(&restart_kubelet()).await.map(drop)
 }
@@ -54,8 +55,10 @@ async fn share_configuration(host: &Host, from: &Node, to: &Node) -> Result<Vers
     let stored = poll("kubeadm's configuration", PATIENCE, async || {
         api.get("/api/v1/namespaces/kube-system/configmaps/kubeadm-config").await?.context("it is missing")
     });
-    let stored = yaml::read(stored.await?["data"]["ClusterConfiguration"].as_str().unwrap_or_default().as_bytes())?;
-    let version = serde_json::from_value(stored["kubernetesVersion"].clone()).context("kubeadm-config names no version")?;
+    let stored =
+        yaml::read(stored.await?["data"]["ClusterConfiguration"].as_str().unwrap_or_default().as_bytes())?;
+    let version = serde_json::from_value(stored["kubernetesVersion"].clone())
+        .context("kubeadm-config names no version")?;
     let mut steps = steps::configure(to, config::init(&Node { version, ..to.clone() }))?;
     let phase = |words: &[&str]| kubeadm(&[&["init", "phase"], words, &["--config", CONFIG]].concat());
     if config::certificate_names(from) != config::certificate_names(to) {
@@ -77,9 +80,12 @@ async fn share_configuration(host: &Host, from: &Node, to: &Node) -> Result<Vers
 /// kubeadm writes this file only when a node joins.
 fn with_arguments(file: &str, before: &Arguments, after: &Arguments) -> String {
     let present = file.trim().trim_start_matches(FLAGS_VARIABLE).trim_matches('"').split_whitespace();
-    let is_ours = |flag: &str| before.iter().chain(after).any(|(name, _)| flag.split('=').next() == Some(&format!("--{name}")));
+    let is_ours = |flag: &str| {
+        before.iter().chain(after).any(|(name, _)| flag.split('=').next() == Some(&format!("--{name}")))
+    };
     let kept = present.filter(|flag| !is_ours(flag)).map(str::to_owned);
-    let flags: Vec<String> = kept.chain(after.iter().map(|(name, value)| format!("--{name}={value}"))).collect();
+    let flags: Vec<String> =
+        kept.chain(after.iter().map(|(name, value)| format!("--{name}={value}"))).collect();
     format!("{FLAGS_VARIABLE}\"{}\"\n", flags.join(" ").replace('\\', r"\\").replace('"', "\\\""))
 }
 
@@ -88,7 +94,9 @@ pub async fn renew(host: &Host, node: &Node) -> Result<()> {
     let mut steps = steps::configure(node, config::init(node))?;
     steps.extend([kubeadm(&["certs", "renew", "all", "--config", CONFIG]), Step::remove(CONFIG)]);
     // It holds the old admin.conf, and is written again when the node next starts.
-    steps.extend(kube_vip::step(node, MANIFESTS, ADMIN_CONF).and_then(|step| Some(Step::remove(step.path()?))));
+    steps.extend(
+        kube_vip::step(node, MANIFESTS, ADMIN_CONF).and_then(|step| Some(Step::remove(step.path()?))),
+    );
     host.apply(&steps).await?;
     host.flush(&["/etc/kubernetes"])?;
     let credentials = Kubeadm.credentials(host, node)?;
@@ -103,7 +111,10 @@ pub async fn renew(host: &Host, node: &Node) -> Result<()> {
     let api = Api::new(&credentials)?;
     for name in HOLD_CERTIFICATES {
         poll(&format!("{name} to restart"), 2 * PATIENCE, async || {
-            let pod = api.get(&format!("/api/v1/namespaces/kube-system/pods/{name}-{}", node.name)).await?.unwrap_or_default();
+            let pod = api
+                .get(&format!("/api/v1/namespaces/kube-system/pods/{name}-{}", node.name))
+                .await?
+                .unwrap_or_default();
             ensure!(pod["metadata"]["annotations"][RESTARTED_FOR] == mark, "the earlier one still runs");
             ensure!(nodes::has_condition(&pod, "Ready", "True"), "it is not ready");
             Ok(())
@@ -119,10 +130,16 @@ mod tests {
 
     #[test]
     fn only_our_flags_change() {
-        let pairs = |pairs: &[(&str, &str)]| pairs.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect();
+        let pairs = |pairs: &[(&str, &str)]| {
+            pairs.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect()
+        };
         let file = "KUBELET_KUBEADM_ARGS=\"--hostname-override=a --v=2 --max-pods=9 --vmodule=x\"\n";
         assert_eq!(
-            with_arguments(file, &pairs(&[("v", "2"), ("max-pods", "9")]), &pairs(&[("v", "4"), ("tag", "a\"b")])),
+            with_arguments(
+                file,
+                &pairs(&[("v", "2"), ("max-pods", "9")]),
+                &pairs(&[("v", "4"), ("tag", "a\"b")])
+            ),
             "KUBELET_KUBEADM_ARGS=\"--hostname-override=a --vmodule=x --v=4 --tag=a\\\"b\"\n"
         );
     }

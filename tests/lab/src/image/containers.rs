@@ -25,8 +25,21 @@ kill $!
 wait
 "#;
 
+/// What kubeadm asks for.
+pub(super) struct Tags {
+    pub kubernetes: &'static str,
+    pub coredns: &'static str,
+    pub pause: &'static str,
+}
+
 /// Leaves `archives`, and `store`, into which containerd has imported them.
 pub(super) fn build(dir: &Path, debian: &Path, programs: &Path) -> Result<()> {
+    let tags = Tags { kubernetes: KUBERNETES_VERSION, coredns: "v1.12.1", pause: "3.10.1" };
+    write_archives(&dir.join("archives"), debian, programs, &tags)?;
+    contained("sh").args(["-ec", IMPORT, "sh"]).arg(programs).current_dir(dir).run().map(drop)
+}
+
+pub(super) fn write_archives(dir: &Path, debian: &Path, programs: &Path, tags: &Tags) -> Result<()> {
     let base = base_layer(debian, programs)?;
     let image = |name: &str, tag: &str, program: Option<&str>, entrypoint: &[&str]| {
         let mut layers = vec![base.clone()];
@@ -35,21 +48,20 @@ pub(super) fn build(dir: &Path, debian: &Path, programs: &Path) -> Result<()> {
             layer.append_path_with_name(programs.join(program), format!("usr/local/bin/{program}"))?;
             layers.push(layer.into_inner()?);
         }
-        files::write(&dir.join(format!("archives/{name}.tar")), 0o644, archive(tag, layers, entrypoint)?)
+        files::write(&dir.join(format!("{name}.tar")), 0o644, archive(tag, layers, entrypoint)?)
     };
     for name in ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "kube-proxy"] {
-        image(name, &format!("registry.k8s.io/{name}:{KUBERNETES_VERSION}"), Some(name), &[name])?;
+        image(name, &format!("registry.k8s.io/{name}:{}", tags.kubernetes), Some(name), &[name])?;
     }
     image("etcd", "registry.k8s.io/etcd:3.5.16-0", Some("etcd"), &["etcd"])?;
     image(
         "coredns",
-        "registry.k8s.io/coredns/coredns:v1.12.1",
+        &format!("registry.k8s.io/coredns/coredns:{}", tags.coredns),
         Some("coredns"),
         &["sh", "-ec", START_COREDNS],
     )?;
-    image("pause", "registry.k8s.io/pause:3.10.1", None, &["sleep", "2147483647"])?;
-    image("busybox", "docker.io/library/busybox:lab", None, &["sh"])?;
-    contained("sh").args(["-ec", IMPORT, "sh"]).arg(programs).current_dir(dir).run().map(drop)
+    image("pause", &format!("registry.k8s.io/pause:{}", tags.pause), None, &["sleep", "2147483647"])?;
+    image("busybox", "docker.io/library/busybox:lab", None, &["sh"])
 }
 
 /// busybox, and `nft` for kube-proxy, whose libraries are also all that the other programs need.

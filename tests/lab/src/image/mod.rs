@@ -3,6 +3,7 @@
 mod containers;
 mod debian;
 pub(crate) mod layers;
+pub(crate) mod older;
 mod programs;
 mod provisioners;
 

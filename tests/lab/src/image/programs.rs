@@ -34,27 +34,7 @@ const FROM_DEBIAN: [(&str, &str); 7] = [
 ];
 
 pub(super) fn build(dir: &Path, debian: &Path, given: Option<&str>) -> Result<()> {
-    let scratch = tempfile::tempdir_in(dir)?;
-    let has_micromamba = Command::new("micromamba").arg("--version").run().is_ok();
-    for name in KUBERNETES.into_iter().chain(["coredns", "helm"]) {
-        let source = match given.map(|given| Path::new(given).join(name)) {
-            Some(source) if KUBERNETES.contains(&name) || source.exists() => source,
-            _ => {
-                let source = scratch.path().join("bin").join(name);
-                match (source.exists(), has_micromamba) {
-                    (true, _) => {}
-                    (false, true) => from_conda_forge(scratch.path())?,
-                    (false, false) => from_its_makers(name, &scratch.path().join("bin"))?,
-                }
-                source
-            }
-        };
-        files::copy(&source, &dir.join(name))?;
-        fs::set_permissions(dir.join(name), Permissions::from_mode(0o755))?;
-    }
-    let version = Command::new(dir.join("kubeadm")).args(["version", "-o", "short"]).run()?;
-    ensure!(version.trim() == KUBERNETES_VERSION, "kubeadm is {}, not {KUBERNETES_VERSION}", version.trim());
-
+    gather(dir, KUBERNETES_VERSION, &["coredns", "helm"], given)?;
     for (folder, name) in FROM_DEBIAN {
         files::copy(&debian.join(folder).join(name), &dir.join(name))?;
     }
@@ -64,8 +44,33 @@ pub(super) fn build(dir: &Path, debian: &Path, given: Option<&str>) -> Result<()
     Ok(())
 }
 
-fn from_conda_forge(scratch: &Path) -> Result<()> {
-    let kubernetes = format!("kubernetes={}", KUBERNETES_VERSION.trim_start_matches('v'));
+/// One release of Kubernetes, and the `others` named.
+pub(super) fn gather(dir: &Path, release: &str, others: &[&str], given: Option<&str>) -> Result<()> {
+    let scratch = tempfile::tempdir_in(dir)?;
+    let has_micromamba = Command::new("micromamba").arg("--version").run().is_ok();
+    for name in KUBERNETES.into_iter().chain(others.iter().copied()) {
+        let source = match given.map(|given| Path::new(given).join(name)) {
+            Some(source) if KUBERNETES.contains(&name) || source.exists() => source,
+            _ => {
+                let source = scratch.path().join("bin").join(name);
+                match (source.exists(), has_micromamba) {
+                    (true, _) => {}
+                    (false, true) => from_conda_forge(scratch.path(), release)?,
+                    (false, false) => from_its_makers(name, release, &scratch.path().join("bin"))?,
+                }
+                source
+            }
+        };
+        files::copy(&source, &dir.join(name))?;
+        fs::set_permissions(dir.join(name), Permissions::from_mode(0o755))?;
+    }
+    let version = Command::new(dir.join("kubeadm")).args(["version", "-o", "short"]).run()?;
+    ensure!(version.trim() == release, "kubeadm is {}, not {release}", version.trim());
+    Ok(())
+}
+
+fn from_conda_forge(scratch: &Path, release: &str) -> Result<()> {
+    let kubernetes = format!("kubernetes={}", release.trim_start_matches('v'));
     Command::new("micromamba")
         .args(["create", "--yes", "--quiet", "--channel=conda-forge", &kubernetes, "coredns"])
         .args(["kubernetes-helm=4.2.0", "--prefix"])
@@ -74,7 +79,7 @@ fn from_conda_forge(scratch: &Path) -> Result<()> {
     files::symlink("conda/bin", &scratch.join("bin"))
 }
 
-fn from_its_makers(name: &str, bin: &Path) -> Result<()> {
+fn from_its_makers(name: &str, release: &str, bin: &Path) -> Result<()> {
     files::make_dir(bin)?;
     if let Some((_, url)) = [("coredns", COREDNS), ("helm", HELM)].iter().find(|(packed, _)| *packed == name)
     {
@@ -88,10 +93,7 @@ fn from_its_makers(name: &str, bin: &Path) -> Result<()> {
             .run()
             .map(drop)
     } else {
-        download(
-            &format!("https://dl.k8s.io/release/{KUBERNETES_VERSION}/bin/linux/amd64/{name}"),
-            &bin.join(name),
-        )
+        download(&format!("https://dl.k8s.io/release/{release}/bin/linux/amd64/{name}"), &bin.join(name))
     }
 }
 

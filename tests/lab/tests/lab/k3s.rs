@@ -64,9 +64,15 @@ fn three_servers_and_an_agent_install_from_a_mirror_and_readmit_a_reimaged_serve
         assert_eq!(agent.read("/root/hooks")?, "hello\nagent-1 joined\n");
         assert_eq!(servers[1].sh_as("pi", "stat -c '%U %a' .kube/config")?, "pi 600\n");
         assert_eq!(servers[1].sh_as("pi", "bash -ic 'kubectl get nodes --output=name'")?.lines().count(), 4);
-        let founders =
-            servers.iter().filter(|server| config(server).is_ok_and(|it| it["cluster-init"] == true));
-        assert_eq!(founders.map(Node::name).collect::<Vec<_>>(), [founder(&servers)?.name()]);
+        // With `cluster-init` a removed founder would found again.
+        eventually("every server to name another", minutes(1), || {
+            let mut configs = servers.iter().map(config).collect::<Result<Vec<_>>>()?.into_iter();
+            ensure!(
+                configs.all(|it| it["cluster-init"].is_null() && it["server"].is_string()),
+                "one does not"
+            );
+            Ok(())
+        })?;
 
         for file in [SERVER_TOKEN, "/etc/rancher/k3s/agent-token"] {
             let token = servers[0].read(file)?;

@@ -2,6 +2,7 @@
 
 mod addons;
 mod datastore;
+mod day_two;
 mod end_to_end;
 mod founding;
 mod images;

@@ -170,8 +170,11 @@ fn only_a_servers_ticket_holds_the_password() {
     let (_root, host) = machine(&[("/srv/k3s/server/token", &format!("{token}\n"))]);
     let way_in = |role| K3s.way_in(&host, &server, role, "abcdef.0123456789abcdef").unwrap();
     assert_eq!(way_in(Role::Server)["token"], token);
-    let for_agents =
-        json!({"token": format!("K10{HASH}::abcdef.0123456789abcdef"), "version": "v1.34.3+k3s1"});
+    let for_agents = json!({
+        "token": format!("K10{HASH}::abcdef.0123456789abcdef"),
+        "guest": "abcdef.0123456789abcdef",
+        "version": "v1.34.3+k3s1",
+    });
     assert_eq!(way_in(Role::Agent), for_agents);
     assert_eq!(crate::secret::scrub("the-password"), "[secret]");
 

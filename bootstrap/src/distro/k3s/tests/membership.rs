@@ -97,7 +97,7 @@ fn the_log_ends_the_wait_only_for_a_fresh_and_lasting_failure() {
     let rejected = line(1, "info", "Waiting: Node password rejected, duplicate hostname or \"x\"");
     let problem = verdict("", &rejected).unwrap();
     assert_eq!(problem.cause, "k3s says: Waiting: Node password rejected, duplicate hostname or \"x\"");
-    assert!(problem.fix.unwrap().contains("kubectl delete node"));
+    assert!(problem.fix.unwrap().contains("nodeseed remove"));
     assert_eq!(verdict(&rejected, &rejected), None);
     assert_eq!(verdict("", &line(1, "info", "failed to retrieve configuration from server: 503")), None);
 

@@ -1,0 +1,176 @@
+//! `apply`, short of a new version; certificates; and `open --replace`.
+
+use anyhow::{Context, Result, ensure};
+use nodeseed_lab::{Distribution, Fleet, Kubectl, Lab, Node, Run, eventually, minutes};
+
+use super::{incarnation, wait_for_problem};
+
+const POOLS: &str = r#"
+pools:
+  agent:
+    labels: {disk: hdd, old: "", node-role.kubernetes.io/old: ""}
+    taints: ["old=1:PreferNoSchedule"]
+"#;
+
+pub fn roll_out_halt_and_resume(lab: &Lab, distribution: Distribution) -> Result<()> {
+    let fleet = Fleet::open(lab, distribution, POOLS)?;
+    let nodes = fleet.boot(["s1", "a1", "a2"])?;
+    fleet.wait_for(&nodes.each_ref())?;
+    what_may_not_change_is_refused(&fleet)?;
+    labels_and_taints_change_with_no_restart(&fleet, &nodes)?;
+    a_failure_halts_and_a_second_run_resumes(&fleet, &nodes)?;
+    a_replaced_cluster_never_refills_the_seed(&fleet, &nodes)
+}
+
+fn what_may_not_change_is_refused(fleet: &Fleet) -> Result<()> {
+    let build = if fleet.cluster.distribution == Distribution::K3s { "+k3s1" } else { "" };
+    for (setting, words) in [
+        (format!("version=v1.20.0{build}"), "no downgrade"),
+        (format!("version=v1.99.0{build}"), "may be skipped"),
+        ("serviceCidrs=[10.9.0.0/16]".into(), "serviceCidrs: never changes"),
+    ] {
+        let refused = fleet.cluster.command("apply", &["--set", &setting])?.outcome()?;
+        assert!(refused.code == Some(2) && refused.stderr.contains(words), "{refused:?}");
+    }
+    let shown = fleet.cluster.nodeseed("apply", &["--dry-run", "--set", "pools.agent.labels.disk=ssd"])?;
+    assert!(shown.contains(r#"~ pools.agent.labels.disk: "hdd" -> "ssd""#), "{shown}");
+    assert!(fleet.cluster.nodeseed("apply", &["--dry-run"])?.contains("has this spec already"));
+    Ok(())
+}
+
+fn check_new_labels(server: &Node, agent: &Node) -> Result<()> {
+    let labels = Kubectl::on(server).get(&["node", agent.name()])?["metadata"]["labels"].take();
+    let is_right =
+        labels["disk"] == "ssd" && labels["old"].is_null() && labels["node-role.kubernetes.io/old"].is_null();
+    ensure!(is_right, "the labels are {labels}");
+    Ok(())
+}
+
+fn labels_and_taints_change_with_no_restart(fleet: &Fleet, nodes: &[Node; 3]) -> Result<()> {
+    let kubectl = Kubectl::on(&nodes[0]);
+    let incarnations = || nodes.iter().map(incarnation).collect::<Result<Vec<_>>>();
+    let before = incarnations()?;
+    kubectl.run(&["taint", "node", "a2", "theirs=1:PreferNoSchedule"])?;
+    let labels = "{disk: ssd, old: null, node-role.kubernetes.io/old: null}";
+    fleet.edit(&format!("pools: {{agent: {{labels: {labels}, taints: ['new=2:PreferNoSchedule']}}}}"))?;
+    fleet.apply()?;
+    nodes[1..].iter().try_for_each(|agent| check_new_labels(&nodes[0], agent))?;
+    kubectl.wait_for_taints("a1", &["new=2:PreferNoSchedule"])?;
+    kubectl.wait_for_taints("a2", &["theirs=1:PreferNoSchedule", "new=2:PreferNoSchedule"])?;
+    assert_eq!(incarnations()?, before);
+
+    // k3s gives itself the labels of its configuration again at each start.
+    nodes[2].reboot()?;
+    nodes[2].wait_until_joined()?;
+    eventually("the labels after a reboot", minutes(2), || check_new_labels(&nodes[0], &nodes[2]))
+}
+
+fn a_failure_halts_and_a_second_run_resumes(
+    fleet: &Fleet,
+    [server, first, second]: &[Node; 3],
+) -> Result<()> {
+    let (bad, good) = match fleet.cluster.distribution {
+        Distribution::K3s => {
+            ("k3s: {config: {node-label: [kubernetes.io/bad=1]}}", "k3s: {config: {node-label: [good=1]}}")
+        }
+        Distribution::Kubeadm => ("kubeadm: {kubelet: {maxPods: -1}}", "kubeadm: {kubelet: {maxPods: 77}}"),
+    };
+    fleet.cluster.lab.note("applying a good change to the server, and a bad one to the agents");
+    let untouched = incarnation(second)?;
+    let file = "files: [{path: /etc/greeting, content: hello}]";
+    fleet.edit(&format!("{{tlsSans: [new.lab.test], pools: {{agent: {{{bad}, {file}}}}}}}"))?;
+    let halted = fleet.cluster.command("apply", &["--timeout=12m"])?.outcome()?;
+    assert!(halted.code == Some(1) && halted.stderr.contains("halted: a1 failed"), "{halted:?}");
+    Kubectl::on(server).run(&["get", "--raw=/readyz", "--tls-server-name=new.lab.test"])?;
+    wait_for_problem(first, "its change failed")?;
+    Kubectl::on(server).wait_for_ready_nodes(&["s1", "a1", "a2"])?;
+    assert!(!first.exists("/etc/greeting")? && !second.exists("/etc/greeting")?);
+    assert_eq!(incarnation(second)?, untouched);
+
+    fleet.cluster.lab.note("applying the mended spec");
+    let server_before = incarnation(server)?;
+    fleet.edit(&format!("pools: {{agent: {{{good}}}}}"))?;
+    let shown = fleet.apply()?;
+    let place = |words: &str| shown.find(words).with_context(|| format!("it never said {words}"));
+    assert!(place("a1: done")? < place("a2: changing")?);
+    fleet.wait_for(&[server, first, second])?;
+    for agent in [first, second] {
+        assert_eq!(agent.read("/etc/greeting")?, "hello");
+        eventually("the new setting to show", minutes(1), || {
+            let node = Kubectl::on(server).get(&["node", agent.name()])?;
+            ensure!(
+                node["metadata"]["labels"]["good"] == "1" || node["status"]["capacity"]["pods"] == "77",
+                "{node}"
+            );
+            Ok(())
+        })?;
+    }
+    assert_eq!(incarnation(server)?, server_before);
+    Ok(())
+}
+
+fn a_replaced_cluster_never_refills_the_seed(fleet: &Fleet, [old, agents @ ..]: &[Node; 3]) -> Result<()> {
+    let cluster = &fleet.cluster;
+    cluster.lab.note("founding anew beside the old server");
+    agents.iter().try_for_each(Node::power_cut)?;
+    let old_id = cluster.status()?["cluster"].take();
+    cluster.nodeseed("open", &["--replace", "--yes"])?;
+    let [new] = fleet.boot(["s2"])?;
+    let new_id = new.wait_until_joined()?["cluster"].take();
+    assert_ne!(new_id, old_id);
+    eventually("the old server to see its successor", minutes(1), || {
+        ensure!(old.read("/var/lib/nodeseed/journal.json")?.contains(r#""replaced":true"#), "it has not");
+        Ok(())
+    })?;
+
+    new.power_cut()?;
+    cluster.empty_seed()?;
+    cluster.start_seed()?;
+    old.crash_nodeseed()?;
+    // A server refills before it does anything else, so its status comes too late to hide one.
+    eventually("the old server's status", minutes(2), || {
+        ensure!(cluster.status()?["nodes"][0]["certificatesExpire"].is_string(), "there is none");
+        Ok(())
+    })?;
+    assert_eq!(cluster.status()?["state"], "closed");
+    new.power_on()?;
+    assert_eq!(cluster.wait_for_state("established")?["cluster"], new_id);
+    Ok(())
+}
+
+/// With the seed gone, as it may be a year after founding.
+pub fn certificates_are_renewed(lab: &Lab, distribution: Distribution) -> Result<()> {
+    let settings =
+        "{kubeadm: {cluster: {certificateValidityPeriod: 9m}}, pools: {server: {kubeconfig: {users: [pi]}}}}";
+    let fleet = Fleet::open(lab, distribution, settings)?;
+    let [server] = fleet.boot(["s1"])?;
+    let dated = server.wait_for_status("dated", |status| status["certificatesExpire"].is_string())?;
+    let end = dated["certificatesExpire"].as_str().unwrap_or_default();
+    eventually("the date in the status", minutes(1), || {
+        ensure!(fleet.cluster.nodeseed("status", &[])?.contains(&end[..10]), "it is not there");
+        Ok(())
+    })?;
+    fleet.cluster.stop_seed();
+    let served = || {
+        let mut connect = lab.command("openssl");
+        let shown =
+            connect.args(["s_client", "-connect", &format!("{}:6443", server.address())]).outcome()?.stdout;
+        lab.command("openssl").args(["x509", "-noout", "-enddate"]).feed(shown)?.run()
+    };
+    let before = (served()?, server.read("/home/pi/.kube/config")?, fleet.authority(&server)?);
+
+    eventually("the renewal", minutes(10), || {
+        let status = server.status()?;
+        ensure!(
+            status["certificatesExpire"].as_str() > Some(end) && status["step"] == "joined",
+            "it is {status}"
+        );
+        Ok(())
+    })?;
+    assert!(lab.command("date").args(["-u", "+%FT%T"]).run()?.as_str() < end, "it came after the end");
+    assert_ne!(served()?, before.0);
+    assert_ne!(server.read("/home/pi/.kube/config")?, before.1);
+    assert_eq!(fleet.authority(&server)?, before.2);
+    server.sh_as("pi", "kubectl get nodes")?;
+    fleet.wait_for(&[&server])
+}

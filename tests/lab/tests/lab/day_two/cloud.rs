@@ -1,0 +1,65 @@
+//! Warm pools, termination notices and power-off. The cloud is a double.
+
+use anyhow::{Result, ensure};
+use nodeseed_lab::metadata::{AWS_LIFECYCLE_STATE, MetadataDouble, Provider};
+use nodeseed_lab::{Distribution, Fleet, HOST, Kubectl, Lab, Node, Run, eventually, minutes};
+
+use super::{uid, wait_for_no_node};
+
+const POOLS: &str = r#"
+pools:
+  server: {leaveOn: [powerOff], drainDeadline: 20s}
+  agent: {leaveOn: [notice, powerOff], drainDeadline: 20s, hooks: {preJoin: ["touch /root/prepared"]}}
+"#;
+
+pub fn is_followed(lab: &Lab, distribution: Distribution) -> Result<()> {
+    let fleet = Fleet::open(lab, distribution, POOLS)?;
+    let aws = MetadataDouble::start(Provider::Aws, HOST.into())?;
+    aws.set(AWS_LIFECYCLE_STATE, "Warmed:Running");
+    let [first, second, agent] = lab.power_on([
+        fleet.machine("s1")?,
+        fleet.machine("s2")?,
+        fleet.machine("a1")?.in_cloud(Provider::Aws, &aws),
+    ])?;
+    fleet.wait_for(&[&first, &second])?;
+    agent.wait_until_waiting_for("in service")?;
+    assert!(agent.exists("/root/prepared")?);
+    aws.set(AWS_LIFECYCLE_STATE, "InService");
+    fleet.wait_for(&[&first, &second, &agent])?;
+
+    lab.note("a reboot does not leave");
+    let before = uid(&first, "a1")?;
+    shut_down(&agent, "reboot")?;
+    agent.power_on()?;
+    fleet.wait_for(&[&first, &second, &agent])?;
+    assert_eq!(uid(&first, "a1")?, before);
+
+    lab.note("a power-off does, even one of two servers'; it joins again at its next boot");
+    shut_down(&second, "poweroff")?;
+    fleet.wait_for(&[&first, &agent])?;
+    second.power_on()?;
+
+    lab.note("so does a termination notice");
+    aws.set(AWS_LIFECYCLE_STATE, "Terminated");
+    agent.wait_for_status("gone", |status| status["step"] == "left")?;
+    wait_for_no_node(&first, "a1")?;
+    fleet.wait_for(&[&first, &second])?;
+    Kubectl::on(&second).cluster_uid().map(drop)
+}
+
+/// A container ends where a machine would restart.
+fn shut_down(node: &Node, verb: &str) -> Result<()> {
+    node.command(&[
+        "systemctl",
+        "--no-block",
+        "start",
+        "--job-mode=replace-irreversibly",
+        &format!("{verb}.target"),
+    ])?
+    .outcome()?;
+    eventually(&format!("the {verb} of {}", node.name()), minutes(6), || {
+        ensure!(node.exec(&["true"]).is_err(), "it still runs");
+        Ok(())
+    })?;
+    node.power_cut()
+}

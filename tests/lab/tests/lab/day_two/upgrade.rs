@@ -1,0 +1,106 @@
+//! Three servers and an agent go from 1.33 to 1.34 under a client's writes.
+
+use std::fs;
+
+use anyhow::{Context, Result, ensure};
+use k3s_double::mirror::{Faults, Mirror};
+use k3s_double::release;
+use nodeseed_lab::{
+    Distribution, Fleet, HOST, Image, KUBERNETES_VERSION, Kubectl, Lab, Machine, Node, OLDER_VERSION, Run,
+    Writer, eventually, k3s_program, minutes, real_k3s,
+};
+
+use super::agents::pin_pod;
+
+/// On the one file system of a node that the lab's cache can be linked into.
+const AIR_GAP: &str = "/var/lib/containerd/air-gap";
+
+pub fn by_a_minor_version(lab: &Lab, distribution: Distribution) -> Result<()> {
+    if distribution == Distribution::K3s && real_k3s().is_some() {
+        lab.note("SKIPPED: an upgrade takes two releases, and one real k3s was given");
+        return Ok(());
+    }
+    let build = if distribution == Distribution::K3s { "+k3s1" } else { "" };
+    let [old, new] = [OLDER_VERSION, KUBERNETES_VERSION].map(|version| format!("{version}{build}"));
+    let mirror = Mirror::start((HOST, 0).into(), lab.dir().join("mirror"), Faults::default())?;
+    let artifacts = match distribution {
+        Distribution::Kubeadm => format!("directory: {AIR_GAP}"),
+        Distribution::K3s => {
+            for version in [&old, &new] {
+                release::lay_out(&lab.dir().join("mirror/k3s"), version, &k3s_program())?;
+            }
+            format!("mirror: '{}'", mirror.url())
+        }
+    };
+    let settings =
+        format!("{{version: {old}, artifacts: {{{artifacts}}}, pools: {{agent: {{drainDeadline: 45s}}}}}}");
+    let fleet = Fleet::open(lab, distribution, &settings)?;
+    let nodes = ["s1", "s2", "s3", "a1"].map(|name| without_kubernetes(&fleet, name));
+    let nodes = nodes.into_iter().collect::<Result<Vec<_>>>()?;
+    fleet.wait_for(&nodes.iter().collect::<Vec<_>>())?;
+    let kubectl = Kubectl::on(&nodes[0]);
+    let versions = || {
+        let nodes = kubectl.list(&["nodes"])?;
+        anyhow::Ok(
+            nodes.iter().map(|node| node["status"]["nodeInfo"]["kubeletVersion"].clone()).collect::<Vec<_>>(),
+        )
+    };
+    assert_eq!(versions()?, [&*old; 4]);
+    let voters = fleet.voters(&nodes[0])?;
+    pin_pod(&nodes[0], "a1")?;
+
+    fleet.edit(&format!("version: {new}"))?;
+    Writer::during(&fleet.cluster, || {
+        let halted = fleet.cluster.command("apply", &["--timeout=25m"])?.outcome()?;
+        lab.note(&format!("{}{}", halted.stdout, halted.stderr));
+        assert!(
+            halted.code == Some(1)
+                && halted.stderr.contains("default/pinned is held by its disruption budget")
+        );
+        let place = |words: &str| halted.stdout.find(words).with_context(|| format!("it never said {words}"));
+        for (earlier, later) in [("s1", "s2"), ("s2", "s3")] {
+            assert!(place(&format!("{earlier}: done"))? < place(&format!("{later}: "))?);
+        }
+        assert_eq!(versions()?, [&*old, &new, &new, &new]);
+        kubectl.run(&["delete", "pod", "pinned", "--force"])?;
+        fleet.apply()?;
+        Ok(nodes[0].clone())
+    })?;
+
+    fleet.wait_for(&nodes.iter().collect::<Vec<_>>())?;
+    assert_eq!((versions()?, fleet.voters(&nodes[0])?), (vec![new.as_str().into(); 4], voters));
+    assert!(kubectl.list(&["nodes"])?.iter().all(|node| node["spec"]["unschedulable"] != true));
+    if distribution == Distribution::Kubeadm {
+        eventually("every pod of Kubernetes to be of the new version", minutes(3), || {
+            let images = kubectl.run(&[
+                "get",
+                "pods",
+                "--namespace=kube-system",
+                "--output=jsonpath={..spec..image}",
+            ])?;
+            ensure!(
+                !images.contains(OLDER_VERSION) && images.matches(KUBERNETES_VERSION).count() == 13,
+                "{images}"
+            );
+            Ok(())
+        })?;
+        kubectl.check_service_by_name("s1", "a1")?;
+    }
+    Ok(())
+}
+
+fn without_kubernetes(fleet: &Fleet, name: &str) -> Result<Node> {
+    let lab = fleet.cluster.lab;
+    let node = if fleet.cluster.distribution == Distribution::K3s {
+        let pool = if name.starts_with('s') { "server" } else { "agent" };
+        lab.add(Machine::new(name, &fleet.cluster.user_data(pool)?).image(Image::K3s))?
+    } else {
+        let node = lab.add(fleet.machine(name)?)?;
+        ["kubeadm", "kubelet", "kubectl"]
+            .iter()
+            .try_for_each(|it| fs::remove_file(node.disk_path("/usr/bin").join(it)))?;
+        lab.command("cp").arg("-al").arg(lab.parts().two_releases()?).arg(node.disk_path(AIR_GAP)).run()?;
+        node
+    };
+    node.power_on().map(|()| node)
+}

@@ -12,6 +12,8 @@ const MAX_VALUES: usize = 50_000;
 const MAX_TEXT: usize = 4 << 20;
 /// The parser reads all of a `[…]` or `{…}` into memory before it tells us of any value in it.
 const MAX_PUNCTUATION: usize = 60_000;
+/// YAML that holds YAML is read once for each level.
+const MAX_READ: usize = 10 << 20;
 
 /// What several documents have used of the limits that they share.
 #[derive(Default)]
@@ -19,6 +21,7 @@ pub struct Budget {
     values: usize,
     bytes: usize,
     punctuation: usize,
+    read: usize,
     /// Whether a document was refused for passing a limit.
     pub is_spent: bool,
 }
@@ -137,6 +140,12 @@ pub fn parse(file: &str, bytes: &[u8]) -> Result<Node, Mistake> {
 }
 
 pub fn parse_within(file: &str, bytes: &[u8], budget: &mut Budget) -> Result<Node, Mistake> {
+    budget.read += bytes.len();
+    if budget.read > MAX_READ {
+        budget.is_spent = true;
+        let cause = format!("more than the limit of {} MiB of YAML, with each level counted", MAX_READ >> 20);
+        return Err(Mistake::new(file, None, cause, "make it smaller, or wrap it less"));
+    }
     let (text, _, damaged) = encoding_rs::UTF_8.decode(bytes);
     // The parser would take a NUL for the end of the file.
     if let Some(at) = text.find(|c| c == '\0' || (damaged && c == char::REPLACEMENT_CHARACTER)) {

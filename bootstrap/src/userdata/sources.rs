@@ -29,8 +29,9 @@ const FW_CFG: [&str; 3] = [
     "/sys/firmware/qemu_fw_cfg/by_name/opt/com.coreos/config/raw",
     "/sys/firmware/qemu_fw_cfg/by_name/opt/org.flatcar-linux/config/raw",
 ];
-/// Whoever left one of these has fetched the user-data already.
-const PROVISIONERS: [&str; 2] = ["/var/lib/cloud/instance/user-data.txt", "/etc/.ignition-result.json"];
+/// Whoever left one of these fetches the user-data itself.
+const PROVISIONERS: [&str; 3] =
+    ["/run/cloud-init/enabled", "/var/lib/cloud/instance/user-data.txt", "/etc/.ignition-result.json"];
 /// How long a source that held nothing is left alone, unless its file changes.
 const REST: Duration = Duration::from_secs(300);
 

@@ -88,11 +88,21 @@ fn the_size_limit_is_exact_and_is_for_all_parts_together() {
 }
 
 #[test]
+fn the_limit_on_parts_is_exact() {
+    let parts = |count| multipart(&vec![("A: b", &b"#!/bin/sh"[..]); count]);
+    assert_eq!(refusal(&parts(1000)), "");
+    assert!(refusal(&parts(1001)).contains("limit of 1000 parts"));
+}
+
+#[test]
 fn the_program_refuses_each_excess_within_64_mib() {
     let dir = tempfile::tempdir().unwrap();
     let filled = |start: &str, unit: &str| {
         format!("{start}{}", unit.repeat((MAX_BYTES - 100) / unit.len())).into_bytes()
     };
+    let in_archive =
+        |text: String, _| format!("#cloud-config-archive\n- |\n {}\n", text.replace('\n', "\n "));
+    let archives = (0..8).fold("x".repeat(MAX_BYTES - 1000), in_archive);
     let mild = laughs(5, 5);
     let mime = "Content-Type: multipart/mixed; boundary=b\n\n";
     for (bytes, expected) in [
@@ -105,6 +115,7 @@ fn the_program_refuses_each_excess_within_64_mib() {
         (format!("[{}]", "a: a,".repeat(29_990)).into(), "limit of 50000"),
         (format!("[{}]", "a: ".repeat(59_990)).into(), "no nodeseed document"),
         (filled("", "- a\n"), "limit of 50000"),
+        (archives.into(), "limit of 10 MiB"),
         (filled(mime, "--b\n"), "limit of 1000 parts"),
         (filled("MIME-Version: 1.0\n", "a:\n"), "limit of 4 KiB"),
     ] {

@@ -121,6 +121,22 @@ fn every_form_of_user_data_gives_the_same_document() {
 }
 
 #[test]
+fn a_wrapping_that_only_we_can_read_draws_a_warning() {
+    let ours = cloud_config(&[format!("permissions: '0600'\n  {}", literal(JOIN))]);
+    let file = json!({"path": "/etc/nodeseed/config.yaml", "mode": 420, "contents": {"inline": JOIN}});
+    let no_version = json!({"storage": {"files": [file]}}).to_string();
+    for (text, expected) in [
+        (&format!("---\n- content: {}\n", json!(ours)), "will not take this for an archive"),
+        (&no_version, "Ignition will refuse this"),
+        (&no_version, "other users could read"),
+        (&format!("#cloud-config\nnodeseed: {}", json!(JOIN)), "degraded"),
+    ] {
+        assert_eq!(load(text).unwrap(), Some(node(JOIN, &[]).unwrap()));
+        assert!(warnings(text).contains(expected), "{expected}: {}", warnings(text));
+    }
+}
+
+#[test]
 fn drop_ins_in_user_data_count() {
     let drop_in = "- {path: /etc/nodeseed/config.d/a.yaml, content: 'node: {name: x}'}\n";
     assert_eq!(load(cloud_config(&[literal(JOIN)]) + drop_in).unwrap().unwrap().node.name.unwrap(), "x");

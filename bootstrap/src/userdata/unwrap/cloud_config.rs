@@ -25,6 +25,7 @@ impl Search {
     pub(super) fn archive(&mut self, place: &Place, archive: &Node) -> Result<(), Mistake> {
         let inner = place.deeper()?;
         for (index, entry) in archive.items().iter().enumerate() {
+            self.count_part(place)?;
             let content = entry.get("content").unwrap_or(entry);
             let Some(text) = content.text() else { continue };
             let declared = text_of(entry, "type").unwrap_or("text/cloud-config").to_lowercase();

@@ -8,6 +8,10 @@ use data_url::DataUrl;
 use std::collections::BTreeMap;
 
 pub(super) fn is_ignition(tree: &Node) -> bool {
+    has_version(tree) || at(tree, &["storage", "files"]).is_some()
+}
+
+fn has_version(tree: &Node) -> bool {
     at(tree, &["ignition", "version"]).is_some() || tree.get("variant").and(tree.get("version")).is_some()
 }
 
@@ -49,6 +53,13 @@ impl Search {
             }
             resources
                 .extend(file.get("contents").into_iter().chain(list(file, &["append"])).filter(is_given));
+        }
+        if !ours.is_empty() && !has_version(config) {
+            self.warn(
+                place,
+                "Ignition will refuse this",
+                "add `ignition.version`; for Butane, `variant` and `version`",
+            );
         }
         for (slot, resources) in ours {
             let place = inner.holding(slot.clone());

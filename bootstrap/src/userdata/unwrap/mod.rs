@@ -134,7 +134,6 @@ struct Search {
 
 impl Search {
     fn open(&mut self, place: &Place, bytes: &[u8]) -> Result<(), Mistake> {
-        self.count_part(place)?;
         // A node reads a drop-in as it stands.
         if let Some(Slot::DropIn(_)) = place.slot {
             let tree = self.parse(place, bytes)?;
@@ -180,10 +179,21 @@ impl Search {
         };
         if starts_with(start, "#cloud-config-archive") || place.declared == "text/cloud-config-archive" {
             self.archive(place, &tree)
-        } else if ignition::is_ignition(&tree) {
-            self.ignition(place, &tree)
+        } else if tree
+            .items()
+            .iter()
+            .any(|entry| text_of(entry, "content").is_some_and(|text| mentions_us(text.as_bytes())))
+        {
+            self.warn(
+                place,
+                "cloud-init will not take this for an archive",
+                "make `#cloud-config-archive` its first line",
+            );
+            self.archive(place, &tree)
         } else if cloud_config::is_carrier(&tree) {
             self.cloud_config(place, bytes, &tree)
+        } else if ignition::is_ignition(&tree) {
+            self.ignition(place, &tree)
         } else if place.slot.is_some()
             || looks_like_ours(&tree, is_cloud_config || !place.declared.is_empty())
         {

@@ -13,7 +13,11 @@ pub(super) fn build(dir: &Path, root: &Path) -> Result<()> {
     files::make_dir(&dir.join("opt"))?;
     for (suite, name, packages) in [
         ("bookworm", "debian12", "ignition,genisoimage"),
-        ("trixie", "debian13", "cloud-init,base-files,base-passwd,coreutils,dash,hostname,mount,util-linux"),
+        (
+            "trixie",
+            "debian13",
+            "cloud-init,base-files,base-passwd,coreutils,dash,hostname,iproute2,mount,util-linux",
+        ),
     ] {
         contained("mmdebstrap")
             .arg(format!("--keyring={}", keyring.display()))

@@ -1,8 +1,11 @@
 //! The commands, one file each.
 
 mod apply;
+mod artifacts;
+mod bake;
 mod commentary;
 mod completions;
+mod fetching;
 mod init;
 mod kubeconfig;
 mod leave;
@@ -56,6 +59,8 @@ enum Command {
     Node(node::Args),
     /// Show the steps that a node would take, and write its files elsewhere
     Plan(plan::Args),
+    /// List or download all that a site with no internet needs
+    Artifacts(artifacts::Args),
     /// Report every mistake in a document, user-data or a cluster directory
     Validate(validate::Args),
     /// Print the JSON Schema of a document
@@ -78,6 +83,7 @@ impl Cli {
             Command::Rotate(args) => rotate::run(args).await,
             Command::Node(args) => node::run(args).await,
             Command::Plan(args) => plan::run(args).await,
+            Command::Artifacts(args) => artifacts::run(args).await,
             Command::Validate(args) => validate::run(args).await,
             Command::Schema(args) => schema::run(args).await,
             Command::Completions(args) => completions::run(args).await,

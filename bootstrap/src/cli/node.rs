@@ -38,6 +38,8 @@ enum Command {
     },
     /// Drain this node, take it out of the cluster and of etcd, and stop Kubernetes here
     Leave(super::leave::Args),
+    /// Put a distribution and its container images into an image, so that its first boot downloads nothing
+    Bake(super::bake::Args),
     /// Erase everything of the cluster from this machine. The cluster is not told
     Reset {
         #[command(flatten)]
@@ -45,6 +47,9 @@ enum Command {
         /// Keep the node document, so that the machine joins again at its next boot
         #[arg(long)]
         keep_document: bool,
+        /// Also erase the machine id, host name, SSH host keys, logs and cloud-init's state, before taking an image
+        #[arg(long)]
+        for_image: bool,
         /// Do not ask
         #[arg(long)]
         yes: bool,
@@ -117,7 +122,8 @@ pub async fn run(args: Args) -> Result<()> {
             Ok(())
         }
         Command::Leave(args) => super::leave::run(&host, args).await,
-        Command::Reset { document, keep_document, yes } => {
+        Command::Bake(args) => super::bake::run(args).await,
+        Command::Reset { document, keep_document, for_image, yes } => {
             if !yes {
                 confirm(
                     "This erases all of the cluster's data on this machine, etcd's included.",
@@ -128,7 +134,12 @@ pub async fn run(args: Args) -> Result<()> {
             reset::reset(&host, resident::read_document(document.path()).await.ok().flatten().as_ref())
                 .await?;
             if !keep_document {
-                host.apply(&[Step::remove(NODE_DOCUMENT_PATH)]).await?;
+                // What is under `seed` is no copy but cloud-init's source, which only an image must lose.
+                let source = Vec::from_iter(for_image.then(|| Step::remove("/var/lib/cloud/seed")));
+                host.apply(&[reset::document_removal(&host), source].concat()).await?;
+            }
+            if for_image {
+                host.apply(&host.anonymity_steps()).await?;
             }
             Ok(())
         }

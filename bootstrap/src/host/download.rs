@@ -6,7 +6,7 @@ use crate::problem::Problem;
 use anyhow::{Context, Result, bail, ensure};
 use reqwest::header::{CONTENT_RANGE, LOCATION, RANGE};
 use reqwest::redirect::{Attempt, Policy};
-use reqwest::{Client, Response, StatusCode};
+use reqwest::{Client, ClientBuilder, Response, StatusCode};
 use std::fs::File;
 use std::io::{Seek, SeekFrom, Write};
 use std::time::Duration;
@@ -19,7 +19,7 @@ const MOST_REDIRECTS: usize = 10;
 impl Host {
     /// Where `url` redirects to, as a k3s channel does to its release.
     pub async fn redirect_target(&self, url: &str) -> Result<String> {
-        let request = self.downloader(Policy::none())?.get(url);
+        let request = self.downloader_with(&Trust::System, None)?.build()?.get(url);
         let response = request.send().await.map_err(|error| self.unreachable(url, &error))?;
         let location = response.headers().get(LOCATION).filter(|_| response.status().is_redirection());
         let location = location.ok_or_else(|| refusal(url, response.status()))?;
@@ -27,11 +27,16 @@ impl Host {
     }
 
     /// Completes `file`. It tries again at once for as long as each try gets further than any before.
-    pub(super) async fn download(&self, url: &str, file: &mut File, limit: u64) -> Result<()> {
-        let client = self.downloader(Policy::custom(follow_unless_downgraded))?;
+    pub(super) async fn download(
+        &self,
+        client: &Client,
+        url: &str,
+        file: &mut File,
+        limit: u64,
+    ) -> Result<()> {
         loop {
             let had = file.metadata()?.len();
-            let outcome = self.fetch_rest(&client, url, file, limit).await;
+            let outcome = self.fetch_rest(client, url, file, limit).await;
             let has = file.metadata()?.len();
             if outcome.is_ok() || has <= had || has > limit {
                 return outcome;
@@ -82,18 +87,24 @@ impl Host {
         Ok(())
     }
 
-    fn downloader(&self, redirects: Policy) -> Result<Client> {
-        let builder = net::builder(&Trust::System, None)?.redirect(redirects).read_timeout(STALL);
-        Ok(proxy::for_downloads(&self.env)?.into_iter().fold(builder, |it, proxy| it.proxy(proxy)).build()?)
+    pub(super) fn downloader(&self) -> Result<Client> {
+        let builder = self.downloader_with(&Trust::System, None)?;
+        Ok(builder.redirect(Policy::custom(follow_unless_downgraded)).build()?)
     }
 
-    fn unreachable(&self, url: &str, error: &reqwest::Error) -> Problem {
+    /// It follows no redirect yet.
+    pub(super) fn downloader_with(&self, trust: &Trust, identity: Option<&str>) -> Result<ClientBuilder> {
+        let builder = net::builder(trust, identity)?.read_timeout(STALL);
+        Ok(proxy::for_downloads(&self.env)?.into_iter().fold(builder, |it, proxy| it.proxy(proxy)))
+    }
+
+    pub(super) fn unreachable(&self, url: &str, error: &reqwest::Error) -> Problem {
         let what = if proxy::is_set(&self.env) { "the proxy or the download" } else { "the download" };
         net::explain(what, url, error)
     }
 }
 
-fn follow_unless_downgraded(attempt: Attempt) -> reqwest::redirect::Action {
+pub(super) fn follow_unless_downgraded(attempt: Attempt) -> reqwest::redirect::Action {
     if attempt.previous().len() > MOST_REDIRECTS {
         attempt.error("it redirects without end")
     } else if attempt.url().scheme() != "https"

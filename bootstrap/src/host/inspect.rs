@@ -4,19 +4,12 @@ use super::paths::LastLink;
 use super::{Arch, Facts, Host, Init};
 use crate::config::AddressChoice;
 use crate::problem::Problem;
-use anyhow::{Result, bail};
+use anyhow::Result;
 use nix::errno::Errno;
 use nix::unistd::{AccessFlags, access};
-use sha2::{Digest, Sha256};
 use std::net::IpAddr;
 use std::path::PathBuf;
 
-/// What boards carry when their maker never set an id; so is any single repeated digit.
-const PLACEHOLDER_UUIDS: [&str; 3] = [
-    "03000200040005000006000700080009",
-    "00020003000400050006000700080009",
-    "123456781234567890abcddeefaabbcc",
-];
 const CONTAINER_SIGNS: [&str; 4] =
     ["/run/systemd/container", "/run/host/container-manager", "/run/.containerenv", "/.dockerenv"];
 
@@ -27,7 +20,7 @@ impl Host {
         let interface = addresses[0].interface.clone();
         Ok(Facts {
             hostname: self.hostname(),
-            arch: arch()?,
+            arch: Arch::of_this_machine()?,
             init: self.init(),
             bin_dir: self.bin_dir(),
             mac: self.text(format!("/sys/class/net/{interface}/address")),
@@ -36,16 +29,6 @@ impl Host {
             addresses: addresses.iter().map(|address| address.net.addr()).collect(),
             selinux_enforcing: self.selinux_enforcing(),
         })
-    }
-
-    /// Differs between two machines that boot copies of one disk.
-    pub fn fingerprint(&self) -> String {
-        let uuid = self.text("/sys/class/dmi/id/product_uuid").to_lowercase().replace('-', "");
-        let is_own = uuid.len() == 32
-            && hex::decode(&uuid).is_ok()
-            && uuid != uuid[..1].repeat(32)
-            && !PLACEHOLDER_UUIDS.contains(&uuid.as_str());
-        hex::encode(Sha256::digest(if is_own { uuid } else { self.text("/etc/machine-id") }))
     }
 
     /// In lower case.
@@ -81,13 +64,20 @@ impl Host {
     }
 }
 
-fn arch() -> Result<Arch> {
-    Ok(match &*nix::sys::utsname::uname()?.machine().to_string_lossy() {
-        "x86_64" => Arch::Amd64,
-        "aarch64" | "arm64" => Arch::Arm64,
-        arm if arm.starts_with("arm") => Arch::Arm,
-        other => {
-            bail!(Problem::new(format!("{other} machines are not supported"), "use amd64, arm64 or armhf"))
+impl Arch {
+    pub fn of_this_machine() -> Result<Self> {
+        let machine = nix::sys::utsname::uname()?.machine().to_string_lossy().into_owned();
+        let unknown =
+            || Problem::new(format!("{machine} machines are not supported"), "use amd64, arm64 or armhf");
+        Ok(Self::named(&machine).ok_or_else(unknown)?)
+    }
+
+    /// By the kernel's name for it, or by Go's.
+    pub fn named(name: &str) -> Option<Self> {
+        match name {
+            "x86_64" | "amd64" => Some(Self::Amd64),
+            "aarch64" | "arm64" => Some(Self::Arm64),
+            _ => name.starts_with("arm").then_some(Self::Arm),
         }
-    })
+    }
 }

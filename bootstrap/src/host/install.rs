@@ -7,6 +7,7 @@ use super::{Artifact, Host, Placement};
 use crate::net::without_credentials;
 use crate::problem::Problem;
 use anyhow::{Context, Result, bail, ensure};
+use reqwest::Client;
 use sha2::{Digest, Sha256};
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -21,7 +22,7 @@ const DOWNLOADS: &str = "/var/lib/nodeseed/downloads";
 /// A receipt that cannot be read costs only a download.
 const RECEIPTS: &str = "/var/lib/nodeseed/installed";
 const STAGED: &str = ".nodeseed-install-";
-const LARGEST_LIST: u64 = 1 << 20;
+pub(super) const LARGEST_LIST: u64 = 1 << 20;
 const LARGEST_ARTIFACT: u64 = 16 << 30;
 
 /// Files on the machine, with the SHA-256 and mode of each.
@@ -29,10 +30,7 @@ type Receipt = BTreeMap<PathBuf, (String, u32)>;
 
 impl Host {
     pub(super) async fn install(&self, artifact: &Artifact, intent: Intent<'_>) -> Result<bool> {
-        let (Placement::File { path: target, .. } | Placement::Unpack { directory: target }) =
-            &artifact.placement;
-        let key = Sha256::digest(format!("{}\n{}", artifact.source, target.display()));
-        let receipt_path = Path::new(RECEIPTS).join(format!("v1-{}", hex::encode(key)));
+        let receipt_path = receipt_path(artifact);
         let mut receipt: Receipt = serde_json::from_str(&self.text(&receipt_path)).unwrap_or_default();
         if let Placement::File { mode, .. } = artifact.placement {
             receipt.values_mut().for_each(|(_, recorded)| *recorded = mode);
@@ -65,6 +63,12 @@ impl Host {
         Ok(changed)
     }
 
+    /// Spares a later download of `same`, which is `installed` from another source.
+    pub fn count_as_installed(&self, installed: &Artifact, same: &Artifact) -> Result<()> {
+        let Some(receipt) = self.read(receipt_path(installed))? else { return Ok(()) };
+        self.put_file(&receipt_path(same), 0o644, None, &receipt, &|| Ok(())).map(drop)
+    }
+
     async fn holds(&self, receipt: &Receipt) -> bool {
         for (path, expected) in receipt {
             let Ok(real) = self.resolve(path, LastLink::Follow) else { return false };
@@ -75,11 +79,11 @@ impl Host {
         !receipt.is_empty()
     }
 
-    async fn published_checksum(&self, Artifact { source, checksums, .. }: &Artifact) -> Result<String> {
+    pub async fn published_checksum(&self, Artifact { source, checksums, .. }: &Artifact) -> Result<String> {
         let mut file = if is_url(checksums) {
             self.put_directory(DOWNLOADS.as_ref(), 0o700, None)?;
             let mut file = tempfile::tempfile_in(self.resolve(DOWNLOADS, LastLink::Follow)?)?;
-            self.download(checksums, &mut file, LARGEST_LIST).await?;
+            self.download(&self.downloader()?, checksums, &mut file, LARGEST_LIST).await?;
             file
         } else {
             File::open(self.local(checksums)?)?
@@ -108,32 +112,41 @@ impl Host {
 
     /// The real path of a copy that has this checksum.
     async fn obtain(&self, source: &str, checksum: &str) -> Result<PathBuf> {
-        let mut found = String::new();
         if is_url(source) {
             let partial = self.resolve(Path::new(DOWNLOADS).join(checksum), LastLink::Keep)?;
             self.put_directory(DOWNLOADS.as_ref(), 0o700, None)?;
-            // The second try starts from nothing: a power cut may have spoilt what was kept.
-            for _ in 0..2 {
-                self.report(format!("download {}", without_credentials(source)));
-                let mut file = File::options().write(true).create(true).truncate(false).open(&partial)?;
-                self.download(source, &mut file, LARGEST_ARTIFACT).await?;
-                (found, _) = identify(&partial).await?;
-                if found == checksum {
-                    return Ok(partial);
-                }
-                fs::remove_file(&partial)?;
-            }
-        } else {
-            let real = self.local(source)?;
-            (found, _) = identify(&real).await?;
-            if found == checksum {
-                return Ok(real);
-            }
+            self.report(format!("download {}", without_credentials(source)));
+            return self
+                .download_verified(&self.downloader()?, source, checksum, &partial)
+                .await
+                .map(|()| partial);
         }
-        bail!(Problem::new(
-            format!("its SHA-256 is {found}, but the published checksum is {checksum}"),
-            "replace the damaged file, or clear the proxy's cache"
-        ))
+        let real = self.local(source)?;
+        let (found, _) = identify(&real).await?;
+        ensure!(found == checksum, damaged(&found, checksum));
+        Ok(real)
+    }
+
+    /// Completes the file at the real path `partial`, which is gone if its checksum turns out wrong.
+    pub(super) async fn download_verified(
+        &self,
+        client: &Client,
+        url: &str,
+        checksum: &str,
+        partial: &Path,
+    ) -> Result<()> {
+        let mut found = String::new();
+        // The second try starts from nothing: a power cut may have spoilt what was kept.
+        for _ in 0..2 {
+            let mut file = File::options().write(true).create(true).truncate(false).open(partial)?;
+            self.download(client, url, &mut file, LARGEST_ARTIFACT).await?;
+            (found, _) = identify(partial).await?;
+            if found == checksum {
+                return Ok(());
+            }
+            fs::remove_file(partial)?;
+        }
+        bail!(damaged(&found, checksum))
     }
 
     /// Every file under a temporary name beside its place, so that a bad archive changes nothing.
@@ -156,6 +169,20 @@ impl Host {
     }
 }
 
+fn receipt_path(artifact: &Artifact) -> PathBuf {
+    let (Placement::File { path: target, .. } | Placement::Unpack { directory: target }) =
+        &artifact.placement;
+    let key = Sha256::digest(format!("{}\n{}", artifact.source, target.display()));
+    Path::new(RECEIPTS).join(format!("v1-{}", hex::encode(key)))
+}
+
+fn damaged(found: &str, checksum: &str) -> Problem {
+    Problem::new(
+        format!("its SHA-256 is {found}, but the published checksum is {checksum}"),
+        "replace the damaged file, or clear the proxy's cache",
+    )
+}
+
 fn unpack(archive: File, directory: &Path, real: &Path) -> Result<Vec<(PathBuf, TempPath)>> {
     let mut staged = Vec::new();
     for entry in tar::Archive::new(flate2::read::MultiGzDecoder::new(archive)).entries()? {
@@ -171,7 +198,7 @@ fn unpack(archive: File, directory: &Path, real: &Path) -> Result<Vec<(PathBuf, 
 }
 
 /// SHA-256 and mode, on another thread so that leases are renewed meanwhile.
-async fn identify(real: &Path) -> Result<(String, u32)> {
+pub(super) async fn identify(real: &Path) -> Result<(String, u32)> {
     let mut file = File::open(real)?;
     spawn_blocking(move || {
         let (mut hash, mut buffer) = (Sha256::new(), vec![0; 1 << 16]);

@@ -1,5 +1,6 @@
 //! Shows where the node stands: on its console, to systemd, to `node status` and at the seed.
 
+use super::clones::MachineIds;
 use super::status::{NodeStatus, STATUS_PATH};
 use crate::host::Host;
 use crate::net::Retry;
@@ -27,7 +28,8 @@ pub struct Board {
 
 impl Board {
     pub fn new(host: Host) -> Self {
-        Self { host, status: watch::Sender::default() }
+        let status = NodeStatus { ids: MachineIds::of(&host), ..NodeStatus::default() };
+        Self { host, status: watch::Sender::new(status) }
     }
 
     pub fn update(&self, change: impl FnOnce(&mut NodeStatus)) {

@@ -126,16 +126,16 @@ impl Journal {
     pub fn resume(stored: Option<&str>, machine: String) -> Result<Self, Problem> {
         let Some(stored) = stored else { return Ok(Self::new(machine)) };
         let journal = Self::parse(stored)?;
-        if journal.machine == machine {
-            Ok(journal)
+        if is_same_machine(&journal.machine, &machine) {
+            Ok(Self { machine, ..journal })
         } else if journal.stage == Stage::Blank {
             Ok(Self::new(machine))
         } else {
             Err(Problem::new(
                 format!("{JOURNAL_PATH} was written on another machine: this disk is a clone of a node"),
                 format!(
-                    "run `nodeseed node reset` here, and before taking an image; if the disk itself has moved, set \
-                     \"machine\" in that file to \"{machine}\""
+                    "run `nodeseed node reset` here, and before taking an image; if the disk itself has moved, or all \
+                     network cards were replaced, set \"machine\" in that file to \"{machine}\""
                 ),
             ))
         }
@@ -187,6 +187,13 @@ impl Journal {
     }
 }
 
+/// Clones may have equal ids too, but no two on a network have the same card.
+fn is_same_machine(then: &str, now: &str) -> bool {
+    let [then, now] = [then, now].map(|fingerprint| fingerprint.split(' ').collect::<Vec<_>>());
+    let (had, has) = (&then[1..], &now[1..]);
+    then[0] == now[0] && (had.is_empty() || has.is_empty() || had.iter().any(|card| has.contains(card)))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -221,6 +228,21 @@ mod tests {
     fn a_clone_of_a_member_stops() {
         let (_, text) = stored(Stage::Member { settled: true });
         assert!(Journal::resume(Some(&text), "clone".into()).unwrap_err().cause.contains("clone of a node"));
+    }
+
+    #[test]
+    fn a_clone_with_the_same_id_is_known_by_its_cards() {
+        let resume = |stage, then: &str, now: &str| {
+            let journal = Journal { stage, ..Journal::new(then.into()) };
+            let resumed = Journal::resume(Some(&serde_json::to_string(&journal).unwrap()), now.into());
+            resumed.ok().map(|resumed| (resumed.key == journal.key, resumed.machine))
+        };
+        assert_eq!(resume(Stage::Blank, "id a b", "id c d"), Some((false, "id c d".into())));
+        assert_eq!(resume(Stage::Joining, "id a b", "id c d"), None);
+        // One card replaced; a journal that lists none; no card with a lasting address.
+        for (then, now) in [("id a b", "id b c"), ("id", "id a"), ("id a", "id")] {
+            assert_eq!(resume(Stage::Joining, then, now), Some((true, now.into())));
+        }
     }
 
     #[test]

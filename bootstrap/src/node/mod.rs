@@ -1,7 +1,9 @@
 //! A node's life: from a blank machine to a member of its cluster.
 
+pub mod bake;
 pub mod board;
 mod certificates;
+pub mod clones;
 pub mod doctor;
 pub mod driver;
 mod founding;

@@ -4,13 +4,22 @@ use super::board::say;
 use super::journal::{JOURNAL_PATH, Journal};
 use super::pool;
 use super::run::known_brief;
-use crate::config::{DistributionName, NodeDocument, Pool, Role, Spec, yaml};
+use super::status::STATUS_PATH;
+use crate::config::{DistributionName, NODE_DOCUMENT_PATH, NodeDocument, Pool, Role, Spec, yaml};
 use crate::distro::{self, Setup};
 use crate::host::{Host, Needs, ServiceState, Step};
 use anyhow::Result;
 use clap::ValueEnum;
 use serde_json::json;
 use std::path::Path;
+
+const STATE: &str = "/var/lib/nodeseed";
+/// What in it is released files, perhaps baked, and so stays as the programs do.
+const DOWNLOADED: [&str; 2] = ["addons", "installed"];
+/// Where pod networks keep the node's name, and a token.
+const POD_NETWORKS: [&str; 2] = ["/var/lib/calico", "/etc/cni/net.d/calico-kubeconfig"];
+const CLOUD_INIT: &str = "/var/lib/cloud/instances";
+const USER_DATA_COPIES: [&str; 4] = ["user-data", "vendor-", "cloud-config", "obj.pkl"];
 
 /// Tells the cluster nothing. A damaged journal or document is no obstacle: this is their remedy.
 pub async fn reset(host: &Host, document: Option<&NodeDocument>) -> Result<()> {
@@ -29,17 +38,26 @@ pub async fn reset(host: &Host, document: Option<&NodeDocument>) -> Result<()> {
         distro.wipe(host, setup).await?;
         host.apply(&[distro.reset_steps(setup), users_files(host, setup)].concat()).await?;
     }
+    let is_state = |name: &String| !DOWNLOADED.contains(&name.as_str());
+    let state = host.list(STATE).into_iter().filter(is_state).map(|name| format!("{STATE}/{name}"));
+    let mut paths: Vec<String> =
+        POD_NETWORKS.into_iter().chain([STATUS_PATH]).map(String::from).chain(state).collect();
     // The journal goes last, so that a reset cut short still knows what the node was.
-    host.apply(
-        &[
-            Needs::removal(),
-            super::leaving::power_off_removal(),
-            [super::status::STATUS_PATH, "/var/lib/nodeseed"].map(Step::remove).into(),
-        ]
-        .concat(),
-    )
-    .await?;
-    Ok(())
+    paths.sort_by_key(|path| path == JOURNAL_PATH);
+    let state = paths.into_iter().map(Step::remove).collect();
+    host.apply(&[Needs::removal(), super::leaving::power_off_removal(), state].concat()).await.map(drop)
+}
+
+/// Removes the node document, and the copies that cloud-init keeps of the user-data which carried it.
+pub fn document_removal(host: &Host) -> Vec<Step> {
+    let mut steps = vec![Step::remove(NODE_DOCUMENT_PATH), Step::remove("/etc/nodeseed/config.d")];
+    for instance in host.list(CLOUD_INIT) {
+        let directory = format!("{CLOUD_INIT}/{instance}");
+        let is_copy = |name: &String| USER_DATA_COPIES.iter().any(|beginning| name.starts_with(beginning));
+        let copies = host.list(&directory).into_iter().filter(is_copy);
+        steps.extend(copies.map(|name| Step::remove(format!("{directory}/{name}"))));
+    }
+    steps
 }
 
 /// With no spec to go by, whichever distributions are here count as the node's.

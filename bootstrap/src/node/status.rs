@@ -1,5 +1,6 @@
 //! Where a node stands, as `node status` and `status` show it.
 
+use super::clones::MachineIds;
 use super::journal::Stage;
 use super::lifecycle::{Action, Awaited};
 use crate::addons::status::AddonStatus;
@@ -57,6 +58,7 @@ pub struct Progress {
 pub struct NodeStatus {
     pub id: String,
     pub name: String,
+    pub ids: MachineIds,
     pub role: Option<Role>,
     pub pool: String,
     pub address: Option<IpAddr>,

@@ -3,6 +3,7 @@
 use crate::addons::status::AddonStatus;
 use crate::config::{Role, Spec};
 use crate::node::board::HEARTBEAT;
+use crate::node::clones;
 use crate::node::status::{Activity, NodeStatus};
 use crate::problem::Problem;
 use crate::records::Brief;
@@ -22,6 +23,7 @@ pub struct Overview {
     pub cluster: Option<String>,
     /// The name of the server that founds the cluster, or did. A refilled seed does not know.
     pub founder: Option<String>,
+    pub warnings: Vec<Problem>,
     pub nodes: Vec<Sighting>,
     /// As the keeper last told of them.
     pub addons: Vec<AddonStatus>,
@@ -68,7 +70,10 @@ impl Overview {
         let founder = view.founder.as_ref().map(|id| {
             nodes.iter().find(|node| node.status.id == *id).map_or(id, |node| &node.status.name).clone()
         });
-        Ok(Self { name: name.into(), state: view.state, era: view.era, cluster, founder, nodes, addons })
+        let live = nodes.iter().filter(|node| node.seen_seconds_ago <= 2 * HEARTBEAT.as_secs());
+        let warnings = clones::warnings(live.map(|node| &node.status));
+        let (name, state, era) = (name.into(), view.state, view.era);
+        Ok(Self { name, state, era, cluster, founder, warnings, nodes, addons })
     }
 
     /// What `up` still waits for, such as "2 of 3 in pool server".
@@ -125,6 +130,10 @@ impl Sighting {
 impl fmt::Display for Overview {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "{}", self.headline())?;
+        for Problem { cause, fix } in &self.warnings {
+            writeln!(f, "warning: {}", scrub(cause).replace('\n', " "))?;
+            fix.iter().try_for_each(|fix| writeln!(f, "  fix: {fix}"))?;
+        }
         if self.nodes.is_empty() {
             return writeln!(f, "no node has reported yet");
         }

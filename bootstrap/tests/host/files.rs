@@ -181,19 +181,3 @@ fn an_atomic_write_replaces_the_file_and_leaves_nothing_else() {
     assert_eq!((machine.read("/d/file"), machine.mode("/d/file")), ("new".into(), 0o640));
     assert_eq!(machine.host.list("/d"), ["file"]);
 }
-
-#[test]
-fn the_fingerprint_follows_the_board_unless_its_id_is_a_placeholder() {
-    let of = |uuid: &str, machine_id: &str| {
-        let machine = Machine::new();
-        machine.write("/sys/class/dmi/id/product_uuid", uuid);
-        machine.write("/etc/machine-id", machine_id);
-        machine.host.fingerprint()
-    };
-    let board = "4c4c4544-0042-3510-8051-b7c04f4e3732\n";
-    assert_eq!(of(board, "a"), of(&board.to_uppercase(), "b"));
-    assert_ne!(of(board, "a"), of(&board.replace('2', "3"), "a"));
-    for unset in ["", "FFFFFFFF-FFFF-FFFF-FFFF-FFFFFFFFFFFF", "03000200-0400-0500-0006-000700080009"] {
-        assert_ne!(of(unset, "a"), of(unset, "b"), "{unset}");
-    }
-}

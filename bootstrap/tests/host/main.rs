@@ -1,11 +1,14 @@
 //! The host and network layers, against fake roots, stand-in programs and servers on loopback.
 
+mod artifacts;
 mod files;
+mod identity;
 mod install;
 mod machine;
 mod namespaces;
 mod prepare;
 mod processes;
+mod pull;
 mod services;
 mod tls;
 mod web;

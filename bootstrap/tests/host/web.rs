@@ -14,6 +14,7 @@ pub struct Request {
     /// A path; a whole URL when the server is taken for a proxy.
     pub target: String,
     pub from: Option<usize>,
+    pub authorization: Option<String>,
 }
 
 impl Web {
@@ -27,12 +28,18 @@ impl Web {
             while let Ok((mut stream, _)) = listener.accept().await {
                 let mut lines = BufReader::new(&mut stream).lines();
                 let first = lines.next_line().await.unwrap().unwrap();
-                let mut request = Request { target: first.split(' ').nth(1).unwrap().into(), from: None };
+                let mut request = Request {
+                    target: first.split(' ').nth(1).unwrap().into(),
+                    from: None,
+                    authorization: None,
+                };
                 while let Some(line) = lines.next_line().await.unwrap().filter(|line| !line.is_empty()) {
                     let from = line
                         .strip_prefix("range: bytes=")
                         .map(|it| it.trim_end_matches('-').parse().unwrap());
                     request.from = request.from.or(from);
+                    request.authorization =
+                        request.authorization.or(line.strip_prefix("authorization: ").map(Into::into));
                 }
                 let earlier =
                     requests.lock().unwrap().iter().filter(|it| it.target == request.target).count();

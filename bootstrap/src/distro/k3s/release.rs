@@ -6,13 +6,16 @@ use crate::distro::{Installed, Node, Setup, shared};
 use crate::host::{Arch, Artifact, Command, Host, Placement, Step};
 use crate::problem::Problem;
 use anyhow::{Context, Result};
+use std::path::PathBuf;
 
 const DOWNLOADS: &str = "https://github.com/k3s-io/k3s/releases/download";
 const CHANNELS: &str = "https://update.k3s.io/v1-release/channels";
 /// A release has the same images in each of these forms.
-const IMAGE_FORMATS: [&str; 3] = ["tar.zst", "tar.gz", "tar"];
+pub const IMAGE_FORMATS: [&str; 3] = ["tar.zst", "tar.gz", "tar"];
+const TO_LOAD: &str = "load:";
 
-/// `parts` holds `VERSION/FILE` for the air-gap directory, and the binary's path if it is not in its place.
+/// `parts` holds `VERSION/FILE` for the air-gap directory, `load:PATH` for other archives of images, and
+/// the binary's path if it is not in its place.
 pub async fn installed(host: &Host, setup: &Setup) -> Result<Installed> {
     let mut installed = Installed::default();
     if let Some(releases) = setup.spec.artifacts.directory.as_ref().map(|directory| directory.join("k3s")) {
@@ -21,6 +24,8 @@ pub async fn installed(host: &Host, setup: &Setup) -> Result<Installed> {
             installed.parts.extend(files.iter().map(|file| format!("{version}/{file}")));
         }
     }
+    let archives = super::supplies::archives(host, setup);
+    installed.parts.extend(archives.iter().map(|path| format!("{TO_LOAD}{}", path.display())));
     let placed = host.which(&host.bin_dir().join("k3s").to_string_lossy());
     let Some(path) = placed.clone().or_else(|| host.which("k3s")) else { return Ok(installed) };
     let path = path.to_string_lossy();
@@ -77,16 +82,29 @@ async fn resolve(host: &Host, artifacts: &Artifacts, channel: &str) -> Result<Ve
     })
 }
 
-pub fn steps(node: &Node, installed: &Installed) -> Vec<Step> {
-    let version = node.version;
-    let (tag, arch, binary) = (version.to_string(), node.facts.arch, node.facts.bin_dir.join("k3s"));
+pub fn source(node: &Node, file: &str) -> String {
+    let tag = node.version.to_string();
     let official = format!("{DOWNLOADS}/{}", tag.replace('+', "%2B"));
-    let source = |file: &str| shared::artifact_source(&node.spec.artifacts, "k3s", &tag, file, &official);
-    let install = |file: &str, path, mode| {
-        let checksums = source(&format!("sha256sum-{}.txt", arch.name()));
-        Step::Install(Artifact { source: source(file), checksums, placement: Placement::File { path, mode } })
-    };
+    shared::artifact_source(&node.spec.artifacts, "k3s", &tag, file, &official)
+}
 
+pub fn install(node: &Node, file: &str, placement: Placement) -> Step {
+    let checksums = source(node, &format!("sha256sum-{}.txt", node.facts.arch.name()));
+    Step::Install(Artifact { source: source(node, file), checksums, placement })
+}
+
+pub fn archive_name(node: &Node, format: &str) -> String {
+    format!("k3s-airgap-images-{}.{format}", node.facts.arch.name())
+}
+
+/// The release's images, if the air-gap directory has them.
+pub fn archive(node: &Node, installed: &Installed) -> Option<String> {
+    let mut files = IMAGE_FORMATS.iter().map(|format| archive_name(node, format));
+    files.find(|file| installed.parts.contains(&format!("{}/{file}", node.version)))
+}
+
+pub fn steps(node: &Node, installed: &Installed) -> Vec<Step> {
+    let (version, arch, binary) = (node.version, node.facts.arch, node.facts.bin_dir.join("k3s"));
     let mut steps = Vec::new();
     let elsewhere = installed.parts.iter().find(|part| part.starts_with('/'));
     let mut program = binary.clone();
@@ -96,7 +114,7 @@ pub fn steps(node: &Node, installed: &Installed) -> Vec<Step> {
             Arch::Arm64 => "k3s-arm64",
             Arch::Arm => "k3s-armhf",
         };
-        steps.push(install(file, binary.clone(), 0o755));
+        steps.push(install(node, file, Placement::File { path: binary.clone(), mode: 0o755 }));
     } else if let Some(path) = elsewhere {
         program = path.into();
     }
@@ -110,10 +128,13 @@ pub fn steps(node: &Node, installed: &Installed) -> Vec<Step> {
         steps.push(Step::Link { path: node.facts.bin_dir.join(name), target: program.clone() });
     }
 
-    let mut archives =
-        IMAGE_FORMATS.iter().map(|format| format!("k3s-airgap-images-{}.{format}", arch.name()));
-    if let Some(file) = archives.find(|file| installed.parts.contains(&format!("{tag}/{file}"))) {
-        steps.push(install(&file, layout::in_data_dir(node, &format!("agent/images/{file}")).into(), 0o644));
+    let images = PathBuf::from(layout::in_data_dir(node, "agent/images"));
+    if let Some(file) = archive(node, installed) {
+        steps.push(install(node, &file, Placement::File { path: images.join(&file), mode: 0o644 }));
+    }
+    for archive in installed.parts.iter().filter_map(|part| part.strip_prefix(TO_LOAD)).map(PathBuf::from) {
+        steps
+            .push(Step::Link { path: images.join(archive.file_name().unwrap_or_default()), target: archive });
     }
     steps.extend(super::service::steps(node, &program));
     steps

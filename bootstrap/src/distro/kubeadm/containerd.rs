@@ -2,7 +2,7 @@
 
 use super::settings;
 use crate::config::{Registries, RegistryAccess};
-use crate::distro::Node;
+use crate::distro::{Node, Setup};
 use crate::host::Step;
 use serde_json::json;
 use std::collections::BTreeSet;
@@ -22,7 +22,7 @@ pub fn suits_kubelet(config: &str, systemd_cgroups: bool) -> bool {
     !disables_cri && lines.iter().any(|line| line.ends_with("SystemdCgroup=true")) == systemd_cgroups
 }
 
-pub fn uses_systemd_cgroups(setup: &crate::distro::Setup) -> bool {
+pub fn uses_systemd_cgroups(setup: &Setup) -> bool {
     settings(setup).kubelet.get("cgroupDriver").is_none_or(|driver| driver == "systemd")
 }
 
@@ -31,21 +31,34 @@ fn quoted(text: impl serde::Serialize) -> String {
     json!(text).to_string()
 }
 
-pub fn steps(node: &Node) -> Vec<Step> {
+pub fn image_repository(setup: &Setup) -> String {
+    let settings = settings(setup);
+    let passed = settings.cluster.get("imageRepository").and_then(|given| given.as_str()).map(String::from);
+    passed.or(settings.image_repository).unwrap_or_else(|| "registry.k8s.io".into())
+}
+
+pub fn sandbox_image(node: &Node) -> String {
     let pause = match node.version.minor {
         ..26 => "3.8",
         26..31 => "3.9",
         31..34 => "3.10",
         _ => "3.10.1",
     };
-    let repository = settings(node).image_repository.unwrap_or_else(|| "registry.k8s.io".into());
+    format!("{}/pause:{pause}", image_repository(node))
+}
+
+pub fn has_passwords(setup: &Setup) -> bool {
+    setup.spec.registries.configs.values().any(|access| access.password.is_some())
+}
+
+pub fn steps(node: &Node) -> Vec<Step> {
     let mut config = format!(
         "{MARK}\nversion = 2\n\n[{CRI}]\nsandbox_image = {}\nenable_selinux = {}\n\n\
          [{CRI}.cni]\nbin_dir = \"/opt/cni/bin\"\n\n\
          [{CRI}.containerd.runtimes.runc]\nruntime_type = \"io.containerd.runc.v2\"\n\n\
          [{CRI}.containerd.runtimes.runc.options]\nSystemdCgroup = {}\n\n\
          [{CRI}.registry]\nconfig_path = \"{HOSTS}\"\n",
-        quoted(format!("{repository}/pause:{pause}")),
+        quoted(sandbox_image(node)),
         node.facts.selinux_enforcing,
         uses_systemd_cgroups(node),
     );
@@ -59,8 +72,7 @@ pub fn steps(node: &Node) -> Vec<Step> {
             );
         }
     }
-    let has_passwords = registries.configs.values().any(|access| access.password.is_some());
-    let mut steps = vec![if has_passwords {
+    let mut steps = vec![if has_passwords(node) {
         Step::private_file(CONFIG, config)
     } else {
         Step::file(CONFIG, 0o644, config)

@@ -1,14 +1,16 @@
 //! The programs and services that kubeadm needs, where the image lacks them.
 
 use super::config::{CONTAINERD_SOCKET, cri_socket};
+use super::supplies::baked_archives;
 use super::{KUBELET, containerd, settings};
 use crate::config::{Registries, Version};
 use crate::distro::shared::artifact_source;
+use crate::distro::supplies::archives_in;
 use crate::distro::{Installed, Node, Setup};
 use crate::host::{Arch, Artifact, Command, Host, Init, Placement, ServiceState, Step, units};
 use crate::problem::Problem;
 use anyhow::Result;
-use std::path::Path;
+use std::path::PathBuf;
 
 const RUNC: &str = "v1.3.3";
 const CNI_PLUGINS: &str = "v1.8.0";
@@ -96,10 +98,12 @@ pub fn uses_containerd(setup: &Setup) -> bool {
     cri_socket(setup).replace("/var/run/", "/run/").ends_with(CONTAINERD_SOCKET.trim_start_matches("unix://"))
 }
 
-pub fn reset_steps() -> Vec<Step> {
+pub fn reset_steps(setup: &Setup) -> Vec<Step> {
     let drop_ins =
         ["containerd", KUBELET].map(|service| format!("{UNITS}/{service}.service.d/{ENV_DROP_IN}"));
-    drop_ins.into_iter().chain([ENV_FILE.into()]).map(Step::remove).collect()
+    let passwords =
+        (uses_containerd(setup) && containerd::has_passwords(setup)).then(|| containerd::CONFIG.into());
+    drop_ins.into_iter().chain([ENV_FILE.into()]).chain(passwords).map(Step::remove).collect()
 }
 
 fn env_drop_in(node: &Node, service: &str) -> Option<Step> {
@@ -193,15 +197,11 @@ impl Release<'_> {
     }
 }
 
-/// Loads the container images of an air-gap directory.
-pub fn import_steps(host: &Host, directory: &Path) -> Vec<Step> {
-    let tars = host
-        .list(directory)
-        .into_iter()
-        .filter(|name| name.ends_with(".tar"))
-        .map(|name| directory.join(name));
-    tars.map(|tar| {
+/// Loads the container images that were baked, and those of an air-gap directory.
+pub fn import_steps(host: &Host, setup: &Setup) -> Vec<Step> {
+    let site = setup.spec.artifacts.directory.iter().flat_map(|directory| archives_in(host, directory));
+    let import = |tar: PathBuf| {
         Step::Run(Command::new("ctr", &["-n", "k8s.io", "images", "import", &tar.to_string_lossy()]))
-    })
-    .collect()
+    };
+    baked_archives(host, setup).into_iter().chain(site).map(import).collect()
 }

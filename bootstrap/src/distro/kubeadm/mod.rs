@@ -182,9 +182,7 @@ impl Distribution for Kubeadm {
         host.apply(&self.install_steps(node, installed)?).await?;
         if containerd {
             poll("containerd", PATIENCE, async || host.run(&Command::new("ctr", &["version"])).await).await?;
-            if let Some(directory) = &node.spec.artifacts.directory {
-                host.apply(&install::import_steps(host, &directory.join("images"))).await?;
-            }
+            host.apply(&install::import_steps(host, node)).await?;
         }
         Ok(())
     }
@@ -237,8 +235,9 @@ impl Distribution for Kubeadm {
         launch::wipe(host, setup).await
     }
 
-    fn reset_steps(&self, _: &Setup) -> Vec<Step> {
-        [install::reset_steps(), vec![Step::remove("/var/lib/cni"), Step::remove("/var/log/pods")]].concat()
+    fn reset_steps(&self, setup: &Setup) -> Vec<Step> {
+        [install::reset_steps(setup), vec![Step::remove("/var/lib/cni"), Step::remove("/var/log/pods")]]
+            .concat()
     }
 
     fn credentials(&self, host: &Host, node: &Node) -> Result<Credentials> {

@@ -1,1 +1,62 @@
 //! What a node would download, for images and air-gapped sites.
+
+pub use super::install::steps;
+use super::{config, containerd};
+use crate::distro::supplies::{self, BAKED_IMAGES, Images};
+use crate::distro::{Node, Setup};
+use crate::host::{Arch, Command, Host};
+use anyhow::{Context, Result};
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+const CONTROL_PLANE: [&str; 3] = ["kube-apiserver", "kube-controller-manager", "kube-scheduler"];
+
+pub fn foreseen_images(node: &Node) -> Images {
+    let named = |name| format!("{}/{name}:{}", containerd::image_repository(node), node.version);
+    let mut to_pull: Vec<_> = CONTROL_PLANE.into_iter().chain(["kube-proxy"]).map(named).collect();
+    to_pull.push(containerd::sandbox_image(node));
+    to_pull.retain(|image| is_used(node, image));
+    let note = "kubeadm itself chooses the images of etcd and CoreDNS; with --out it is fetched and asked";
+    Images { to_pull, note: Some(note.into()), ..Images::default() }
+}
+
+/// A site of another architecture also gets the kubeadm that runs here.
+pub async fn stocked_images(site: &Host, node: &Node) -> Result<Images> {
+    let mut here = node.clone();
+    here.facts.arch = Arch::of_this_machine()?;
+    let mut files = supplies::files(&here)?.into_iter();
+    let (from, to) = files.find(|(_, to)| to.source.ends_with("/kubeadm")).context("it has no kubeadm")?;
+    site.stock_list(&from.checksums, to.checksums.as_ref()).await?;
+    site.stock(&from.source, &site.published_checksum(&to).await?, to.source.as_ref(), 0o755).await?;
+    Ok(Images { to_pull: images(site, node, &to.source).await?, ..Images::default() })
+}
+
+pub async fn images(host: &Host, node: &Node, kubeadm: &str) -> Result<Vec<String>> {
+    // The datastore's address is a secret, and only a placeholder here.
+    let mut stacked = node.clone();
+    stacked.setup.spec.datastore = None;
+    let file = tempfile::NamedTempFile::new()?;
+    std::fs::write(&file, config::init(&stacked))?;
+    let list =
+        Command::new(kubeadm, &["config", "images", "list", "--config", &file.path().to_string_lossy()]);
+    let listed = host.run(&list).await?;
+    let all = listed.split_whitespace().map(String::from).chain([containerd::sandbox_image(node)]);
+    Ok(all.filter(|image| is_used(node, image)).collect::<BTreeSet<_>>().into_iter().collect())
+}
+
+fn is_used(node: &Node, image: &str) -> bool {
+    !(image.contains("/etcd:") && node.spec.datastore.is_some()
+        || image.contains("/kube-proxy:") && node.spec.kube_proxy == Some(false))
+}
+
+/// The baked archives that this node has a use for.
+pub fn baked_archives(host: &Host, setup: &Setup) -> Vec<PathBuf> {
+    let repository = containerd::image_repository(setup).replace(['/', ':'], "_");
+    let is_for_servers = |archive: &Path| {
+        let file = archive.file_name().unwrap_or_default().to_string_lossy();
+        CONTROL_PLANE.iter().chain(&["etcd"]).any(|name| file.starts_with(&format!("{repository}_{name}_")))
+    };
+    let mut archives = supplies::archives(host, BAKED_IMAGES.as_ref(), &[".tar"]);
+    archives.retain(|archive| setup.is_server() || !is_for_servers(archive));
+    archives
+}

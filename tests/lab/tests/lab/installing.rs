@@ -105,7 +105,7 @@ fn has_problem(node: &Node, words: &str) -> Result<()> {
 }
 
 /// The lab's programs, under the names and checksum forms of the official releases.
-fn lay_out_releases(lab: &Lab, root: &Path) -> Result<()> {
+pub fn lay_out_releases(lab: &Lab, root: &Path) -> Result<()> {
     let script = format!(
         r#"mkdir -p kubernetes/{KUBERNETES_VERSION}/amd64 runc/v1.3.3 containerd/v2.1.5 cni-plugins/v1.8.0
         (cd kubernetes/*/amd64; for name in kubeadm kubelet kubectl; do

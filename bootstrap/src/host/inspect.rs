@@ -77,7 +77,8 @@ impl Arch {
         match name {
             "x86_64" | "amd64" => Some(Self::Amd64),
             "aarch64" | "arm64" => Some(Self::Arm64),
-            _ => name.starts_with("arm").then_some(Self::Arm),
+            "arm" | "armhf" => Some(Self::Arm),
+            _ => name.starts_with("armv").then_some(Self::Arm),
         }
     }
 }

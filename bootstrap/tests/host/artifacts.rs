@@ -64,7 +64,7 @@ async fn the_list_needs_no_network_root_key_or_secret() {
     assert!(listed["files"].as_array().unwrap().contains(&kubelet), "{listed}");
     assert_has(&listed["images"].to_string(), "registry.example.net/k8s/kube-proxy:v1.34.3");
     assert_has(&listed["notes"].to_string(), "CoreDNS");
-    assert_has(&artifacts(&machine, &["--arch", "riscv"]).await.unwrap_err(), "write amd64");
+    assert_has(&artifacts(&machine, &["--arch", "arm64v8"]).await.unwrap_err(), "write amd64");
 }
 
 #[tokio::test]

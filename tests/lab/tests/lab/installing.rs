@@ -111,11 +111,14 @@ pub fn lay_out_releases(lab: &Lab, root: &Path) -> Result<()> {
         (cd kubernetes/*/amd64; for name in kubeadm kubelet kubectl; do
             ln "$PROGRAMS/$name" .; sha256sum "$name" | head -c 64 >"$name.sha256"; done)
         (cd runc/*; ln "$PROGRAMS/runc" runc.amd64; sha256sum runc.amd64 >runc.sha256sum)
+        # Copies, because tar fails when another lab links to a file that it is reading.
+        mkdir bin; for name in containerd containerd-shim-runc-v2 ctr; do cp "$PROGRAMS/$name" bin; done
+        cp -r "$PROGRAMS/cni" plugins
         (cd containerd/*; name=containerd-static-2.1.5-linux-amd64.tar.gz
-            tar -I 'gzip -1' -cf $name -C "$PROGRAMS" --transform 's,^,bin/,' containerd containerd-shim-runc-v2 ctr
+            tar -I 'gzip -1' -cf $name -C ../.. bin
             sha256sum $name >$name.sha256sum)
         (cd cni-plugins/*; name=cni-plugins-linux-amd64-v1.8.0.tgz
-            tar -I 'gzip -1' -cf $name -C "$PROGRAMS/cni" .; sha256sum $name >$name.sha256)"#
+            tar -I 'gzip -1' -cf $name -C ../../plugins .; sha256sum $name >$name.sha256)"#
     );
     fs::create_dir(root)?;
     lab.command("sh")

@@ -11,6 +11,7 @@ use crate::kube::{Api, nodes};
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
+use std::rc::Rc;
 
 const VERSION: &str = "v4.2.0";
 
@@ -36,9 +37,25 @@ pub struct Release<'a> {
 impl Release<'_> {
     /// Installs or upgrades, and returns what the release then holds.
     pub async fn install(&self, chart: &Chart) -> Result<Vec<Reference>> {
-        let helm = self.prepare().await?;
+        self.with_helm(async |helm| self.upgrade(helm, chart).await).await
+    }
+
+    /// Leaves its CRDs and namespaces, and what is `wanted`.
+    pub async fn uninstall(&self, wanted: &[Reference]) -> Result<()> {
+        self.with_helm(async |helm| self.remove(helm, wanted).await).await
+    }
+
+    async fn with_helm<T>(&self, work: impl AsyncFnOnce(&str) -> Result<T>) -> Result<T> {
+        let quiet = self.host.with_progress(Rc::new(drop));
+        quiet.apply(&[Step::Directory { path: self.file("").into(), mode: 0o700, owner: None }]).await?;
+        let result = async { work(&self.prepare().await?).await }.await;
+        quiet.apply(&[Step::remove(self.file(""))]).await?;
+        result
+    }
+
+    async fn upgrade(&self, helm: &str, chart: &Chart) -> Result<Vec<Reference>> {
         // An upgrade spares what the new chart lacks only if the live object says so.
-        for object in self.contents(&helm).await?.iter().filter(|object| object.holds_others()) {
+        for object in self.contents(helm).await?.iter().filter(|object| object.holds_others()) {
             let path = objects::require(self.api, object).await?.path;
             self.api.patch(&path, &json!({"metadata": {"annotations": {KEEP.0: KEEP.1}}})).await?;
         }
@@ -50,7 +67,7 @@ impl Release<'_> {
                 path
             }
         };
-        let mut upgrade = self.command(&helm, &["upgrade", "--install", self.name, &archive]);
+        let mut upgrade = self.command(helm, &["upgrade", "--install", self.name, &archive]);
         upgrade.args.extend(["--reset-values", "--server-side=true", "--force-conflicts"].map(String::from));
         for (index, values) in chart.values.iter().enumerate() {
             let path = self.file(&format!("values-{index}.yaml"));
@@ -58,18 +75,16 @@ impl Release<'_> {
             upgrade.args.push(format!("--values={path}"));
         }
         self.run(&upgrade).await?;
-        self.contents(&helm).await
+        self.contents(helm).await
     }
 
-    /// Leaves its CRDs and namespaces, and what is `wanted`.
-    pub async fn uninstall(&self, wanted: &[Reference]) -> Result<()> {
-        let helm = self.prepare().await?;
-        let contents = self.contents(&helm).await?;
+    async fn remove(&self, helm: &str, wanted: &[Reference]) -> Result<()> {
+        let contents = self.contents(helm).await?;
         let must_stay =
             |object: &Reference| object.holds_others() || wanted.iter().any(|it| it.is_same(object, false));
         if !contents.iter().any(must_stay) {
             return self
-                .run(&self.command(&helm, &["uninstall", self.name, "--ignore-not-found"]))
+                .run(&self.command(helm, &["uninstall", self.name, "--ignore-not-found"]))
                 .await
                 .map(drop);
         }
@@ -84,8 +99,6 @@ impl Release<'_> {
         self.forget(",status in (pending-install,pending-upgrade,pending-rollback)").await?;
         let kubeconfig =
             distro::of(&self.node.spec).credentials(self.host, self.node)?.kubeconfig("nodeseed");
-        let directory = Step::Directory { path: self.file("").into(), mode: 0o700, owner: None };
-        self.host.with_progress(std::rc::Rc::new(drop)).apply(&[directory]).await?;
         self.host.write(&self.file("kubeconfig"), 0o600, &kubeconfig.to_string())?;
         let installed = self.host.run(&Command::new("helm", &["version", "--short"])).await;
         if installed.is_ok_and(|version| version.starts_with("v4.")) {

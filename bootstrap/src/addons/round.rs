@@ -14,6 +14,7 @@ use crate::keeper::Duty;
 use crate::kube::{Api, nodes};
 use crate::net::Retry;
 use crate::node::board::say;
+use crate::problem::Problem;
 use anyhow::{Context, Result, bail, ensure};
 use nodeseed_protocol::Edition;
 use serde_json::{Value, json};
@@ -25,7 +26,7 @@ use std::pin::Pin;
 use std::task::Poll;
 use std::time::Duration;
 use tokio::sync::{Mutex, watch};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 /// How often a ready add-on is looked at again, for its status.
 const LOOK_AGAIN: Duration = Duration::from_secs(60);
@@ -139,7 +140,7 @@ impl<'a> Round<'a> {
         self.progress
             .send_modify(|progress| drop(progress.claims.insert(name.clone(), record.objects.clone())));
         if record.done < addon.stages.len() {
-            self.await_others(name, addon.after.iter()).await;
+            self.await_others(name, addon.after.iter(), State::Applying).await;
             self.settle_release(&mut record, addon.chart().map(|chart| &chart.namespace)).await?;
         }
         for (index, stage) in addon.stages.iter().enumerate().skip(record.done) {
@@ -171,6 +172,9 @@ impl<'a> Round<'a> {
             }
             record.done = index + 1;
             record.write(self.api).await?;
+            if matches!(addon.stages.get(record.done), Some(Stage::Apply(_) | Stage::Install(_))) {
+                self.report.state(name, State::Applying);
+            }
         }
         self.finish(name);
         // From here on only the status follows its health: a node that is down holds up no later add-on.
@@ -185,7 +189,7 @@ impl<'a> Round<'a> {
 
     async fn remove(&self, name: &str, first: &[Record]) {
         self.report.state(name, State::Removing);
-        self.await_others(name, first.iter().map(|record| &record.name)).await;
+        self.await_others(name, first.iter().map(|record| &record.name), State::Removing).await;
         self.persist(name, async || {
             let mut record = Record::of(self.api, name).await?;
             if !record.stays {
@@ -212,12 +216,13 @@ impl<'a> Round<'a> {
         self.progress.send_if_modified(|progress| progress.finished.insert(name.into()));
     }
 
-    async fn await_others(&self, name: &str, others: impl Iterator<Item = &String>) {
+    async fn await_others(&self, name: &str, others: impl Iterator<Item = &String>, then: State) {
         for other in others {
             if !self.progress.borrow().finished.contains(other) {
                 self.report.waiting(name, &format!("add-on {other}"));
                 let _ =
                     self.progress.subscribe().wait_for(|progress| progress.finished.contains(other)).await;
+                self.report.state(name, then);
             }
         }
     }
@@ -300,15 +305,18 @@ impl<'a> Round<'a> {
         let selector = format!("metadata.name={}", object.name);
         let is_own_job =
             object.kind == "Job" && record.objects.iter().chain(&record.released).any(|it| it == object);
+        let since = Instant::now();
         loop {
             let list = self.api.list(&collection, &[("fieldSelector", &selector)]).await?;
             let live = nodes::items(&list).first();
             // A finished Job may delete itself.
-            match readiness::shortfall(object, live, condition)?.filter(|_| live.is_some() || !is_own_job) {
-                Some(awaited) => self.report.waiting(&record.name, &awaited),
-                None => return Ok(()),
-            }
-            self.api.await_event(&collection, ("fieldSelector", &selector), &list, LOOK_AGAIN).await?;
+            let awaited =
+                readiness::shortfall(object, live, condition)?.filter(|_| live.is_some() || !is_own_job);
+            let Some(awaited) = awaited else { return Ok(()) };
+            // The next attempt reads the record again, which the operator may have deleted.
+            let patience = LOOK_AGAIN.checked_sub(since.elapsed()).ok_or_else(|| Pending(awaited.clone()))?;
+            self.report.waiting(&record.name, &awaited);
+            self.api.await_event(&collection, ("fieldSelector", &selector), &list, patience).await?;
         }
     }
 
@@ -324,7 +332,7 @@ impl<'a> Round<'a> {
                 && managers.any(|entry| entry["manager"] == MANAGER);
             ensure!(
                 is_own || !volumes.any(is_cni),
-                crate::problem::Problem::new(
+                Problem::new(
                     format!(
                         "the DaemonSet {} is a pod network already, so flannel is left out",
                         nodes::name(daemon)

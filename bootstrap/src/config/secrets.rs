@@ -219,6 +219,11 @@ impl<'a> Slots<'a> {
 
     fn hide(self) {
         self.conceal();
+        for (_, chart) in self.charts {
+            if let LocalChart::Packed { archive } = chart {
+                *archive = crate::secret::PLACEHOLDER.into();
+            }
+        }
         for (_, holds, secret) in self.secrets {
             if !matches!(holds, Holds::Setting | Holds::Certificate) {
                 *secret = Secret::Text(crate::secret::PLACEHOLDER.into());

@@ -22,16 +22,42 @@ ip address add "$address/$vip_subnet" dev "$vip_interface"
 sleep 2147483647 & wait
 "#;
 
+/// The node is NotReady until this puts the lab's own configuration back.
+const NETWORK: &str = r#"
+apiVersion: apps/v1
+kind: DaemonSet
+metadata: {name: network}
+spec:
+  selector: {matchLabels: {app: network}}
+  template:
+    metadata: {labels: {app: network}}
+    spec:
+      hostNetwork: true
+      tolerations: [{operator: Exists}]
+      volumes: [{name: cni, hostPath: {path: /etc/cni}}]
+      containers:
+      - name: network
+        image: busybox:lab
+        args: [-c, "cp /cni/*.conflist /cni/net.d; sleep 9999"]
+        volumeMounts: [{name: cni, mountPath: /cni}]
+"#;
+
 #[test]
 #[ignore = "needs the lab"]
 fn a_kubeadm_server_founds_behind_its_floating_address() -> Result<()> {
     nodeseed_lab::test(|lab| {
-        let settings = json!({"cluster": {
-            "artifacts": {"directory": "/opt/artifacts"},
-            "addons": {"kubeVip": {"address": ADDRESS, "image": IMAGE}},
-            // The default, whose manifest that directory lacks.
-            "cni": "default",
-        }});
+        let settings = json!({
+            "cluster": {
+                "artifacts": {"directory": "/opt/artifacts"},
+                "addons": {
+                    "kubeVip": {"address": ADDRESS, "image": IMAGE},
+                    "custom": [{"name": "network", "manifest": NETWORK}],
+                },
+                // Taken out below, for flannel, whose manifest that directory lacks.
+                "cni": "default",
+            },
+            "node": {"hooks": {"preJoin": ["mv /etc/cni/net.d/*.conflist /etc/cni"]}},
+        });
         let user_data = Distribution::Kubeadm.standalone_document("home", &settings.to_string())?;
         let user_data = nodeseed_lab::cloud_config(&user_data.replace("  cni: default\n", ""));
         let machine =
@@ -52,6 +78,8 @@ fn a_kubeadm_server_founds_behind_its_floating_address() -> Result<()> {
             "failed",
             "flannel/v0.28.9/kube-flannel.yml is missing",
         )?;
+        wait_for_addon(|| server.status(), "network", "ready", "")?;
+        kubectl.wait_for_ready_nodes(&["solo"])?;
         assert_eq!(server.status()?["healthy"], true);
 
         assert!(server.exec(&["ip", "address"])?.contains(ADDRESS));

@@ -51,15 +51,26 @@ fn upstream_cilium_renders_in_each_mode() -> Result<()> {
 fn upstream_files_match_their_checksums_and_are_accepted() -> Result<()> {
     let Some(upstream) = upstream() else { return Ok(()) };
     nodeseed_lab::test(|lab| {
-        let mirror = Mirror::start((HOST, 0).into(), upstream, Faults::default())?;
+        let mirror = Mirror::start((HOST, 0).into(), lab.home().join("mirror"), Faults::default())?;
         let boot = |distribution, name, settings: &str| server(lab, &mirror, distribution, name, settings);
         let ranges = "addresses: [10.77.0.80-10.77.0.90]";
 
         let node = boot(
             Distribution::Kubeadm,
             "flannel",
-            &format!("cni: flannel, addons: {{metallb: {{{ranges}}}}}"),
+            &format!("cni: default, addons: {{metallb: {{{ranges}}}}}"),
         )?;
+        // The mirror is empty until the cluster has a pod network of its user's.
+        let own = ["--namespace=kube-system", "daemonset/kube-proxy", "--patch"];
+        let mount = |path: &str| {
+            let volumes = json!([{"name": "xtables-lock", "hostPath": {"path": path}}]);
+            let patch = json!({"spec": {"updateStrategy": {"type": "OnDelete"}, "template": {"spec": {"volumes": volumes}}}});
+            Kubectl::on(&node).command(&["patch"])?.args(own).arg(patch.to_string()).run()
+        };
+        mount("/etc/cni/net.d")?;
+        std::os::unix::fs::symlink(&upstream, lab.home().join("mirror"))?;
+        wait_for_addon(|| node.status(), "flannel", "failed", "kube-proxy is a pod network already")?;
+        mount("/run/xtables.lock")?;
         wait_for_addon(|| node.status(), "flannel", "waiting", "DaemonSet kube-flannel-ds: 0 of 1")?;
         wait_for_addon(|| node.status(), "metallb", "waiting", "Deployment controller: 0 of 1")?;
         let pods = Kubectl::on(&node).list(&[
@@ -104,8 +115,10 @@ fn server(
     settings: &str,
 ) -> Result<Node> {
     let settings = format!("cluster: {{artifacts: {{mirror: {:?}}}, {settings}}}", mirror.url());
-    let machine =
-        distribution.machine(name, &cloud_config(&distribution.standalone_document(name, &settings)?));
+    let machine = distribution.machine(
+        name,
+        &cloud_config(&distribution.standalone_document(name, &settings)?.replace("  cni: default\n", "")),
+    );
     let [node] =
         lab.power_on([machine.file("/usr/bin/helm", 0o755, fs::read(lab.parts().programs.join("helm"))?)])?;
     node.wait_until_joined().with_context(|| format!("with {settings}"))?;

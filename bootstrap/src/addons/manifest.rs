@@ -9,6 +9,8 @@ use serde_json::Value;
 use std::fmt;
 
 const CRD: &str = "CustomResourceDefinition";
+/// Generous, since brackets in text count too.
+const DEEPEST: usize = 1000;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -78,7 +80,7 @@ pub fn read(text: &str, namespace: &str) -> Result<Vec<Object>> {
     let mut objects = Vec::new();
     for (line, text) in documents(text.trim_start_matches('\u{feff}')) {
         let read = || -> Result<Vec<Object>> {
-            let value = yaml::read(text.as_bytes())?;
+            let value = parse(&text)?;
             let is_list = value["kind"].as_str().is_some_and(|kind| kind.ends_with("List"));
             match value["items"].as_array().filter(|_| is_list) {
                 Some(items) => {
@@ -91,6 +93,17 @@ pub fn read(text: &str, namespace: &str) -> Result<Vec<Object>> {
         objects.extend(read().with_context(|| format!("the document at its line {line}"))?);
     }
     Ok(objects)
+}
+
+/// One document. The parser's time grows with the square of the brackets' depth, so that is looked at first.
+pub fn parse(text: &str) -> Result<Value> {
+    let depth = text.bytes().try_fold(0, |depth: usize, byte| match byte {
+        b'[' | b'{' => (depth < DEEPEST).then_some(depth + 1),
+        b']' | b'}' => Some(depth.saturating_sub(1)),
+        _ => Some(depth),
+    });
+    ensure!(depth.is_some(), "its brackets nest deeper than the limit of {DEEPEST}");
+    yaml::read(text.as_bytes())
 }
 
 /// Each with its first line. kubectl splits them so too.

@@ -2,10 +2,8 @@
 
 use super::mistake::child_key;
 use super::tree::read_limited;
-use super::{
-    Addons, Bgp, Cni, K3s, LocalChart, NodeDocument, Pool, Registries, Secret, Spec, chart, check, yaml,
-};
-use crate::addons::manifest::conceal_values;
+use super::{Addons, Bgp, Cni, K3s, LocalChart, NodeDocument, Pool, Registries, Secret, Spec, chart, check};
+use crate::addons::manifest;
 use crate::problem::{BadInput, Problem};
 use crate::secret::conceal;
 use anyhow::{Context, ensure};
@@ -238,7 +236,7 @@ impl<'a> Slots<'a> {
                 (Holds::PrivateKey, Secret::Text(text)) => conceal(text),
                 (Holds::Setting, Secret::Text(text)) => conceal_url_passwords(text),
                 (Holds::Values, Secret::Text(text)) => {
-                    conceal_values(&yaml::read(text.as_bytes()).unwrap_or_default());
+                    manifest::conceal_values(&manifest::parse(text).unwrap_or_default());
                 }
                 _ => {}
             }

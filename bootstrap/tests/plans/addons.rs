@@ -154,6 +154,8 @@ fn a_manifest_is_read_as_kubectl_reads_it_and_its_secrets_are_concealed() {
     assert_eq!(nodeseed::secret::scrub("in-a-manifest"), "[secret]");
     let refusal = manifest::read(&format!("{text}\n---\nkind: Pod"), "given").err().unwrap();
     assert_eq!(format!("{refusal:#}"), "the document at its line 15: it has no apiVersion");
+    let refusal = manifest::read(&"[".repeat(1001), "given").err().unwrap();
+    assert!(format!("{refusal:#}").contains("deeper than the limit"));
 }
 
 #[tokio::test]

@@ -4,7 +4,7 @@ use super::field::Field;
 use super::{Scope, sources, syntax};
 use crate::addons::{PRESET_NAMES, manifest};
 use crate::config::schema::Kind;
-use crate::config::{Addons, Custom, Secret, yaml};
+use crate::config::{Addons, Custom, Secret};
 use crate::problem::BadInput;
 
 const SOURCES: [&str; 4] = ["manifest", "manifestUrl", "chart", "chartUrl"];
@@ -80,7 +80,7 @@ fn manifest_fault(text: &str) -> Option<(String, &'static str)> {
 }
 
 fn values_fault(text: &str) -> Option<(String, &'static str)> {
-    let is_map = yaml::read(text.as_bytes()).is_ok_and(|values| values.is_object());
+    let is_map = manifest::parse(text).is_ok_and(|values| values.is_object());
     (!is_map).then(|| ("not a YAML map".into(), "give `key: value` lines as text, or {file: PATH}"))
 }
 

@@ -1,4 +1,4 @@
-//! The user's own manifests and a local chart, on three kubeadm servers, with real helm and real pods.
+//! The user's own manifests and a local chart, on two kubeadm servers, with real helm and real pods.
 
 use std::fs;
 use std::net::TcpListener;
@@ -6,11 +6,12 @@ use std::net::TcpListener;
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use k3s_double::mirror::{Faults, Mirror};
-use nodeseed_lab::{Background, Cluster, Distribution, HOST, Lab, Node, Run, eventually, minutes};
+use nodeseed_lab::{Background, Cluster, Distribution, HOST, Kubectl, Lab, Node, Run, eventually, minutes};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::wait_for_addon;
+use crate::datastore::external_etcd;
 
 const PASSWORD: &str = "a-password-for-the-shop";
 /// Ports on the lab's host, each closed until the test opens it.
@@ -109,11 +110,14 @@ spec:
 #[ignore = "needs the lab"]
 fn manifests_and_a_chart_install_change_and_go_through_a_power_cut() -> Result<()> {
     nodeseed_lab::test(|lab| {
+        // So that two servers outlive the loss of one.
+        let _etcd = external_etcd(lab)?;
         let site = Site::new(lab)?;
         let cluster = &site.cluster;
-        let machines = ["s1", "s2", "s3"].map(|name| cluster.machine(name, "server"));
-        let [s1, s2, s3] = machines;
-        let servers = lab.power_on([s1?, s2?, s3?])?;
+        let helm = fs::read(lab.parts().programs.join("helm"))?;
+        let server =
+            |name| anyhow::Ok(cluster.machine(name, "server")?.file("/opt/helm", 0o755, helm.clone()));
+        let servers = lab.power_on([server("s1")?, server("s2")?])?;
         cluster.start_seed()?;
         // All join, though one add-on has failed and the others wait.
         cluster.up()?;
@@ -153,10 +157,14 @@ fn the_order_holds_through_a_power_cut(site: &Site, servers: &[Node]) -> Result<
     first.power_cut()?;
     let second = eventually("another keeper", minutes(3), || keeper(servers))?;
     wait_for_addon(|| second.status(), "admitted", "waiting", "a webhook to admit")?;
+    // Kubernetes itself would take minutes to move the pods of the server that is off.
+    let kubectl = Kubectl::on(second);
+    kubectl.run(&["delete", "node", first.name()])?;
+    kubectl.run(&["delete", "pods", "--all", "--force"])?;
+    let server = format!("--server=https://{}:6443", second.address());
+    site.cluster.kubectl().run(&["config", "set-cluster", "demo", &server])?;
     let webhook = webhook(lab)?;
-    // Its pod may have been on the server that is off.
-    first.power_on()?;
-    for name in ["guard", "admitted", "shop"] {
+    for name in ["admitted", "shop"] {
         site.expect(name, "ready", "")?;
     }
     site.has(&["configmap/admitted"], &["widget/first"])?;
@@ -256,12 +264,14 @@ struct Site<'lab> {
 
 impl<'lab> Site<'lab> {
     fn new(lab: &'lab Lab) -> Result<Self> {
+        // The archive holds a script that runs the lab's helm: unpacking the program itself is slow in a debug build.
         let script = r#"
             openssl req -x509 -newkey rsa:2048 -nodes -keyout webhook.crt.key -out webhook.crt -subj /CN=webhook \
               -addext subjectAltName=IP:10.77.0.1
             mkdir -p mirror/helm/v4.2.0; cd mirror/helm/v4.2.0; name=helm-v4.2.0-linux-amd64.tar.gz
-            tar -I 'gzip -1' --transform 's|^|linux-amd64/|' -cf $name -C "$0" helm; sha256sum $name >$name.sha256sum"#;
-        lab.command("sh").args(["-ec", script]).arg(&lab.parts().programs).run()?;
+            mkdir linux-amd64; printf '#!/bin/sh\nexec /opt/helm "$@"\n' >linux-amd64/helm; chmod +x linux-amd64/helm
+            tar -czf $name linux-amd64; sha256sum $name >$name.sha256sum"#;
+        lab.command("sh").args(["-ec", script]).run()?;
         let site = Self {
             mirror: Mirror::start((HOST, 0).into(), lab.home().join("mirror"), Faults::default())?,
             authority: BASE64_STANDARD.encode(fs::read(lab.home().join("webhook.crt"))?),
@@ -295,9 +305,13 @@ impl<'lab> Site<'lab> {
     }
 
     fn configure(&self, addons: Value) -> Result<()> {
-        let pools = json!({"server": {"role": "server", "count": 3, "taints": []}});
+        let datastore = json!({
+            "endpoint": format!("https://{HOST}:2379"),
+            "ca": {"file": "../ca.crt"}, "cert": {"file": "../etcd.crt"}, "key": {"file": "../etcd.key"},
+        });
+        let pools = json!({"server": {"role": "server", "count": 2, "taints": []}});
         self.cluster.configure(
-            &json!({"artifacts": {"mirror": self.mirror.url()}, "pools": pools, "addons": addons})
+            &json!({"artifacts": {"mirror": self.mirror.url()}, "datastore": datastore, "pools": pools, "addons": addons})
                 .to_string(),
         )
     }

@@ -121,7 +121,7 @@ fn manifests_and_a_chart_install_change_and_go_through_a_power_cut() -> Result<(
         cluster.start_seed()?;
         // All join, though one add-on has failed and the others wait.
         cluster.up()?;
-        site.expect("metallb", "failed", "metallb-native.yaml answered 404")?;
+        site.expect("lost", "failed", "lost.yaml answered 404")?;
 
         let _webhook = the_order_holds_through_a_power_cut(&site, &servers)?;
         changes_are_applied_and_pruned(&site, &servers)?;
@@ -290,11 +290,11 @@ impl<'lab> Site<'lab> {
             fs::write(path, text)?;
         }
         site.configure(json!({
-            "metallb": {"addresses": ["10.77.0.80-10.77.0.90"]},
             "custom": [
                 {"name": "guard", "manifestUrl": "https://example.net/guard.yaml", "sha256": digest},
                 {"name": "admitted", "manifest": {"file": "admitted.yaml"}},
                 shop("one"),
+                {"name": "lost", "manifestUrl": "https://example.net/lost.yaml", "sha256": "0".repeat(64)},
             ],
         }))?;
         Ok(site)
@@ -310,10 +310,14 @@ impl<'lab> Site<'lab> {
             "ca": {"file": "../ca.crt"}, "cert": {"file": "../etcd.crt"}, "key": {"file": "../etcd.key"},
         });
         let pools = json!({"server": {"role": "server", "count": 2, "taints": []}});
-        self.cluster.configure(
-            &json!({"artifacts": {"mirror": self.mirror.url()}, "datastore": datastore, "pools": pools, "addons": addons})
-                .to_string(),
-        )
+        let settings = json!({
+            "artifacts": {"mirror": self.mirror.url()},
+            "datastore": datastore,
+            "kubeadm": {"cluster": null},
+            "pools": pools,
+            "addons": addons,
+        });
+        self.cluster.configure(&settings.to_string())
     }
 
     fn apply(&self, custom: Value) -> Result<()> {

@@ -313,7 +313,7 @@ impl<'lab> Site<'lab> {
         let settings = json!({
             "artifacts": {"mirror": self.mirror.url()},
             "datastore": datastore,
-            "kubeadm": {"cluster": null},
+            "kubeadm": {"cluster": null, "ignorePreflightErrors": ["SystemVerification", "ExternalEtcdVersion"]},
             "pools": pools,
             "addons": addons,
         });

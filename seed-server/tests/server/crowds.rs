@@ -6,7 +6,7 @@ use crate::siege::{Siege, Target};
 use nix::sys::signal::Signal;
 use nodeseed_protocol::Caller::{Agent, Server};
 use nodeseed_protocol::*;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 #[test]
 fn a_siege_neither_stops_the_seed_in_256_mib_nor_keeps_a_ticket_from_a_waiter() {
@@ -43,9 +43,19 @@ fn a_fleet_waits_and_is_woken(store: &Store, nodes: usize) {
     let mut seed = store.opened();
     let (claim_id, idle_kib) = (seed.claimed(), seed.peak_kib());
     let poll = |view: &View| request("GET", &path(&format!("?seen={}", view.tag)), &bearer(Agent), "");
-    let (first_poll, pin) = (poll(&seed.view(Agent)), pin());
-    let mut waiters: Vec<_> =
-        (0..nodes).map(|_| Call::start(seed.address, &pin, &first_poll).unwrap()).collect();
+    let (mut waiters, pin) = (Vec::<Call>::new(), pin());
+    let (mut first_poll, mut polled) = (poll(&seed.view(Agent)), Instant::now());
+    while waiters.len() < nodes {
+        // On a busy machine the first polls would end before the last begin.
+        if polled.elapsed() > Duration::from_secs(30) {
+            seed.open(1).ok::<Accepted>();
+            (first_poll, polled) = (poll(&seed.view(Agent)), Instant::now());
+            waiters
+                .iter_mut()
+                .for_each(|waiter| waiter.next_reply().and_then(|_| waiter.send(&first_poll)).unwrap());
+        }
+        waiters.push(Call::start(seed.address, &pin, &first_poll).unwrap());
+    }
     seed.await_metric("waiters", nodes);
 
     let contents = sealed(&keys(), 1, 1, &[b'x'; 3000]);

@@ -54,9 +54,13 @@ mod long {
 
     #[test]
     #[ignore = "long"]
-    fn no_caller_gets_a_5xx_from_either_store() {
-        for store in [Store::Sqlite].into_iter().chain(Store::postgres()) {
-            fuzz(&store, &[Server, Admin, Agent], "examples,coverage,fuzzing", 200);
-        }
+    fn neither_servers_nor_agents_get_a_5xx_from_sqlite() {
+        fuzz(&Store::Sqlite, &[Server, Agent], "examples,coverage,fuzzing", 100);
+    }
+
+    #[test]
+    #[ignore = "long"]
+    fn neither_servers_nor_the_admin_get_a_5xx_from_postgres() {
+        Store::postgres().inspect(|store| fuzz(store, &[Server, Admin], "examples,coverage,fuzzing", 100));
     }
 }

@@ -21,26 +21,28 @@ fn elections(claims: usize, rounds: u64) {
     let Some(store) = Store::postgres() else { return };
     raise_file_limit();
     let (replicas, pin) = (two_replicas(&store), pin());
-    let (mut calls, mut wins) = (Vec::<Call>::new(), [0; 2]);
+    let poll = request("GET", &path(&format!("?seen={}", replicas[0].view(Server).tag)), &bearer(Server), "");
+    let wait_for_open = |node: usize| Call::start(replicas[node % 2].address, &pin, &poll).unwrap();
+    let (mut calls, mut wins): (Vec<_>, _) = ((0..claims).map(wait_for_open).collect(), [0; 2]);
     for era in 1..=rounds {
         replicas[0].open(era).ok::<Accepted>();
         // Every request is held one byte short, then all are let go together, to each replica in turn.
-        for node in 0..claims {
+        for (node, call) in calls.iter_mut().enumerate() {
             let request = posting(
                 Server,
                 "/actions",
                 &Request::Claim { node: node.to_string(), attempt: "first".into(), era },
             );
             if era == 1 {
-                calls.push(Call::start(replicas[node % 2].address, &pin, "").unwrap());
+                assert_eq!(call.next_reply().unwrap().status, 200);
             }
-            calls[node].send(&request[..request.len() - 1]).unwrap();
+            call.send(&request[..request.len() - 1]).unwrap();
         }
         (0..claims).for_each(|turn| calls[(turn + era as usize) % claims].send("}").unwrap());
         let replies = calls.iter_mut().map(|call| call.next_reply().unwrap()).enumerate();
         let (granted, refused): (Vec<_>, Vec<_>) = replies.partition(|(_, reply)| reply.status == 200);
         assert_eq!(granted.len(), 1, "round {era}");
-        assert!(refused.iter().all(|(_, reply)| reply.refusal() == (409, NotOpen)));
+        refused.iter().for_each(|(_, reply)| assert_eq!(reply.refusal(), (409, NotOpen), "{}", reply.body));
         let founder = granted[0].0;
         for replica in &replicas {
             assert_eq!(replica.view(Agent).founder, Some(founder.to_string()));

@@ -21,6 +21,7 @@ fn elections(claims: usize, rounds: u64) {
     let Some(store) = Store::postgres() else { return };
     raise_file_limit();
     let (replicas, pin) = (two_replicas(&store), pin());
+    let (actions, server_bearer) = (path("/actions"), bearer(Server));
     let poll = request("GET", &path(&format!("?seen={}", replicas[0].view(Server).tag)), &bearer(Server), "");
     let wait_for_open = |node: usize| Call::start(replicas[node % 2].address, &pin, &poll).unwrap();
     let (mut calls, mut wins): (Vec<_>, _) = ((0..claims).map(wait_for_open).collect(), [0; 2]);
@@ -28,11 +29,8 @@ fn elections(claims: usize, rounds: u64) {
         replicas[0].open(era).ok::<Accepted>();
         // Every request is held one byte short, then all are let go together, to each replica in turn.
         for (node, call) in calls.iter_mut().enumerate() {
-            let request = posting(
-                Server,
-                "/actions",
-                &Request::Claim { node: node.to_string(), attempt: "first".into(), era },
-            );
+            let claim = Request::Claim { node: node.to_string(), attempt: "first".into(), era };
+            let request = request("POST", &actions, &server_bearer, &serde_json::to_string(&claim).unwrap());
             if era == 1 {
                 assert_eq!(call.next_reply().unwrap().status, 200);
             }

@@ -12,6 +12,7 @@ pub use node::{Node, Setup};
 use crate::config::{DistributionName, Endpoint, Join, Role, Spec, Taint, Version};
 use crate::host::{Host, Needs, Step};
 use crate::kube::{Api, Credentials};
+use crate::problem::Problem;
 use crate::records::Ticket;
 use anyhow::Result;
 use async_trait::async_trait;
@@ -134,6 +135,8 @@ pub trait Distribution {
     async fn update(&self, host: &Host, from: &Node, to: &Node, ticket: Option<&Ticket>) -> Result<()>;
     /// Gives the node new certificates, and has its programs use them.
     async fn renew(&self, host: &Host, node: &Node, ticket: Option<&Ticket>) -> Result<()>;
+    /// Why the kubelet exits again and again since it was last started, if it does.
+    async fn crash(&self, host: &Host, node: &Node) -> Option<Problem>;
     /// The keys of the spec, beyond those of every distribution, that a founded cluster keeps.
     fn fixed_keys(&self) -> &'static [&'static str];
     /// What `update` changes that `found_steps` and `join_steps` do not show.

@@ -3,7 +3,7 @@
 use super::Node;
 use crate::config::yaml;
 use crate::config::{Artifacts, Audit};
-use crate::host::Step;
+use crate::host::{Host, Step};
 use anyhow::{Context, Result};
 use ipnet::IpNet;
 use serde_json::{Value, json};
@@ -68,6 +68,12 @@ pub fn networks(node: &Node, pods: [&str; 2], services: [&str; 2]) -> (Vec<IpNet
         given => given.to_vec(),
     };
     (choose(&node.spec.pod_cidrs, pods), choose(&node.spec.service_cidrs, services))
+}
+
+/// The end of its log, once a service has been restarted twice. Once may be a peer that was still starting.
+pub async fn log_of_crashing(host: &Host, service: &str) -> Option<String> {
+    host.service_health(service).await.ok().filter(|health| health.restarts >= 2)?;
+    Some(host.service_log(service, 100).await)
 }
 
 pub fn comma_separated(items: &[impl ToString]) -> String {

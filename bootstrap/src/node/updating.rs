@@ -15,6 +15,8 @@ use serde_json::{Value, json};
 use std::time::Duration;
 
 const PATIENCE: Duration = Duration::from_secs(180);
+/// Each look costs a process, and can only hasten a failure.
+const CRASH_CHECK: Duration = Duration::from_secs(2);
 
 /// That of the configuration which the node runs.
 pub fn serial(brief: &Brief, journal: &Journal, node: &Node) -> u64 {
@@ -111,7 +113,7 @@ impl LocalMachine {
         let (api, reach) = (self.api()?, self.reach(brief)?);
         let lease = format!("/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/{}", node.name);
         let mut first: Option<Value> = None;
-        poll("this node to be healthy", PATIENCE, async || {
+        let healthy = poll("this node to be healthy", PATIENCE, async || {
             if node.is_server() {
                 api.ready().await?;
             }
@@ -130,8 +132,20 @@ impl LocalMachine {
             );
             ensure!(own.is_ready || (own.is_live() && !must_be_ready), "it is not Ready");
             Ok(())
-        })
-        .await
+        });
+        let (host, _, distro) = self.ready()?;
+        let crash = async {
+            loop {
+                tokio::time::sleep(CRASH_CHECK).await;
+                if let Some(problem) = distro.crash(&host, node).await {
+                    return problem;
+                }
+            }
+        };
+        tokio::select! {
+            healthy = healthy => healthy,
+            problem = crash => Err(problem.into()),
+        }
     }
 }
 

@@ -21,6 +21,7 @@ use crate::config::{Endpoint, Join, Role, Secret, Spec, Taint, Version};
 use crate::host::{Host, Needs, ServiceState, Step};
 use crate::kube::tokens::SYSTEM_SECRETS;
 use crate::kube::{Api, Credentials, nodes};
+use crate::problem::Problem;
 use crate::records::Ticket;
 use anyhow::Result;
 use async_trait::async_trait;
@@ -178,6 +179,12 @@ impl Distribution for K3s {
     /// k3s renews, when it starts, the certificates that end within 90 days.
     async fn renew(&self, host: &Host, node: &Node, ticket: Option<&Ticket>) -> Result<()> {
         update::restart(host, node, ticket).await
+    }
+
+    async fn crash(&self, host: &Host, node: &Node) -> Option<Problem> {
+        let log = shared::log_of_crashing(host, layout::service(node.role)).await?;
+        let said = messages::last_word(&log).unwrap_or_default();
+        Some(Problem::new(format!("k3s keeps exiting: {said}"), messages::READ_LOG))
     }
 
     fn fixed_keys(&self) -> &'static [&'static str] {

@@ -123,13 +123,13 @@ async fn own_member(host: &Host, node: &Node, ticket: Option<&Ticket>) -> Result
         .find(|member| member.address == Some(node.address())))
 }
 
+pub fn exit_reason(log: &str) -> Option<&str> {
+    log.lines().rfind(|line| line.contains("command failed") && !line.contains("config.yaml: no such file"))
+}
+
 /// kubeadm reports a kubelet that exits as a mere timeout.
 async fn with_kubelets_reason(host: &Host, error: anyhow::Error) -> anyhow::Error {
-    let log = host.service_log(KUBELET, 30).await;
-    match log
-        .lines()
-        .rfind(|line| line.contains("command failed") && !line.contains("config.yaml: no such file"))
-    {
+    match exit_reason(&host.service_log(KUBELET, 30).await) {
         Some(reason) => error.context(format!("the kubelet exits with {reason}")),
         None => error,
     }

@@ -218,6 +218,12 @@ impl Distribution for Kubeadm {
         update::renew(host, node).await
     }
 
+    async fn crash(&self, host: &Host, _: &Node) -> Option<Problem> {
+        let log = shared::log_of_crashing(host, KUBELET).await?;
+        let said = launch::exit_reason(&log).unwrap_or("no reason");
+        Some(Problem::new(format!("the kubelet keeps exiting with {said}"), "read `journalctl -u kubelet`"))
+    }
+
     fn fixed_keys(&self) -> &'static [&'static str] {
         // Every kubeconfig on every node names the endpoint.
         &["endpoint", "kubeProxy"]

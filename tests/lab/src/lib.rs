@@ -31,7 +31,7 @@ pub use demo::Demo;
 pub use etcd::EtcdMember;
 pub use fleet::Fleet;
 pub use image::layers::{k3s_program, product_dir, real_k3s, repository};
-pub use image::older::OLDER_VERSION;
+pub use image::older::{OLDER_VERSION, TWO_RELEASES};
 pub use image::{Image, KUBERNETES_VERSION, Parts};
 pub use kube::Kubectl;
 pub use lab::Lab;

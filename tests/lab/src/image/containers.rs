@@ -36,6 +36,11 @@ pub(super) struct Tags {
 pub(super) fn build(dir: &Path, debian: &Path, programs: &Path) -> Result<()> {
     let tags = Tags { kubernetes: KUBERNETES_VERSION, coredns: "v1.12.1", pause: "3.10.1" };
     write_archives(&dir.join("archives"), debian, programs, &tags)?;
+    import(dir, programs)
+}
+
+/// Imports `archives` into `store`.
+pub(super) fn import(dir: &Path, programs: &Path) -> Result<()> {
     contained("sh").args(["-ec", IMPORT, "sh"]).arg(programs).current_dir(dir).run().map(drop)
 }
 

@@ -1,19 +1,14 @@
 //! Three servers and an agent go from 1.33 to 1.34 under a client's writes.
 
-use std::fs;
-
 use anyhow::{Context, Result, ensure};
 use k3s_double::mirror::{Faults, Mirror};
 use k3s_double::release;
 use nodeseed_lab::{
     Distribution, Fleet, HOST, Image, KUBERNETES_VERSION, Kubectl, Lab, Machine, Node, OLDER_VERSION, Run,
-    Writer, eventually, k3s_program, minutes, real_k3s,
+    TWO_RELEASES, Writer, eventually, k3s_program, minutes, real_k3s,
 };
 
 use super::agents::pin_pod;
-
-/// On the one file system of a node that the lab's cache can be linked into.
-const AIR_GAP: &str = "/var/lib/containerd/air-gap";
 
 pub fn by_a_minor_version(lab: &Lab, distribution: Distribution) -> Result<()> {
     if distribution == Distribution::K3s && real_k3s().is_some() {
@@ -24,7 +19,7 @@ pub fn by_a_minor_version(lab: &Lab, distribution: Distribution) -> Result<()> {
     let [old, new] = [OLDER_VERSION, KUBERNETES_VERSION].map(|version| format!("{version}{build}"));
     let mirror = Mirror::start((HOST, 0).into(), lab.dir().join("mirror"), Faults::default())?;
     let artifacts = match distribution {
-        Distribution::Kubeadm => format!("directory: {AIR_GAP}"),
+        Distribution::Kubeadm => format!("directory: {TWO_RELEASES}"),
         Distribution::K3s => {
             for version in [&old, &new] {
                 release::lay_out(&lab.dir().join("mirror/k3s"), version, &k3s_program())?;
@@ -96,10 +91,7 @@ fn without_kubernetes(fleet: &Fleet, name: &str) -> Result<Node> {
         lab.add(Machine::new(name, &fleet.cluster.user_data(pool)?).image(Image::K3s))?
     } else {
         let node = lab.add(fleet.machine(name)?)?;
-        ["kubeadm", "kubelet", "kubectl"]
-            .iter()
-            .try_for_each(|it| fs::remove_file(node.disk_path("/usr/bin").join(it)))?;
-        lab.command("cp").arg("-al").arg(lab.parts().two_releases()?).arg(node.disk_path(AIR_GAP)).run()?;
+        lab.parts().stock_with_two_releases(&node)?;
         node
     };
     node.power_on().map(|()| node)

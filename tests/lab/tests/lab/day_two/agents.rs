@@ -140,10 +140,13 @@ fn expire_kubelets_certificate(lab: &Lab, server: &Node, agent: &Node) -> Result
         .join(fs::read_link(directory.join("kubelet-client-current.pem"))?.file_name().context("no name")?);
     let pki = server.disk_path("/etc/kubernetes/pki");
     let subject = format!("/O=system:nodes/CN=system:node:{}", agent.name());
-    let request =
-        lab.command("openssl").args(["req", "-new", "-subj", &subject, "-key"]).arg(&current).run()?;
+    let request = lab
+        .command("openssl")
+        .args(["req", "-new", "-addext", "extendedKeyUsage=clientAuth", "-subj", &subject, "-key"])
+        .arg(&current)
+        .run()?;
     let mut openssl = lab.command("openssl");
-    openssl.args(["x509", "-req", "-days", "-1", "-CA"]).arg(pki.join("ca.crt"));
+    openssl.args(["x509", "-req", "-days", "-1", "-copy_extensions", "copy", "-CA"]).arg(pki.join("ca.crt"));
     let expired = openssl.arg("-CAkey").arg(pki.join("ca.key")).feed(request)?.run()?;
     let key = lab.command("openssl").args(["pkey", "-in"]).arg(&current).run()?;
     Ok(fs::write(current, expired + &key)?)

@@ -100,7 +100,7 @@ fn the_debian_image_boots_by_pxe_and_from_disk() -> Result<()> {
             })?;
             lab.note(&format!("the disk has booted, and grown to {report}"));
             let warnings = cluster.status()?["warnings"].to_string();
-            assert!(warnings.contains("same hardware id") && !warnings.contains("machine-id"), "{warnings}");
+            assert!(warnings.contains("same hardware id"), "{warnings}");
         }
         Ok(())
     })

@@ -3,6 +3,7 @@
 use super::board::say;
 use crate::distro::{self, Storage};
 use crate::keeper::Duty;
+use crate::kube::Api;
 use crate::net::Retry;
 use crate::secret::scrub;
 use anyhow::{Context, Result, ensure};
@@ -32,10 +33,12 @@ pub async fn serve(mut duties: watch::Receiver<Option<Duty>>) {
         let (verdicts, verdict) = watch::channel(Err("not checked yet".to_owned()));
         let current = duties.clone();
         let judge = async {
+            let mut api = None;
             loop {
                 let duty = current.borrow().clone();
                 if let Some(duty) = duty {
-                    let _ = verdicts.send(check(&duty).await.map_err(|error| scrub(&format!("{error:#}"))));
+                    let _ = verdicts
+                        .send(check(&duty, &mut api).await.map_err(|error| scrub(&format!("{error:#}"))));
                 }
                 sleep(CHECK_EVERY).await;
             }
@@ -51,9 +54,12 @@ pub async fn serve(mut duties: watch::Receiver<Option<Duty>>) {
     }
 }
 
-async fn check(duty: &Duty) -> Result<()> {
+/// `api` keeps its connection from one good check to the next.
+async fn check(duty: &Duty, api: &mut Option<Api>) -> Result<()> {
     let (node, distro) = (&duty.node, distro::of(&duty.node.spec));
-    duty.api()?.ready().await.ok().context("the API is not ready here")?;
+    let own = api.take().map_or_else(|| duty.api(), Ok)?;
+    own.ready().await.ok().context("the API is not ready here")?;
+    *api = Some(own);
     if distro.storage(&node.spec) == Storage::Embedded {
         let members = distro.etcd_members(&duty.host, node, None).await.ok().context("etcd has no quorum")?;
         let votes = members.iter().any(|member| member.address == Some(node.address()) && !member.learner);

@@ -8,10 +8,12 @@ use serde_json::Value;
 use crate::spec::merged;
 use crate::{Cluster, Distribution, Kubectl, Lab, Machine, Node, Run, eventually, minutes};
 
-/// Kubernetes misses a node after 20 seconds, as the k3s double does, and not after 50.
+/// Kubernetes misses a node after 20 seconds, as the k3s double does, and not after 50. etcd bears a busy host.
 const QUICK_KUBEADM: &str = "
 kubeadm:
-  cluster: {controllerManager: {extraArgs: {node-monitor-grace-period: 20s}}}
+  cluster:
+    controllerManager: {extraArgs: {node-monitor-grace-period: 20s}}
+    etcd: {local: {extraArgs: {heartbeat-interval: '400', election-timeout: '2500'}}}
   kubelet: {nodeLeaseDurationSeconds: 16}";
 
 pub struct Fleet<'lab> {

@@ -58,12 +58,16 @@ impl Node {
 
     /// Runs `action`, and fails if a file of configuration or a program was written, made or removed meanwhile.
     pub fn changes_no_file(&self, action: impl FnOnce() -> Result<()>) -> Result<()> {
-        let before = self.file_stamps()?;
-        action()?;
-        let after = self.file_stamps()?;
-        let changes: Vec<_> = before.symmetric_difference(&after).collect();
+        let changes = self.changed_files(action)?;
         ensure!(changes.is_empty(), "files have changed on {}: {changes:#?}", self.name());
         Ok(())
+    }
+
+    /// The same files, as a list.
+    pub fn changed_files(&self, action: impl FnOnce() -> Result<()>) -> Result<Vec<String>> {
+        let before = self.file_stamps()?;
+        action()?;
+        Ok(before.symmetric_difference(&self.file_stamps()?).cloned().collect())
     }
 
     fn file_stamps(&self) -> Result<BTreeSet<String>> {

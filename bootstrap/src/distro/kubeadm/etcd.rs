@@ -8,14 +8,16 @@ use crate::net::{self, Trust};
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use std::cell::RefCell;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 const CLIENT_PORT: u16 = 2379;
 const PATIENCE: Duration = Duration::from_secs(3);
+const KEPT_OPEN: Duration = Duration::from_secs(30);
 const NOT_FOUND: u64 = 5;
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct EtcdClient {
     authority: String,
     /// A certificate and its key.
@@ -66,11 +68,23 @@ impl EtcdClient {
         Err(last).context("no server's etcd answers with a quorum")
     }
 
+    /// Servers ask every few seconds, and a handshake costs etcd far more than the answer.
+    fn http(&self) -> Result<reqwest::Client> {
+        thread_local!(static LAST: RefCell<Option<(EtcdClient, reqwest::Client)>> = const { RefCell::new(None) });
+        LAST.with_borrow_mut(|last| match last {
+            Some((known, http)) if known == self => Ok(http.clone()),
+            _ => {
+                let builder = net::builder(&Trust::Authority(self.authority.clone()), Some(&self.identity))?;
+                Ok(last.insert((self.clone(), builder.pool_idle_timeout(KEPT_OPEN).build()?)).1.clone())
+            }
+        })
+    }
+
     async fn call(&self, server: IpAddr, method: &str, body: &Value) -> Result<Value> {
         let base = format!("https://{}", SocketAddr::new(server, CLIENT_PORT));
         let explain = |error| net::explain("etcd", &base, &error);
-        let http = net::client(&Trust::Authority(self.authority.clone()), Some(&self.identity))?;
-        let response = http
+        let response = self
+            .http()?
             .post(format!("{base}/v3/{method}"))
             .json(body)
             .timeout(PATIENCE)

@@ -107,7 +107,19 @@ fn reboots_need_no_seed_and_change_no_file(demo: &Demo) -> Result<()> {
             demo.cluster.kubectl().wait_for_return(node)
         })
     };
-    server.changes_no_file(|| agent.changes_no_file(boot))
+    let records = || {
+        let secret = Kubectl::on(&demo.servers[0]).get(&["secret", "--namespace=kube-system", "nodeseed"])?;
+        anyhow::Ok(secret["metadata"]["resourceVersion"].clone())
+    };
+    let (before, mut changes) = (records()?, Vec::new());
+    let on_server = server.changed_files(|| agent.changed_files(boot).map(|on_agent| changes = on_agent))?;
+    changes.extend(on_server);
+    // After a slow reboot the server has been missed, and the cluster has told its nodes so.
+    if records()? != before {
+        changes.retain(|file| !file.contains("/etc/hosts ") && !file.contains("/journal.json "));
+    }
+    ensure!(changes.is_empty(), "files have changed: {changes:#?}");
+    Ok(())
 }
 
 fn a_new_agent_joins_through_an_emptied_seed(demo: &Demo) -> Result<()> {

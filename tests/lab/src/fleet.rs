@@ -71,6 +71,8 @@ impl<'lab> Fleet<'lab> {
             ensure!(voters.iter().map(|(name, _)| name).eq(&wanted), "they are {voters:?}");
             Ok(())
         })?;
+        // One that has been removed believes for a while that it has joined.
+        nodes.iter().try_for_each(|node| node.wait_until_joined().map(drop))?;
         self.cluster.lab.note(&format!("Ready: {}", names.join(" ")));
         Ok(())
     }

@@ -105,6 +105,8 @@ async fn expect_unmoved(member: &Victim, view: View, how: &str) {
     let deeds = member.meet(view).await;
     assert!(deeds.contains(&own("start")), "{how}: {deeds:?}");
     assert!(deeds.iter().all(|deed| [own("prepare"), own("start")].contains(deed)), "{how}: {deeds:?}");
+    // A successor that its own keys have signed ends its refills, and nothing else.
+    assert_eq!(std::mem::take(&mut member.journal.borrow_mut().replaced), how == "a later era", "{how}");
     assert!(*member.journal.borrow() == before, "{how}");
 }
 

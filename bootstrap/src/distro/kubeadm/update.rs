@@ -7,9 +7,9 @@ use crate::distro::shared::poll;
 use crate::distro::{Distribution, Node, kube_vip};
 use crate::host::{Command, Host, ServiceState, Step};
 use crate::kube::{Api, nodes};
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use nodeseed_protocol::sha256_hex;
-use serde_json::json;
+use serde_json::{Value, json};
 
 const FLAGS: &str = "/var/lib/kubelet/kubeadm-flags.env";
 const FLAGS_VARIABLE: &str = "KUBELET_KUBEADM_ARGS=";
@@ -46,7 +46,29 @@ pub async fn update(host: &Host, from: &Node, to: &Node) -> Result<()> {
     host.apply(&[Step::file(FLAGS, 0o644, flags), Step::remove(CONFIG), Step::remove("/etc/kubernetes/tmp")])
         .await?;
     host.flush(&["/etc/kubernetes", "/var/lib/kubelet/config.yaml"])?;
-    host.apply(&restart_kubelet()).await.map(drop)
+    host.apply(&restart_kubelet()).await?;
+    if to.is_server() { await_control_plane(host, to).await } else { Ok(()) }
+}
+
+/// A newer kubelet may start every static pod afresh, some seconds after it has itself started. Only its own
+/// list tells those pods from the old ones, which serve until then.
+async fn await_control_plane(host: &Host, node: &Node) -> Result<()> {
+    let api = Api::new(&Kubeadm.credentials(host, node)?)?;
+    poll("the control plane under the restarted kubelet", 3 * PATIENCE, async || {
+        let known = api.list(&format!("{}/proxy/pods", nodes::path(&node.name)), &[]).await?;
+        let is_part = |pod: &&Value| {
+            let metadata = &pod["metadata"];
+            metadata["labels"]["tier"] == "control-plane"
+                && metadata["annotations"]["kubernetes.io/config.source"] == "file"
+        };
+        let parts: Vec<&Value> = nodes::items(&known).iter().filter(is_part).collect();
+        ensure!(parts.len() >= HOLD_CERTIFICATES.len(), "the kubelet has yet to read the manifests");
+        match parts.iter().find(|pod| !nodes::has_condition(pod, "Ready", "True")) {
+            Some(pod) => bail!("{} is not ready", nodes::name(pod)),
+            None => Ok(()),
+        }
+    })
+    .await
 }
 
 /// Stores the spec where `kubeadm upgrade` and joiners read it. Returns the control plane's version, which stays.

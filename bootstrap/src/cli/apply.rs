@@ -7,7 +7,7 @@ use crate::keeper::rollout::{self, Verdict};
 use crate::kube::marks::{self, Entry};
 use crate::operator::admin::Admin;
 use crate::operator::remote::Remote;
-use crate::operator::{change, render, rotation};
+use crate::operator::{change, refusals, render, rotation};
 use crate::orders::Orders;
 use crate::problem::Problem;
 use anyhow::{Result, bail};
@@ -44,7 +44,7 @@ async fn apply(args: &Args, remote: &Remote, commentary: &Commentary) -> Result<
     let (admin, to) = (remote.admin().await?, &remote.dir.spec);
     let nodes = admin.call(async |api| Entry::list(api, "").await).await?;
     let from = parse_spec(&admin.insist(Ledger::get).await?.spec)?;
-    change::check(&from, to, &nodes)?;
+    refusals::check(&from, to, &nodes)?;
     let (differences, restarted) = (change::differences(&from, to), change::restarted_pools(&from, to)?);
     if args.json {
         return print(format!("{:#}\n", json!({"differences": differences, "restartedPools": restarted})));
@@ -61,7 +61,7 @@ async fn apply(args: &Args, remote: &Remote, commentary: &Commentary) -> Result<
     let edit = |ledger: &mut Ledger| {
         // Another operator may have been first.
         let current = parse_spec(&ledger.spec)?;
-        change::check(&current, to, &nodes)?;
+        refusals::check(&current, to, &nodes)?;
         rotation::record(ledger, &remote.dir)?;
         change::record(ledger, to)?;
         Ok(!change::differences(&current, to).is_empty())

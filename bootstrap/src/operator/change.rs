@@ -1,22 +1,18 @@
-//! What a new spec means for a running cluster: how it differs, whether it is allowed, and who must restart.
+//! What a new spec means for a running cluster: how it differs, and who must restart.
 
-use crate::config::{Cni, NodeDocument, Pool, Release, Role, Spec, Version};
+use crate::config::{NodeDocument, Pool, Release, Role, Spec};
 use crate::distro::{self, Installed, Node, Setup};
 use crate::host::{Facts, Needs, Step};
 use crate::keeper::ledger::{Earlier, Ledger, parse_spec};
-use crate::kube::marks::{Entry, taint_name};
+use crate::kube::marks::taint_name;
 use crate::node::pool;
-use crate::problem::BadInput;
 use crate::records::{Ticket, agents_part};
 use crate::secret::scrub;
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use serde::Serialize;
 use serde_json::{Value, json};
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
-
-const NEVER_CHANGE: [&str; 7] =
-    ["name", "distribution", "podCidrs", "serviceCidrs", "datastore", "apiPort", "generations.server"];
 
 #[derive(Debug, PartialEq, Serialize)]
 pub struct Difference {
@@ -86,73 +82,6 @@ fn flatten(key: String, value: Value, leaves: &mut BTreeMap<String, Value>) {
     }
 }
 
-/// Names every reason at once.
-pub fn check(from: &Spec, to: &Spec, nodes: &[Entry]) -> Result<()> {
-    let mut faults = Vec::new();
-    let changed = differences(from, to);
-    for fixed in NEVER_CHANGE.iter().chain(distro::of(from).fixed_keys()) {
-        let is_under = |key: &str| {
-            key.strip_prefix(fixed).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
-        };
-        if changed.iter().any(|difference| is_under(&difference.key)) {
-            faults.push(format!(
-                "{fixed}: never changes in a founded cluster; put it back, or found a new cluster"
-            ));
-        }
-    }
-    if to.generations.agent < from.generations.agent {
-        faults.push(format!(
-            "generations.agent: the cluster is at {}; this directory is out of date",
-            from.generations.agent
-        ));
-    }
-    for pool in nodes.iter().filter_map(|node| node.pool.as_deref()).collect::<BTreeSet<_>>() {
-        if from.role_of(pool).is_some() && from.role_of(pool) != to.role_of(pool) {
-            faults.push(format!("pools.{pool}: has nodes, so it must stay, with its role; take them out with `nodeseed remove`"));
-        }
-    }
-    let network = |spec: &Spec| spec.cni.as_ref().map_or("flannel", Cni::name);
-    if network(from) != network(to) && ![network(from), network(to)].contains(&"none") {
-        faults.push(
-            "cni: a pod network cannot be exchanged under running pods; put it back, or found a new cluster"
-                .into(),
-        );
-    }
-    if from.version != to.version && from.distribution == to.distribution {
-        let running: Vec<Version> =
-            nodes.iter().filter(|node| node.is_server).filter_map(|node| node.version).collect();
-        faults.extend(version_fault(&to.version, &running).map(|fault| format!("version: {fault}")));
-        let is_behind = |runs: Version| matches!(to.version, Release::Exact(wanted) if runs < wanted);
-        let foreign = nodes.iter().filter(|node| node.is_server && node.pool.is_none());
-        faults.extend(foreign.filter(|node| node.version.is_some_and(is_behind)).map(|node| {
-            format!(
-                "version: nodeseed did not build the server {}; upgrade or replace that one first",
-                node.name
-            )
-        }));
-    }
-    let lines: Vec<String> = faults.iter().map(|fault| format!("cluster.yaml: {fault}")).collect();
-    ensure!(faults.is_empty(), BadInput(format!("{}\nnothing was changed", lines.join("\n"))));
-    Ok(())
-}
-
-fn version_fault(wanted: &Release, running: &[Version]) -> Option<String> {
-    let Release::Exact(wanted) = wanted else {
-        return Some("a channel could lead each node to another release; name one, like v1.34.3+k3s1".into());
-    };
-    let (oldest, newest) = (running.iter().min()?, running.iter().max()?);
-    if wanted < newest {
-        Some(format!("a server runs {newest}, and there is no downgrade; write that or a later version"))
-    } else if wanted.minor > oldest.minor + 1 {
-        Some(format!(
-            "a server runs {oldest}, and no minor version may be skipped; apply a v1.{} first",
-            oldest.minor + 1
-        ))
-    } else {
-        None
-    }
-}
-
 /// The pools whose nodes must each take a turn. Labels, taints and what concerns only new nodes need none.
 pub fn restarted_pools(from: &Spec, to: &Spec) -> Result<Vec<String>> {
     let mut pools = Vec::new();
@@ -165,8 +94,8 @@ pub fn restarted_pools(from: &Spec, to: &Spec) -> Result<Vec<String>> {
     Ok(pools)
 }
 
-/// All that a node of the pool would do to an example machine.
-fn footprint(spec: &Spec, name: &str) -> Result<(Vec<Step>, Needs, Value)> {
+/// A node of the pool on an example machine.
+pub(super) fn example_node(spec: &Spec, name: &str) -> Result<Node> {
     let role = spec.role_of(name).unwrap_or(Role::Agent);
     let mut spec = if role == Role::Agent { agents_part(spec) } else { spec.clone() };
     spec.pools = spec.pools_or_default();
@@ -174,10 +103,15 @@ fn footprint(spec: &Spec, name: &str) -> Result<(Vec<Step>, Needs, Value)> {
     *pool = Pool { labels: BTreeMap::new(), taints: None, name: None, provider_id: None, ..pool.clone() };
     let mut document: NodeDocument = serde_json::from_value(json!({"role": role}))?;
     document.pool = Some(name.into());
-    let (distro, setup) = (distro::of(&spec), Setup::new(&document, &spec)?);
     let version =
         if let Release::Exact(version) = spec.version { version } else { crate::plan::CHANNEL_VERSION };
-    let node = Node::new(setup, Facts::example(), String::new(), version, None)?;
+    Node::new(Setup::new(&document, &spec)?, Facts::example(), String::new(), version, None)
+}
+
+/// All that a node of the pool would do to an example machine.
+fn footprint(spec: &Spec, name: &str) -> Result<(Vec<Step>, Needs, Value)> {
+    let node = example_node(spec, name)?;
+    let (spec, role, distro) = (&node.spec, node.role, distro::of(spec));
     let ticket = Ticket {
         cluster: String::new(),
         servers: vec![[192, 0, 2, 1].into()],
@@ -193,7 +127,7 @@ fn footprint(spec: &Spec, name: &str) -> Result<(Vec<Step>, Needs, Value)> {
         steps.extend(distro.found_steps(&node)?);
     }
     let rest =
-        json!([spec.version, node.pool.kubeconfig, node.pool.kubectl, distro.settings_from_cluster(&spec)]);
+        json!([spec.version, node.pool.kubeconfig, node.pool.kubectl, distro.settings_from_cluster(spec)]);
     Ok((steps, pool::needs(&node), rest))
 }
 
@@ -221,11 +155,11 @@ pub fn record(ledger: &mut Ledger, to: &Spec) -> Result<()> {
 }
 
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
     use super::*;
     use crate::config::yaml;
 
-    fn spec(distribution: &str, change: &str) -> Spec {
+    pub fn spec(distribution: &str, change: &str) -> Spec {
         let build = if distribution == "k3s" { "+k3s1" } else { "" };
         let mut spec = json!({
             "name": "c", "distribution": distribution, "version": format!("v1.33.4{build}"),
@@ -233,38 +167,6 @@ mod tests {
         });
         yaml::merge(&mut spec, &yaml::read(format!("{{{change}}}").as_bytes()).unwrap());
         serde_json::from_value(spec).unwrap()
-    }
-
-    fn refusal(change: &str, running: &[&str]) -> String {
-        let server = |version: &&str| Entry {
-            is_server: true,
-            version: version.parse().ok(),
-            pool: Some("server".into()),
-            ..Entry::default()
-        };
-        let nodes: Vec<Entry> = running.iter().map(server).collect();
-        check(&spec("kubeadm", ""), &spec("kubeadm", change), &nodes)
-            .err()
-            .map(|error| error.to_string())
-            .unwrap_or_default()
-    }
-
-    #[test]
-    fn a_version_may_only_rise_by_one_minor() {
-        assert_eq!(refusal("version: v1.34.0", &["v1.33.4"]), "");
-        assert!(refusal("version: v1.33.3", &["v1.33.4"]).contains("no downgrade"));
-        assert!(refusal("version: v1.35.0", &["v1.33.4"]).contains("apply a v1.34 first"));
-        assert!(refusal("version: v1.35.0", &["v1.34.3", "v1.33.4"]).contains("apply a v1.34 first"));
-        assert!(refusal("version: v1.33.9", &["v1.34.3", "v1.33.4"]).contains("no downgrade"));
-    }
-
-    #[test]
-    fn what_never_changes_is_refused_all_at_once() {
-        let change = "name: d, podCidrs: [10.9.0.0/16], datastore: {endpoint: 'https://x'}, endpoint: api, pools: {server: null}";
-        let refusal = refusal(change, &["v1.33.4"]);
-        for key in ["name", "podCidrs", "datastore", "endpoint", "pools.server"] {
-            assert!(refusal.contains(&format!("cluster.yaml: {key}: ")), "{key} in {refusal}");
-        }
     }
 
     #[test]

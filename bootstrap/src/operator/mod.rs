@@ -7,6 +7,7 @@ pub mod import;
 pub mod merge;
 pub mod opening;
 pub mod overview;
+pub mod refusals;
 pub mod remote;
 pub mod render;
 pub mod rotation;

@@ -69,7 +69,7 @@ paths:
       - $ref: "#/components/parameters/id"
     post:
       operationId: act
-      summary: One step of the rules of founding; `open` is the admin's, the rest are the servers'
+      summary: One step of the rules of founding; `open` and `close` are the admin's, the rest are the servers'
       description: Every action bears repeating, at any replica.
       requestBody:
         required: true
@@ -293,6 +293,14 @@ components:
             action: {const: refill}
             cluster: {type: string}
             contents: {$ref: "#/components/schemas/Contents"}
+        - type: object
+          description: >-
+            The admin's word that a cluster was established in this era. Ends founding in it and all before it,
+            until a replacing open.
+          required: [action, era]
+          properties:
+            action: {const: close}
+            era: {$ref: "#/components/schemas/Count"}
         - type: object
           description: Takes or renews the slot through which servers join one at a time.
           required: [action, holder]

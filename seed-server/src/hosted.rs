@@ -185,6 +185,7 @@ impl Action {
     fn audit_entry(&self) -> (&'static str, Option<Value>) {
         let (name, mut entry) = match &self.request {
             Request::Open { replace, .. } => ("open", Some(json!({"replace": replace}))),
+            Request::Close { .. } => ("close", Some(json!({}))),
             Request::Claim { node, .. } => ("claim", Some(json!({"node": format!("{node:.64}")}))),
             Request::Publish { .. } => ("publish", Some(json!({}))),
             Request::Refill { .. } => ("refill", Some(json!({}))),

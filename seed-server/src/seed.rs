@@ -52,7 +52,7 @@ impl Seed {
             let outdate = |(_, cluster): &(_, Arc<Hosted>)| cluster.board.mark_outdated();
             match event {
                 Event::Changed(root_id) => served.clusters.get(&root_id).into_iter().for_each(outdate),
-                Event::Connected => served.clusters.values().for_each(outdate),
+                Event::AnyChanged => served.clusters.values().for_each(outdate),
                 Event::Disconnected => self.backend.doubt(),
             }
         }

@@ -1,12 +1,14 @@
 //! What nodes, operators and the seed agree on: keys, sealed records, wire types and the rules of
 //! founding. There is no I/O here.
 
+mod continuity;
 mod keys;
 mod record;
 mod rules;
 mod status;
 mod wire;
 
+pub use continuity::*;
 pub use keys::*;
 pub use record::*;
 pub use rules::*;

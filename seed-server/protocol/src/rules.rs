@@ -1,11 +1,11 @@
 //! Every decision of the seed, as one pure function.
 
 use crate::RefusalKind::{
-    ClaimLost, Forbidden, Malformed, NotOpen, OtherCluster, OtherStore, Outdated, SlotTaken,
+    ClaimLost, Forbidden, Malformed, NotOpen, OtherCluster, OtherStore, Outdated, SlotTaken, Unavailable,
 };
 use crate::{
-    Accepted, Contents, Edition, Purpose, Record, Refusal, RefusalKind, Request, State, Statement, Verifier,
-    View, sha256_hex,
+    Accepted, CLAIMS_WAIT_MS, Contents, Edition, Purpose, Record, Refusal, RefusalKind, Request, State,
+    Statement, Verifier, View, sha256_hex,
 };
 use serde::{Deserialize, Serialize};
 
@@ -41,6 +41,12 @@ pub struct Cluster {
     /// Once set, it stands in for the hash in the seed's configuration.
     pub agent_bearer_hash: Option<String>,
     pub slot: Option<Slot>,
+    /// This era may have a cluster that the store does not know of, so it is never opened again.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub era_ended: bool,
+    /// When the store came back from a reboot with founding allowed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rebooted_ms: Option<u64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -102,7 +108,7 @@ pub fn decide(
 
 impl Cluster {
     /// The cluster with everything that has run out by `now_ms` gone.
-    fn at(&self, now_ms: u64) -> Self {
+    pub fn at(&self, now_ms: u64) -> Self {
         let mut cluster = self.clone();
         if let Phase::Founding(claim) = &cluster.phase
             && !claim.pinned
@@ -115,6 +121,21 @@ impl Cluster {
         }
         cluster.slot.take_if(|slot| slot.expires_ms <= now_ms);
         cluster
+    }
+
+    pub fn is_established(&self) -> bool {
+        matches!(self.phase, Phase::Established { .. })
+    }
+
+    /// Whether a store that went back from `after` to this could allow a second founding. If so, the write
+    /// needs a checkpoint.
+    pub fn differs_in_founding(&self, after: &Self) -> bool {
+        (&self.phase, self.edition.era, self.era_ended) != (&after.phase, after.edition.era, after.era_ended)
+    }
+
+    pub(crate) fn end_era(&mut self) {
+        self.phase = Phase::Closed;
+        self.era_ended = self.edition.era > 0;
     }
 
     /// When the view will next change with no request: the time at which to wake waiters.
@@ -150,7 +171,10 @@ impl Cluster {
         request: Request,
         context: &Context,
     ) -> Result<Option<String>, Denial> {
-        let entitled = if matches!(request, Request::Open { .. }) { Caller::Admin } else { Caller::Server };
+        let entitled = match request {
+            Request::Open { .. } | Request::Close { .. } => Caller::Admin,
+            _ => Caller::Server,
+        };
         if caller != entitled {
             return Err((Forbidden, "this key may not do that"));
         }
@@ -159,9 +183,14 @@ impl Cluster {
             Request::Open { store_id, contents, replace } => {
                 self.open(&store_id, contents, replace, context)?
             }
+            Request::Close { era } => {
+                if self.edition.era <= era && !self.is_established() {
+                    self.end_era();
+                }
+            }
             Request::Claim { node, attempt, era } => {
                 let claim = Claim { id: context.fresh_id.clone(), node, attempt, expires_ms, pinned: false };
-                return self.claim(claim, era).map(Some);
+                return self.claim(claim, era, context.now_ms).map(Some);
             }
             Request::Renew { claim_id, pin } => {
                 let claim = self.held(&claim_id)?;
@@ -211,19 +240,29 @@ impl Cluster {
             return Err(OLD_ERA);
         } else if begun && new_era && !replace {
             return Err((OtherCluster, "an earlier era has a founder, and only a replacing open ends it"));
+        } else if self.era_ended && !(new_era && replace) {
+            return Err((
+                OtherCluster,
+                "this store may have forgotten a cluster; if none runs, `nodeseed open --replace` founds anew",
+            ));
         } else if !begun || new_era {
             self.phase = open_from(context.now_ms);
         }
         // An established cluster's own servers say which key its agents have: a checkout may be stale.
-        if !matches!(self.phase, Phase::Established { .. }) {
+        if !self.is_established() {
             self.store(edition, contents);
         }
         Ok(())
     }
 
-    fn claim(&mut self, claim: Claim, era: u64) -> Result<String, Denial> {
+    fn claim(&mut self, claim: Claim, era: u64, now_ms: u64) -> Result<String, Denial> {
+        let waits = self.rebooted_ms.is_some_and(|since| (since..since + CLAIMS_WAIT_MS).contains(&now_ms));
         match &mut self.phase {
             Phase::Open { .. } | Phase::Founding(_) if era != self.edition.era => Err(OLD_ERA),
+            Phase::Open { .. } if waits => Err((
+                Unavailable,
+                "its store has just rebooted, and a cluster that runs gets 90 s to refill it",
+            )),
             Phase::Open { .. } => {
                 let id = claim.id.clone();
                 self.phase = Phase::Founding(claim);
@@ -296,6 +335,9 @@ impl Cluster {
     }
 
     fn store(&mut self, edition: Edition, contents: Contents) {
+        if edition > self.edition {
+            (self.era_ended, self.rebooted_ms) = (false, None);
+        }
         self.edition = edition;
         self.records = contents.records;
         self.agent_bearer_hash = Some(contents.agent_bearer_hash);

@@ -17,6 +17,10 @@ pub enum Request {
         #[serde(default)]
         replace: bool,
     },
+    /// Ends founding in this era and all before it: the operator has seen their cluster established.
+    Close {
+        era: u64,
+    },
     /// A repeat with the same `attempt` gets the same claim, while that lasts.
     Claim {
         node: String,

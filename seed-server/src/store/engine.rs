@@ -1,31 +1,44 @@
 //! The little in which the two databases differ.
 
 use anyhow::{Result, bail};
+use nodeseed_protocol::Checkpoint;
 
 pub trait Engine: Send {
-    /// With a root id, waits until no other transaction writes to that cluster, and only then reads the clock.
-    fn begin(&mut self, writing: Option<&str>) -> Result<Moment>;
+    /// Waits until it has the access, and only then reads the clock.
+    fn begin(&mut self, access: Access) -> Result<Moment>;
     /// `$1` is the first value.
     fn query(&mut self, sql: &str, values: &[Value]) -> Result<Vec<Vec<Value>>>;
-    /// Tells the other replicas that the cluster has changed, once that is committed.
-    fn announce(&mut self, root_id: &str) -> Result<()>;
+    /// Tells the other replicas that this cluster, or any, has changed, once that is committed.
+    fn announce(&mut self, root_id: Option<&str>) -> Result<()>;
+    /// Once this is committed, a store without it shows as broken.
+    fn checkpoint(&mut self) -> Result<()>;
     /// Returns when the transaction is durable.
     fn commit(&mut self) -> Result<()>;
     /// Follows any failure, and makes the engine fit to begin again.
     fn abandon(&mut self);
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Access<'a> {
+    Read,
+    /// Excludes the other writers of the cluster with this root id.
+    Write(&'a str),
+    Exclusive,
+}
+
 /// Which store a transaction ran on, and when by that store's clock.
 pub struct Moment {
     pub store_id: String,
     pub now_ms: u64,
+    pub stored: Checkpoint,
+    pub found: Checkpoint,
 }
 
 /// What a store that is shared says unasked.
 pub enum Event {
     Changed(String),
-    /// Any change before this may have gone unannounced.
-    Connected,
+    /// As after a time without a connection.
+    AnyChanged,
     Disconnected,
 }
 

@@ -3,27 +3,33 @@
 mod engine;
 mod postgres;
 mod postgres_connection;
+mod recovery;
 mod sqlite;
 mod sqlite_file;
+mod sqlite_witness;
 mod statuses;
 mod thread;
 
 use crate::config::Storage;
-use anyhow::{Result, anyhow};
-use engine::{Engine, Value};
-use nodeseed_protocol::{Cluster, Phase, random_id};
+use anyhow::{Result, anyhow, bail};
+use engine::{Access, Engine, Value};
+use nodeseed_protocol::{Cluster, Continuity, Phase, random_id};
 use tokio::sync::mpsc;
 
 pub use engine::{Event, Moment};
 pub use statuses::Kept;
 pub use thread::StoreThread;
 
-const START_EMPTY: &str = "never restore a backup: move the data directory away or drop the schema, \
-                           start the seed empty, and the servers refill it";
+const START_EMPTY: &str =
+    "move the data directory away or drop the schema, start the seed empty, and the servers refill it";
 /// Stands in for a root id in writes that are no one cluster's.
 const HOUSEKEEPING: &str = "0";
 
-pub struct Store(Box<dyn Engine>);
+pub struct Store {
+    engine: Box<dyn Engine>,
+    /// The boot that this process has recovered from.
+    boot: Option<String>,
+}
 
 pub struct Snapshot {
     pub moment: Moment,
@@ -32,10 +38,11 @@ pub struct Snapshot {
 
 impl Store {
     pub fn open(storage: &Storage, events: mpsc::UnboundedSender<Event>) -> Result<Self> {
-        Ok(Self(match storage {
+        let engine: Box<dyn Engine> = match storage {
             Storage::Sqlite(directory) => Box::new(sqlite::Sqlite::open(directory)?),
             Storage::Postgres(database) => Box::new(postgres::Postgres::new(*database.clone(), events)?),
-        }))
+        };
+        Ok(Self { engine, boot: None })
     }
 
     /// With a root id it may write, and excludes that cluster's other writers. What it returns is durable.
@@ -44,23 +51,43 @@ impl Store {
         writing: Option<&str>,
         work: impl FnOnce(&mut dyn Engine, Moment) -> Result<T>,
     ) -> Result<T> {
-        let engine = &mut *self.0;
-        let result = engine.begin(writing).and_then(|moment| {
-            let done = work(engine, moment)?;
-            engine.commit().map(|()| done)
+        let result = self.begin(writing.map_or(Access::Read, Access::Write)).and_then(|moment| {
+            let done = work(&mut *self.engine, moment)?;
+            self.engine.commit().map(|()| done)
         });
-        result.inspect_err(|_| engine.abandon())
+        result.inspect_err(|_| self.engine.abandon())
     }
 
-    /// Random, and chosen when the store was created.
+    /// Looks every time, since a backup can be restored under a seed that runs.
+    fn begin(&mut self, access: Access) -> Result<Moment> {
+        for _ in 0..2 {
+            let moment = self.engine.begin(access)?;
+            match Continuity::of(&moment.stored, &moment.found) {
+                Continuity::Whole => return Ok(moment),
+                Continuity::Rebooted if self.boot.as_ref() == Some(&moment.found.boot) => return Ok(moment),
+                _ => self.engine.commit()?,
+            }
+            recovery::recover(&mut *self.engine)?;
+            self.boot = Some(moment.found.boot);
+        }
+        bail!("the store does not keep what is written to it; use a local file system")
+    }
+
+    /// Random, and chosen anew whenever the store may have forgotten something.
     pub fn id(&mut self) -> Result<String> {
         self.transaction(None, |_, moment| Ok(moment.store_id))
     }
 
     pub fn cluster(&mut self, root_id: &str) -> Result<Snapshot> {
-        self.transaction(None, |engine, moment| {
+        let read = self.transaction(None, |engine, moment| {
             Ok(Snapshot { cluster: read_cluster(engine, root_id)?, moment })
-        })
+        })?;
+        let Snapshot { cluster, moment } = &read;
+        if cluster.phase == Phase::Closed || cluster.at(moment.now_ms).phase != Phase::Closed {
+            return Ok(read);
+        }
+        // A lapse is stored, so that it holds when the clock goes back. A full disk still gives its views.
+        Ok(self.update(root_id, |cluster, moment| cluster.at(moment.now_ms)).unwrap_or(read))
     }
 
     pub fn update(
@@ -72,11 +99,11 @@ impl Store {
             let before = read_cluster(engine, root_id)?;
             let after = change(before.clone(), &moment);
             if after != before {
-                engine.query(
-                    "INSERT INTO clusters VALUES ($1, $2) ON CONFLICT (root_id) DO UPDATE SET state = excluded.state",
-                    &[root_id.into(), Value::Text(serde_json::to_string(&after)?)],
-                )?;
-                engine.announce(root_id)?;
+                write_cluster(engine, root_id, &after)?;
+                engine.announce(Some(root_id))?;
+            }
+            if before.differs_in_founding(&after) {
+                engine.checkpoint()?;
             }
             if outdates_statuses(&before, &after) {
                 engine.query("DELETE FROM nodes WHERE root_id = $1", &[root_id.into()])?;
@@ -105,8 +132,14 @@ fn read_cluster(engine: &mut dyn Engine, root_id: &str) -> Result<Cluster> {
         .map_err(|_| anyhow!("the stored state of cluster {root_id} is unreadable; {START_EMPTY}"))
 }
 
+fn write_cluster(engine: &mut dyn Engine, root_id: &str, cluster: &Cluster) -> Result<()> {
+    let sql =
+        "INSERT INTO clusters VALUES ($1, $2) ON CONFLICT (root_id) DO UPDATE SET state = excluded.state";
+    engine.query(sql, &[root_id.into(), Value::Text(serde_json::to_string(cluster)?)]).map(drop)
+}
+
 /// A later era has other nodes. Refilling an empty store only tells it the era of those it has heard.
 fn outdates_statuses(before: &Cluster, after: &Cluster) -> bool {
-    let first_refill = before.records.is_empty() && matches!(after.phase, Phase::Established { .. });
+    let first_refill = before.records.is_empty() && after.is_established();
     after.edition.era > before.edition.era && !first_refill
 }

@@ -1,9 +1,10 @@
 //! The store in PostgreSQL, which any number of replicas share.
 
-use super::engine::{Engine, Event, Moment, Value};
+use super::engine::{Access, Engine, Event, Moment, Value};
 use super::postgres_connection::{Link, connect, explain};
 use crate::config::Database;
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use nodeseed_protocol::Checkpoint;
 use std::time::{Duration, Instant};
 use tokio::runtime::Runtime;
 use tokio::sync::mpsc;
@@ -11,7 +12,8 @@ use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Client, Row, SimpleQueryMessage};
 
 /// The n-th brings format n - 1 to format n. One that has been released never changes.
-const MIGRATIONS: [&str; 1] = [r#"
+const MIGRATIONS: [&str; 2] = [
+    r#"
     CREATE TABLE store (id TEXT NOT NULL, format BIGINT NOT NULL);
     CREATE TABLE clusters (root_id TEXT PRIMARY KEY, state TEXT NOT NULL);
     CREATE TABLE nodes (
@@ -26,7 +28,21 @@ const MIGRATIONS: [&str; 1] = [r#"
     CREATE INDEX nodes_by_age ON nodes (heard_ms);
     CREATE INDEX nodes_by_role ON nodes (root_id, role, heard_ms, bytes);
     CREATE TABLE ballast (filler TEXT NOT NULL);
-"#];
+"#,
+    "
+    ALTER TABLE store ADD writes BIGINT NOT NULL DEFAULT 0, ADD place TEXT NOT NULL DEFAULT '',
+        ADD boot TEXT NOT NULL DEFAULT '';
+",
+];
+
+/// Which database this is, and when its server started. A promotion or a point-in-time recovery begins a new
+/// timeline, which shows in the recovery's record until the next checkpoint, and then in that.
+const SERVER: &str = "
+    SELECT concat_ws(' ', (pg_control_system()).system_identifier,
+                     greatest((pg_control_recovery()).min_recovery_end_timeline, (pg_control_checkpoint()).timeline_id),
+                     (SELECT oid FROM pg_database WHERE datname = current_database())),
+           extract(epoch FROM pg_postmaster_start_time())
+";
 
 /// A replica that freezes in a transaction loses it before the others tire of waiting. A commit is synced
 /// whatever the database's default, though a stricter default stays.
@@ -48,6 +64,12 @@ pub struct Postgres {
     events: mpsc::UnboundedSender<Event>,
     link: Option<Link>,
     failed: Option<(Instant, String)>,
+    /// The place and boot of the server at the other end of the link.
+    server: [String; 2],
+    /// The store's id, and the most writes that this replica has known it to hold.
+    seen: (String, u64),
+    /// The same, once the transaction under way has committed.
+    pending: Option<(String, u64)>,
     /// Its own, so that word from other replicas never waits behind a flood of requests.
     runtime: Runtime,
 }
@@ -55,7 +77,8 @@ pub struct Postgres {
 impl Postgres {
     pub fn new(database: Database, events: mpsc::UnboundedSender<Event>) -> Result<Self> {
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
-        Ok(Self { database, events, link: None, failed: None, runtime })
+        let (server, seen) = Default::default();
+        Ok(Self { database, events, link: None, failed: None, server, seen, pending: None, runtime })
     }
 
     fn reconnect(&mut self) -> Result<()> {
@@ -65,10 +88,12 @@ impl Postgres {
         let attempt = self.runtime.block_on(connect(&self.database, &self.events)).and_then(|link| {
             self.link = Some(link);
             self.script(SESSION, ANSWER_TIME)?;
+            let server = self.script(SERVER, ANSWER_TIME)?;
+            self.server = server.try_into().ok().context("PostgreSQL does not say which server it is")?;
             self.migrate()
         });
         match &attempt {
-            Ok(()) => drop(self.events.send(Event::Connected)),
+            Ok(()) => drop(self.events.send(Event::AnyChanged)),
             Err(error) => self.failed = Some((Instant::now(), error.to_string())),
         }
         attempt
@@ -87,7 +112,13 @@ impl Postgres {
                 anyhow!("{error}; let the URL's user own the database, or a schema named nodeseed")
             })?;
         }
-        let format = if found[1] == "0" { 0 } else { self.identify("")?.1 };
+        let format = if found[1] == "0" {
+            0
+        } else {
+            known_format(
+                self.script("SELECT format FROM store", ANSWER_TIME)?.first().with_context(lost_id)?,
+            )?
+        };
         for migration in &MIGRATIONS[format..] {
             self.script(migration, MIGRATION_TIME)?;
         }
@@ -100,19 +131,21 @@ impl Postgres {
         self.commit()
     }
 
-    /// The moment and the format, read after the statements in `first`. Either may change under a running replica.
-    fn identify(&self, first: &str) -> Result<(Moment, usize)> {
-        let select = "SELECT id, format, (extract(epoch FROM clock_timestamp()) * 1000)::bigint FROM store";
+    /// Read after the statements in `first`. All of it may change under a running replica.
+    fn identify(&mut self, first: &str) -> Result<Moment> {
+        let select = "SELECT id, format, (extract(epoch FROM clock_timestamp()) * 1000)::bigint, \
+                      writes, place, boot, xmin FROM store";
         let row = self.script(&format!("{first}{select}"), ANSWER_TIME)?;
-        let [id, format, now_ms] = &row[..] else {
-            bail!("the store has lost its id; {}", super::START_EMPTY)
-        };
-        let (format, known) = (format.parse()?, MIGRATIONS.len());
-        ensure!(
-            format <= known,
-            "the database has format {format}, and this nodeseed-server knows only {known}; run a newer one"
-        );
-        Ok((Moment { store_id: id.clone(), now_ms: now_ms.parse()? }, format))
+        let [store_id, format, now_ms, writes, place, boot, writer] =
+            row.try_into().ok().with_context(lost_id)?;
+        known_format(&format)?;
+        let stored = Checkpoint { writes: writes.parse()?, place, boot };
+        let writes = if self.seen.0 == store_id { self.seen.1.max(stored.writes) } else { stored.writes };
+        self.seen = (store_id.clone(), writes);
+        // A row that was restored from a dump has another transaction for its writer.
+        let [server, boot] = self.server.clone();
+        let found = Checkpoint { writes, place: format!("{server} {writer}"), boot };
+        Ok(Moment { store_id, now_ms: now_ms.parse()?, stored, found })
     }
 
     /// Runs statements in one round trip, and returns the last row of any.
@@ -142,14 +175,21 @@ impl Postgres {
 }
 
 impl Engine for Postgres {
-    fn begin(&mut self, writing: Option<&str>) -> Result<Moment> {
+    fn begin(&mut self, access: Access) -> Result<Moment> {
         if self.client().map_or(true, Client::is_closed) {
             self.reconnect()?;
         }
-        // Unlike a row's lock, this needs no row and writes nothing. A root id is just 64 bits.
-        let key = writing.map(|root_id| u64::from_str_radix(root_id, 16)).transpose()?;
-        let lock = key.map(|key| format!("SELECT pg_advisory_xact_lock('{}'::bigint);", key.cast_signed()));
-        Ok(self.identify(&format!("BEGIN;{}", lock.unwrap_or_default()))?.0)
+        let lock = match access {
+            Access::Read => String::new(),
+            // Unlike a row's lock, this needs no row and writes nothing. A root id is just 64 bits.
+            Access::Write(root_id) => {
+                let key = u64::from_str_radix(root_id, 16)?.cast_signed();
+                format!("SELECT pg_advisory_xact_lock('{key}'::bigint);")
+            }
+            // Every transaction reads this table first.
+            Access::Exclusive => "LOCK TABLE store;".into(),
+        };
+        self.identify(&format!("BEGIN;{lock}"))
     }
 
     fn query(&mut self, sql: &str, values: &[Value]) -> Result<Vec<Vec<Value>>> {
@@ -157,18 +197,43 @@ impl Engine for Postgres {
         self.wait(ANSWER_TIME, self.client()?.query_typed(sql, &values))?.iter().map(values_of).collect()
     }
 
-    fn announce(&mut self, root_id: &str) -> Result<()> {
-        self.query("SELECT pg_notify('nodeseed', $1)::text", &[root_id.into()]).map(drop)
+    fn announce(&mut self, root_id: Option<&str>) -> Result<()> {
+        self.query("SELECT pg_notify('nodeseed', $1)::text", &[root_id.unwrap_or_default().into()]).map(drop)
+    }
+
+    fn checkpoint(&mut self) -> Result<()> {
+        let update = "UPDATE store SET writes = writes + 1, place = $1 || ' ' || txid_current() % 4294967296, \
+                      boot = $2 RETURNING writes, id";
+        let row = self.query(update, &self.server.clone().map(Value::Text))?.pop().with_context(lost_id)?;
+        self.pending = Some((row[1].text()?.into(), row[0].number()?.cast_unsigned()));
+        Ok(())
     }
 
     fn commit(&mut self) -> Result<()> {
-        self.script("COMMIT", ANSWER_TIME).map(drop)
+        self.script("COMMIT", ANSWER_TIME)?;
+        if let Some(committed) = self.pending.take() {
+            self.seen = committed;
+        }
+        Ok(())
     }
 
     /// Hanging up rolls back, and the next connection finds out about a failover or an emptied database.
     fn abandon(&mut self) {
-        self.link = None;
+        (self.link, self.pending) = (None, None);
     }
+}
+
+fn lost_id() -> String {
+    format!("the store has lost its id; {}", super::START_EMPTY)
+}
+
+fn known_format(stored: &str) -> Result<usize> {
+    let (format, known) = (stored.parse()?, MIGRATIONS.len());
+    ensure!(
+        format <= known,
+        "the database has format {format}, and this nodeseed-server knows only {known}; run a newer one"
+    );
+    Ok(format)
 }
 
 fn typed(value: &Value) -> (&(dyn ToSql + Sync), Type) {

@@ -116,7 +116,10 @@ async fn greet<S: AsyncRead + AsyncWrite + Unpin + Send + 'static>(
     let listen = async move {
         while let Some(Ok(message)) = std::future::poll_fn(|cx| connection.poll_message(cx)).await {
             if let AsyncMessage::Notification(word) = message {
-                let _ = events.send(Event::Changed(word.payload().into()));
+                let _ = events.send(match word.payload() {
+                    "" => Event::AnyChanged,
+                    root_id => Event::Changed(root_id.into()),
+                });
             }
         }
         let _ = events.send(Event::Disconnected);

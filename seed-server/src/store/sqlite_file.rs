@@ -4,12 +4,12 @@ use super::START_EMPTY;
 use anyhow::{Context, Result, bail, ensure};
 use rusqlite::{Connection, OpenFlags, Transaction};
 use std::fs::{self, DirBuilder, File, TryLockError};
-use std::io::ErrorKind;
+use std::io::{ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::Path;
 
 /// The n-th brings format n - 1 to format n. One that has been released never changes.
-const MIGRATIONS: [&str; 2] = [
+const MIGRATIONS: [&str; 3] = [
     "
     CREATE TABLE store (id TEXT NOT NULL) STRICT;
     CREATE TABLE clusters (root_id TEXT PRIMARY KEY, state TEXT NOT NULL) STRICT;
@@ -28,6 +28,11 @@ const MIGRATIONS: [&str; 2] = [
     UPDATE nodes SET bytes = octet_length(status);
     CREATE INDEX nodes_by_role ON nodes (root_id, role, heard_ms, bytes);
     CREATE TABLE ballast (filler TEXT NOT NULL) STRICT;
+",
+    "
+    ALTER TABLE store ADD COLUMN writes INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE store ADD COLUMN place TEXT NOT NULL DEFAULT '';
+    ALTER TABLE store ADD COLUMN boot TEXT NOT NULL DEFAULT '';
 ",
 ];
 const FORMAT: i64 = MIGRATIONS.len() as i64;
@@ -50,8 +55,31 @@ pub fn lock(directory: &Path) -> Result<File> {
     }
 }
 
-/// The connection and the store's id.
-pub fn open(directory: &Path) -> Result<(Connection, String)> {
+/// Names only the store's own files, since the directory may hold the user's too.
+pub fn keep_out_of_git(directory: &Path) -> Result<()> {
+    const STORE: &str = "/seed.db*";
+    let path = directory.join(".gitignore");
+    let add = || {
+        let text = match fs::read(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
+            text => text?,
+        };
+        if String::from_utf8_lossy(&text).lines().any(|line| line == STORE) {
+            return Ok(());
+        }
+        let start = match text.last() {
+            None => "/.gitignore\n",
+            Some(b'\n') => "",
+            Some(_) => "\n",
+        };
+        let mut file = File::options().append(true).create(true).mode(0o600).open(&path)?;
+        file.write_all(format!("{start}{STORE}\n").as_bytes())?;
+        file.sync_all()
+    };
+    add().with_context(|| format!("cannot write {}; check its owner and the free space", path.display()))
+}
+
+pub fn open(directory: &Path) -> Result<Connection> {
     let path = directory.join("seed.db");
     let shown = path.display();
     if !path.try_exists().with_context(|| format!("cannot reach {shown}"))? {
@@ -67,7 +95,7 @@ pub fn open(directory: &Path) -> Result<(Connection, String)> {
         format <= FORMAT,
         "{shown} has format {format}, and this nodeseed-server knows only {FORMAT}; run a newer one"
     );
-    let id = recognise(&connection, format).map_err(unreadable)?;
+    recognise(&connection, format).map_err(unreadable)?;
     // A killed process may have left a commit that is visible but not yet on disk. The checkpoint syncs it.
     connection
         .execute_batch(
@@ -80,23 +108,23 @@ pub fn open(directory: &Path) -> Result<(Connection, String)> {
             format!("cannot bring {shown} from format {format} to {FORMAT}; it is as it was")
         })?;
     }
-    Ok((connection, id))
+    Ok(connection)
 }
 
 fn migrate(transaction: Transaction, from: i64) -> rusqlite::Result<()> {
     MIGRATIONS[from as usize..].iter().try_for_each(|migration| transaction.execute_batch(migration))?;
     if from == 0 {
-        transaction.execute("INSERT INTO store VALUES (?)", [nodeseed_protocol::random_id()])?;
+        transaction.execute("INSERT INTO store (id) VALUES (?)", [nodeseed_protocol::random_id()])?;
     }
     transaction.pragma_update(None, "user_version", FORMAT)?;
     transaction.commit()
 }
 
-fn recognise(connection: &Connection, format: i64) -> Result<String> {
+fn recognise(connection: &Connection, format: i64) -> Result<()> {
     ensure!(format > 0, "it is not a seed's store");
     let verdict: String = connection.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
     ensure!(verdict == "ok", "{verdict}");
-    Ok(connection.query_row("SELECT id FROM store", [], |row| row.get(0))?)
+    Ok(connection.query_row("SELECT id FROM store", [], |_| Ok(()))?)
 }
 
 /// The store appears whole or not at all, so a file with nothing in it is always damage.

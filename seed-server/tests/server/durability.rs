@@ -86,7 +86,7 @@ fn an_emptied_store_is_closed_and_has_a_new_id() {
 fn a_newer_or_damaged_store_stops_the_seed_and_is_left_alone() {
     type Damage = fn(&Seed);
     let cases: [(Damage, &str); 5] = [
-        (|seed| seed.database().execute_batch("PRAGMA user_version = 3").unwrap(), "has format 3"),
+        (|seed| seed.database().execute_batch("PRAGMA user_version = 4").unwrap(), "has format 4"),
         (|seed| seed.database().execute_batch("UPDATE clusters SET state = '{}'").unwrap(), "unreadable"),
         (|seed| seed.database().execute_batch("DELETE FROM store").unwrap(), "unreadable"),
         (|seed| fs::write(seed.data().join("seed.db"), "").unwrap(), "unreadable"),
@@ -120,7 +120,7 @@ fn a_store_of_format_1_is_migrated_whole_or_not_at_all() {
     // The migration's last statement fails.
     database.execute_batch("CREATE TABLE ballast (x)").unwrap();
     let (code, said) = seed.run(&[]);
-    assert!(code == 1 && said.contains("from format 1 to 2; it is as it was"), "{said}");
+    assert!(code == 1 && said.contains("from format 1 to 3; it is as it was"), "{said}");
     database.execute_batch("DROP TABLE ballast").unwrap();
 
     seed.start();

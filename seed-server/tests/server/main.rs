@@ -4,6 +4,7 @@
 mod access;
 mod client;
 mod config;
+mod copies;
 mod crashes;
 mod crowds;
 mod durability;

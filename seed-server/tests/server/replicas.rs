@@ -138,11 +138,11 @@ fn an_emptied_database_is_a_new_closed_store_and_a_newer_one_is_left_alone() {
     });
     assert_eq!((view.state, view.records.len()), (State::Closed, 0));
 
-    seed.sql("UPDATE store SET format = 2");
+    seed.sql("UPDATE store SET format = 3");
     assert_eq!(seed.act(Server, &refill(1)).refusal(), (503, Unavailable));
     let (code, said) = store.configured(&seed_yaml()).run(&[]);
-    assert!(code == 1 && said.contains("has format 2"), "{said}");
-    assert_eq!(seed.sql("SELECT format, (SELECT count(*) FROM clusters) FROM store"), "2|0");
+    assert!(code == 1 && said.contains("has format 3"), "{said}");
+    assert_eq!(seed.sql("SELECT format, (SELECT count(*) FROM clusters) FROM store"), "3|0");
 }
 
 #[test]

@@ -24,6 +24,7 @@ fn only_the_operator_opens_and_only_servers_do_the_rest() {
     let cluster = String::from("one");
     for (entitled, request) in [
         (Admin, Request::Open { store_id: "store".into(), contents: contents(2, 0), replace: true }),
+        (Admin, Request::Close { era: 1 }),
         (Server, Request::Claim { node: "a".into(), attempt: "first".into(), era: 1 }),
         (Server, Request::Renew { claim_id: claim_id.clone(), pin: true }),
         (Server, Request::Release { claim_id: claim_id.clone() }),

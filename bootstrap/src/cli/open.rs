@@ -36,10 +36,11 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         await_seed(&remote.seed, Timeout { timeout: args.timeout }).await?;
     }
     match remote.open(args.replace).await? {
-        State::Established if !args.replace => print(format!(
+        State::Established => print(format!(
             "cluster {name} is established already\n{}",
             remote.drift().await?.unwrap_or_default()
         )),
+        State::Founding => print(format!("cluster {name} is being founded\n")),
         _ => print(format!("cluster {name} is open: the first server to ask will found it\n")),
     }
 }

@@ -2,10 +2,10 @@
 
 use crate::config::Spec;
 use crate::problem::Problem;
-use crate::records;
-use crate::seed::Seed;
+use crate::records::{self, Brief};
+use crate::seed::{Seed, SeedError};
 use anyhow::Result;
-use nodeseed_protocol::{Edition, Keyring, Request, State};
+use nodeseed_protocol::{Edition, Keyring, Request, State, View};
 use serde::{Deserialize, Serialize};
 
 pub const OPENED_FORMAT: u32 = 1;
@@ -17,41 +17,183 @@ pub struct Opened {
     pub format: u32,
     pub store_id: String,
     pub era: u64,
+    /// A cluster was seen in that era, so only a replacing `open` allows founding again.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub established: bool,
+    /// A later era that a replacing `open` asked for, with no word of the outcome. It is never asked for again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub asked_era: Option<u64>,
 }
 
-/// Opens the seed's store, unless a cluster is established there. Returns the state found.
-/// `remember` must be durable when it returns: it runs before the seed is told anything.
+impl Opened {
+    fn highest_era(&self) -> u64 {
+        self.era.max(self.asked_era.unwrap_or(0))
+    }
+}
+
+/// What a seed's view proves.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Found {
+    pub store_id: String,
+    pub state: State,
+    /// 0 if the seed has no records.
+    pub era: u64,
+}
+
+impl Found {
+    /// Only signed records count: a seed could name any era, or call itself established.
+    pub fn of(view: &View, keys: &Keyring) -> Result<Self> {
+        let brief = Brief::open(&view.records, &keys.server)?;
+        let state = match (brief.as_ref().map(Brief::cluster), view.state) {
+            (Some(Some(_)), State::Established) => State::Established,
+            (Some(None), state @ (State::Open | State::Founding)) => state,
+            _ => State::Closed,
+        };
+        Ok(Self { store_id: view.store_id.clone(), state, era: brief.map_or(0, |brief| brief.edition.era) })
+    }
+
+    /// The directory's record, once it has this store and era.
+    fn record(&self, era: u64, earlier: Option<&Opened>) -> Opened {
+        let asked_era = earlier.map(Opened::highest_era).filter(|&asked| asked > era);
+        Opened { format: OPENED_FORMAT, store_id: self.store_id.clone(), era, established: false, asked_era }
+    }
+
+    fn established(&self, earlier: Option<&Opened>) -> Opened {
+        // The id stays as it is, so that a refilled store never counts as the one opened.
+        let store_id = earlier.map_or(&self.store_id, |earlier| &earlier.store_id).clone();
+        Opened { store_id, established: true, ..self.record(self.era, earlier) }
+    }
+
+    /// What any command that looks at the seed adds to the directory's record.
+    pub fn news_for(&self, earlier: &Opened) -> Option<Opened> {
+        let seen = self.state == State::Established && self.era >= earlier.era;
+        seen.then(|| self.established(Some(earlier))).filter(|record| record != earlier)
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Decision {
+    /// There is a cluster, and the seed is told nothing.
+    Established(Opened),
+    /// Record this, then open its era.
+    Open(Opened),
+    /// Record `before`, ask for the next era, and record `after` only if the seed accepts.
+    Replace {
+        before: Opened,
+        after: Opened,
+    },
+    /// The seed allows founding in an era that has had its cluster.
+    Close {
+        era: u64,
+    },
+    Refuse(&'static str),
+}
+
+const OTHER_STORE: &str = "this seed is not the store on which the cluster was opened: it was emptied, restored or copied, or is another one";
+const FORGOTTEN: &str =
+    "the cluster was established, and the seed has forgotten that: it was emptied or restored";
+const NOT_ACCEPTED: &str = "the seed does not have the era that an earlier `open --replace` asked for";
+
+/// Without `replace`, the seed is never asked for an era above its own, but for the first.
+pub fn decide(found: &Found, earlier: Option<&Opened>, replace: bool) -> Decision {
+    if replace {
+        let era = found.era.max(earlier.map_or(0, Opened::highest_era)) + 1;
+        let now = match earlier {
+            Some(earlier) => earlier.clone(),
+            None if found.state == State::Established => found.established(None),
+            None => found.record(found.era, None),
+        };
+        return Decision::Replace {
+            before: Opened { asked_era: Some(era), ..now },
+            after: found.record(era, None),
+        };
+    }
+    let era = found.era.max(1);
+    let allows_founding = matches!(found.state, State::Open | State::Founding);
+    match earlier {
+        Some(earlier)
+            if earlier.established && found.era < earlier.era && found.state == State::Established =>
+        {
+            Decision::Refuse(
+                "the seed has a cluster that was since replaced: it was restored, or refilled by an old server",
+            )
+        }
+        _ if found.state == State::Established => Decision::Established(found.established(earlier)),
+        None => Decision::Open(found.record(era, None)),
+        Some(earlier) if earlier.established && found.era <= earlier.era => {
+            if allows_founding {
+                Decision::Close { era: earlier.era }
+            } else {
+                Decision::Refuse(FORGOTTEN)
+            }
+        }
+        // A replacement from another checkout, or one whose answer was lost.
+        Some(earlier) if allows_founding && found.era > earlier.era => {
+            Decision::Open(found.record(era, Some(earlier)))
+        }
+        Some(earlier) if earlier.store_id != found.store_id => Decision::Refuse(OTHER_STORE),
+        Some(earlier) if era < earlier.era && !allows_founding => Decision::Refuse(NOT_ACCEPTED),
+        Some(earlier) => Decision::Open(found.record(era, Some(earlier))),
+    }
+}
+
+/// Returns the state in which it leaves the cluster. `remember` must be durable when it returns.
 pub async fn open(
     seed: &impl Seed,
     keys: &Keyring,
     spec: &Spec,
     earlier: Option<&Opened>,
     replace: bool,
-    remember: impl FnOnce(&Opened) -> Result<()>,
+    mut remember: impl FnMut(&Opened) -> Result<()>,
 ) -> Result<State> {
-    let view = seed.view(None).await?;
-    // Only a signed era counts: a seed could name any.
-    let known_era = records::Brief::open(&view.records, &keys.server)?.map_or(0, |brief| brief.edition.era);
-    let latest_era = known_era.max(earlier.map_or(0, |opened| opened.era));
-    let era = if replace { latest_era + 1 } else { latest_era.max(1) };
-    let established = view.state == State::Established && known_era == era;
-    let opened = Opened { format: OPENED_FORMAT, store_id: view.store_id.clone(), era };
-    match earlier {
-        // The record stays as it is, so that a refilled store never counts as the one opened.
-        Some(_) if established => {}
-        Some(earlier) if earlier.store_id != view.store_id && !replace => {
-            return Err(Problem::new(
-                "this seed is not the store on which the cluster was opened: it was emptied, or is another one",
-                "if the cluster runs, its servers will refill the seed; to found a new one, run `nodeseed open --replace`",
-            )
-            .into());
+    let found = Found::of(&seed.view(None).await?, keys)?;
+    let request = |era| Request::Open {
+        store_id: found.store_id.clone(),
+        contents: records::seal(keys, Edition { era, revision: 0 }, spec, None),
+        replace,
+    };
+    match decide(&found, earlier, replace) {
+        Decision::Established(record) => {
+            // With nothing to open, a directory that cannot be written is no reason to fail.
+            let _ = remember(&record);
+            Ok(State::Established)
         }
-        Some(earlier) if *earlier == opened => {}
-        _ => remember(&opened)?,
+        Decision::Open(record) => {
+            remember(&record)?;
+            seed.act(request(record.era)).await?;
+            Ok(if found.state == State::Founding { State::Founding } else { State::Open })
+        }
+        Decision::Replace { before, after } => {
+            remember(&before)?;
+            let Err(error) = seed.act(request(after.era)).await else {
+                return remember(&after).map(|()| State::Open);
+            };
+            // A store can fail after its commit, and a replica can refuse what another has accepted.
+            let now = seed.view(None).await.ok().and_then(|view| Found::of(&view, keys).ok());
+            let now = now.filter(|now| now.store_id == found.store_id);
+            let is_refusal = matches!(error, SeedError::Refused(_));
+            let Problem { cause, fix } = error.problem();
+            if is_refusal && now.is_some_and(|now| now.era < after.era) {
+                remember(&Opened { asked_era: earlier.and_then(|earlier| earlier.asked_era), ..before })?;
+                return Err(Problem { cause: format!("nothing was replaced: {cause}"), fix }.into());
+            }
+            let fix = "see whether `nodeseed status` shows the cluster open; if not, run this again";
+            Err(Problem::new(format!("the seed may or may not have taken the replacement: {cause}"), fix)
+                .into())
+        }
+        Decision::Close { era } => match seed.act(Request::Close { era }).await {
+            Ok(_) => Err(refusal(&format!("{FORGOTTEN}; it allowed founding, and is now closed"))),
+            Err(error) => {
+                let cause =
+                    format!("{FORGOTTEN}; it allows founding, and did not close: {}", error.problem().cause);
+                Err(Problem::new(cause, "start the seed empty, and the servers will refill it").into())
+            }
+        },
+        Decision::Refuse(cause) => Err(refusal(cause)),
     }
-    let contents = records::seal(keys, Edition { era, revision: 0 }, spec, None);
-    // An earlier replacing open may have been recorded and then lost on its way.
-    let replace = replace || era > known_era.max(1);
-    seed.act(Request::Open { store_id: view.store_id, contents, replace }).await?;
-    Ok(view.state)
+}
+
+fn refusal(cause: &str) -> anyhow::Error {
+    let fix = "if the cluster runs, its servers will refill the seed; to found a new one, run `nodeseed open --replace`";
+    Problem::new(cause, fix).into()
 }

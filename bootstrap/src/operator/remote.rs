@@ -3,16 +3,17 @@
 use super::admin::Admin;
 use super::change;
 use super::directory::ClusterDir;
-use super::opening::{self, OPENED_FORMAT, Opened};
+use super::opening::{self, Found, OPENED_FORMAT, Opened};
 use super::overview::Overview;
 use crate::distro;
 use crate::host::write_atomically;
 use crate::net;
+use crate::node::board::say;
 use crate::problem::{BadInput, Problem};
 use crate::records;
-use crate::seed::{Seed, SeedClient};
+use crate::seed::{Seed, SeedClient, SeedError};
 use anyhow::{Context, Result};
-use nodeseed_protocol::{Keyring, State};
+use nodeseed_protocol::{Keyring, State, View};
 use serde_json::Value;
 use std::io::ErrorKind;
 
@@ -39,41 +40,69 @@ impl Remote {
         Ok(())
     }
 
-    /// Returns the state in which it found the cluster.
+    /// Returns the state in which it leaves the cluster.
     pub async fn open(&self, replace: bool) -> Result<State> {
+        let earlier = self.opened()?;
+        let remember = |opened: &Opened| self.remember(opened);
+        let state =
+            opening::open(&self.seed, &self.keys, &self.dir.spec, earlier.as_ref(), replace, remember)
+                .await?;
+        if earlier.zip(self.opened()?).is_some_and(|(earlier, now)| now.era < earlier.era) {
+            say(
+                "the seed does not have the era that an earlier `open --replace` asked for, and keeps its earlier one",
+            );
+        }
+        Ok(state)
+    }
+
+    fn opened(&self) -> Result<Option<Opened>> {
         let path = self.dir.path.join(OPENED_FILE);
-        let earlier = match std::fs::read(&path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => None,
-            read => {
-                let bytes = read.with_context(|| format!("cannot read {}", path.display()))?;
-                let opened = serde_json::from_str::<Opened>(&encoding_rs::UTF_8.decode(&bytes).0).ok();
-                let unreadable = || {
-                    let fix = "restore it from version control, or use the nodeseed that wrote it";
-                    BadInput(format!("{} is damaged or of a newer format: {fix}", path.display()))
-                };
-                Some(opened.filter(|opened| opened.format == OPENED_FORMAT).ok_or_else(unreadable)?)
-            }
+        let bytes = match std::fs::read(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            read => read.with_context(|| format!("cannot read {}", path.display()))?,
         };
-        let remember = |opened: &Opened| {
-            write_atomically(&path, 0o644, format!("{:#}\n", serde_json::json!(opened)).as_bytes())
+        let opened = serde_json::from_str::<Opened>(&encoding_rs::UTF_8.decode(&bytes).0).ok();
+        let unreadable = || {
+            let fix = "restore it from version control, or use the nodeseed that wrote it";
+            BadInput(format!("{} is damaged or of a newer format: {fix}", path.display()))
         };
-        opening::open(&self.seed, &self.keys, &self.dir.spec, earlier.as_ref(), replace, remember).await
+        Ok(Some(opened.filter(|opened| opened.format == OPENED_FORMAT).ok_or_else(unreadable)?))
+    }
+
+    fn remember(&self, opened: &Opened) -> Result<()> {
+        if self.opened()?.as_ref() == Some(opened) {
+            return Ok(());
+        }
+        let text = format!("{:#}\n", serde_json::json!(opened));
+        write_atomically(&self.dir.path.join(OPENED_FILE), 0o644, text.as_bytes())
+    }
+
+    /// Also notes in the directory that the cluster is established.
+    async fn view(&self) -> Result<View, SeedError> {
+        let view = self.seed.view(None).await?;
+        if let Ok(Some(earlier)) = self.opened()
+            && let Some(news) = Found::of(&view, &self.keys).ok().and_then(|found| found.news_for(&earlier))
+        {
+            // Looking must work from a directory that cannot be written.
+            let _ = self.remember(&news);
+        }
+        Ok(view)
     }
 
     /// A warning if the cluster runs with another spec than the directory's. Needs `resolve_secrets`.
     pub async fn drift(&self) -> Result<Option<&'static str>> {
-        let brief = records::Brief::open(&self.seed.view(None).await?.records, &self.keys.server)?;
+        let brief = records::Brief::open(&self.view().await?.records, &self.keys.server)?;
         let differs = brief.is_some_and(|brief| !change::differences(&brief.spec, &self.dir.spec).is_empty());
         Ok(differs
             .then_some("warning: cluster.yaml differs from the cluster's spec; `nodeseed apply` shows how\n"))
     }
 
     pub async fn admin(&self) -> Result<Admin> {
-        Admin::new(&self.seed.view(None).await?.records, &self.keys.server)
+        Admin::new(&self.view().await?.records, &self.keys.server)
     }
 
     pub async fn overview(&self) -> Result<Overview> {
-        let (view, nodes) = tokio::try_join!(self.seed.view(None), self.seed.nodes())?;
+        let (view, nodes) = tokio::try_join!(self.view(), self.seed.nodes())?;
         Overview::new(&self.dir.spec.name, &self.keys, &view, nodes)
     }
 
@@ -90,6 +119,6 @@ impl Remote {
 
     /// None until the cluster is established.
     pub async fn kubeconfig(&self) -> Result<Option<Value>> {
-        records::kubeconfig(&self.seed.view(None).await?.records, &self.keys.server)
+        records::kubeconfig(&self.view().await?.records, &self.keys.server)
     }
 }

@@ -2,4 +2,5 @@
 
 mod failover;
 mod hostile;
+mod opening;
 mod victim;

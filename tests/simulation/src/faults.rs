@@ -11,6 +11,7 @@ pub enum Fault {
     Partition,
     SeedRestart,
     SeedEmptied,
+    SeedLosesWrites,
     FailedCall,
     LostRequest,
     LostReply,
@@ -23,7 +24,8 @@ use Fault::*;
 
 impl Fault {
     /// Those that can strike at any moment.
-    const SUDDEN: [Self; 6] = [Crash, PowerCut, Reimage, Partition, SeedRestart, SeedEmptied];
+    const SUDDEN: [Self; 7] =
+        [Crash, PowerCut, Reimage, Partition, SeedRestart, SeedEmptied, SeedLosesWrites];
     pub const OF_MESSAGES: [Self; 5] = [LostRequest, LostReply, LateRequest, LateReply, RepeatedRequest];
 
     pub fn all() -> impl Iterator<Item = Self> {
@@ -33,7 +35,7 @@ impl Fault {
     /// Chances in 10,000 at one opportunity, in a storm of the least strength.
     fn base_rate(self) -> u32 {
         match self {
-            Reimage | SeedRestart | SeedEmptied => 4,
+            Reimage | SeedRestart | SeedEmptied | SeedLosesWrites => 4,
             Crash | PowerCut | Partition => 15,
             _ => 150,
         }
@@ -66,10 +68,11 @@ impl World {
     /// Each storm has only some kinds of fault, so that no kind always drowns the others.
     pub fn begin_storm(&mut self) {
         let strong = |faults: &[Fault]| faults.iter().map(|&fault| (fault, 4 * fault.base_rate())).collect();
-        (self.weather.rates, self.weather.focus) = match self.rng.u8(..8) {
+        (self.weather.rates, self.weather.focus) = match self.rng.u8(..9) {
             // Chance alone seldom leaves a founder in doubt, or has one follow another.
             0 | 1 => (strong(&[Partition, SeedEmptied, LostReply, LateRequest]), vec!["open", "publish"]),
             2 => (strong(&[FailedCall, LateRequest, RepeatedRequest]), vec!["found", "release"]),
+            3 => (strong(&[Partition, SeedLosesWrites, LostReply]), vec!["publish"]),
             _ => {
                 let rates = Fault::all()
                     .map(|fault| (fault, [0, 0, 1, 2, 4][self.rng.usize(..5)] * fault.base_rate()));
@@ -101,7 +104,7 @@ impl World {
         if struck {
             self.tally.count("faults", format!("{fault:?}"));
             let hits_slot = Fault::OF_MESSAGES.contains(&fault) && call.ends_with("slot");
-            if hits_slot || matches!(fault, Partition | SeedRestart | SeedEmptied) {
+            if hits_slot || matches!(fault, Partition | SeedRestart | SeedEmptied | SeedLosesWrites) {
                 self.unsettle_seed();
             }
         }
@@ -125,7 +128,11 @@ impl World {
             PowerCut => self.cut_power(node, 5 * SECOND + outage),
             Reimage => self.reimage(node, 5 * SECOND + outage),
             Partition => self.nodes[node].cut_off_until = self.now() + self.rng.u64(..LONGEST_PARTITION),
-            SeedRestart => self.restart_seed(outage),
+            SeedRestart => {
+                self.store.found.boot += if self.rng.bool() { "+" } else { "" };
+                self.restart_seed(outage);
+            }
+            SeedLosesWrites => self.lose_seed_writes(outage / 4),
             _ => self.empty_seed(if outage < SECOND { 0 } else { outage / 4 }),
         }
     }

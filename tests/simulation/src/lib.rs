@@ -7,6 +7,7 @@ mod kubernetes;
 mod limits;
 mod link;
 mod machine;
+mod mistakes;
 mod operator;
 mod process;
 mod promises;

@@ -54,7 +54,7 @@ impl World {
             None => stranded,
         };
         let in_doubt =
-            matches!(node.stage(), Stage::Stranded { cluster: Some(_) }) && self.store.times_emptied > 0;
+            matches!(node.stage(), Stage::Stranded { cluster: Some(_) }) && self.store.times_renamed > 0;
         // A stranded founder must have stopped by itself.
         (self.operator.has_replaced || in_doubt)
             && apart

@@ -1,6 +1,7 @@
 //! A double of the network between one client and the seed.
 
 use crate::faults::{Fault, LATEST_MESSAGE, Moment};
+use crate::mistakes::Miss;
 use crate::process::Process;
 use crate::removal::Removal;
 use crate::store::name_of;
@@ -8,7 +9,7 @@ use crate::world::{Millis, SECOND, Sim, World, pause};
 use nodeseed::node::journal::Stage;
 use nodeseed::problem::Problem;
 use nodeseed::seed::{Seed, SeedError};
-use nodeseed_protocol::{Accepted, Caller, LONGEST_WAIT_SECONDS, RefusalKind, Request, View};
+use nodeseed_protocol::{Accepted, Caller, LONGEST_WAIT_SECONDS, Refusal, RefusalKind, Request, View};
 use std::future::pending;
 use std::time::Duration;
 use tokio::task::spawn_local;
@@ -211,6 +212,15 @@ impl Link {
 
 impl Seed for Link {
     async fn act(&self, request: Request) -> Result<Accepted, SeedError> {
+        match self.sim.with(|world| world.operator.miss.take_if(|_| self.node.is_none())) {
+            Some(Miss::Lost) => return Err(silence()),
+            Some(Miss::Refused) => {
+                let refusal =
+                    Refusal { kind: RefusalKind::Unavailable, message: "disk full".into(), store_id: None };
+                return Err(SeedError::Refused(refusal));
+            }
+            None => {}
+        }
         match self.sim.with(|world| world.removal) {
             Some(clause) => self.exchange_without(clause, request).await,
             None => self.exchange(request).await,

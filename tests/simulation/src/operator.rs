@@ -1,6 +1,7 @@
 //! An operator who runs the real `open` again and again.
 
 use crate::link::Link;
+use crate::mistakes::Miss;
 use crate::removal::Removal;
 use crate::world::{MINUTE, Millis, SECOND, Sim, pause};
 use nodeseed::operator::opening::{self, Opened};
@@ -11,8 +12,11 @@ const GLANCE: Millis = 5 * SECOND;
 pub struct Operator {
     /// What the cluster directory remembers.
     pub opened: Option<Opened>,
-    /// The next `open` is to replace. Only a documented limit sets this.
+    /// The next `open` is to replace. Only a documented limit sets this, and a store that accepts it ends it.
     pub replaces: bool,
+    /// What becomes of the next request.
+    pub miss: Option<Miss>,
+    pub is_busy: bool,
     pub has_replaced: bool,
     pub has_acted: bool,
     pub has_left: bool,
@@ -29,7 +33,12 @@ pub async fn keep_opening(sim: Sim) {
                 world.spec.tls_sans = vec![format!("{}.invalid", world.now())];
             }
         });
-        open(&sim).await;
+        let replaces = sim.with(|world| world.operator.replaces);
+        open(&sim, replaces).await;
+        // Before asking for a replacement again, the operator looks whether the last took effect.
+        while replaces && sim.with(|world| world.store.in_flight > 0) {
+            pause(SECOND).await;
+        }
         for _ in 0..sim.with(|world| world.rng.u64(1..longest / GLANCE)) {
             pause(GLANCE).await;
             if sim.with(|world| world.operator.replaces) {
@@ -39,25 +48,23 @@ pub async fn keep_opening(sim: Sim) {
     }
 }
 
-async fn open(sim: &Sim) {
+pub async fn open(sim: &Sim, asked_to_replace: bool) {
     let (keys, spec, earlier, replace, records_late) = sim.with(|world| {
-        let earlier = world.operator.opened.clone();
-        let earlier =
-            earlier.filter(|_| world.operator.replaces || !world.lacks(Removal::OpenKeepsToItsStore));
-        (
-            world.keys.clone(),
-            world.spec.clone(),
-            earlier,
-            world.operator.replaces,
-            world.lacks(Removal::OpenRecordsFirst),
-        )
+        world.operator.is_busy = true;
+        let mut earlier = world
+            .operator
+            .opened
+            .clone()
+            .filter(|_| asked_to_replace || !world.lacks(Removal::OpenKeepsToItsStore));
+        let mut replace = asked_to_replace;
+        if let Some(earlier) = &mut earlier {
+            earlier.established &= !world.lacks(Removal::DirectoryRemembersCluster);
+            let is_ahead = earlier.asked_era.unwrap_or(earlier.era) > world.store.cluster.edition.era.max(1);
+            replace |= is_ahead && world.lacks(Removal::PlainOpenNeverReplaces);
+        }
+        (world.keys.clone(), world.spec.clone(), earlier, replace, world.lacks(Removal::OpenRecordsFirst))
     });
-    let record = |opened: Opened| {
-        sim.with(|world| {
-            world.operator.opened = Some(opened);
-            world.operator.replaces &= !replace;
-        });
-    };
+    let record = |opened: Opened| sim.with(|world| world.operator.opened = Some(opened));
     let mut unrecorded = None;
     let remember = |opened: &Opened| {
         if records_late && !replace {
@@ -73,6 +80,7 @@ async fn open(sim: &Sim) {
         record(opened);
     }
     sim.with(|world| {
+        world.operator.is_busy = false;
         world
             .tally
             .count("events", if result.is_ok() { "open succeeded" } else { "open failed or was refused" });

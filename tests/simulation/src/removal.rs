@@ -13,6 +13,8 @@ pub enum Removal {
     OpenKeepsToItsStore,
     SeedChecksStoreId,
     OpenLapses,
+    PlainOpenNeverReplaces,
+    DirectoryRemembersCluster,
     // Rule 3
     CompareAndSet,
     RandomClaimId,
@@ -44,6 +46,11 @@ pub enum Removal {
     EstablishedStays,
     // Rule 8
     PinnedClaim,
+    // A store that has gone back
+    StoreNoticesLoss,
+    BrokenStoreCloses,
+    BrokenStoreChangesId,
+    ClaimsWaitAfterReboot,
     // Joining
     JoinSlot,
     // Dying and leaving

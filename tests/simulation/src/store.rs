@@ -1,10 +1,11 @@
 //! The seed: the real rules round a double of its storage and clock.
 
 use crate::kubernetes::ClusterId;
-use crate::removal;
+use crate::removal::{self, Removal};
 use crate::world::{Millis, World};
 use nodeseed_protocol::{
-    Accepted, Caller, Cluster, Context, DEFAULT_LEASE_MS, Phase, Refusal, Request, View,
+    Accepted, Caller, Checkpoint, Cluster, Context, Continuity, DEFAULT_LEASE_MS, Phase, Refusal, Request,
+    View,
 };
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -19,7 +20,15 @@ pub struct Lease {
 #[derive(Default)]
 pub struct Store {
     pub cluster: Cluster,
-    pub times_emptied: u32,
+    /// The checkpoint in the data, and what the storage round it shows.
+    stored: Checkpoint,
+    pub found: Checkpoint,
+    /// The data before each checkpoint that this store has made under its present id.
+    history: Vec<(Cluster, Checkpoint)>,
+    /// As the data was when it was last open, with the number of its id.
+    snapshot: Option<(Cluster, u32)>,
+    id: u32,
+    pub times_renamed: u32,
     pub restarts: u32,
     pub down_until: Millis,
     pub clock_ahead: Millis,
@@ -32,7 +41,33 @@ pub struct Store {
 
 impl Store {
     pub fn id(&self) -> String {
-        format!("store{}", self.times_emptied)
+        format!("store{}", self.id)
+    }
+
+    fn rename(&mut self) {
+        self.times_renamed += 1;
+        self.id = self.times_renamed;
+        self.history.clear();
+    }
+
+    fn checkpoint(&mut self) {
+        self.found.writes += 1;
+        self.found.place = "here".into();
+        self.stored = self.found.clone();
+    }
+
+    fn write(&mut self, cluster: Cluster) {
+        if self.cluster.differs_in_founding(&cluster) {
+            if self.stored.place.is_empty() {
+                self.checkpoint();
+            }
+            self.history.push((self.cluster.clone(), self.stored.clone()));
+            self.checkpoint();
+        }
+        if matches!(cluster.phase, Phase::Open { .. }) {
+            self.snapshot = Some((cluster.clone(), self.id));
+        }
+        self.cluster = cluster;
     }
 
     pub fn established(&self) -> Option<ClusterId> {
@@ -44,6 +79,7 @@ impl Store {
 pub fn name_of(request: &Request) -> &'static str {
     match request {
         Request::Open { .. } => "open",
+        Request::Close { .. } => "close",
         Request::Claim { .. } => "claim",
         Request::Renew { .. } => "renew",
         Request::Release { .. } => "release",
@@ -67,11 +103,50 @@ impl World {
         self.store.restarts += 1;
         self.store.down_until = self.now() + outage;
         self.store.changed.notify_waiters();
+        if !self.store.stored.place.is_empty() {
+            self.recover_seed();
+        }
+    }
+
+    fn recover_seed(&mut self) {
+        let continuity = match (Continuity::of(&self.store.stored, &self.store.found), self.removal) {
+            (Continuity::Broken, Some(Removal::StoreNoticesLoss))
+            | (Continuity::Rebooted, Some(Removal::ClaimsWaitAfterReboot)) => Continuity::Whole,
+            (continuity, _) => continuity,
+        };
+        self.note(format!("{}: finds itself {continuity:?}", self.store.id()));
+        let keeps_id = continuity.keeps_store_id(std::slice::from_ref(&self.store.cluster));
+        if !keeps_id && !self.lacks(Removal::BrokenStoreChangesId) {
+            self.store.rename();
+        }
+        if continuity != Continuity::Broken || !self.lacks(Removal::BrokenStoreCloses) {
+            let back_at = self.store.down_until + self.store.clock_ahead;
+            self.store.cluster = continuity.resume(&self.store.cluster, back_at);
+        }
+        self.store.checkpoint();
+    }
+
+    /// The last few writes that bear on founding are gone, as with the end of a log.
+    pub fn lose_seed_writes(&mut self, outage: Millis) {
+        for _ in 0..self.rng.u8(1..4) {
+            if let Some(earlier) = self.store.history.pop() {
+                (self.store.cluster, self.store.stored) = earlier;
+            }
+        }
+        self.restart_seed(outage);
+    }
+
+    /// The storage goes back with the data, so only the boot differs.
+    pub fn restore_seed_snapshot(&mut self) {
+        (self.store.cluster, self.store.id) = self.store.snapshot.clone().expect("the seed was once open");
+        self.store.checkpoint();
+        self.store.found.boot += "+";
+        self.restart_seed(0);
     }
 
     pub fn empty_seed(&mut self, outage: Millis) {
         self.store.cluster = Cluster::default();
-        self.store.times_emptied += 1;
+        self.store.rename();
         self.restart_seed(outage);
     }
 
@@ -89,10 +164,14 @@ impl World {
             fresh_id: format!("{:016x}", self.rng.u64(..)),
         };
         let name = name_of(&request);
+        let is_replacing = matches!(request, Request::Open { replace: true, .. });
         let renewed =
             if let Request::Renew { claim_id, .. } = &request { Some(claim_id.clone()) } else { None };
         let (cluster, reply) = removal::decide(self.removal, &self.store.cluster, caller, request, context);
-        self.store.cluster = cluster;
+        if cluster.edition.era > self.store.cluster.edition.era {
+            self.operator.replaces &= !is_replacing;
+        }
+        self.store.write(cluster);
         self.store.changed.notify_waiters();
         let answer = reply.as_ref().map_or_else(|refusal| format!("{:?}", refusal.kind), |_| "ok".into());
         self.note(format!("{}: {name} from {sender}: {answer}", self.store.id()));

@@ -1,7 +1,7 @@
 //! One run: storms of faults, each followed by a calm in which the cluster must come right.
 
 use crate::faults::Moment;
-use crate::link::Link;
+use crate::mistakes;
 use crate::operator::keep_opening;
 use crate::process::add_machine;
 use crate::promises::{Promise, Violation};
@@ -10,8 +10,6 @@ use crate::world::{MINUTE, Millis, SECOND, Sim, Tally, World, pause};
 use nodeseed::config::Role;
 use nodeseed::distro::Storage;
 use nodeseed::node::status::Activity;
-use nodeseed::operator::opening;
-use nodeseed_protocol::OPEN_LAPSES_AFTER_MS;
 use tokio::task::{LocalSet, spawn_local};
 
 const TICK: Millis = 2 * SECOND;
@@ -81,9 +79,14 @@ async fn tell(sim: &Sim) {
         return;
     }
     if sim.with(|world| {
-        world.shape.servers < 5 && world.shape.storage == Storage::Embedded && world.rng.u8(..8) == 0
+        world.shape.servers < 5 && world.shape.storage == Storage::Embedded && world.rng.u8(..2) == 0
     }) {
-        open_from_a_fresh_checkout(sim).await;
+        mistakes::make_one(sim).await;
+        if !calm(sim).await {
+            sim.with(|world| {
+                world.violate(Promise::Converges, "the servers did not take the seed back".into())
+            });
+        }
     }
 }
 
@@ -164,38 +167,4 @@ async fn day_two(sim: &Sim) -> bool {
     watch(sim, 8 * MINUTE, |_| false).await;
     while !calm(sim).await && sim.with(|world| world.violation.is_none()) {}
     sim.with(|world| world.violation.is_none())
-}
-
-/// The mistake that can make a second cluster: an emptied seed is opened, and a new server boots. Three clauses
-/// narrow that window, and each case here is one that they close.
-async fn open_from_a_fresh_checkout(sim: &Sim) {
-    const AWAY: Millis = 2 * MINUTE;
-    sim.with(|world| world.operator.has_left = true);
-    let (keys, spec, a_day_passes) = sim.with(|world| {
-        let a_day_passes = world.rng.u8(..3) == 0;
-        let guard = match (a_day_passes, world.shape.endpoint) {
-            (true, _) => "the open lapses",
-            (false, true) => "the endpoint answers",
-            (false, false) => {
-                world.shape.founding_takes = 4 * AWAY;
-                "a refill evicts the claim"
-            }
-        };
-        world.note(format!("FAULT open from a fresh checkout, but {guard}"));
-        world.tally.count("opens from a fresh checkout", guard);
-        let back = world.now() + AWAY;
-        world.nodes.iter_mut().for_each(|node| node.cut_off_until = back);
-        world.empty_seed(0);
-        world.unsettle_seed();
-        (world.keys.clone(), world.spec.clone(), a_day_passes)
-    });
-    let opened = opening::open(&Link::of_operator(sim), &keys, &spec, None, false, |_| Ok(())).await;
-    opened.expect("nothing keeps a fresh checkout from opening an empty seed");
-    if a_day_passes {
-        sim.with(|world| world.store.clock_ahead += OPEN_LAPSES_AFTER_MS);
-    }
-    add_machine(sim, Role::Server, 0);
-    if !calm(sim).await {
-        sim.with(|world| world.violate(Promise::Converges, "the servers did not take the seed back".into()));
-    }
 }

@@ -10,6 +10,8 @@ mod images;
 mod installing;
 mod k3s;
 mod manual;
+mod released;
+mod reopening;
 mod replicas;
 mod secrets;
 mod seed_machine;

@@ -1,0 +1,144 @@
+//! A cluster that the last release made moves to today's programs, one part at a time.
+
+mod long {
+    #[test]
+    #[ignore = "needs the lab"]
+    fn a_released_cluster_stays_the_same_through_an_upgrade_of_each_part() -> anyhow::Result<()> {
+        nodeseed_lab::test_within(nodeseed_lab::minutes(30), super::upgrade_each_part)
+    }
+}
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use nodeseed_lab::{Distribution, Fleet, Kubectl, Lab, Node, Run, eventually, minutes, repository};
+use serde_json::Value;
+
+/// What the package installs, by its name in the release's directory.
+const INSTALLED: [(&str, &str, u32); 2] = [
+    ("nodeseed", "/usr/bin/nodeseed", 0o755),
+    ("nodeseed.service", "/usr/lib/systemd/system/nodeseed.service", 0o644),
+];
+
+fn released(name: &str) -> Result<PathBuf> {
+    let directory = std::env::var_os("NODESEED_RELEASED").context("start this test with tests/run --long")?;
+    Ok(repository().join(directory).join(name))
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Operator {
+    Released,
+    Today,
+}
+
+struct Upgrade<'lab> {
+    lab: &'lab Lab,
+    fleet: Fleet<'lab>,
+    nodes: Vec<Node>,
+    /// As the first check found it.
+    identity: Option<Value>,
+    changes: u32,
+}
+
+impl Upgrade<'_> {
+    fn operate(&self, operator: Operator, verb: &str, arguments: &[&str]) -> Result<Command> {
+        if operator == Operator::Today {
+            return self.fleet.cluster.command(verb, arguments);
+        }
+        let mut command = self.lab.command(released("nodeseed")?);
+        command.args([verb, &self.fleet.cluster.name]).args(arguments);
+        Ok(command)
+    }
+
+    fn boot_released_image(&mut self, name: &str) -> Result<()> {
+        let mut machine = self.fleet.machine(name)?;
+        for (file, path, mode) in INSTALLED {
+            machine = machine.file(path, mode, fs::read(released(file)?)?);
+        }
+        self.nodes.extend(self.lab.power_on([machine])?);
+        Ok(())
+    }
+
+    /// It is the same cluster, every node is well, and a change of the spec reaches the agents.
+    fn check(&mut self, stage: &str, operator: Operator) -> Result<()> {
+        self.lab.note(stage);
+        self.fleet.wait_for(&self.nodes.iter().collect::<Vec<_>>())?;
+        let status = eventually("every node to be healthy", minutes(3), || {
+            let status = self.operate(operator, "status", &["--json"])?.json()?;
+            let nodes = status["nodes"].as_array().context("it lists no nodes")?;
+            let is_well = nodes.len() == self.nodes.len() && nodes.iter().all(|node| node["healthy"] == true);
+            ensure!(is_well && status["state"] == "established", "the status is {status}");
+            Ok(status)
+        })?;
+        let kubectl = Kubectl::on(&self.nodes[0]);
+        let identity = serde_json::json!([
+            status["cluster"],
+            status["era"],
+            kubectl.cluster_uid()?,
+            self.fleet.voters(&self.nodes[0])?,
+            kubectl.get(&["secret", "canary"])?["data"],
+        ]);
+        assert_eq!(self.identity.get_or_insert(identity.clone()), &identity, "{stage}");
+
+        self.changes += 1;
+        let label = format!("change=n{}", self.changes);
+        self.operate(operator, "apply", &["--timeout=5m", "--set", &format!("pools.agent.labels.{label}")])?
+            .run()?;
+        let mut agents = self.nodes.iter().filter(|node| node.name().starts_with('a'));
+        agents.try_for_each(|agent| kubectl.wait_for_labels(agent.name(), &[&label]))
+    }
+
+    /// As an upgrade of the package does.
+    fn install_today(&self, node: &Node) -> Result<()> {
+        let program = PathBuf::from(self.lab.product("nodeseed")?.get_program());
+        let today = [program, repository().join("images/systemd/nodeseed.service")];
+        for ((_, path, mode), source) in INSTALLED.into_iter().zip(today) {
+            node.write(path, mode, fs::read(source)?)?;
+        }
+        node.sh("systemctl daemon-reload; systemctl restart nodeseed").map(drop)
+    }
+}
+
+fn upgrade_each_part(lab: &Lab) -> Result<()> {
+    // The fleet gives its settings and its ways of looking. All that it has stored is made anew by the release.
+    let fleet = Fleet::open(lab, Distribution::Kubeadm, "")?;
+    let directory = fleet.cluster.dir();
+    let spec = fs::read(directory.join("cluster.yaml"))?;
+    fleet.cluster.stop_seed();
+    fs::remove_dir_all(&directory)?;
+    let mut upgrade = Upgrade { lab, fleet, nodes: Vec::new(), identity: None, changes: 0 };
+    upgrade.operate(Operator::Released, "init", &["--seed=https://seed.invalid"])?.run()?;
+    fs::write(directory.join("cluster.yaml"), spec)?;
+    upgrade.operate(Operator::Released, "render", &[])?.run()?;
+    let mut seed = lab.command(released("nodeseed-server")?);
+    let seed = lab.spawn("released-seed", seed.arg("--config").arg(directory.join("seed.yaml")))?;
+    for name in ["s1", "s2", "a1"] {
+        upgrade.boot_released_image(name)?;
+    }
+    upgrade.operate(Operator::Released, "open", &["--timeout=1m"])?.run()?;
+    upgrade.fleet.wait_for(&upgrade.nodes.iter().collect::<Vec<_>>())?;
+    upgrade.operate(Operator::Released, "up", &["--timeout=5m"])?.run()?;
+    Kubectl::on(&upgrade.nodes[0]).run(&["create", "secret", "generic", "canary", "--from-literal=a=b"])?;
+    upgrade.check("all as released", Operator::Released)?;
+
+    drop(seed);
+    upgrade.fleet.cluster.start_seed()?;
+    let said = upgrade.operate(Operator::Released, "open", &[])?.run()?;
+    assert!(said.contains("established already"), "{said}");
+    upgrade.check("today's seed", Operator::Released)?;
+
+    for node in upgrade.nodes.clone() {
+        upgrade.install_today(&node)?;
+        upgrade.check(&format!("today's nodeseed on {}", node.name()), Operator::Released)?;
+    }
+
+    upgrade.operate(Operator::Today, "up", &["--timeout=5m"])?.run()?;
+    upgrade.check("today's operator", Operator::Today)?;
+    let staged = lab.command("sh").args(["-ec", "git init -q; git add -A; git ls-files"]).run()?;
+    assert!(staged.contains("opened.json") && !staged.contains("seed.db"), "{staged}");
+
+    upgrade.boot_released_image("a2")?;
+    upgrade.check("a released image has joined", Operator::Today)
+}

@@ -7,6 +7,7 @@ pub mod addons;
 pub mod cli;
 pub mod cloud;
 pub mod config;
+pub mod datastore;
 pub mod distro;
 pub mod host;
 pub mod keeper;

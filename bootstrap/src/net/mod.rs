@@ -10,6 +10,7 @@ pub use explain::{explain, without_credentials};
 pub use resolver::resolve;
 pub use retry::Retry;
 pub use retry_after::{date_in, part_of, retry_after};
+pub(crate) use trust::provider as tls_provider;
 pub use trust::{Trust, spki_sha256};
 
 use crate::config::Endpoint;

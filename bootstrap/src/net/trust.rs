@@ -71,7 +71,7 @@ fn certificates(pem: &str) -> Result<Vec<CertificateDer<'static>>> {
 }
 
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds statically with no CMake")]
-fn provider() -> rustls::crypto::CryptoProvider {
+pub(crate) fn provider() -> rustls::crypto::CryptoProvider {
     ring::default_provider()
 }
 

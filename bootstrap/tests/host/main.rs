@@ -1,6 +1,7 @@
 //! The host and network layers, against fake roots, stand-in programs and servers on loopback.
 
 mod artifacts;
+mod datastores;
 mod files;
 mod identity;
 mod install;

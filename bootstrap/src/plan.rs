@@ -2,8 +2,8 @@
 
 use crate::config::{NodeDocument, Release, Spec, Version};
 use crate::distro::{self, Installed, Node, Setup};
-use crate::host::{Content, Facts, Step, User};
-use crate::node::pool;
+use crate::host::{Content, Facts, Init, Step, User};
+use crate::node::{disks, pool};
 use crate::records::{Ticket, agents_part};
 use crate::secret::scrub;
 use anyhow::Result;
@@ -70,11 +70,19 @@ pub fn plan(document: &NodeDocument, spec: &Spec, part: Part, facts: Facts) -> R
         Part::Founder => ("found", distro.found_steps(&node)?, None),
         Part::Joiner => ("join", distro.join_steps(&node, &ticket)?, Some(&ticket)),
     };
+    let guard = if node.facts.init == Init::Systemd { disks::drop_ins(&node) } else { Vec::new() };
     let phases = [
         (
             "prepare",
-            [pool::needs(&node).files(), pool::files(&node), install, pool::hooks(&node, &hooks.pre_join)]
-                .concat(),
+            [
+                guard,
+                pool::hooks(&node, &hooks.boot),
+                pool::needs(&node).files(),
+                pool::files(&node),
+                install,
+                pool::hooks(&node, &hooks.pre_join),
+            ]
+            .concat(),
         ),
         (name, enter),
         (

@@ -1,8 +1,8 @@
 //! What the sealed records hold.
 
 use crate::addons;
-use crate::config::{Role, Spec};
-use crate::distro;
+use crate::config::{Pool, Role, Spec};
+use crate::distro::{self, Encryption};
 use crate::orders::Orders;
 use crate::problem::Problem;
 use crate::secret::conceal;
@@ -14,7 +14,11 @@ use serde_json::{Value, json};
 use std::net::IpAddr;
 
 /// What this release understands. A record that requires more stops the node.
-const FEATURES: [&str; 3] = ["k3s", "kubeadm", ADDONS];
+const FEATURES: [&str; 5] = ["k3s", "kubeadm", ADDONS, DISKS, ENCRYPTION];
+/// `hooks.boot` or `host.requireMounts`: a node that passed them over would start on the wrong disk.
+const DISKS: &str = "disks";
+/// A server that joined without the key could read no Secret.
+const ENCRYPTION: &str = "secrets-encryption";
 const ADDONS: &str = "addons";
 
 /// What one role needs to join.
@@ -102,6 +106,11 @@ impl Brief {
         self.ticket.as_ref().map(|ticket| ticket.cluster.as_str())
     }
 
+    /// Whether Secrets are encrypted at rest. Only servers' records tell, once there is a cluster.
+    pub fn encrypts_secrets(&self) -> Option<bool> {
+        self.ticket.as_ref().map(|ticket| !Encryption::of(&self.spec, ticket).is_off())
+    }
+
     pub fn spec_digest(&self) -> String {
         sha256_hex(json!(self.spec).to_string())
     }
@@ -145,7 +154,12 @@ pub fn seal_apart(
     }
     let mut requires = vec![distro::of(spec).name()];
     requires.extend(addons::are_named_in(spec).then_some(ADDONS));
+    let has_disks = |pool: &Pool| !pool.hooks.boot.is_empty() || !pool.host.require_mounts.is_empty();
+    requires.extend(spec.pools.values().chain(agents_spec.pools.values()).any(has_disks).then_some(DISKS));
+    let encrypts = access.is_some_and(|access| Encryption::of(spec, &access.server) == Encryption::Default);
     let seal = |(subject, value): (Subject, Value)| {
+        let own = (encrypts && subject == Subject::Ticket(Role::Server)).then_some(ENCRYPTION);
+        let requires = Vec::from_iter(requires.iter().copied().chain(own));
         Record::seal(keys, subject, edition, &requires, value.to_string().as_bytes())
     };
     Contents { records: plain.into_iter().map(seal).collect(), agent_bearer_hash: keys.agent.bearer_hash() }

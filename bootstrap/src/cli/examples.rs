@@ -124,6 +124,10 @@ const EXAMPLES: &[(&str, &[(&str, &str)])] = &[
             ),
         ],
     ),
+    (
+        "node accept-disks",
+        &[("After restoring etcd from a snapshot by hand", "sudo nodeseed node accept-disks")],
+    ),
     ("node leave", &[("Give disruption budgets two minutes", "sudo nodeseed node leave --deadline 2m")]),
     (
         "node bake",

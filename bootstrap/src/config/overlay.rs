@@ -26,12 +26,14 @@ impl Pool {
             env: merged(&self.env, &over.env),
             files: kept_files.chain(&over.files).cloned().collect(),
             hooks: Hooks {
+                boot: [&self.hooks.boot[..], &over.hooks.boot].concat(),
                 pre_join: [&self.hooks.pre_join[..], &over.hooks.pre_join].concat(),
                 joined: [&self.hooks.joined[..], &over.hooks.joined].concat(),
             },
             host: HostSettings {
                 modules: united(&self.host.modules, &over.host.modules),
                 sysctls: merged(&self.host.sysctls, &over.host.sysctls),
+                require_mounts: united(&self.host.require_mounts, &over.host.require_mounts),
                 swap: over.host.swap.or(self.host.swap),
                 firewall: over.host.firewall.or(self.host.firewall),
                 allow_reboot: over.host.allow_reboot.or(self.host.allow_reboot),
@@ -84,7 +86,7 @@ fn merged<T: Clone>(base: &BTreeMap<String, T>, over: &BTreeMap<String, T>) -> B
     base.clone().into_iter().chain(over.clone()).collect()
 }
 
-fn united(base: &[String], over: &[String]) -> Vec<String> {
+fn united<T: Clone + PartialEq>(base: &[T], over: &[T]) -> Vec<T> {
     base.iter().chain(over.iter().filter(|item| !base.contains(item))).cloned().collect()
 }
 

@@ -75,6 +75,10 @@ pub struct Spec {
     /// servers. Default: `server` and `agent`.
     #[serde(default)]
     pub pools: BTreeMap<String, Pool>,
+    /// The keys whose values came by reference, once those are resolved. No document may set it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(skip)]
+    pub fetched: Option<std::collections::BTreeSet<String>>,
 }
 
 impl Serialize for Spec {
@@ -338,7 +342,8 @@ pub struct Pool {
     pub replace_after: Option<Span>,
     /// When a node leaves the cluster by itself. A reboot never counts. See docs/day-two.md#leaving.
     pub leave_on: Option<Vec<LeaveOn>>,
-    /// How long disruption budgets may hold up a drain. Default: `5m`.
+    /// How long a drain may take. Then a node that leaves on a notice or a power-off goes regardless; `remove`,
+    /// `node leave` and an upgrade stop, and name the disruption budget that holds. Default: `5m`.
     pub drain_deadline: Option<Span>,
     /// Agents: how many change at once. Default: a tenth of the pool, and at least one.
     pub batch: Option<u32>,
@@ -398,6 +403,9 @@ pub struct UserFile {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Hooks {
+    /// At every boot, before anything is installed or started: the place to mount disks. See docs/disks.md.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub boot: Vec<String>,
     /// After the install, before the node founds or joins.
     pub pre_join: Vec<String>,
     /// After the join.
@@ -411,6 +419,10 @@ pub struct HostSettings {
     pub modules: Vec<String>,
     /// Sysctls beyond those that Kubernetes needs.
     pub sysctls: BTreeMap<String, String>,
+    /// Mount points without which nothing is installed or started, at the first boot or any later one. See
+    /// docs/disks.md.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub require_mounts: Vec<PathBuf>,
     /// `keep` leaves it on, and tells the kubelet to bear it. Default: `disable`.
     pub swap: Option<Swap>,
     /// What to do about an active ufw or firewalld. Default: `open`.

@@ -1,5 +1,7 @@
 //! What differs between k3s and kubeadm. Nothing outside this module asks which one it is.
 
+mod data;
+mod encryption;
 mod k3s;
 mod kube_vip;
 mod kubeadm;
@@ -7,6 +9,8 @@ mod node;
 pub mod shared;
 pub mod supplies;
 
+pub use data::{DataLayout, FixedSetting, LocalDatastore, Runtime};
+pub use encryption::Encryption;
 pub use k3s::SECRET_KEYS as K3S_SECRET_FLAGS;
 pub use node::{Node, Setup};
 
@@ -119,6 +123,9 @@ pub trait Distribution {
 
     /// Any of these exists once a founding or a join has begun, and none after `wipe`.
     fn state_paths(&self, setup: &Setup) -> Vec<std::path::PathBuf>;
+    fn data_layout(&self, setup: &Setup) -> DataLayout;
+    /// What the user's own settings say of encrypting Secrets, if anything. Ours then stand aside.
+    fn custom_encryption(&self, setup: &Setup) -> Option<bool>;
     /// Adds to `needs` what the distribution asks of the host.
     fn needs(&self, node: &Node, needs: &mut Needs);
     /// Programs, services and the configuration that needs no ticket. Starts no cluster.
@@ -153,7 +160,7 @@ pub trait Distribution {
     /// Gives the node new certificates, and has its programs use them.
     async fn renew(&self, host: &Host, node: &Node, ticket: Option<&Ticket>) -> Result<()>;
     /// The service that holds the kubelet.
-    fn service(&self, node: &Node) -> &'static str;
+    fn service(&self, setup: &Setup) -> &'static str;
     /// Why it last exited, from the end of its log. None for an exit that is part of starting.
     fn explain_exit(&self, log: &str) -> Option<Problem>;
     /// Why it exits again and again since it was last started, if it does. Once may be a peer that was starting.
@@ -167,6 +174,8 @@ pub trait Distribution {
     async fn survey(&self, host: &Host, setup: &Setup) -> Result<Survey>;
     /// The keys of the spec, beyond those of every distribution, that a founded cluster keeps.
     fn fixed_keys(&self) -> &'static [&'static str];
+    /// What locates the node's data or identifies its cluster, as the node would run it.
+    fn fixed_settings(&self, node: &Node) -> Vec<FixedSetting>;
     /// What `update` changes that `found_steps` and `join_steps` do not show.
     fn settings_from_cluster(&self, _spec: &Spec) -> Value {
         Value::Null

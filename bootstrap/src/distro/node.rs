@@ -47,6 +47,18 @@ impl Setup {
         })
     }
 
+    /// What the spec alone says of a pool's nodes.
+    pub fn of_pool(spec: &Spec, name: &str) -> Self {
+        Self {
+            spec: spec.clone(),
+            role: spec.role_of(name).unwrap_or(Role::Agent),
+            pool_name: name.into(),
+            pool: spec.pool(name),
+            standalone: false,
+            seed_host: None,
+        }
+    }
+
     pub fn is_server(&self) -> bool {
         self.role == Role::Server
     }

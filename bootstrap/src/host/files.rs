@@ -2,7 +2,7 @@
 
 use super::Host;
 use super::apply::Intent;
-use super::atomic::{Owner, replace, sync_directory_of};
+use super::atomic::{Owner, commit, replace, sync_directory_of};
 use super::paths::LastLink;
 use anyhow::{Context, Result};
 use nix::fcntl::OFlag;
@@ -33,9 +33,25 @@ impl Host {
     }
 
     /// Keeps one of nodeseed's own files, atomically and without a line of progress.
-    pub fn write(&self, path: &str, mode: u32, text: &str) -> Result<()> {
-        let written = self.put_file(Path::new(path), mode, None, text, &|| Ok(()));
-        written.map(drop).with_context(|| format!("cannot write {path}"))
+    pub fn write(&self, path: impl AsRef<Path>, mode: u32, text: &str) -> Result<()> {
+        let written = self.put_file(path.as_ref(), mode, None, text, &|| Ok(()));
+        written.map(drop).with_context(|| format!("cannot write {}", path.as_ref().display()))
+    }
+
+    /// The same for a symbolic link, which replaces whatever file is there.
+    pub fn link(&self, path: &Path, target: &Path) -> Result<()> {
+        let link = || {
+            let place = self.make_way(path, LastLink::Keep, None)?;
+            let path = place.path();
+            if fs::read_link(&path).is_ok_and(|present| present == target) {
+                return anyhow::Ok(());
+            }
+            let directory = path.parent().context("it has no directory")?;
+            let staged =
+                tempfile::Builder::new().prefix(".nodeseed-").make_in(directory, |at| symlink(target, at))?;
+            Ok(commit(staged.into_temp_path(), &path)?)
+        };
+        link().with_context(|| format!("cannot link {}", path.display()))
     }
 
     /// Changes a file that is not ours, through links and keeping its mode and owner.

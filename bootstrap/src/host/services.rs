@@ -87,7 +87,13 @@ impl Host {
         Ok(String::from_utf8_lossy(&bytes).split_inclusive('\n').skip(usize::from(start > 0)).collect())
     }
 
-    pub(super) async fn is_enabled(&self, name: &str) -> bool {
+    /// Whether systemd is waiting for this unit to come up.
+    pub async fn is_starting(&self, name: &str) -> bool {
+        let shown = self.call("systemctl", &["show", "--property=ActiveState", &unit(name)]).await;
+        shown.is_ok_and(|shown| shown.trim() == "ActiveState=activating")
+    }
+
+    pub async fn is_enabled(&self, name: &str) -> bool {
         self.status(name).await.is_ok_and(|status| status.enabled == Some(true))
     }
 

@@ -181,6 +181,10 @@ impl<'a, S: Seed, M: Machine> Driver<'a, S, M> {
             }
             Action::Enter(stage) => self.enter(stage.clone())?,
             Action::Adopt => self.adopt(self.offered.clone().context("no records are on offer")?)?,
+            Action::AwaitDisks => {
+                self.machine.await_disks(self.brief()?, &self.journal).await?;
+                self.session.has_disks = true;
+            }
             Action::Prepare => self.prepare().await?,
             Action::AwaitService => return self.await_service().await,
             Action::Claim => return self.claim().await,
@@ -299,6 +303,8 @@ impl<'a, S: Seed, M: Machine> Driver<'a, S, M> {
         self.session.prepared &= self.held.as_ref().is_some_and(|held| held.spec == brief.spec);
         if self.journal.is_member() {
             self.session.service = Service::Unknown;
+        } else {
+            self.session.has_disks &= self.session.prepared;
         }
         self.held = Some(brief);
         Ok(())
@@ -381,9 +387,11 @@ impl<'a, S: Seed, M: Machine> Driver<'a, S, M> {
         let failure = self.failure.as_ref().map(|(_, problem)| problem.clone());
         // A member does not need the seed.
         let seed_problem = self.seed_problem.clone().filter(|_| !self.journal.is_member());
+        // Until it has seen its disks, a member cannot say that it runs.
+        let is_down = *action == Action::AwaitDisks || (self.journal.is_member() && !self.session.has_disks);
         self.machine.report(Progress {
-            step: Activity::of(stage, action),
-            joined: matches!(stage, Stage::Member { settled: true } | Stage::Updating { .. }),
+            step: if is_down { Activity::Preparing } else { Activity::of(stage, action) },
+            joined: matches!(stage, Stage::Member { settled: true } | Stage::Updating { .. }) && !is_down,
             cluster,
             waiting_for,
             problem: apart.or(seed_problem).or(failure).or(self.trouble.clone()),

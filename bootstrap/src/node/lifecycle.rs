@@ -31,6 +31,7 @@ pub struct Outline {
 /// What this process has done. None of it is taken on trust after a restart.
 #[derive(Clone, Debug, Default)]
 pub struct Session {
+    pub has_disks: bool,
     pub prepared: bool,
     pub in_service: bool,
     pub held_back: bool,
@@ -71,6 +72,7 @@ pub enum Action {
     Enter(Stage),
     /// Take the offered records.
     Adopt,
+    AwaitDisks,
     Prepare,
     AwaitService,
     Claim,
@@ -108,6 +110,14 @@ pub enum Awaited {
 }
 
 pub fn next(journal: &Journal, seen: &Observation, now: Instant) -> Action {
+    match next_given_disks(journal, seen, now) {
+        // Whatever starts Kubernetes follows `Prepare`, and a wipe would miss the data on an absent disk.
+        Action::Prepare | Action::Wipe if !seen.session.has_disks => Action::AwaitDisks,
+        action => action,
+    }
+}
+
+fn next_given_disks(journal: &Journal, seen: &Observation, now: Instant) -> Action {
     let newer = seen
         .offered
         .as_ref()

@@ -6,7 +6,7 @@ use super::leaving::{self, Door};
 use super::machine::{Machine, Outlook, Summons};
 use super::status::Progress;
 use super::vigil::Vigil;
-use super::{adoption, naming, obstacles, pool, updating, version};
+use super::{adoption, booting, disks, guard, naming, obstacles, pool, updating, version};
 use crate::cloud::{Cloud, Instance};
 use crate::config::labels::kubelet_may_set;
 use crate::config::{AddressChoice, LeaveOn, NodeDocument, Release, yaml};
@@ -130,12 +130,33 @@ impl LocalMachine {
         Ok(())
     }
 
+    /// By the spec that the node runs, which until its turn may not be the brief's.
+    pub(super) fn setup(&self, brief: &Brief, journal: &Journal) -> Result<Setup> {
+        let kept = journal.running.as_ref().filter(|_| journal.is_member()).map(|running| &running.spec);
+        kept.inspect(|spec| spec.conceal_secrets());
+        let mut setup = Setup::new(&self.document, kept.unwrap_or(&brief.spec))?;
+        if journal.adopted {
+            setup.pool = adoption::hands_off(&setup.pool);
+        }
+        Ok(setup)
+    }
+
+    /// Founds or joins with the mounts that are there now, and guards the data once that is done.
+    async fn begin(&self, work: impl Future<Output = Result<()>>) -> Result<()> {
+        let (host, node, _) = self.ready()?;
+        disks::note_mounts(&host, &node)?;
+        disks::follow_pool(&host, &node.pool)?;
+        work.await?;
+        disks::protect(&host, &node)?;
+        Ok(disks::objection(&host)?.map_or(Ok(()), Err)?)
+    }
+
     fn found_state(&self, setup: &Setup) -> Option<std::path::PathBuf> {
         distro::of(&setup.spec).state_paths(setup).into_iter().find(|path| self.host.exists(path))
     }
 
     /// A failed attempt is wiped, so none may begin over what nodeseed did not make.
-    fn refuse_foreign_state(&self, setup: &Setup) -> Result<()> {
+    pub(super) fn refuse_foreign_state(&self, setup: &Setup) -> Result<()> {
         let shared = distro::of(&setup.spec).storage(&setup.spec) == Storage::Shared;
         match self.found_state(setup).filter(|_| !shared) {
             Some(path) => Err(Problem::new(
@@ -219,13 +240,16 @@ impl Machine for LocalMachine {
         self.board.report(progress);
     }
 
+    async fn await_disks(&self, brief: &Brief, journal: &Journal) -> Result<()> {
+        self.ready_disks(brief, journal).await
+    }
+
     async fn prepare(&self, brief: &Brief, journal: &Journal) -> Result<Identity> {
         let distro = distro::of(&brief.spec);
-        let kept = journal.running.as_ref().filter(|_| journal.is_member()).map(|running| &running.spec);
-        kept.inspect(|spec| spec.conceal_secrets());
-        let mut setup = Setup::new(&self.document, kept.unwrap_or(&brief.spec))?;
-        if journal.adopted {
-            setup.pool = adoption::hands_off(&setup.pool);
+        let mut setup = self.setup(brief, journal)?;
+        if guard::holds_cluster(&journal.stage) && !journal.adopted {
+            disks::check_location(&self.host, &setup)?;
+            disks::follow_pool(&self.host, &setup.pool)?;
         }
         let facts = facts(&self.host, &setup, journal.identity.as_ref()).await?;
         if journal.stage == Stage::Blank {
@@ -267,6 +291,7 @@ impl Machine for LocalMachine {
             // The user's files may be a part, such as the runtime's configuration.
             let changed = host.apply(&pool::files(&node)).await?;
             let installed = if changed { distro.installed(&host, &node).await? } else { installed };
+            booting::move_runtime_to_its_disk(&host, &node).await?;
             distro.install(&host, &node, &installed).await?;
             pool::run_hooks(&host, &node, "preJoin", &node.pool.hooks.pre_join).await?;
             version::recall(&host, distro, &node).await?;
@@ -310,7 +335,8 @@ impl Machine for LocalMachine {
 
     async fn found(&self, _: &Brief) -> Result<()> {
         let (host, node, distro) = self.ready()?;
-        distro.found(&host, &node).await
+        disks::unprotect(&host).await?;
+        self.begin(distro.found(&host, &node)).await
     }
 
     async fn grant(&self, _: &Brief) -> Result<Access> {
@@ -365,7 +391,7 @@ impl Machine for LocalMachine {
         self.vigil.unsettle();
         let ticket = nearest_first(&node, brief).await?;
         tokio::select! {
-            joined = distro.join(&host, &node, &ticket) => joined,
+            joined = self.begin(distro.join(&host, &node, &ticket)) => joined,
             taken = naming::outrun(&node, &ticket) => Err(taken.into()),
         }
     }
@@ -436,6 +462,7 @@ impl Machine for LocalMachine {
 
     async fn wipe(&self, brief: &Brief) -> Result<()> {
         self.duty.send_replace(None);
-        distro::of(&brief.spec).wipe(&self.host, &Setup::new(&self.document, &brief.spec)?).await
+        distro::of(&brief.spec).wipe(&self.host, &Setup::new(&self.document, &brief.spec)?).await?;
+        disks::forget(&self.host).await
     }
 }

@@ -35,6 +35,10 @@ pub trait Machine {
     fn save(&self, journal: &Journal) -> Result<()>;
     fn report(&self, progress: Progress);
 
+    /// Has this boot's hooks run, and fails while a disk or the cluster's data is missing. Starts nothing.
+    async fn await_disks(&self, _brief: &Brief, _journal: &Journal) -> Result<()> {
+        Ok(())
+    }
     /// Makes the host fit, and installs the distribution unless the node is a member. Starts no cluster.
     async fn prepare(&self, brief: &Brief, journal: &Journal) -> Result<Identity>;
     /// What keeps the machine out of service for now, such as a warm pool.
@@ -42,7 +46,7 @@ pub trait Machine {
     /// Whether something completes TLS at the spec's endpoint.
     async fn endpoint_answers(&self, brief: &Brief) -> bool;
 
-    /// Creates the cluster, or finishes the one begun, up to a ready API. It does not start at boot yet.
+    /// Creates the cluster, or finishes the one begun, up to a ready API and guarded data. It does not start at boot yet.
     async fn found(&self, brief: &Brief) -> Result<()>;
     /// Mints fresh ways into the running cluster.
     async fn grant(&self, brief: &Brief) -> Result<Access>;

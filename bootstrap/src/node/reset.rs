@@ -2,9 +2,9 @@
 
 use super::board::say;
 use super::journal::{JOURNAL_PATH, Journal};
-use super::pool;
 use super::run::known_brief;
 use super::status::STATUS_PATH;
+use super::{disks, pool};
 use crate::config::{DistributionName, NODE_DOCUMENT_PATH, NodeDocument, Pool, Role, Spec, yaml};
 use crate::distro::{self, Setup};
 use crate::host::{Host, Needs, ServiceState, Step};
@@ -38,6 +38,7 @@ pub async fn reset(host: &Host, document: Option<&NodeDocument>) -> Result<()> {
         distro.wipe(host, setup).await?;
         host.apply(&[distro.reset_steps(setup), users_files(host, setup)].concat()).await?;
     }
+    disks::forget(host).await?;
     let is_state = |name: &String| !DOWNLOADED.contains(&name.as_str());
     let state = host.list(STATE).into_iter().filter(is_state).map(|name| format!("{STATE}/{name}"));
     let mut paths: Vec<String> =
@@ -45,7 +46,9 @@ pub async fn reset(host: &Host, document: Option<&NodeDocument>) -> Result<()> {
     // The journal goes last, so that a reset cut short still knows what the node was.
     paths.sort_by_key(|path| path == JOURNAL_PATH);
     let state = paths.into_iter().map(Step::remove).collect();
-    host.apply(&[Needs::removal(), super::leaving::power_off_removal(), state].concat()).await.map(drop)
+    host.apply(&[Needs::removal(), disks::removal(host), super::leaving::power_off_removal(), state].concat())
+        .await
+        .map(drop)
 }
 
 /// Removes the node document, and the copies that cloud-init keeps of the user-data which carried it.

@@ -5,8 +5,8 @@ use super::driver::{Driver, Source};
 use super::journal::{JOURNAL_PATH, Journal, Stage};
 use super::local::LocalMachine;
 use super::machine::Machine;
-use super::readiness;
 use super::status::{Activity, Progress};
+use super::{disks, readiness};
 use crate::config::{NodeDocument, Spec};
 use crate::distro;
 use crate::host::Host;
@@ -91,6 +91,9 @@ enum Ending {
 /// Returns only when the node cannot begin, or must begin again.
 async fn live(host: &Host, sources: &mut Sources, board: &Rc<Board>) -> Result<Ending> {
     let stored = host.read(JOURNAL_PATH)?;
+    if stored.is_none() {
+        disks::check_without_journal(host)?;
+    }
     let has_begun = stored
         .as_deref()
         .is_some_and(|text| Journal::parse(text).map_or(true, |it| it.stage != Stage::Blank));
@@ -158,12 +161,15 @@ async fn live(host: &Host, sources: &mut Sources, board: &Rc<Board>) -> Result<E
     Ok(Ending::NewKey)
 }
 
+pub fn require_root() -> Result<()> {
+    let refusal = Problem::new("this changes the machine, which takes root", "run it with sudo");
+    if nix::unistd::geteuid().is_root() { Ok(()) } else { Err(refusal.into()) }
+}
+
 /// Held by whoever changes this node, so that two never do at once.
 pub fn lock(host: &Host) -> Result<std::fs::File> {
     const LOCK_PATH: &str = "/run/nodeseed/lock";
-    if !nix::unistd::geteuid().is_root() {
-        return Err(Problem::new("this changes the machine, which takes root", "run it with sudo").into());
-    }
+    require_root()?;
     host.write(LOCK_PATH, 0o600, "")?;
     let file = std::fs::File::open(LOCK_PATH)?;
     let held = |_| {

@@ -1,5 +1,6 @@
 //! Looks, beside the lifecycle, for what its programs would report only after minutes, or never.
 
+use super::disks;
 use super::local::LocalMachine;
 use super::status::Activity;
 use crate::distro::{self, Node};
@@ -33,7 +34,9 @@ impl LocalMachine {
             let needs = Needs { seeds_time, settings: node.pool.host.clone(), ..Needs::new(node.role) };
             let (crash, silence) =
                 tokio::join!(service.look(&host, &node, step), endpoint.judge(silent_endpoint(&node, step)));
-            self.board.show_symptom(crash.or(host.clock_problem(&needs)).or(silence));
+            let is_suspect = step == Joined && (node.is_server() || crash.is_some());
+            let missing = is_suspect.then(|| disks::objection(&host).ok().flatten()).flatten();
+            self.board.show_symptom(missing.or(crash).or(host.clock_problem(&needs)).or(silence));
         }
     }
 }

@@ -3,7 +3,7 @@
 use super::board::say;
 use super::journal::Journal;
 use super::local::LocalMachine;
-use super::pool;
+use super::{disks, pool};
 use crate::distro::shared::poll;
 use crate::distro::{Node, Setup};
 use crate::host::Step;
@@ -82,6 +82,7 @@ impl LocalMachine {
     ) -> Result<()> {
         let (_, _, distro) = self.ready()?;
         let mut setup = Setup::new(&self.document, &brief.spec)?;
+        disks::check_location(&self.host, &setup)?;
         self.describe_instance(&mut setup, true).await?;
         let host = self.host.with_env(setup.user_env());
         let installed = distro.installed(&host, &setup).await?;

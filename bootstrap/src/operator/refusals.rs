@@ -1,12 +1,12 @@
 //! The changes of a spec that a running cluster cannot take.
 
-use super::change::differences;
-use crate::config::{Cni, Release, Spec, Version};
-use crate::distro;
+use super::change::{differences, example_node};
+use crate::config::{Cni, Release, Role, Spec, Version};
+use crate::distro::{self, FixedSetting};
 use crate::kube::marks::Entry;
 use crate::problem::BadInput;
 use anyhow::{Result, ensure};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 const NEVER_CHANGE: [&str; 7] =
     ["name", "distribution", "podCidrs", "serviceCidrs", "datastore", "apiPort", "generations.server"];
@@ -24,6 +24,9 @@ pub fn check(from: &Spec, to: &Spec, nodes: &[Entry]) -> Result<()> {
                 "{fixed}: never changes in a founded cluster; put it back, or found a new cluster"
             ));
         }
+    }
+    if faults.is_empty() {
+        faults.extend(fixed_setting_faults(from, to, nodes)?);
     }
     if to.generations.agent < from.generations.agent {
         faults.push(format!(
@@ -59,6 +62,45 @@ pub fn check(from: &Spec, to: &Spec, nodes: &[Entry]) -> Result<()> {
     let lines: Vec<String> = faults.iter().map(|fault| format!("cluster.yaml: {fault}")).collect();
     ensure!(faults.is_empty(), BadInput(format!("{}\nnothing was changed", lines.join("\n"))));
     Ok(())
+}
+
+/// Goes by what each pool would run, wherever that was written.
+fn fixed_setting_faults(from: &Spec, to: &Spec, nodes: &[Entry]) -> Result<Vec<String>> {
+    let by_pool = |spec: &Spec| -> Result<BTreeMap<String, Vec<FixedSetting>>> {
+        let settings =
+            |pool: String| Ok((pool.clone(), distro::of(spec).fixed_settings(&example_node(spec, &pool)?)));
+        spec.pools_or_default().into_keys().map(settings).collect()
+    };
+    let (before, occupied) =
+        (by_pool(from)?, BTreeSet::from_iter(nodes.iter().filter_map(|node| node.pool.as_deref())));
+    let servers = |wanted: fn(bool) -> bool| {
+        let is_one = |pool: &str| from.role_of(pool) == Some(Role::Server) && wanted(occupied.contains(pool));
+        Vec::from_iter(before.iter().filter(|(pool, _)| is_one(pool)).flat_map(|(_, settings)| settings))
+    };
+    let of_servers =
+        Some(servers(|has_nodes| has_nodes)).filter(|it| !it.is_empty()).unwrap_or_else(|| servers(|_| true));
+    let mut faults = Vec::new();
+    for (pool, settings) in by_pool(to)? {
+        let earlier = before.get(&pool).filter(|_| from.role_of(&pool) == to.role_of(&pool));
+        for setting in
+            settings.iter().filter(|setting| earlier.is_none_or(|earlier| !earlier.contains(setting)))
+        {
+            let has_begun = earlier.is_some() && occupied.contains(pool.as_str());
+            let fault = if setting.name.contains("encryption")
+                && (has_begun || !of_servers.contains(&setting) && setting.is_shared)
+            {
+                "never changes in a founded cluster: its servers would not share one key, and could not read each other's Secrets; put it back"
+            } else if setting.is_shared && (has_begun || !of_servers.contains(&setting)) {
+                "never changes in a founded cluster, and is the same on every server; put it back, or found a new cluster"
+            } else if has_begun {
+                "never changes on a node that has joined, which would start on other data; put it back, or add a pool for new nodes"
+            } else {
+                continue;
+            };
+            faults.push(format!("pools.{pool}: {} {fault}", setting.name));
+        }
+    }
+    Ok(faults)
 }
 
 fn version_fault(wanted: &Release, running: &[Version]) -> Option<String> {
@@ -104,6 +146,80 @@ mod tests {
         assert!(refusal("version: v1.35.0", &["v1.33.4"]).contains("apply a v1.34 first"));
         assert!(refusal("version: v1.35.0", &["v1.34.3", "v1.33.4"]).contains("apply a v1.34 first"));
         assert!(refusal("version: v1.33.9", &["v1.34.3", "v1.33.4"]).contains("no downgrade"));
+    }
+
+    fn refused(distribution: &str, change: &str) -> Option<String> {
+        let node =
+            |pool: &str| Entry { is_server: pool == "server", pool: Some(pool.into()), ..Entry::default() };
+        let checked =
+            check(&spec(distribution, ""), &spec(distribution, change), &[node("server"), node("agent")]);
+        checked.err().map(|error| error.to_string())
+    }
+
+    #[test]
+    fn what_locates_the_data_or_identifies_the_cluster_is_refused_wherever_it_is_written() {
+        let drop_in = "pools: {server: {files: [{path: /etc/rancher/k3s/config.yaml.d/a.yaml, content: 'data-dir: /hush'}]}}";
+        for (distribution, change, named) in [
+            ("k3s", "k3s: {config: {data-dir: /srv}}", "data-dir"),
+            ("k3s", "pools: {server: {k3s: {config: {data-dir: /srv}}}}", "data-dir"),
+            ("k3s", "pools: {agent: {env: {K3S_DATA_DIR: /hush}}}", "K3S_DATA_DIR"),
+            ("k3s", "pools: {server: {env: {K3S_CONFIG_FILE: /hush}}}", "K3S_CONFIG_FILE"),
+            ("k3s", drop_in, "`data-dir` in one of its `files`"),
+            ("k3s", "pools: {server: {k3s: {config: {cluster-cidr: 10.9.0.0/16}}}}", "cluster-cidr"),
+            (
+                "k3s",
+                "pools: {more: {role: server, k3s: {config: {service-cidr: 10.9.0.0/16}}}}",
+                "service-cidr",
+            ),
+            ("k3s", "k3s: {config: {etcd-arg: [--force-new-cluster]}}", "force-new-cluster"),
+            ("k3s", "k3s: {config: {kube-apiserver-arg: [etcd-prefix=/other]}}", "etcd-prefix"),
+            ("k3s", "k3s: {config: {secrets-encryption: true}}", "share one key"),
+            (
+                "k3s",
+                "pools: {more: {role: server, k3s: {config: {secrets-encryption: true}}}}",
+                "share one key",
+            ),
+            ("kubeadm", "kubeadm: {cluster: {etcd: {local: {dataDir: /srv}}}}", "dataDir"),
+            (
+                "kubeadm",
+                "kubeadm: {cluster: {etcd: {local: {extraArgs: [{name: data-dir, value: /srv}]}}}}",
+                "dataDir",
+            ),
+            (
+                "kubeadm",
+                "kubeadm: {cluster: {etcd: {external: {endpoints: ['https://hush']}}}}",
+                "etcd.external",
+            ),
+            (
+                "kubeadm",
+                "pools: {server: {kubeadm: {cluster: {networking: {podSubnet: 10.9.0.0/16}}}}}",
+                "podSubnet",
+            ),
+            ("kubeadm", "kubeadm: {cluster: {certificatesDir: /srv}}", "certificatesDir"),
+            (
+                "kubeadm",
+                "kubeadm: {cluster: {apiServer: {extraArgs: {encryption-provider-config: /a}}}}",
+                "share one key",
+            ),
+        ] {
+            let refusal = refused(distribution, change).unwrap_or_default();
+            assert!(refusal.contains(named) && !refusal.contains("hush"), "{change}: {refusal}");
+        }
+    }
+
+    #[test]
+    fn the_same_value_in_other_words_is_no_change_and_a_new_pool_may_have_its_own_folder() {
+        for (distribution, change) in [
+            ("k3s", "k3s: {config: {data-dir: /var/lib/rancher/k3s/, cluster-cidr: 10.42.0.0/16}}"),
+            ("k3s", "pools: {more: {role: server, k3s: {config: {data-dir: /srv}}}}"),
+            ("k3s", "k3s: {config: {etcd-arg: [quota-backend-bytes=1]}}"),
+            (
+                "kubeadm",
+                "kubeadm: {cluster: {etcd: {local: {dataDir: /var/lib/etcd/, extraArgs: {snapshot-count: '9'}}}}}",
+            ),
+        ] {
+            assert_eq!(refused(distribution, change), None, "{change}");
+        }
     }
 
     #[test]

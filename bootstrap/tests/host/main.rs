@@ -3,6 +3,7 @@
 mod artifacts;
 mod datastores;
 mod files;
+mod guard;
 mod identity;
 mod install;
 mod machine;

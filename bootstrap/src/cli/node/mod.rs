@@ -5,7 +5,7 @@ use crate::config::NODE_DOCUMENT_PATH;
 use crate::host::{Host, Step, Verdict};
 use crate::node::board::say;
 use crate::node::status::{NodeStatus, STATUS_PATH};
-use crate::node::{doctor, reset, run as resident};
+use crate::node::{disks, doctor, reset, run as resident};
 use crate::problem::{BadInput, Problem};
 use anyhow::{Context, Result, ensure};
 use std::path::{Path, PathBuf};
@@ -44,6 +44,12 @@ enum Command {
         document: Document,
         #[command(flatten)]
         timeout: Timeout,
+    },
+    /// Take the mounts and the datastore that are here now for this node's own, as after a restore by hand
+    AcceptDisks {
+        /// Do not ask
+        #[arg(long)]
+        yes: bool,
     },
     /// Drain this node, take it out of the cluster and of etcd, and stop Kubernetes here
     Leave(super::leave::Args),
@@ -119,6 +125,17 @@ pub async fn run(args: Args) -> Result<()> {
             Ok(())
         }
         Command::Adopt { document, timeout } => adopt::run(&host, &document, &timeout).await,
+        Command::AcceptDisks { yes } => {
+            resident::require_root()?;
+            if !yes {
+                confirm(
+                    "If this is not its cluster's data, this server will serve another cluster.",
+                    &host.hostname(),
+                )?;
+            }
+            disks::accept(&host)?;
+            print("this node now starts with the disks and the data that it has\n")
+        }
         Command::Leave(args) => super::leave::run(&host, args).await,
         Command::Bake(args) => super::bake::run(args).await,
         Command::Reset { document, keep_document, for_image, yes } => {

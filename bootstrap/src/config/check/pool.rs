@@ -130,6 +130,7 @@ fn files(files: &Field, scope: Scope) {
 }
 
 fn host(host: &Field) {
+    host.at("requireMounts").expect_items(&syntax::PATH);
     host.at("modules").expect_items(&syntax::MODULE);
     for check in host.at("ignoreChecks").items() {
         if check.text().is_some_and(|name| !CHECKS.iter().any(|known| known.eq_ignore_ascii_case(name))) {

@@ -2,7 +2,7 @@
 
 use super::options::Options;
 use super::tokens::{self, WayIn};
-use super::{K3s, layout, registries};
+use super::{K3s, data, layout, registries};
 use crate::config::{Cni, Endpoint, Flannel, FlannelBackend, PassThrough, Swap, yaml};
 use crate::distro::{Distribution, Node, Setup, kube_vip, shared};
 use crate::host::{Content, Init, ServiceState, Step, units};
@@ -33,7 +33,7 @@ fn joins_by_document(setup: &Setup) -> bool {
     setup.spec.seed.is_none() && !setup.standalone
 }
 
-fn datastore_endpoint(setup: &Setup) -> Option<String> {
+pub fn datastore_endpoint(setup: &Setup) -> Option<String> {
     let endpoint = match &setup.spec.datastore {
         Some(datastore) => Some(&datastore.endpoint),
         None => setup.pool.env.get(DATASTORE_VARIABLE).filter(|_| joins_by_document(setup)),
@@ -105,14 +105,17 @@ pub fn other_servers(node: &Node, ticket: &Ticket) -> Vec<Endpoint> {
     others.map(|&address| node.api_at(address)).collect()
 }
 
-/// Founds without a ticket. Starts the service, but not at boot.
-pub fn steps(node: &Node, ticket: Option<&Ticket>) -> Result<Vec<Step>> {
+/// Founds without a ticket. Starts the service, but not at boot. `encrypts` is our default, as the cluster has it.
+pub fn steps(node: &Node, ticket: Option<&Ticket>, encrypts: bool) -> Result<Vec<Step>> {
     check(node)?;
     let mut draft = Draft::default();
     draft.describe_node(node);
     if node.is_server() {
         draft.describe_control_plane(node);
         draft.describe_datastore(node);
+        if encrypts && data::custom_encryption(node).is_none() {
+            draft.set(data::ENCRYPTION_FLAG, true);
+        }
     }
     draft.describe_way_in(node, ticket)?;
     Options::of(node).lay_over(&mut draft.config);

@@ -1,9 +1,9 @@
 //! Starts k3s and waits until the node is in its cluster.
 
 use super::tokens::{Token, WayIn};
-use super::{config, etcd, layout, messages};
+use super::{K3s, config, etcd, layout, messages};
 use crate::config::{Version, yaml};
-use crate::distro::{Node, shared};
+use crate::distro::{Distribution, Node, shared};
 use crate::host::{Host, Step};
 use crate::kube::{Api, Credentials, nodes};
 use crate::net;
@@ -19,7 +19,7 @@ const LOG_EVERY: Duration = Duration::from_secs(1);
 const LOG_LINES: usize = 300;
 
 pub async fn found(host: &Host, node: &Node) -> Result<()> {
-    start(host, node, &config::steps(node, None)?).await
+    start(host, node, &config::steps(node, None, true)?).await
 }
 
 pub async fn join(host: &Host, node: &Node, ticket: &Ticket) -> Result<()> {
@@ -28,7 +28,7 @@ pub async fn join(host: &Host, node: &Node, ticket: &Ticket) -> Result<()> {
     if !node.is_server() || config::has_etcd(node) {
         choose_server(host, node, &mut ticket).await?;
     }
-    start(host, node, &config::steps(node, Some(&ticket))?).await?;
+    start(host, node, &K3s.join_steps(node, &ticket)?).await?;
     ensure!(
         !node.is_server() || Token::of_server(host, node)?.ca_hash == ticket.cluster,
         Problem::new(

@@ -1,6 +1,7 @@
 //! k3s: one binary, one service and one configuration file.
 
 mod config;
+mod data;
 mod etcd;
 mod launch;
 mod layout;
@@ -17,7 +18,10 @@ mod tests;
 mod tokens;
 mod update;
 
-use super::{Distribution, EtcdMember, Guest, Installed, Node, Setup, Storage, Survey, kube_vip, shared};
+use super::{
+    DataLayout, Distribution, Encryption, EtcdMember, FixedSetting, Guest, Installed, Node, Setup, Storage,
+    Survey, kube_vip, shared,
+};
 use crate::config::{Endpoint, Join, Role, Secret, Spec, Taint, Version};
 use crate::host::{Host, Needs, ServiceState, Step};
 use crate::kube::tokens::SYSTEM_SECRETS;
@@ -96,6 +100,14 @@ impl Distribution for K3s {
         paths.map(|path| layout::in_data_dir(setup, path).into()).into()
     }
 
+    fn data_layout(&self, setup: &Setup) -> DataLayout {
+        data::layout(setup)
+    }
+
+    fn custom_encryption(&self, setup: &Setup) -> Option<bool> {
+        data::custom_encryption(setup)
+    }
+
     fn needs(&self, node: &Node, needs: &mut Needs) {
         let options = Options::of(node);
         needs.tcp_ports.push(10250);
@@ -124,11 +136,11 @@ impl Distribution for K3s {
     }
 
     fn found_steps(&self, node: &Node) -> Result<Vec<Step>> {
-        config::steps(node, None)
+        config::steps(node, None, true)
     }
 
     fn join_steps(&self, node: &Node, ticket: &Ticket) -> Result<Vec<Step>> {
-        config::steps(node, Some(ticket))
+        config::steps(node, Some(ticket), tokens::WayIn::of(ticket)?.encryption == Encryption::Default)
     }
 
     fn start_steps(&self, node: &Node, _ticket: Option<&Ticket>) -> Result<Vec<Step>> {
@@ -184,8 +196,8 @@ impl Distribution for K3s {
         update::restart(host, node, ticket).await
     }
 
-    fn service(&self, node: &Node) -> &'static str {
-        layout::service(node.role)
+    fn service(&self, setup: &Setup) -> &'static str {
+        layout::service(setup.role)
     }
 
     fn explain_exit(&self, log: &str) -> Option<Problem> {
@@ -201,13 +213,11 @@ impl Distribution for K3s {
     }
 
     fn fixed_keys(&self) -> &'static [&'static str] {
-        &[
-            "k3s.token",
-            "k3s.agentToken",
-            "k3s.config.data-dir",
-            "k3s.config.cluster-cidr",
-            "k3s.config.service-cidr",
-        ]
+        &["k3s.token", "k3s.agentToken"]
+    }
+
+    fn fixed_settings(&self, node: &Node) -> Vec<FixedSetting> {
+        data::fixed_settings(node)
     }
 
     async fn remove_node(&self, api: &Api, name: &str) -> Result<()> {

@@ -36,11 +36,22 @@ impl Options {
 
     /// The user's last word on a key.
     pub fn get(&self, wanted: &str) -> Option<&Value> {
-        self.0
-            .iter()
-            .rfind(|(key, _)| flag(key) == wanted)
-            .map(|(_, value)| value)
-            .filter(|value| !value.is_null())
+        self.last_word(wanted).filter(|value| !value.is_null())
+    }
+
+    /// The same, or the null that takes ours out.
+    pub fn last_word(&self, wanted: &str) -> Option<&Value> {
+        self.0.iter().rfind(|(key, _)| flag(key) == wanted).map(|(_, value)| value)
+    }
+
+    /// What a list such as `etcd-arg` gives a flag; empty where that stands alone.
+    pub fn argument(&self, list: &str, wanted: &str) -> Option<String> {
+        let mut config = PassThrough::new();
+        self.lay_over(&mut config);
+        let arguments = items(config.get(list)?).iter().filter_map(Value::as_str);
+        let mut pairs =
+            arguments.map(|it| it.trim_start_matches('-')).map(|it| it.split_once('=').unwrap_or((it, "")));
+        pairs.rfind(|(name, _)| *name == wanted).map(|(_, value)| value.into())
     }
 
     pub fn text(&self, key: &str) -> Option<String> {

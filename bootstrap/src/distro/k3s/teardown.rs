@@ -10,8 +10,10 @@ use anyhow::Result;
 const ROLES: [Role; 2] = [Role::Server, Role::Agent];
 
 /// Directories of the data directory, and what in each comes from the image or the user.
-const SPARED: [(&str, &[&str]); 3] = [
-    ("server", &["manifests", "static"]),
+/// A mount inside a folder that goes would be detached with its data, so those that may have a disk are listed.
+const SPARED: [(&str, &[&str]); 4] = [
+    ("server/db", &[]),
+    ("server", &["db", "manifests", "static"]),
     ("agent", &["images", "etc"]),
     ("agent/etc", &["containerd", "kubelet.conf.d"]),
 ];

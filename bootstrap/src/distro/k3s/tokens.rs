@@ -1,8 +1,8 @@
 //! k3s's tokens, and the tickets that carry them.
 
-use super::layout;
+use super::{data, layout};
 use crate::config::{Join, Role, Secret, Version};
-use crate::distro::{Node, Setup};
+use crate::distro::{Encryption, Node, Setup};
 use crate::host::Host;
 use crate::problem::Problem;
 use crate::records::Ticket;
@@ -99,6 +99,8 @@ pub struct WayIn {
     /// A bootstrap token, for that first question.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub guest: Option<String>,
+    #[serde(default, skip_serializing_if = "Encryption::is_off")]
+    pub encryption: Encryption,
 }
 
 impl WayIn {
@@ -119,11 +121,12 @@ pub fn way_in(host: &Host, node: &Node, role: Role, bootstrap_token: &str) -> Re
         Role::Agent => Token { login: bootstrap_token.into(), ..own },
     };
     let (authority, guest) = (host.read(layout::in_data_dir(node, SERVER_CA))?, Some(bootstrap_token.into()));
-    Ok(json!(WayIn { token: token.expose(), version: Some(node.version), authority, guest }))
+    let encryption = data::encryption_of_this_server(host, node);
+    Ok(json!(WayIn { token: token.expose(), version: Some(node.version), authority, guest, encryption }))
 }
 
 pub fn placeholder_way_in() -> Value {
-    json!(WayIn { token: "<token>".into(), ..WayIn::default() })
+    json!(WayIn { token: "<token>".into(), encryption: Encryption::Default, ..WayIn::default() })
 }
 
 pub fn ticket_for(join: &Join, role: Role) -> Result<Ticket> {

@@ -1,8 +1,8 @@
 //! Changes what a member's k3s starts with.
 
-use super::{config, launch, layout};
+use super::{config, data, launch, layout};
 use crate::config::yaml;
-use crate::distro::Node;
+use crate::distro::{Encryption, Node};
 use crate::host::{Content, Host, ServiceState, Step};
 use crate::records::Ticket;
 use anyhow::Result;
@@ -11,7 +11,8 @@ use serde_json::json;
 pub async fn restart(host: &Host, node: &Node, ticket: Option<&Ticket>) -> Result<()> {
     // An only server has nobody to name, and its data outranks `cluster-init`.
     let ticket = ticket.filter(|ticket| !config::join_targets(node, ticket).is_empty());
-    let mut steps = config::steps(node, ticket)?;
+    let encrypts = data::encryption_of_this_server(host, node) == Encryption::Default;
+    let mut steps = config::steps(node, ticket, encrypts)?;
     // A new binary, or a certificate near its end, changes no file of these.
     steps.insert(steps.len() - 1, Step::service(layout::service(node.role), ServiceState::Stopped));
     launch::start(host, node, &steps).await

@@ -1,8 +1,9 @@
 //! kubeadm's configuration, in the API version that fits the release.
 
 use super::ticket::{Discovery, WayIn};
-use super::{DISCOVERY_CONF, EXTERNAL_ETCD, PATCHES, endpoint, settings};
+use super::{DISCOVERY_CONF, EXTERNAL_ETCD, PATCHES, data, encryption, endpoint, settings};
 use crate::config::{PassThrough, Swap, Version, yaml};
+use crate::distro::encryption::PROVIDER_FLAG;
 use crate::distro::shared::{self, comma_separated};
 use crate::distro::{Distribution, Node, Setup, kube_vip};
 use crate::kube::nodes;
@@ -27,8 +28,12 @@ pub fn cri_socket(setup: &Setup) -> String {
     settings(setup).cri_socket.unwrap_or_else(|| CONTAINERD_SOCKET.into())
 }
 
-pub fn init(node: &Node) -> String {
-    let settings = settings(node);
+/// `encrypts` is whether the cluster has our key for its Secrets.
+pub fn init(node: &Node, encrypts: bool) -> String {
+    let (settings, mut cluster) = (settings(node), cluster(node));
+    if encrypts {
+        cluster["apiServer"]["extraArgs"][PROVIDER_FLAG] = json!(encryption::PATH);
+    }
     let init = json!({
         "localAPIEndpoint": local_endpoint(node),
         // Nobody learns this token; tickets carry their own.
@@ -36,7 +41,7 @@ pub fn init(node: &Node) -> String {
     });
     let mut documents = vec![
         document(node, "InitConfiguration", registered(node, init), &settings.init),
-        document(node, "ClusterConfiguration", cluster(node), &settings.cluster),
+        document(node, "ClusterConfiguration", cluster, &settings.cluster),
     ];
     let mut component = |api_version: &str, kind: &str, mut ours: Value, theirs: &PassThrough| {
         yaml::merge(&mut ours, &json!({"apiVersion": api_version, "kind": kind}));
@@ -95,10 +100,20 @@ pub fn kubelet_arguments(node: &Node) -> Arguments {
     arguments(&registered["nodeRegistration"]["kubeletExtraArgs"])
 }
 
-pub fn certificate_names(node: &Node) -> Value {
+/// The ClusterConfiguration, with the user's laid over ours.
+pub fn cluster_in_force(node: &Node) -> Value {
     let mut cluster = cluster(node);
     lay_over(&mut cluster, &json!(settings(node).cluster));
-    cluster["apiServer"]["certSANs"].take()
+    cluster
+}
+
+pub fn certificate_names(node: &Node) -> Value {
+    cluster_in_force(node)["apiServer"]["certSANs"].take()
+}
+
+/// The last value of a flag among a component's `extraArgs`.
+pub fn argument(component: &Value, flag: &str) -> Option<String> {
+    arguments(&component["extraArgs"]).into_iter().rfind(|(name, _)| name == flag).map(|(_, value)| value)
 }
 
 pub fn discovery(node: &Node, authority: &str) -> String {
@@ -126,6 +141,10 @@ fn registered(node: &Node, mut document: Value) -> Value {
     if node.pool.host.swap == Some(Swap::Keep) {
         args["fail-swap-on"] = json!("false");
         ignored.push("Swap".into());
+    }
+    // kubeadm takes a new disk's lost+found for data. nodeseed has looked for etcd's own.
+    if data::has_etcd(node) && !ignored.iter().any(|check| check.eq_ignore_ascii_case("all")) {
+        ignored.push(format!("DirAvailable-{}", data::etcd_volume(node).to_string_lossy().replace('/', "-")));
     }
     let taints: Vec<Value> = node.taints().iter().map(nodes::taint).collect();
     document["nodeRegistration"] = json!({

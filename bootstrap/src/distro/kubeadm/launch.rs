@@ -3,7 +3,7 @@
 use super::ticket::WayIn;
 use super::{
     ADMIN_CONF, BOOTSTRAP_CONF, CONFIG, DISCOVERY_CONF, ETCD_MANIFEST, KUBELET, KUBELET_CONF, Kubeadm,
-    PATCHES, PATIENCE, config, etcd_data, messages, steps, update,
+    PATCHES, PATIENCE, config, encryption, etcd_data, messages, steps, update,
 };
 use crate::distro::shared::poll;
 use crate::distro::{Distribution, EtcdMember, Node, Setup, kube_vip};
@@ -23,7 +23,8 @@ pub async fn found(host: &Host, node: &Node) -> Result<()> {
         halt(host, node).await?;
         host.apply(&[Step::remove(data)]).await?;
     }
-    let founded = apply(host, &steps::found(node, &unfit_phases(host, node))?).await;
+    let founded =
+        apply(host, &steps::found(node, &unfit_phases(host, node), encryption::for_founder(host)?)?).await;
     founded.map_err(|error| kube_vip::with_hint(node, error))?;
     confirm(host, node).await?;
     kube_vip::await_address(node, &Kubeadm.credentials(host, node)?, ADMIN_CONF).await
@@ -115,7 +116,7 @@ pub async fn wipe(host: &Host, setup: &Setup) -> Result<()> {
         let socket = format!("--cri-socket={}", config::cri_socket(setup));
         steps.push(Step::Run(Command::new("kubeadm", &["reset", "phase", "cleanup-node", &socket])));
     }
-    steps.extend([CONFIG, DISCOVERY_CONF, PATCHES, config::AUDIT_POLICY].map(Step::remove));
+    steps.extend([CONFIG, DISCOVERY_CONF, PATCHES, config::AUDIT_POLICY, encryption::PATH].map(Step::remove));
     steps.push(steps::hosts_block(String::new()));
     host.apply(&steps).await.map(drop)
 }

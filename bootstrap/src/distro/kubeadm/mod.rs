@@ -2,6 +2,8 @@
 
 mod config;
 mod containerd;
+mod data;
+mod encryption;
 mod etcd;
 mod install;
 mod launch;
@@ -13,15 +15,20 @@ mod ticket;
 mod update;
 
 use super::shared::{self, poll};
-use super::{Distribution, EtcdMember, Guest, Installed, Node, Setup, Storage, Survey, kube_vip};
+use super::{
+    DataLayout, Distribution, EtcdMember, FixedSetting, Guest, Installed, Node, Setup, Storage, Survey,
+    kube_vip,
+};
 use crate::config::{self as documents, Datastore, Endpoint, Join, Release, Role, Spec, Taint, Version};
 use crate::host::{Command, Host, Needs, Step};
 use crate::kube::{Api, Credentials, nodes, tokens};
 use crate::net;
 use crate::problem::Problem;
 use crate::records::Ticket;
+use crate::secret::PLACEHOLDER;
 use anyhow::{Context, Result, bail};
 use async_trait::async_trait;
+use data::etcd_data;
 use etcd::EtcdClient;
 use ipnet::IpNet;
 use nodeseed_protocol::RootKey;
@@ -58,11 +65,6 @@ fn endpoint(node: &Node) -> Endpoint {
         .endpoint
         .clone()
         .unwrap_or_else(|| Endpoint { host: node.endpoint_name(), port: node.api_port() })
-}
-
-fn etcd_data(setup: &Setup) -> PathBuf {
-    let cluster = json!(settings(setup).cluster);
-    PathBuf::from(cluster["etcd"]["local"]["dataDir"].as_str().unwrap_or("/var/lib/etcd"))
 }
 
 /// kubeadm's key, our file name and the PEM text.
@@ -133,6 +135,14 @@ impl Distribution for Kubeadm {
         files.into_iter().chain(stacked.then(|| etcd_data(setup).join("member"))).collect()
     }
 
+    fn data_layout(&self, setup: &Setup) -> DataLayout {
+        data::layout(setup)
+    }
+
+    fn custom_encryption(&self, setup: &Setup) -> Option<bool> {
+        encryption::is_custom(setup).then_some(true)
+    }
+
     fn needs(&self, node: &Node, needs: &mut Needs) {
         needs.tcp_ports.extend([10250, 10256]);
         needs.state_dirs.extend(["/etc/kubernetes".into(), etcd_data(node)]);
@@ -153,7 +163,7 @@ impl Distribution for Kubeadm {
     }
 
     fn found_steps(&self, node: &Node) -> Result<Vec<Step>> {
-        steps::found(node, &[])
+        steps::found(node, &[], encryption::configuration(PLACEHOLDER))
     }
 
     fn join_steps(&self, node: &Node, ticket: &Ticket) -> Result<Vec<Step>> {
@@ -209,7 +219,8 @@ impl Distribution for Kubeadm {
         let present = host.run(&Command::new("ctr", &["-n", "k8s.io", "images", "list", "--quiet"])).await?;
         if !present.contains(&format!("/kube-apiserver:{}", node.version)) {
             let pull = Step::Run(Command::new("kubeadm", &["config", "images", "pull", "--config", CONFIG]));
-            host.apply(&[Step::private_file(CONFIG, config::init(node)), pull, Step::remove(CONFIG)]).await?;
+            host.apply(&[Step::private_file(CONFIG, config::init(node, false)), pull, Step::remove(CONFIG)])
+                .await?;
         }
         Ok(())
     }
@@ -245,7 +256,7 @@ impl Distribution for Kubeadm {
         update::renew(host, node).await
     }
 
-    fn service(&self, _: &Node) -> &'static str {
+    fn service(&self, _: &Setup) -> &'static str {
         KUBELET
     }
 
@@ -264,6 +275,10 @@ impl Distribution for Kubeadm {
     fn fixed_keys(&self) -> &'static [&'static str] {
         // Every kubeconfig on every node names the endpoint.
         &["endpoint", "kubeProxy"]
+    }
+
+    fn fixed_settings(&self, node: &Node) -> Vec<FixedSetting> {
+        data::fixed_settings(node)
     }
 
     fn settings_from_cluster(&self, spec: &Spec) -> Value {

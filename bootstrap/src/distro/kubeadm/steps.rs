@@ -1,10 +1,10 @@
 //! Founding and joining with kubeadm, as steps.
 
 use super::config::{self, AUDIT_POLICY};
-use super::ticket::{Discovery, WayIn};
+use super::ticket::{self, Discovery, WayIn};
 use super::{
     ADMIN_CONF, CONFIG, DISCOVERY_CONF, EXTERNAL_ETCD, KUBELET, MANIFESTS, PATCHES, PKI, SUPER_ADMIN_CONF,
-    external_etcd_files,
+    encryption, external_etcd_files,
 };
 use crate::config::yaml;
 use crate::distro::{Node, kube_vip, shared};
@@ -15,19 +15,21 @@ use serde_json::json;
 use std::net::IpAddr;
 
 /// `skipped` are the phases that an earlier attempt makes unfit to run again.
-pub fn found(node: &Node, skipped: &[&str]) -> Result<Vec<Step>> {
+pub fn found(node: &Node, skipped: &[&str], encryption_keys: String) -> Result<Vec<Step>> {
     let mut skipped = skipped.to_vec();
     if node.spec.kube_proxy == Some(false) {
         skipped.push("addon/kube-proxy");
     }
     let mut steps = vec![Step::service(KUBELET, ServiceState::Disabled)];
     steps.extend(endpoint_entries(node, &[node.address()]));
+    let encrypts = !encryption::is_custom(node);
+    steps.extend(encrypts.then(|| Step::private_file(encryption::PATH, encryption_keys)));
     let floating = |kubeconfig| kube_vip::of(node).and_then(|_| kube_vip::step(node, MANIFESTS, kubeconfig));
     // From 1.29 admin.conf has no rights until init grants them, which it does through the floating address.
     steps.extend(floating(if node.version.minor >= 29 { SUPER_ADMIN_CONF } else { ADMIN_CONF }));
     steps.extend(run(
         node,
-        config::init(node),
+        config::init(node, encrypts),
         &["init", "--skip-token-print"],
         skipped,
         &super::settings(node).init,
@@ -42,7 +44,7 @@ pub fn join(node: &Node, way_in: &WayIn, servers: &[IpAddr], skipped: &[&str]) -
     steps.extend(endpoint_entries(node, &others(node, servers)));
     for (name, text) in way_in.shared_files() {
         let path = format!("{PKI}/{name}");
-        steps.push(if name.ends_with(".key") {
+        steps.push(if ticket::is_secret(name) {
             Step::private_file(path, text)
         } else {
             Step::file(path, 0o644, text)

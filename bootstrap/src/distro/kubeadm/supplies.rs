@@ -36,7 +36,7 @@ pub async fn images(host: &Host, node: &Node, kubeadm: &str) -> Result<Vec<Strin
     let mut stacked = node.clone();
     stacked.setup.spec.datastore = None;
     let file = tempfile::NamedTempFile::new()?;
-    std::fs::write(&file, config::init(&stacked))?;
+    std::fs::write(&file, config::init(&stacked, false))?;
     let list =
         Command::new(kubeadm, &["config", "images", "list", "--config", &file.path().to_string_lossy()]);
     let listed = host.run(&list).await?;

@@ -31,6 +31,7 @@ pub async fn survey(host: &Host, setup: &Setup) -> Result<Survey> {
         api_port: if setup.api_port() == own.port() { setup.spec.api_port } else { Some(own.port()) },
         // Here even flannel is an add-on.
         cni: Some(Cni::None),
+        fetched: None,
         ..setup.spec.clone()
     };
     let networks = |key: &str| shared::parse_networks(stored["networking"][key].as_str().unwrap_or_default());

@@ -1,8 +1,9 @@
 //! kubeadm's part of a ticket.
 
-use super::PKI;
 use super::etcd::EtcdClient;
+use super::{PKI, encryption};
 use crate::config::Role;
+use crate::distro::Encryption;
 use crate::host::Host;
 use crate::records::Ticket;
 use crate::secret::{PLACEHOLDER, TOKEN_PLACEHOLDER, conceal};
@@ -25,6 +26,8 @@ pub struct WayIn {
     /// Lets a server look at the membership before it joins.
     pub etcd: Option<EtcdClient>,
     pub certificate_key: Option<String>,
+    #[serde(default, skip_serializing_if = "Encryption::is_off")]
+    encryption: Encryption,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -34,22 +37,40 @@ pub enum Discovery {
     Hash(String),
 }
 
+pub fn is_secret(name: &str) -> bool {
+    name.ends_with(".key") || name == encryption::FILE
+}
+
 pub fn read_pki(host: &Host, name: &str) -> Result<String> {
     let text = host.read(format!("{PKI}/{name}"))?.with_context(|| format!("{PKI}/{name} is missing"))?;
-    if name.ends_with(".key") {
-        conceal(&text);
-    }
+    conceal_file(name, &text);
     Ok(text)
+}
+
+fn conceal_file(name: &str, text: &str) {
+    match name {
+        encryption::FILE => encryption::conceal_keys(text),
+        _ if is_secret(name) => conceal(text),
+        _ => {}
+    }
 }
 
 impl WayIn {
     pub fn new(token: &str, discovery: Discovery) -> Self {
-        Self { token: token.into(), discovery, pki: BTreeMap::new(), etcd: None, certificate_key: None }
+        Self {
+            token: token.into(),
+            discovery,
+            pki: BTreeMap::new(),
+            etcd: None,
+            certificate_key: None,
+            encryption: Encryption::Off,
+        }
     }
 
     pub fn placeholder(role: Role) -> Self {
         let pki = SHARED
             .iter()
+            .chain([&encryption::FILE])
             .filter(|_| role == Role::Server)
             .map(|&name| (name.into(), PLACEHOLDER.into()))
             .collect();
@@ -59,7 +80,9 @@ impl WayIn {
     pub fn gather(host: &Host, role: Role, token: &str, embedded_etcd: bool) -> Result<Self> {
         let mut way_in = Self::new(token, Discovery::Authority(read_pki(host, "ca.crt")?));
         if role == Role::Server {
-            for name in SHARED.iter().chain(SHARED_BY_ETCD.iter().filter(|_| embedded_etcd)) {
+            way_in.encryption = encryption::of_this_server(host)?;
+            let keys = (way_in.encryption == Encryption::Default).then_some(&encryption::FILE);
+            for name in SHARED.iter().chain(SHARED_BY_ETCD.iter().filter(|_| embedded_etcd)).chain(keys) {
                 way_in.pki.insert((*name).into(), read_pki(host, name)?);
             }
             way_in.etcd = embedded_etcd.then(|| EtcdClient::of_this_server(host)).transpose()?;
@@ -71,12 +94,16 @@ impl WayIn {
         let way_in: Self =
             serde_json::from_value(ticket.way_in.clone()).ok().context("the ticket is not kubeadm's")?;
         way_in.token.split('.').skip(1).chain(way_in.certificate_key.as_deref()).for_each(conceal);
-        way_in.shared_files().filter(|(name, _)| name.ends_with(".key")).for_each(|(_, key)| conceal(key));
+        way_in.shared_files().for_each(|(name, text)| conceal_file(name, text));
         Ok(way_in)
     }
 
     /// Only the names that we know, whatever the ticket holds.
     pub fn shared_files(&self) -> impl Iterator<Item = (&'static str, &str)> {
-        SHARED.into_iter().chain(SHARED_BY_ETCD).filter_map(|name| Some((name, self.pki.get(name)?.as_str())))
+        SHARED
+            .into_iter()
+            .chain(SHARED_BY_ETCD)
+            .chain([encryption::FILE])
+            .filter_map(|name| Some((name, self.pki.get(name)?.as_str())))
     }
 }

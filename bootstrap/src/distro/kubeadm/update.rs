@@ -1,7 +1,9 @@
 //! Changes a member's configuration or version, and renews its certificates.
 
 use super::config::{self, Arguments};
-use super::{ADMIN_CONF, CONFIG, KUBELET, Kubeadm, MANIFESTS, PATCHES, PATIENCE, PKI, settings, steps};
+use super::{
+    ADMIN_CONF, CONFIG, KUBELET, Kubeadm, MANIFESTS, PATCHES, PATIENCE, PKI, encryption, settings, steps,
+};
 use crate::config::{Version, yaml};
 use crate::distro::shared::poll;
 use crate::distro::{Distribution, Node, kube_vip};
@@ -83,7 +85,8 @@ async fn share_configuration(host: &Host, from: &Node, to: &Node) -> Result<Vers
     let stored = poll("kubeadm's configuration", PATIENCE, async || stored_configuration(&api).await).await?;
     let version = serde_json::from_value(stored["kubernetesVersion"].clone())
         .context("kubeadm-config names no version")?;
-    let mut steps = steps::configure(to, config::init(&Node { version, ..to.clone() }))?;
+    let mut steps =
+        steps::configure(to, config::init(&Node { version, ..to.clone() }, host.exists(encryption::PATH)))?;
     let phase = |words: &[&str]| kubeadm(&[&["init", "phase"], words, &["--config", CONFIG]].concat());
     if config::certificate_names(from) != config::certificate_names(to) {
         steps.extend(["crt", "key"].map(|kind| Step::remove(format!("{PKI}/apiserver.{kind}"))));
@@ -115,7 +118,7 @@ fn with_arguments(file: &str, before: &Arguments, after: &Arguments) -> String {
 
 pub async fn renew(host: &Host, node: &Node) -> Result<()> {
     // Given the configuration, kubeadm does not need the API, which an expired certificate may have stopped.
-    let mut steps = steps::configure(node, config::init(node))?;
+    let mut steps = steps::configure(node, config::init(node, host.exists(encryption::PATH)))?;
     steps.extend([kubeadm(&["certs", "renew", "all", "--config", CONFIG]), Step::remove(CONFIG)]);
     // It holds the old admin.conf, and is written again when the node next starts.
     steps.extend(

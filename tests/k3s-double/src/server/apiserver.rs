@@ -10,7 +10,7 @@ use reqwest::Body;
 use super::Server;
 use super::auth::User;
 use super::datastore::Datastore;
-use super::pki::Pki;
+use super::pki::{ENCRYPTION, Pki, new_encryption};
 use super::storage::SQLITE_STAND_IN;
 use crate::client::{Client, https};
 use crate::daemons::Daemons;
@@ -103,6 +103,11 @@ impl Server {
             format!("--service-cluster-ip-range={}", critical["service-cidr"]),
             format!("--service-account-issuer=https://kubernetes.default.svc.{}", critical["cluster-domain"]),
         ]);
+        if self.config.is_on("secrets-encryption") {
+            // Where the cluster began without, each server makes a key of its own.
+            crate::files::read_or_create(self.pki.0.join(ENCRYPTION), new_encryption())?;
+            args.push(self.pki.argument("encryption-provider-config", ENCRYPTION));
+        }
         args.extend(self.storage_args());
         args.extend(self.config.passed_through("kube-apiserver-arg"));
         daemons.start("kube-apiserver", &args, &self.data_dir)?;

@@ -17,6 +17,16 @@ use crate::kubeconfig::Credential;
 const AUTHORITIES: [&str; 5] =
     ["server-ca", "client-ca", "request-header-ca", "etcd/server-ca", "etcd/peer-ca"];
 
+pub const ENCRYPTION: &str = "../cred/encryption-config.json";
+
+/// An EncryptionConfiguration with a new key.
+pub fn new_encryption() -> String {
+    let key = serde_json::json!({"name": "aescbckey", "secret": BASE64_STANDARD.encode(crate::token::random_bytes::<32>())});
+    let providers = serde_json::json!([{"aescbc": {"keys": [key]}}, {"identity": {}}]);
+    let resources = serde_json::json!([{"resources": ["secrets"], "providers": providers}]);
+    serde_json::json!({"kind": "EncryptionConfiguration", "apiVersion": "apiserver.config.k8s.io/v1", "resources": resources}).to_string()
+}
+
 /// The files that all servers of a cluster share, by their path under the directory.
 pub type SharedFiles = BTreeMap<String, String>;
 
@@ -43,7 +53,11 @@ impl Pki {
     }
 
     pub fn export(&self) -> Result<SharedFiles> {
-        shared_names().map(|name| Ok((name.clone(), files::read(self.0.join(name))?))).collect()
+        let encryption = self.0.join(ENCRYPTION).exists().then(|| ENCRYPTION.to_owned());
+        shared_names()
+            .chain(encryption)
+            .map(|name| Ok((name.clone(), files::read(self.0.join(name))?)))
+            .collect()
     }
 
     /// Takes on a cluster's files, unless this machine already has those of another.

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::auth::Passwords;
 use super::etcd::Etcd;
-use super::pki::Pki;
+use super::pki::{ENCRYPTION, Pki, new_encryption};
 use super::record::{self, Record};
 use super::settings::{Settings, mismatches};
 use crate::client::Client;
@@ -63,10 +63,14 @@ pub async fn reconcile(
     if record::load(etcd, &passwords.server).await?.is_none() {
         // Keys made here reach the disk only through the record, so losing a race leaves nothing behind.
         let scratch = tempfile::tempdir()?;
-        let source = Pki(if pki.ca("server-ca").is_ok() { pki.0.clone() } else { scratch.path().into() });
+        let source =
+            Pki(if pki.ca("server-ca").is_ok() { pki.0.clone() } else { scratch.path().join("tls") });
         source.generate()?;
-        record::create(etcd, &passwords.server, &Record { files: source.export()?, settings: ours.clone() })
-            .await?;
+        let mut files = source.export()?;
+        if config.is_on("secrets-encryption") {
+            files.entry(ENCRYPTION.into()).or_insert_with(new_encryption);
+        }
+        record::create(etcd, &passwords.server, &Record { files, settings: ours.clone() }).await?;
     }
     let record = record::load(etcd, &passwords.server).await?.context("the bootstrap data has vanished")?;
     for flag in mismatches(&ours, &record.settings) {

@@ -13,6 +13,7 @@ use nodeseed_lab::{
 use serde_json::{Value, json};
 
 use crate::datastore::external_etcd;
+use crate::disks::{k3s_never_starts_empty, secrets_are_not_in_clear};
 use crate::secrets::Secrets;
 
 const CONFIG: &str = "/etc/rancher/k3s/config.yaml";
@@ -83,6 +84,8 @@ fn three_servers_and_an_agent_install_from_a_mirror_and_readmit_a_reimaged_serve
             );
             secrets.add(file, password);
         }
+        secrets_are_not_in_clear(&servers[2], "/var/lib/rancher/k3s/server/db")?;
+        Kubectl::on(&servers[1]).get(&["secret", "canary"])?;
         secrets.gather(&cluster, &[])?;
         secrets.check_none_leaked(&cluster)?;
 
@@ -253,6 +256,7 @@ fn standalone(lab: &Lab, machine: Machine) -> Result<Node> {
         "{environment}"
     );
     drop(kubectl);
+    k3s_never_starts_empty(&server)?;
     Ok(server)
 }
 

@@ -4,6 +4,7 @@ mod addons;
 mod adopting;
 mod datastore;
 mod day_two;
+mod disks;
 mod end_to_end;
 mod founding;
 mod images;

@@ -1,0 +1,37 @@
+//! Whether a cluster's Secrets are encrypted at rest. Its founder decides, and the servers' tickets pass that on.
+
+use super::Setup;
+use crate::config::{Role, Spec};
+use crate::records::Ticket;
+use serde::{Deserialize, Serialize};
+
+/// The API server's flag.
+pub(super) const PROVIDER_FLAG: &str = "encryption-provider-config";
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Encryption {
+    #[default]
+    Off,
+    /// nodeseed turned it on, and must on every server that joins.
+    Default,
+    /// The user's own settings did.
+    Custom,
+}
+
+impl Encryption {
+    pub fn is_off(&self) -> bool {
+        *self == Self::Off
+    }
+
+    pub fn of(spec: &Spec, servers_ticket: &Ticket) -> Self {
+        let is_custom = |pool: String| {
+            let setup = Setup::of_pool(spec, &pool);
+            setup.role == Role::Server && super::of(spec).custom_encryption(&setup) == Some(true)
+        };
+        match Self::deserialize(&servers_ticket.way_in["encryption"]).unwrap_or_default() {
+            Self::Off if spec.pools_or_default().into_keys().any(is_custom) => Self::Custom,
+            seen => seen,
+        }
+    }
+}

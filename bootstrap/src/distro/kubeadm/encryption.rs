@@ -1,0 +1,54 @@
+//! The key with which every server of a kubeadm cluster encrypts Secrets.
+
+use super::{API_MANIFEST, config, settings};
+use crate::config::yaml;
+use crate::distro::encryption::PROVIDER_FLAG;
+use crate::distro::{Encryption, Setup};
+use crate::host::Host;
+use crate::secret::conceal;
+use anyhow::Result;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use nodeseed_protocol::random_bytes;
+use serde_json::json;
+
+/// Among the shared keys, which the API server's pod mounts already.
+pub const FILE: &str = "encryption.yaml";
+pub const PATH: &str = "/etc/kubernetes/pki/encryption.yaml";
+
+pub fn is_custom(setup: &Setup) -> bool {
+    config::argument(&json!(settings(setup).cluster)["apiServer"], PROVIDER_FLAG).is_some()
+}
+
+/// What a founder encrypts with: an earlier attempt's key, or else a new one.
+pub fn for_founder(host: &Host) -> Result<String> {
+    let text =
+        host.read(PATH)?.unwrap_or_else(|| configuration(&BASE64_STANDARD.encode(random_bytes::<32>())));
+    conceal_keys(&text);
+    Ok(text)
+}
+
+pub fn configuration(key: &str) -> String {
+    // The second provider only reads, so that a Secret from before the first stays readable.
+    let providers = json!([{"secretbox": {"keys": [{"name": "key1", "secret": key}]}}, {"identity": {}}]);
+    yaml::write(&json!({
+        "apiVersion": "apiserver.config.k8s.io/v1",
+        "kind": "EncryptionConfiguration",
+        "resources": [{"resources": ["secrets"], "providers": providers}],
+    }))
+}
+
+pub fn conceal_keys(configuration: &str) {
+    let keys = configuration.lines().filter_map(|line| line.split_once("secret: "));
+    keys.for_each(|(_, key)| conceal(key.trim_matches('"')));
+}
+
+pub fn of_this_server(host: &Host) -> Result<Encryption> {
+    let manifest = host.read(API_MANIFEST)?.unwrap_or_default();
+    Ok(if !manifest.contains(PROVIDER_FLAG) {
+        Encryption::Off
+    } else if manifest.contains(PATH) {
+        Encryption::Default
+    } else {
+        Encryption::Custom
+    })
+}

@@ -14,6 +14,7 @@ mod limits;
 mod openapi;
 mod operating;
 mod postgres;
+mod released;
 mod replicas;
 mod siege;
 mod statuses;

@@ -8,12 +8,20 @@ use crate::config::{self, Mistake, Mistakes, Role, tree, yaml};
 use crate::operator::directory::SPEC_FILE;
 use crate::operator::scaffold::blame_the_options;
 use serde_json::{Value, json};
+use std::collections::BTreeMap;
 
 /// The keys that come first, in this order.
 const ORDER: &str =
     "apiVersion kind name seed distribution version endpoint apiPort tlsSans podCidrs serviceCidrs";
 /// Without these the cluster would be another one.
-const ESSENTIAL: [&str; 2] = ["version", "endpoint"];
+const ESSENTIAL: &str = "version endpoint apiPort podCidrs serviceCidrs datastore kubeProxy";
+/// The same for k3s's flags: they locate the data, or all servers must agree on them.
+const ESSENTIAL_FLAGS: &str = "cluster-cidr cluster-dns cluster-domain data-dir datastore-cafile datastore-certfile \
+    datastore-endpoint datastore-keyfile flannel-backend https-listen-port secrets-encryption service-cidr";
+
+pub fn is_essential_flag(flag: &str) -> bool {
+    ESSENTIAL_FLAGS.split(' ').any(|essential| essential == flag)
+}
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Setting {
@@ -37,6 +45,22 @@ impl Setting {
 
     fn pool(&self) -> Option<&str> {
         self.path.get(1).filter(|_| self.path[0] == "pools").map(String::as_str)
+    }
+
+    fn is_essential(&self) -> bool {
+        match Vec::from_iter(self.path.iter().map(String::as_str))[..] {
+            [.., "k3s", "config", flag] => is_essential_flag(flag),
+            [.., "env", "K3S_DATA_DIR"] | ["cni"] | ["cni", "flannel", ..] => true,
+            ["cni", _] => self.value == json!({}),
+            [key, ..] => ESSENTIAL.split(' ').any(|essential| essential == key),
+            [] => false,
+        }
+    }
+
+    /// The key of the add-on whose version this is.
+    fn versioned_addon(&self) -> Option<&[String]> {
+        let (last, addon) = self.path.split_last()?;
+        (last == "version" && ["cni", "addons"].contains(&addon.first()?.as_str())).then_some(addon)
     }
 
     pub fn patch(&self) -> Value {
@@ -63,6 +87,37 @@ impl Draft {
         &self.0
     }
 
+    /// Takes out each add-on whose version we cannot install. With ours in its place, `apply` would replace the
+    /// one that runs. Returns whether there was any.
+    pub fn leave_running(&self, settings: &mut Vec<Setting>, account: &mut Account) -> Result<bool, Mistake> {
+        let of_cluster = Vec::from_iter(settings.iter().filter(|setting| setting.pool().is_none()));
+        let refused = Self(self.0.clone()).offer_twice(&of_cluster, &mut Account::default())?;
+        let mut addons = BTreeMap::new();
+        for Refusal { setting, mistake } in refused {
+            if let Some(addon) = setting.versioned_addon() {
+                addons.entry(addon.to_vec()).or_insert((setting.origin.clone(), mistake));
+            }
+        }
+        for (addon, (origin, mistake)) in &addons {
+            let (key, variable) = (addon.join("."), &origin.variable);
+            for setting in settings.extract_if(.., |setting| setting.path.starts_with(addon)) {
+                account.leave(
+                    &setting.origin,
+                    format!("{key} is left out, so that it keeps the version that runs"),
+                );
+            }
+            account.note(format!(
+                "nodeseed leaves {key} as it runs, and installs none in a new cluster, because of {variable}: {}. \
+                 To have nodeseed manage it, import with `-e {variable}=VERSION`: {}.",
+                mistake.cause, mistake.fix
+            ));
+            if addon[0] == "cni" {
+                settings.push(Setting::new("cni", "none", &Origin::default()));
+            }
+        }
+        Ok(!addons.is_empty())
+    }
+
     /// The pools come last, and `server` first among them.
     pub fn take(&mut self, settings: &[Setting], account: &mut Account) -> Result<(), Mistake> {
         let mut further_pools = Vec::new();
@@ -81,11 +136,9 @@ impl Draft {
     }
 
     fn take_part(&mut self, settings: &[Setting], account: &mut Account) -> Result<(), Mistake> {
-        let refused = self.offer(&Vec::from_iter(settings), account)?;
-        // One may have lacked only what came after it.
-        let refused = self.offer(&Vec::from_iter(refused.iter().map(|refusal| refusal.setting)), account)?;
+        let refused = self.offer_twice(&Vec::from_iter(settings), account)?;
         for Refusal { setting, mistake } in &refused {
-            if ESSENTIAL.contains(&setting.path[0].as_str()) {
+            if setting.is_essential() {
                 let fix = format!("{}; {}", mistake.fix, way_out(&setting.origin.variable));
                 return Err(setting.origin.mistake(&mistake.cause, fix.trim_start_matches("; ")));
             }
@@ -102,6 +155,16 @@ impl Draft {
             account.leave(&setting.origin, reason);
         }
         Ok(())
+    }
+
+    /// One may have lacked only what came after it.
+    fn offer_twice<'a>(
+        &mut self,
+        settings: &[&'a Setting],
+        account: &mut Account,
+    ) -> Result<Vec<Refusal<'a>>, Mistake> {
+        let refused = self.offer(settings, account)?;
+        self.offer(&Vec::from_iter(refused.iter().map(|refusal| refusal.setting)), account)
     }
 
     /// Tries them together, and then by halves, so that a long list takes few checks.

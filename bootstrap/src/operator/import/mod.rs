@@ -50,9 +50,11 @@ pub fn read(request: &Request) -> Result<Imported, Mistakes> {
     let name = request.name.map(str::to_owned).or_else(|| translator.cluster_name());
     let mut draft = Draft::new(name.as_deref().unwrap_or(request.fallback_name), request.seed)?;
     translator.translate()?;
-    let (settings, secrets, mut account) = translator.finish();
+    let (mut settings, secrets, mut account) = translator.finish();
+    let leaves_addons = draft.leave_running(&mut settings, &mut account)?;
     draft.take(&settings, &mut account)?;
     let secrets = secrets.referred_to_by(draft.document());
+    account.report.needs_adoption = leaves_addons || draft.document().get("datastore").is_some();
     let report = account.close();
     let text = format!("{}\n{}", draft.text(), report.as_comments());
     let spec = config::read_cluster(SPEC_FILE, tree::parse(SPEC_FILE, text.as_bytes())?, &[])?;

@@ -54,6 +54,8 @@ pub struct Report {
     carried: BTreeMap<String, BTreeSet<String>>,
     not_carried: BTreeSet<Left>,
     notes: Vec<String>,
+    /// The spec relies on what the old cluster has, so it can continue that cluster but not found another.
+    pub needs_adoption: bool,
 }
 
 /// The report while it is being gathered.

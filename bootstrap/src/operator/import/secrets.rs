@@ -10,6 +10,19 @@ use std::collections::BTreeMap;
 /// Anything shorter turns up in ordinary text.
 const SHORTEST_TELLING: usize = 8;
 
+/// Variables of Go, containerd, k3s and the system that are known to hold no secret.
+const PLAIN_VARIABLES: &str = "ALL_PROXY AWS_DEFAULT_REGION AWS_REGION CONTAINERD_HTTPS_PROXY CONTAINERD_HTTP_PROXY \
+    CONTAINERD_LOG_LEVEL CONTAINERD_NO_PROXY GODEBUG GOGC GOMAXPROCS GOMEMLIMIT HTTPS_PROXY HTTP_PROXY K3S_CONFIG_FILE \
+    K3S_DATASTORE_CAFILE K3S_DATASTORE_CERTFILE K3S_DATASTORE_KEYFILE K3S_DATA_DIR K3S_DEBUG K3S_KUBECONFIG_GROUP \
+    K3S_KUBECONFIG_MODE K3S_KUBECONFIG_OUTPUT K3S_RESOLV_CONF K3S_SELINUX LANG LC_ALL NO_PROXY PATH SSL_CERT_DIR \
+    SSL_CERT_FILE TZ";
+
+/// A name shows nothing, as `DB_PWD` and `DSN` prove: a value is secret unless it is known not to be.
+pub fn is_plain_variable(name: &str, text: &str) -> bool {
+    let is_known = PLAIN_VARIABLES.split(' ').any(|plain| plain.eq_ignore_ascii_case(name));
+    (is_known && !text.contains('@')) || ["", "true", "false"].contains(&text.to_lowercase().as_str())
+}
+
 #[derive(Default)]
 pub struct Secrets {
     files: BTreeMap<String, String>,
@@ -52,9 +65,14 @@ impl Secrets {
                     && !["", "true", "false"].contains(&value.to_lowercase().as_str())
             })
         };
+        let is_path =
+            |text: &str| text.starts_with('/') && text.matches('/').count() > 1 && !text.contains(['+', '=']);
         text.split_whitespace().any(has_login)
             || text.split(['?', '&', ',', ' ']).any(assigns_one)
-            || self.files.values().any(|secret| secret.len() >= SHORTEST_TELLING && text.contains(secret))
+            || self
+                .files
+                .values()
+                .any(|secret| secret.len() >= SHORTEST_TELLING && !is_path(secret) && text.contains(secret))
     }
 
     /// Without those whose setting was refused.

@@ -1,6 +1,6 @@
 //! Every variable of the two playbooks that has a counterpart.
 
-use super::{assert_yaml, import_small};
+use super::{assert_yaml, command, import_small, run, scratch, small_with};
 use std::collections::BTreeSet;
 
 const K3S_IO: &str = r#"
@@ -143,12 +143,12 @@ fn the_variables_of_k3s_io() {
 
 #[test]
 fn calico_and_metallb() {
-    let imported = import_small(&CALICO_AND_METALLB.replace("v3.32.1", "v3.28.0"));
+    let imported = import_small(CALICO_AND_METALLB);
     assert_yaml(
         &imported.spec["cni"],
-        "calico: {ebpf: true, encapsulation: IPIP, blockSize: 24, natOutgoing: false}",
+        "calico: {version: v3.32.1, ebpf: true, encapsulation: IPIP, blockSize: 24, natOutgoing: false}",
     );
-    assert!(imported.reasons("calico_tag").contains("use v3.30.0 or later"));
+    assert_eq!(imported.report["needsAdoption"], false);
     assert_yaml(&imported.spec["podCidrs"], "[10.60.0.0/16]");
     assert_yaml(&imported.spec["registries"], "mirrors: {a.io: {endpoints: ['https://b.io']}}");
     assert_yaml(
@@ -157,6 +157,40 @@ fn calico_and_metallb() {
          metallb: {addresses: [10.0.1.0/28, 10.0.2.1-10.0.2.9], backend: frr, version: v0.16.0, \
          bgp: {asn: 64513, peers: [{address: 10.0.0.1, asn: 64512}]}}",
     );
+}
+
+#[test]
+fn an_addon_whose_version_we_cannot_install_is_left_as_it_runs() {
+    // Too old, and with no known checksum.
+    for version in ["v3.28.0", "v3.31.0"] {
+        let imported = import_small(&CALICO_AND_METALLB.replace("v3.32.1", version));
+        assert_eq!([&imported.spec["cni"], &imported.spec["podCidrs"][0]], ["none", "10.60.0.0/16"]);
+        assert!(imported.reasons("calico_ebpf").contains("keeps the version that runs"));
+        assert!(imported.report["notes"].to_string().contains("-e calico_tag=VERSION"));
+        assert_eq!(imported.report["needsAdoption"], true);
+    }
+    for (from, to, left, kept) in [
+        ("v1.2.2", "v0.8.2", "kubeVip", "metallb"),
+        ("v0.16.0", "v0.14.8", "metallb", "kubeVip"),
+        ("speaker_tag_version: v0.16.0", "speaker_tag_version: v0.16.1", "metallb", "kubeVip"),
+    ] {
+        let spec = import_small(&CALICO_AND_METALLB.replace(from, to)).spec;
+        assert!(spec["addons"][left].is_null() && spec["addons"][kept].is_object(), "{spec}");
+    }
+    let spec = import_small(&CILIUM.replace("v1.19.6", "v1.15.0")).spec;
+    assert!(spec["cni"] == "none" && spec["addons"]["metallb"].is_null(), "{spec}");
+}
+
+#[test]
+fn with_a_database_carried_over_the_advice_leads_to_adopting() {
+    let advice = |variables| {
+        let dir = scratch(&[("hosts.yml", &small_with(variables))]);
+        run(&mut command(&dir, "import hosts.yml demo"), 0).0.split_once("\nMade demo").unwrap().1.to_owned()
+    };
+    let steps = advice("extra_server_args: --datastore-endpoint=postgres://db/k3s");
+    let order = ["nodeseed open demo", "nodeseed node adopt", "boot new machines", "nodeseed up demo"];
+    assert!(order.map(|words| steps.find(words).expect(words)).is_sorted(), "{steps}");
+    assert!(!steps.contains("Boot each machine") && !advice("").contains("adopt"));
 }
 
 #[test]

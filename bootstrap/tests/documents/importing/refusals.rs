@@ -42,6 +42,33 @@ fn a_variable_that_must_carry_over_and_cannot_is_fatal() {
 }
 
 #[test]
+fn an_essential_setting_is_never_dropped() {
+    let address = "{{ ansible_default_ipv4.address }}";
+    for (variables, expected) in [
+        (
+            &*format!("extra_server_args: --datastore-endpoint=mysql://u:hush@{address}/k"),
+            "(--datastore-endpoint)",
+        ),
+        ("extra_server_args: --datastore-endpoint=${DB}", "not filled in"),
+        ("extra_server_args: --cluster-cidr=${CIDR}", "(--cluster-cidr)"),
+        ("extra_server_args: --service-cidr=10.43.0.0/99", "not a CIDR"),
+        (
+            "extra_server_args: --cluster-cidr=10.{{ 1 if inventory_hostname == 's1' else 2 }}.0.0/16",
+            "(--cluster-cidr)",
+        ),
+        ("extra_server_args: --https-listen-port=none", "(--https-listen-port)"),
+        ("extra_server_args: --flannel-backend=ipsec", "(--flannel-backend)"),
+        (&format!("server_config_yaml: 'cluster-dns: {address}'"), "(cluster-dns)"),
+        ("extra_server_args: --data-dir=/srv/{{ ansible_hostname }}", "(--data-dir)"),
+        ("k3s_server_location: '{{ disk }}/k3s'", "k3s_server_location"),
+        ("use_external_database: true", "no flag names the datastore"),
+        ("server_init_args: --cluster-init --cluster-cidr={{ pods }}", "server_init_args (--cluster-cidr)"),
+    ] {
+        assert_refused("hosts.yml", &small_with(variables), "", expected);
+    }
+}
+
+#[test]
 fn what_is_no_inventory_is_refused() {
     for (name, text, expected) in [
         ("hosts", "", "has no servers"),

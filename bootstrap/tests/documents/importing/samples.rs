@@ -37,12 +37,8 @@ fn the_sample_of_k3s_io() {
 fn the_sample_of_techno_tim() {
     for inventory in ["techno-tim-sample", "techno-tim-sample/hosts.ini"] {
         let Some(imported) = sample(inventory, "techno-tim-sample/group_vars/all.yml", "") else { return };
-        assert_yaml(
-            &imported.spec["addons"],
-            "kubeVip: {address: 192.168.30.222, version: v1.2.2}\n\
-             metallb: {addresses: [192.168.30.80-192.168.30.90], backend: native}",
-        );
-        assert!(imported.reasons("metal_lb_controller_tag_version").contains("too old for Kubernetes 1.36"));
+        assert_yaml(&imported.spec["addons"], "kubeVip: {address: 192.168.30.222, version: v1.2.2}");
+        assert!(imported.report["notes"].to_string().contains("too old for Kubernetes 1.36"));
         assert_yaml(&imported.spec["k3s"]["config"], "disable: [servicelb, traefik]");
         assert_yaml(
             &imported.spec["pools"],

@@ -42,6 +42,19 @@ async fn secrets_become_private_files_that_resolve() {
 }
 
 #[test]
+fn a_variable_of_the_environment_is_secret_unless_it_is_known_not_to_be() {
+    let imported = import_small(
+        "extra_service_envs: [DB_PWD=hush, DSN=hush, PIN=1234, https_proxy=hush@proxy, FAST=true, GOGC=50, NO_PROXY=.lan]",
+    );
+    assert_yaml(
+        &imported.spec["pools"]["agent"]["env"],
+        "{DB_PWD: {file: secrets/db-pwd}, DSN: {file: secrets/dsn}, PIN: {file: secrets/pin}, \
+         https_proxy: {file: secrets/https-proxy}, FAST: 'true', GOGC: '50', NO_PROXY: .lan}",
+    );
+    assert_eq!(fs::read_to_string(imported.dir.path().join("demo/secrets/db-pwd")).unwrap(), "hush\n");
+}
+
+#[test]
 fn lookups_and_vaults_become_references_and_nothing_is_run() {
     let vault = "$ANSIBLE_VAULT;1.1;AES256\n3132\n";
     for (token, expected, is_noted) in [

@@ -22,6 +22,9 @@ use std::sync::Arc;
 
 type Result<T> = std::result::Result<T, Mistake>;
 
+/// With the wrong one of two values, the cluster would be another one.
+const SHARED: [&str; 2] = ["api_port", "cluster_cidr"];
+
 /// An evaluated variable, or a part of one.
 #[derive(Clone)]
 struct Given {
@@ -172,6 +175,11 @@ impl Translator {
         let Some(given) = self.of_host(&first, name)? else { return Ok(None) };
         for host in holders.iter().skip(1) {
             if let Some(other) = self.of_host(host, name)?.filter(|other| other.value != given.value) {
+                if SHARED.contains(&name) {
+                    return Err(
+                        other.refuse(format!("{host} has another value than {first}, and a cluster has one"))
+                    );
+                }
                 let reason =
                     format!("{host} has another value than {first}, whose value the whole cluster gets");
                 self.account.leave(&other.origin, reason);

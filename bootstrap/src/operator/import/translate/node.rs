@@ -4,9 +4,11 @@ use super::flags::{Invocation, is_repeatable};
 use super::{
     Given, Member, Playbook, Result, Setting, Translator, Unknown, as_networks, as_number, as_words, values,
 };
-use crate::config::{Role, Spec};
+use crate::config::{Mistake, Role, Spec};
 use crate::distro::K3S_SECRET_FLAGS;
+use crate::operator::import::draft::is_essential_flag;
 use crate::operator::import::report::Origin;
+use crate::operator::import::secrets::is_plain_variable;
 use crate::secret::looks_secret;
 use serde_json::{Value, json};
 use std::net::IpAddr;
@@ -41,6 +43,15 @@ pub fn agent_accepts(flag: &str) -> bool {
     })
 }
 
+/// systemd fills in `${NAME}` when it starts k3s, and a template may have been kept from Ansible.
+fn check_expanded(given: &Given) -> Result<()> {
+    let text = given.text();
+    if text.starts_with('$') || text.contains("${") || values::is_template(&text) {
+        return Err(given.refuse("holds a variable that is not filled in"));
+    }
+    Ok(())
+}
+
 impl Translator {
     pub(super) fn node(&mut self, member: &Member) -> Result<Node> {
         let mut node = Node { member: member.clone(), settings: Vec::new(), own_address: None };
@@ -51,12 +62,16 @@ impl Translator {
             self.variable(name, given, &mut node);
         }
         for (flag, given) in &invocation.flags {
+            if member.role == Role::Server && is_essential_flag(flag) {
+                check_expanded(given)?;
+            }
             if member.role == Role::Agent || !self.cluster_flag(flag, given)? {
-                self.node_flag(flag, given, &mut node);
+                self.node_flag(flag, given, &mut node)?;
             }
         }
-        self.host(&mut node);
+        self.host(&mut node)?;
         if member.role == Role::Server {
+            self.check_nothing_essential_is_unread(&member.host, &invocation)?;
             self.kubeconfig(&mut node);
         }
         Ok(node)
@@ -127,7 +142,8 @@ impl Translator {
 
     fn variable(&mut self, name: &str, given: &Given, node: &mut Node) {
         let text = given.text();
-        let is_secret = looks_secret(name) || self.secrets.are_in(&text) || Unknown::within(&text).is_some();
+        let is_secret =
+            !is_plain_variable(name, &text) || self.secrets.are_in(&text) || Unknown::within(&text).is_some();
         let value =
             if is_secret && !text.is_empty() { self.secret(name, &text, &given.origin) } else { text.into() };
         node.set_key("env", name, value, given);
@@ -154,12 +170,13 @@ impl Translator {
             }
             "token" => self.set_token("k3s.token", "k3s-token", given),
             "agent-token" => self.set_token("k3s.agentToken", "k3s-agent-token", given),
+            "datastore-endpoint" if text.is_empty() => self.account.implied(&given.origin),
             "datastore-endpoint" => {
                 let reference = self.secret(flag, &text, &given.origin);
                 self.set("datastore.endpoint", reference, given);
                 self.account.carry("use_external_database", "datastore");
                 self.account.note(
-                    "The datastore is the old cluster's. For a new cluster, give it an empty database."
+                    "The datastore holds the old cluster, which `node adopt` continues. A new cluster needs an empty database."
                         .into(),
                 );
             }
@@ -176,7 +193,7 @@ impl Translator {
         Ok(true)
     }
 
-    fn node_flag(&mut self, flag: &str, given: &Given, node: &mut Node) {
+    fn node_flag(&mut self, flag: &str, given: &Given, node: &mut Node) -> Result<()> {
         let (text, is_agent) = (given.text(), node.member.role == Role::Agent);
         let mut leave = |reason| self.account.leave(&given.origin, reason);
         match (flag, K3S_SECRET_FLAGS.iter().find(|(name, _)| *name == flag)) {
@@ -194,6 +211,9 @@ impl Translator {
                     node.set_key("labels", key, value, given);
                 }
             }
+            _ if is_essential_flag(flag) && self.secrets.are_in(&text) => {
+                return Err(given.refuse("seems to hold a secret, and `k3s.config` takes no reference"));
+            }
             _ if self.secrets.are_in(&text)
                 || (looks_secret(flag) && !given.value.is_boolean() && flag != "etcd-s3-config-secret") =>
             {
@@ -206,9 +226,38 @@ impl Translator {
             _ if is_repeatable(flag) => node.set_key("k3s.config", flag, [text], given),
             _ => node.set_key("k3s.config", flag, given.value.clone(), given),
         }
+        Ok(())
     }
 
-    fn host(&mut self, node: &mut Node) {
+    /// What shows that a server runs with an essential flag which is not among those that were read.
+    fn check_nothing_essential_is_unread(&mut self, host: &str, invocation: &Invocation) -> Result<()> {
+        let has = |name: &str| invocation.flags.iter().any(|(flag, _)| flag == name);
+        if let Some(switch) = self.if_possible(host, "use_external_database")
+            && switch.is_true()
+            && !has("datastore-endpoint")
+        {
+            let fix =
+                "add --datastore-endpoint to extra_server_args, or give `-e use_external_database=false`";
+            return Err(switch.origin.mistake("true, but no flag names the datastore", fix));
+        }
+        let Some(arguments) = self.evaluator.variable(host, "server_init_args") else { return Ok(()) };
+        let text = values::text(&arguments.value);
+        let flags = text.split("--").skip(1).filter_map(|rest| rest.split(['=', ' ', '\n']).next());
+        match flags.into_iter().find(|flag| is_essential_flag(flag) && !has(flag)) {
+            None => Ok(()),
+            Some(flag) => Err(Mistake {
+                key: format!("server_init_args (--{flag})"),
+                ..Mistake::new(
+                    &arguments.file,
+                    arguments.line,
+                    "import does not read this variable",
+                    "give the flag in extra_server_args",
+                )
+            }),
+        }
+    }
+
+    fn host(&mut self, node: &mut Node) -> Result<()> {
         let host = node.member.host.clone();
         for (name, path, when_off) in
             [("disable_swap", "host.swap", "keep"), ("manage_firewall", "host.firewall", "ignore")]
@@ -219,7 +268,7 @@ impl Translator {
                 None => {}
             }
         }
-        match self.if_possible(&host, "k3s_server_location") {
+        match self.of_host(&host, "k3s_server_location")?.map(Given::known).transpose()? {
             Some(place) if place.text().trim_end_matches('/') == USUAL_DATA_DIR => {
                 self.account.implied(&place.origin)
             }
@@ -231,6 +280,7 @@ impl Translator {
         {
             self.account.implied(&switch.origin);
         }
+        Ok(())
     }
 
     fn kubeconfig(&mut self, node: &mut Node) {

@@ -18,6 +18,8 @@ pub struct Args {
     /// Set a variable over the inventory's, or read several from @FILE. May be repeated
     #[arg(short = 'e', long = "extra-vars", value_name = "KEY=VALUE")]
     extra_vars: Vec<String>,
+    #[command(flatten)]
+    key: super::init::KeySource,
     /// Print the report as JSON
     #[arg(long)]
     json: bool,
@@ -31,7 +33,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         name: args.name.as_deref(),
         fallback_name: &scaffold::name_after(&args.dir)?,
     })?;
-    scaffold::make(&args.dir, &imported.text, imported.spec, &imported.secrets)?;
+    scaffold::make(&args.dir, &imported.text, imported.spec, &imported.secrets, args.key.key_from_env)?;
     if args.json {
         let mut report = json!(imported.report);
         report["seedIsPlaceholder"] = args.seed.is_none().into();
@@ -43,7 +45,18 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
             format!("Change the placeholder seed.url in {dir}/cluster.yaml, and run `nodeseed render {dir}`.")
         }
     };
-    let boot = |dir: &str| format!("Boot each machine with its user-data from {dir}, as listed above.");
+    let boot = |dir: &str| match imported.report.needs_adoption {
+        false => vec![format!("Boot each machine with its user-data from {dir}, as listed above.")],
+        true => vec![
+            format!(
+                "Run `nodeseed open {dir}`. This spec continues the cluster that runs; see the notes above."
+            ),
+            "Copy its user-data, as listed above, to each of that cluster's servers, and run \
+             `sudo nodeseed node adopt --config FILE` there."
+                .into(),
+            format!("Only then boot new machines with the user-data in {dir}."),
+        ],
+    };
     let steps = super::init::next_steps(&args.dir, edit, boot)?;
     super::print(format!("{}\n{steps}", imported.report))
 }

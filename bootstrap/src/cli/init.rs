@@ -1,5 +1,5 @@
 use crate::config::{self, DistributionName, Mistakes, Release, tree};
-use crate::operator::directory::{ROOT_KEY_FILE, ROOT_KEY_VARIABLE, SPEC_FILE};
+use crate::operator::directory::{ROOT_KEY_FILE, ROOT_KEY_VARIABLE, SPEC_FILE, find_root_key};
 use crate::operator::scaffold;
 use serde_json::json;
 use std::collections::BTreeMap;
@@ -20,6 +20,15 @@ pub struct Args {
     /// The cluster's name [default: made from the directory's]
     #[arg(long)]
     name: Option<String>,
+    #[command(flatten)]
+    key: KeySource,
+}
+
+#[derive(clap::Args)]
+pub struct KeySource {
+    /// Use the root key in NODESEED_ROOT_KEY, which must be no other cluster's [default: make a new one]
+    #[arg(long)]
+    pub key_from_env: bool,
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
@@ -27,29 +36,34 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let text = spec_text(&args)?;
     let tree = tree::parse(SPEC_FILE, text.as_bytes()).map_err(Mistakes::from)?;
     let spec = config::read_cluster(SPEC_FILE, tree, &[]).map_err(scaffold::blame_the_options)?;
-    scaffold::make(dir, &text, spec, &BTreeMap::new())?;
+    scaffold::make(dir, &text, spec, &BTreeMap::new(), args.key.key_from_env)?;
     let edit = |dir: &str| format!("Edit {dir}/cluster.yaml.");
-    let boot = |dir: &str| format!("Boot machines with {dir}/server.user-data and {dir}/agent.user-data.");
+    let boot =
+        |dir: &str| vec![format!("Boot machines with {dir}/server.user-data and {dir}/agent.user-data.")];
     super::print(next_steps(dir, edit, boot)?)
 }
 
-/// What to do with a new cluster directory. Two steps are the caller's to word, given its quoted name.
+/// What to do with a new cluster directory. Some steps are the caller's to word, given its quoted name.
 pub(super) fn next_steps(
     dir: &Path,
     edit: impl Fn(&str) -> String,
-    boot: impl Fn(&str) -> String,
+    boot: impl Fn(&str) -> Vec<String>,
 ) -> anyhow::Result<String> {
     let key = if dir.join(ROOT_KEY_FILE).exists() { ROOT_KEY_FILE } else { ROOT_KEY_VARIABLE };
+    let unset = if find_root_key(dir).is_err() {
+        format!("It has a key of its own, so unset {ROOT_KEY_VARIABLE} before you go on.\n")
+    } else {
+        String::new()
+    };
     let dir = dir.display().to_string();
     let dir = shlex::try_quote(dir.trim_end_matches('/'))?;
+    let seed = format!(
+        "Run `nodeseed-server --config {dir}/seed.yaml`, or boot a machine with {dir}/seed.user-data."
+    );
+    let steps = [vec![edit(&dir), seed], boot(&dir), vec![format!("Run `nodeseed up {dir}`.")]].concat();
+    let steps: String = steps.iter().zip(1..).map(|(step, number)| format!("{number}. {step}\n")).collect();
     Ok(format!(
-        "Made {dir}. Keep a copy of {key}: it is the only way to manage this cluster.\n\
-         1. {}\n\
-         2. Run `nodeseed-server --config {dir}/seed.yaml`, or boot a machine with {dir}/seed.user-data.\n\
-         3. {}\n\
-         4. Run `nodeseed up {dir}`.\n",
-        edit(&dir),
-        boot(&dir)
+        "Made {dir}. Keep a copy of {key}: it is the only way to manage this cluster.\n{unset}{steps}"
     ))
 }
 

@@ -6,6 +6,7 @@ use crate::problem::{BadInput, Problem};
 use anyhow::Result;
 use serde_json::Value;
 use std::path::{Path, PathBuf};
+use tokio::signal::unix::{SignalKind, signal};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -27,13 +28,17 @@ pub struct Target {
 
 impl Target {
     pub fn path(&self) -> Result<PathBuf> {
-        let listed = std::env::var_os("KUBECONFIG").unwrap_or_default();
-        let first = std::env::split_paths(&listed).find(|path| !path.as_os_str().is_empty());
+        let first = listed().into_iter().next();
         let default = std::env::var_os("HOME").map(|home| Path::new(&home).join(".kube/config"));
         let homeless =
             || BadInput("neither KUBECONFIG nor HOME is set: name a file with --kubeconfig".into());
         Ok(self.kubeconfig.clone().or(first).or(default).ok_or_else(homeless)?)
     }
+}
+
+fn listed() -> Vec<PathBuf> {
+    let listed = std::env::var_os("KUBECONFIG").unwrap_or_default();
+    std::env::split_paths(&listed).filter(|path| !path.as_os_str().is_empty()).collect()
 }
 
 pub async fn fetch(remote: &Remote) -> Result<Value> {
@@ -43,9 +48,13 @@ pub async fn fetch(remote: &Remote) -> Result<Value> {
     Ok(remote.kubeconfig().await?.ok_or_else(early)?)
 }
 
-/// Returns a line that says what was done.
+/// Returns a line that says what was done. It must be a command's last step: from here on no signal ends the
+/// program, which would leave the lock that kubectl heeds.
 pub fn merge(path: &Path, kubeconfig: &Value) -> Result<String> {
-    let context = merge_kubeconfig(path, kubeconfig)?;
+    for kind in [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup(), SignalKind::quit()] {
+        drop(signal(kind)?);
+    }
+    let context = merge_kubeconfig(path, &listed(), kubeconfig)?;
     Ok(format!("kubectl now uses the context {context} in {}\n", path.display()))
 }
 

@@ -1,14 +1,15 @@
 use super::print;
 use crate::config::Role;
-use crate::host::{Facts, write_under};
+use crate::host::{Content, Facts, Step, write_under};
 use crate::node::run::inline_brief;
 use crate::operator::directory::read_spec;
+use crate::operator::gitignore;
 use crate::plan::{Part, plan};
 use crate::problem::{BadInput, Problem};
 use crate::userdata;
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde_json::json;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -69,9 +70,10 @@ pub async fn run(args: Args) -> Result<()> {
             out.canonicalize().map_or(true, |out| out.parent().is_some()),
             BadInput("--out / would put placeholders in place of this machine's files".into())
         );
+        ignore_private_files(out, phases.iter().flat_map(|phase| &phase.steps))?;
         phases.iter().try_for_each(|phase| write_under(out, &phase.steps))?;
     }
-    let lines = |steps: &[crate::host::Step]| steps.iter().map(ToString::to_string).collect::<Vec<_>>();
+    let lines = |steps: &[Step]| steps.iter().map(ToString::to_string).collect::<Vec<_>>();
     if args.json {
         let phases: Vec<_> =
             phases.iter().map(|phase| json!({"name": phase.name, "steps": lines(&phase.steps)})).collect();
@@ -81,4 +83,14 @@ pub async fn run(args: Args) -> Result<()> {
     phases
         .iter()
         .try_for_each(|phase| print(format!("{}\n  {}\n", phase.name, lines(&phase.steps).join("\n  "))))
+}
+
+/// Keys are placeholders there, but a value that the document spells out, such as a proxy's login, is not.
+fn ignore_private_files<'a>(out: &Path, steps: impl Iterator<Item = &'a Step>) -> Result<()> {
+    let private = steps.filter(|step| matches!(step, Step::File { body: Content::Private(_), .. }));
+    std::fs::create_dir_all(out).with_context(|| format!("cannot create {}", out.display()))?;
+    gitignore::add(
+        out,
+        private.filter_map(Step::path).map(|path| gitignore::exactly(&path.to_string_lossy())),
+    )
 }

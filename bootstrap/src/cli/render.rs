@@ -1,12 +1,15 @@
 use super::{DirArgs, print};
-use crate::config::{Mistakes, Role};
+use crate::config::Mistakes;
 use crate::node::board::say;
-use crate::operator::directory::ClusterDir;
-use crate::operator::render::{self, Download, File, Format, Options, Own, SEED};
-use crate::operator::scaffold;
+use crate::operator::directory::{ClusterDir, SECRETS_DIR};
+use crate::operator::render::record::{self, Address, Change, HERE, Program, RECORD_FILE, Record};
+use crate::operator::render::{self, Format, Inputs, Output, Own, SEED, Scope, paths};
 use crate::problem::BadInput;
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use std::path::{Path, PathBuf};
+
+/// In the cluster directory, for what is to be served.
+const SERVED_DIR: &str = "www";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -21,124 +24,119 @@ pub struct Args {
     /// Your own user-data, Ignition, Butane or iPXE script, to add our part to. It is not changed
     #[arg(long, value_name = "FILE")]
     merge: Option<PathBuf>,
+    /// Drop the --merge that is remembered for this folder and format
+    #[arg(long, conflicts_with = "merge")]
+    no_merge: bool,
     /// For a stock image: have the machine fetch the nodeseed program from here
-    #[arg(long, value_name = "URL", requires = "sha256", value_parser = web_url)]
+    #[arg(long, value_name = "URL", requires = "sha256", value_parser = record::web_url)]
     download: Option<String>,
     /// The checksum of that program
-    #[arg(long, value_name = "HEX", requires = "download", value_parser = sha256)]
+    #[arg(long, value_name = "HEX", requires = "download", value_parser = record::sha256)]
     sha256: Option<String>,
-    /// For ipxe: where the written files will be served from
-    #[arg(long, value_name = "URL", required_if_eq("format", "ipxe"), value_parser = base_url)]
+    /// Drop the --download that is remembered for this folder and format
+    #[arg(long, conflicts_with = "download")]
+    no_download: bool,
+    /// For ignition: your iPXE script, of which each pool gets a copy that points at its config
+    #[arg(long, value_name = "FILE")]
+    boot: Option<PathBuf>,
+    /// For ipxe and --boot: where the written files will be served from
+    #[arg(long, value_name = "URL", value_parser = record::base_url)]
     url: Option<String>,
-    /// Write into this directory [default: the cluster directory]
+    /// Write into this directory [default: the cluster directory, or its www for what is served]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
-}
-
-fn web_url(text: &str) -> Result<String, &'static str> {
-    let url = url::Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-    url.map(String::from).ok_or("write an http or https URL")
-}
-
-/// It goes into a script and a command line, neither of which can quote.
-fn base_url(text: &str) -> Result<String, &'static str> {
-    let is_plain = |url: &String| !url.contains(['?', '#', '$', '"', '\'', '\\', '@']);
-    let url = Some(web_url(text)?).filter(is_plain).ok_or("write a URL with no user, query, quote or $")?;
-    Ok(url.trim_end_matches('/').into())
-}
-
-fn sha256(text: &str) -> Result<String, &'static str> {
-    let digits = text.trim().to_lowercase().trim_start_matches("sha256:").to_owned();
-    let is_right = digits.len() == 64 && hex::decode(&digits).is_ok();
-    is_right.then_some(digits).ok_or("write the 64 digits that sha256sum prints")
+    /// Stop repeating the renderings that --out, --format and --pool name. Their files stay
+    #[arg(long, conflicts_with_all = ["merge", "no_merge", "download", "no_download", "boot", "url"])]
+    forget: bool,
 }
 
 pub async fn run(args: Args) -> Result<()> {
     let cluster = args.dir.load()?;
-    let out = args.out.as_ref().unwrap_or(&cluster.path);
-    let is_plain = args.pools.is_empty()
-        && args.merge.is_none()
-        && args.download.is_none()
-        && args.url.is_none()
-        && args.out.is_none()
-        && args.format.is_none_or(|format| format == Format::CloudConfig);
-    let files = if is_plain { render::files(&cluster)? } else { chosen_files(&args, &cluster)? };
-    if let Some(own) = args.merge.as_ref().and_then(|own| own.canonicalize().ok()) {
-        let is_own = |(name, _): &File| out.join(name).canonicalize().is_ok_and(|path| path == own);
-        let cause =
-            format!("{} would be overwritten\nfix: give it another name, or use --out", own.display());
-        ensure!(!files.iter().any(is_own), BadInput(cause));
+    let _lock = render::lock(&cluster)?;
+    let (earlier, mut inputs) = (Record::read(&cluster.path)?, Inputs::default());
+    let change = change(&args, &cluster, &mut inputs)?;
+    if args.forget {
+        return forget(&cluster, &earlier, &change);
     }
-    std::fs::create_dir_all(out).with_context(|| format!("cannot make the directory {}", out.display()))?;
-    if !is_plain && args.out.is_none() {
-        let patterns = files.iter().filter_map(|(name, _)| Some(format!("*.{}", name.rsplit_once('.')?.1)));
-        let patterns: std::collections::BTreeSet<_> = patterns.collect();
-        scaffold::ignore_secrets(
-            &out.join(".gitignore"),
-            &Vec::from_iter(patterns.iter().map(String::as_str)),
-        )?;
-    }
-    let mut written = render::write_into(out, &files)?;
-    written.extend(is_plain.then(|| render::write_schema(out)).transpose()?);
-    for path in written {
-        print(format!("wrote {}\n", path.display()))?;
-    }
-    let sizes = files.iter().filter_map(render::size_warning);
-    sizes
-        .chain(open_place_warning(&args, &cluster, out))
-        .for_each(|warning| say(&format!("warning: {warning}")));
-    Ok(())
-}
-
-fn chosen_files(args: &Args, cluster: &ClusterDir) -> Result<Vec<File>> {
-    let bad = |cause: &str| BadInput(cause.into());
-    let is_ipxe = args.format == Some(Format::Ipxe);
-    ensure!(is_ipxe || args.url.is_none(), bad("--url goes with --format ipxe"));
-    ensure!(
-        !is_ipxe || args.download.is_none(),
-        bad("nodeseed itself reads nodeseed.url, so the image needs it: leave out --download")
-    );
     let known: Vec<_> = cluster.spec.pools_or_default().keys().cloned().collect();
     for pool in &args.pools {
         let cause = format!("there is no pool {pool}\nfix: name one of {}, or {SEED}", known.join(", "));
         ensure!(known.contains(pool) || pool == SEED, BadInput(cause));
-        let is_for_nodes = is_ipxe || args.download.is_some();
-        ensure!(
-            pool != SEED || !is_for_nodes,
-            bad("--download and --format ipxe are for nodes: leave out --pool seed")
-        );
     }
-    let options = Options {
-        format: args.format,
-        own: args.merge.as_deref().map(Own::read).transpose().map_err(Mistakes::from)?,
-        download: args
-            .download
-            .clone()
-            .zip(args.sha256.clone())
-            .map(|(url, sha256)| Download { url, sha256 }),
-        url: args.url.clone().unwrap_or_default(),
+    let changes_nothing = args.out.is_none()
+        && args.format.unwrap_or_default() == Format::CloudConfig
+        && matches!(change, Change { merge: None, download: None, url: None, boot: None, .. });
+    let (record, scope) = match (changes_nothing, args.pools.is_empty()) {
+        (true, true) => (earlier.clone(), Scope::All),
+        (true, false) => (earlier.clone(), Scope::Pools(&args.pools)),
+        (false, _) => (earlier.with(&change), Scope::Changed(&change)),
     };
-    let pools = if args.pools.is_empty() { &known } else { &args.pools };
-    Ok(pools
-        .iter()
-        .map(|pool| render::files_of(cluster, pool, &options))
-        .collect::<Result<Vec<_>>>()?
-        .concat())
+    let output = Output::of(&cluster, &earlier, &record, scope, &inputs)?;
+    cluster.ignore_secrets()?;
+    inputs.unsaved.iter().try_for_each(|(name, text)| cluster.save_secret(name, text))?;
+    let mut written = output.write()?;
+    if record != earlier {
+        record.write(&cluster.path)?;
+        written.push(cluster.path.join(RECORD_FILE));
+    }
+    if matches!(scope, Scope::All) {
+        written.push(render::write_schema(&cluster.path)?);
+    }
+    let token = cluster.served_token();
+    for path in written {
+        print(format!("wrote {}\n", path.display()).replace(&token, "*"))?;
+    }
+    output.notes.iter().for_each(|note| say(note));
+    output.files().filter_map(render::size_warning).for_each(|warning| say(&format!("warning: {warning}")));
+    Ok(())
 }
 
-/// A machine that boots from the network has no way to prove itself, so whatever is served to it is open.
-fn open_place_warning(args: &Args, cluster: &ClusterDir, out: &Path) -> Option<String> {
-    let url = args.url.as_ref()?;
-    let pools = cluster.spec.pools_or_default();
-    let is_there = |role| {
-        let mut of_role = pools.keys().filter(|pool| cluster.spec.role_of(pool) == Some(role));
-        of_role.any(|pool| out.join(format!("{pool}.user-data")).exists())
+/// The options as the record keeps them. What git must not see, or a pipe gives only once, goes to `inputs`.
+fn change(args: &Args, cluster: &ClusterDir, inputs: &mut Inputs) -> Result<Change> {
+    let mut keep = |kind: &str, text: &str| {
+        let name = format!("{SECRETS_DIR}/{kind}-{}", &cluster.root.password(&format!("file/{text}"))[..8]);
+        inputs.unsaved.insert(name.clone(), text.into());
+        PathBuf::from(name)
     };
-    (is_there(Role::Server) && is_there(Role::Agent)).then(|| {
-        format!(
-            "{} holds the files of both servers and agents, so whoever can reach {url} can become cluster-admin\n\
-             fix: render each role with its own --pool, --out and --url, and let only servers reach the servers' URL",
-            out.display()
-        )
+    let mut own = |typed: &Path| -> Result<PathBuf> {
+        if typed.is_file() && !typed.starts_with("/dev") {
+            return Ok(paths::stored(&cluster.path, typed)?);
+        }
+        Ok(keep("own", &Own::read(typed).map_err(Mistakes::from)?.text))
+    };
+    let merge = args.merge.as_deref().map(&mut own).transpose()?;
+    let boot = args.boot.as_deref().map(&mut own).transpose()?;
+    let download = args.download.clone().zip(args.sha256.clone()).map(|(url, sha256)| {
+        let is_secret = url.contains(['@', '?', '#']);
+        let url =
+            if is_secret { Address::Secret { file: keep("download", &url) } } else { Address::Open(url) };
+        Program { url, sha256 }
+    });
+    let is_served = args.url.is_some() || args.boot.is_some() || args.format == Some(Format::Ipxe);
+    let out = args.out.as_deref().map(|out| paths::stored(&cluster.path, out)).transpose()?;
+    Ok(Change {
+        out: out.unwrap_or_else(|| if is_served { SERVED_DIR } else { HERE }.into()),
+        format: args.format,
+        pools: args.pools.clone(),
+        merge: (merge.is_some() || args.no_merge).then_some(merge),
+        download: (download.is_some() || args.no_download).then_some(download),
+        url: args.url.clone(),
+        boot,
     })
+}
+
+fn forget(cluster: &ClusterDir, earlier: &Record, change: &Change) -> Result<()> {
+    let (mut record, path) = (earlier.without(change), cluster.path.join(RECORD_FILE));
+    let fix = "name it by the --out, --format and --pool that it has there";
+    ensure!(record != *earlier, BadInput(format!("{} has no such rendering\nfix: {fix}", path.display())));
+    // The directory's own user-data is always written, and from now on as it is with no options.
+    let here = Path::new(HERE);
+    for lost in earlier.0.iter().filter(|known| known.is_at(here, None)) {
+        if record.in_force(here, None, lost.pool.as_deref()).is_none() {
+            let pools = Vec::from_iter(lost.pool.clone());
+            record = record.with(&Change { out: HERE.into(), pools, ..Change::default() });
+        }
+    }
+    record.write(&cluster.path)?;
+    print(format!("wrote {}\n", path.display()))
 }

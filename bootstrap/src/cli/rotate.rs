@@ -6,6 +6,7 @@ use crate::problem::BadInput;
 use crate::records::Brief;
 use crate::seed::Seed;
 use anyhow::{Result, ensure};
+use std::collections::BTreeSet;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -29,11 +30,16 @@ async fn rotate(dir: &DirArgs) -> Result<()> {
     let current = parse_spec(&admin.call(Ledger::get).await?.spec)?.generations.agent;
     // A later one in the file is a rotation that was cut short.
     if remote.dir.spec.generations.agent <= current {
+        let mut next = dir.load()?;
+        next.spec.generations.agent = current + 1;
+        render::check(&next)?;
         rotation::write_generation(&remote.dir, current + 1)?;
     }
     let remote = Remote::new(dir.load()?)?;
     ensure!(remote.dir.spec.generations.agent > current, BadInput("leave `generations` out of --set".into()));
-    render::write(&remote.dir)?;
+    let written = render::write(&remote.dir)?;
+    let folders: BTreeSet<_> =
+        written.iter().filter_map(|path| Some(path.parent()?.display().to_string())).collect();
     admin.call(async |api| Ledger::change(api, |ledger| rotation::record(ledger, &remote.dir)).await).await?;
     let (keys, mut seen) = (remote.dir.keyring(), None);
     loop {
@@ -48,6 +54,6 @@ async fn rotate(dir: &DirArgs) -> Result<()> {
         "the agents' key is at generation {}, and earlier user-data no longer joins\n\
          next: give new agents the user-data in {}, give the seed the new seed.yaml, and commit cluster.yaml\n",
         remote.dir.spec.generations.agent,
-        remote.dir.path.display()
+        Vec::from_iter(folders).join(", ")
     ))
 }

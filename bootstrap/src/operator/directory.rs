@@ -1,15 +1,25 @@
 //! A cluster directory: `cluster.yaml` and the root key.
 
-use crate::config::{self, Mistake, Mistakes, Spec, tree};
+use super::gitignore;
+use super::identity::Identity;
+use crate::config::{self, Mistake, Mistakes, Spec, tree, yaml};
+use crate::host::write_atomically;
+use anyhow::Context;
 use nodeseed_protocol::{Keyring, RootKey, sha256_hex};
 use rcgen::{KeyPair, PublicKeyData};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 pub const SPEC_FILE: &str = "cluster.yaml";
 pub const SCHEMA_FILE: &str = "cluster.schema.json";
+pub const SEED_FILE: &str = "seed.yaml";
 pub const SECRETS_DIR: &str = "secrets";
 pub const ROOT_KEY_FILE: &str = "root.key";
 pub const ROOT_KEY_VARIABLE: &str = "NODESEED_ROOT_KEY";
+
+/// What holds a secret in any cluster directory. Version 0.1.0 staged some files as `.tmpXXXXXX`.
+const SECRET_PATTERNS: [&str; 7] =
+    [ROOT_KEY_FILE, SEED_FILE, "*.user-data", "kubeconfig*", "secrets/", "seed-data/", ".tmp??????"];
 
 /// What comes before the 32 bytes of an Ed25519 key in PKCS#8 (RFC 8410).
 const ED25519_PKCS8_HEAD: [u8; 16] = [0x30, 0x2e, 2, 1, 0, 0x30, 5, 6, 3, 0x2b, 0x65, 0x70, 4, 0x22, 4, 0x20];
@@ -28,7 +38,62 @@ impl ClusterDir {
             let fix = format!("put the cluster's root key there, or in {ROOT_KEY_VARIABLE}");
             Mistakes::from(Mistake::new(&dir.join(ROOT_KEY_FILE).display().to_string(), None, "missing", fix))
         })?;
-        Ok(Self { path: dir.into(), spec, root })
+        let cluster = Self { path: dir.into(), spec, root };
+        cluster.check_identity(sets.is_empty())?;
+        // A directory may be read-only. Whatever writes a key calls this again, and insists.
+        let _ = cluster.ignore_secrets();
+        Ok(cluster)
+    }
+
+    /// Refuses another cluster's key. A directory that has no note of its own key yet gets one.
+    fn check_identity(&self, may_note: bool) -> Result<(), Mistakes> {
+        let (found, noted) = (self.identity(), Identity::read(&self.path)?);
+        let has_key_file = self.path.join(ROOT_KEY_FILE).exists();
+        let rendered_for = || {
+            let seed = yaml::read(&std::fs::read(self.path.join(SEED_FILE)).ok()?).ok()?;
+            let [cluster] = &seed["clusters"].as_array()?[..] else { return None };
+            Some(Identity::new(&self.path, &found.name, cluster["id"].as_str()?.into()))
+        };
+        let is_due = may_note && noted.as_ref().is_none_or(|noted| noted.name != found.name);
+        let known = noted.or_else(|| rendered_for().filter(|_| !has_key_file));
+        known.iter().try_for_each(|known| known.admit(&found, &self.path))?;
+        // The variable alone does not show whose key it is.
+        if is_due && (has_key_file || known.is_some()) {
+            let _ = found.write(&self.path);
+        }
+        Ok(())
+    }
+
+    pub(super) fn identity(&self) -> Identity {
+        Identity::new(&self.path, &self.spec.name, self.root.id())
+    }
+
+    /// Has git ignore what nodeseed writes into the directory, or has written.
+    pub fn ignore_secrets(&self) -> anyhow::Result<()> {
+        let mut patterns = Vec::from(SECRET_PATTERNS.map(String::from));
+        for pool in self.spec.pools_or_default().keys().map(String::as_str).chain([super::render::SEED]) {
+            let names = ["ign", "bu", "mime", "iso"].map(|ending| format!("{pool}.{ending}"));
+            for name in names.iter().filter(|name| self.path.join(name).exists()) {
+                patterns.push(gitignore::exactly(name));
+                patterns.extend(name.ends_with(".bu").then(|| "/*.ign".into()));
+            }
+        }
+        gitignore::add(&self.path, patterns)
+    }
+
+    /// `name` is a path in [`SECRETS_DIR`], from the directory.
+    pub fn save_secret(&self, name: &str, text: &str) -> anyhow::Result<()> {
+        let folder = self.path.join(SECRETS_DIR);
+        let made = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder);
+        made.with_context(|| format!("cannot make the directory {}", folder.display()))?;
+        write_atomically(&self.path.join(name), 0o600, text.as_bytes())
+    }
+
+    /// In the names of servers' files that are served. Nothing that an agent has gives it.
+    pub fn served_token(&self) -> String {
+        let token = self.root.password(&format!("served/{}", self.spec.generations.server))[..32].to_owned();
+        crate::secret::conceal(&token);
+        token
     }
 
     pub fn keyring(&self) -> Keyring {
@@ -68,22 +133,33 @@ pub fn read_spec(dir: &Path, sets: &[String]) -> Result<Spec, Mistakes> {
 
 /// The key in the directory or the environment. Two that differ belong to two clusters.
 pub fn find_root_key(dir: &Path) -> Result<Option<RootKey>, Mistake> {
-    let parse = |source: &str, bytes: &[u8]| {
-        let key = encoding_rs::UTF_8.decode(bytes).0.parse::<RootKey>();
-        let key =
-            key.map_err(|error| Mistake::new(source, None, error.to_string(), "restore the root key"))?;
-        crate::secret::conceal(&key.expose());
-        Ok(key)
-    };
-    let path = dir.join(ROOT_KEY_FILE);
-    let file = path.display().to_string();
-    let stored = path.exists().then(|| parse(&file, &config::read_file(&path)?)).transpose()?;
-    let variable = std::env::var_os(ROOT_KEY_VARIABLE).filter(|text| !text.is_empty());
-    match (stored, variable.map(|text| parse(ROOT_KEY_VARIABLE, text.as_encoded_bytes())).transpose()?) {
+    match (stored_root_key(dir)?, exported_root_key()?) {
         (Some(stored), Some(given)) if stored.id() != given.id() => {
             let cause = format!("{ROOT_KEY_VARIABLE} holds another cluster's key");
-            Err(Mistake::new(&file, None, cause, "unset the variable, or remove the file"))
+            Err(Mistake::new(
+                &dir.join(ROOT_KEY_FILE).display().to_string(),
+                None,
+                cause,
+                "unset the variable",
+            ))
         }
         (stored, given) => Ok(stored.or(given)),
     }
+}
+
+pub fn stored_root_key(dir: &Path) -> Result<Option<RootKey>, Mistake> {
+    let path = dir.join(ROOT_KEY_FILE);
+    path.exists().then(|| parse_root_key(&path.display().to_string(), &config::read_file(&path)?)).transpose()
+}
+
+pub fn exported_root_key() -> Result<Option<RootKey>, Mistake> {
+    let variable = std::env::var_os(ROOT_KEY_VARIABLE).filter(|text| !text.is_empty());
+    variable.map(|text| parse_root_key(ROOT_KEY_VARIABLE, text.as_encoded_bytes())).transpose()
+}
+
+fn parse_root_key(source: &str, bytes: &[u8]) -> Result<RootKey, Mistake> {
+    let key = encoding_rs::UTF_8.decode(bytes).0.parse::<RootKey>();
+    let key = key.map_err(|error| Mistake::new(source, None, error.to_string(), "restore the root key"))?;
+    crate::secret::conceal(&key.expose());
+    Ok(key)
 }

@@ -3,6 +3,8 @@
 pub mod admin;
 pub mod change;
 pub mod directory;
+pub mod gitignore;
+mod identity;
 pub mod import;
 pub mod merge;
 pub mod opening;

@@ -133,6 +133,50 @@ fn the_root_key_may_come_from_the_environment_but_not_contradict_the_file() {
 }
 
 #[test]
+fn a_new_directory_gets_its_own_key_whatever_is_exported() {
+    let dir = initialised();
+    let id = |name: &str| ClusterDir::load(&dir.path().join(name), &[]).unwrap().root.id();
+    let demos = fs::read_to_string(dir.path().join("demo/root.key")).unwrap();
+    let exported =
+        |arguments: &str, status| run(command(&dir, arguments).env("NODESEED_ROOT_KEY", &demos), status);
+    fs::write(dir.path().join("hosts"), "[server]\ns1 k3s_version=stable\n").unwrap();
+    assert!(exported(&INIT.replace("demo", "staging"), 0).0.contains("unset NODESEED_ROOT_KEY"));
+    exported("import hosts imported", 0);
+    assert!(id("staging") != id("demo") && id("imported") != id("demo"));
+
+    // As in a clone, and in a directory of version 0.1.0 whose key is kept elsewhere.
+    let before = contents(&dir.path().join("staging"))["server.user-data"].clone();
+    for lost in ["root.key", "identity.json"] {
+        fs::remove_file(dir.path().join("staging").join(lost)).unwrap();
+        assert!(exported("render staging", 2).1.contains("NODESEED_ROOT_KEY holds another cluster's key"));
+    }
+    assert_eq!(contents(&dir.path().join("staging"))["server.user-data"], before);
+
+    let on_purpose = INIT.replace("demo", "again") + " --key-from-env";
+    assert!(run(&mut command(&dir, &on_purpose), 2).1.contains("is not set"));
+    exported(&on_purpose, 0);
+    let again = contents(&dir.path().join("again"));
+    assert!(!again.contains_key("root.key") && again["seed.yaml"].contains(&id("demo")));
+}
+
+#[test]
+fn a_directory_may_be_renamed_or_moved_but_a_copy_is_no_new_cluster() {
+    let dir = initialised();
+    let shell = |script: &str| run(Command::new("sh").args(["-ec", script]).current_dir(&dir), 0);
+    let before = contents(&dir.path().join("demo"));
+    // Version 0.1.0 wrote none.
+    shell("rm demo/identity.json");
+    run(&mut command(&dir, "render demo"), 0);
+    assert_eq!(contents(&dir.path().join("demo")), before);
+    shell("cp -r demo staging; sed -i 's/^name: demo/name: staging/' staging/cluster.yaml");
+    assert!(run(&mut command(&dir, "render staging"), 2).1.contains("a copy of demo"));
+    shell("sed -i 's/^name: demo/name: prod/' demo/cluster.yaml");
+    run(&mut command(&dir, "render demo"), 0);
+    shell("mv demo prod");
+    run(&mut command(&dir, "render prod"), 0);
+}
+
+#[test]
 fn validate_reports_as_json() {
     let dir = initialised();
     let report = |file: &str, status| {

@@ -1,6 +1,7 @@
 //! `docs/examples`, as far as they go without their platforms. `tests/examples` checks the Terraform module.
 
 use crate::commands::{command, run};
+use crate::git::Repository;
 use crate::help::parsed;
 use nodeseed::config::{Role, yaml};
 use nodeseed::operator::directory::ClusterDir;
@@ -17,13 +18,13 @@ const EXAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/examples");
 
 /// A copy of an example, in which its README has made the files.
 struct Example {
-    dir: TempDir,
+    dir: Repository,
     cluster: String,
 }
 
 impl Example {
     fn made(name: &str) -> Self {
-        let dir = tempfile::tempdir().unwrap();
+        let dir = Repository::new();
         run(Command::new("cp").arg("-r").arg(format!("{EXAMPLES}/{name}/.")).arg(dir.path()), 0);
         fs::create_dir(dir.path().join("www")).unwrap();
         fs::write(dir.path().join("www/nodeseed"), "only its checksum is taken").unwrap();
@@ -32,12 +33,14 @@ impl Example {
         let programs = Path::new(env!("CARGO_BIN_EXE_nodeseed")).parent().unwrap();
         let path = format!("{}:{}", programs.display(), std::env::var("PATH").unwrap());
         let mut shell = Command::new("sh");
-        shell.args(["-ec", script]).current_dir(&dir).env("PATH", path).env_remove("NODESEED_ROOT_KEY");
+        shell.args(["-ec", script]).current_dir(dir.path()).env("PATH", path).env_remove("NODESEED_ROOT_KEY");
         assert_eq!(run(&mut shell, 0).1, "", "{name} draws a warning");
         let cluster = parsed(script.lines().next().unwrap())[2].clone();
         let example = Self { dir, cluster };
         let spec = example.read(&format!("{}/cluster.yaml", example.cluster));
         assert_eq!(spec, example.read("cluster.yaml"));
+        example.nodeseed(&format!("render {}", example.cluster));
+        assert!(example.dir.stage_all().contains(&format!("{}/cluster.yaml", example.cluster)));
         example
     }
 
@@ -95,6 +98,7 @@ fn proxmox() {
     example.nodeseed("plan snippets/server.user-data --cluster homelab --out founder");
     let pod = example.read("founder/var/lib/rancher/k3s/agent/pod-manifests/nodeseed-kube-vip.yaml");
     assert!(pod.contains("192.168.30.222"), "{pod}");
+    example.dir.stage_all();
 }
 
 #[test]
@@ -111,7 +115,11 @@ fn raspberry_pi() {
 fn flatcar_rack() {
     let example = Example::made("flatcar-rack");
     for role in [Role::Server, Role::Agent] {
-        let script = example.read(&format!("www/{}.ipxe", role.name()));
+        let names = example.dir.path().join("www").read_dir().unwrap().map(|file| file.unwrap().file_name());
+        let mut names = names.map(|name| name.into_string().unwrap());
+        let name = names.find(|name| name.starts_with(role.name()) && name.ends_with(".ipxe")).unwrap();
+        assert_eq!(name == format!("{}.ipxe", role.name()), role == Role::Agent);
+        let script = example.read(&format!("www/{name}"));
         let url = script.split_once("ignition.config.url=http://10.10.0.1:8080/").unwrap().1;
         let file = format!("www/{}", url.split_whitespace().next().unwrap());
         let plan = example.node(&file, role);
@@ -137,12 +145,16 @@ fn flatcar_rack() {
 fn aws() {
     let example = Example::made("aws");
     example.nodes_in("prod");
+    for state in ["terraform.tfstate", "terraform.tfstate.backup", "tfplan"] {
+        fs::write(example.dir.path().join(state), "").unwrap();
+        assert!(!example.dir.stage_all().contains(&state.into()));
+    }
     // A node also looks into its user-data, and must pass over this script.
     assert!(nodeseed::userdata::load(&example.dir.path().join("user-data.tftpl")).unwrap().is_none());
 }
 
 /// A cluster directory, and its seed's port on loopback, where nothing listens yet.
-fn before_the_seed_is_up() -> (TempDir, TcpSocket) {
+pub fn before_the_seed_is_up() -> (TempDir, TcpSocket) {
     let (dir, port) = (tempfile::tempdir().unwrap(), TcpSocket::new_v4().unwrap());
     port.bind(([127, 0, 0, 1], 0).into()).unwrap();
     let init = format!("init demo --seed https://{} --distribution k3s", port.local_addr().unwrap());
@@ -151,7 +163,7 @@ fn before_the_seed_is_up() -> (TempDir, TcpSocket) {
 }
 
 /// A double of the directory's seed. Gives its answers in turn, and returns the requests' methods.
-async fn answer(dir: &TempDir, listener: TcpListener, answers: &[(u16, &str)]) -> Vec<String> {
+pub async fn answer(dir: &TempDir, listener: TcpListener, answers: &[(u16, &str)]) -> Vec<String> {
     let config = yaml::read(&fs::read(dir.path().join("demo/seed.yaml")).unwrap()).unwrap();
     let key = rcgen::KeyPair::from_pem(config["tls"]["key"].as_str().unwrap()).unwrap();
     let certificate = rcgen::CertificateParams::default().self_signed(&key).unwrap().der().clone();

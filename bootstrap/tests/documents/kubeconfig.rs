@@ -1,5 +1,10 @@
+use crate::commands::command;
+use crate::examples::{answer, before_the_seed_is_up};
+use crate::git::Repository;
 use nodeseed::config::yaml;
+use nodeseed::operator::directory::ClusterDir;
 use nodeseed::operator::merge::{merge_kubeconfig, merged};
+use nodeseed::records::{self, Access, Ticket};
 use serde_json::{Value, json};
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, symlink};
@@ -84,20 +89,20 @@ fn the_file_keeps_its_link_and_owner_becomes_private_and_gets_a_backup() {
     let owner = real.metadata().unwrap().uid();
     symlink("real", &link).unwrap();
     for _ in 0..2 {
-        assert_eq!(merge_kubeconfig(&link, &ours("CA", "one")).unwrap(), "demo");
+        assert_eq!(merge_kubeconfig(&link, &[], &ours("CA", "one")).unwrap(), "demo");
     }
     let metadata = real.metadata().unwrap();
     assert_eq!((link.is_symlink(), metadata.mode() & 0o777, metadata.uid()), (true, 0o600, owner));
     assert!(fs::read_to_string(&real).unwrap().contains("current-context: demo"));
     assert_eq!(fs::read_to_string(dir.path().join("real.nodeseed-backup")).unwrap(), THEIRS);
-    assert_eq!(fs::read_dir(&dir).unwrap().count(), 3);
+    assert_eq!(fs::read_dir(&dir).unwrap().count(), 4);
 }
 
 #[test]
 fn a_new_file_is_private() {
     let dir = tempfile::tempdir().unwrap();
     let path = dir.path().join(".kube/config");
-    merge_kubeconfig(&path, &ours("CA", "one")).unwrap();
+    merge_kubeconfig(&path, &[], &ours("CA", "one")).unwrap();
     assert_eq!(path.metadata().unwrap().mode() & 0o777, 0o600);
 }
 
@@ -107,7 +112,7 @@ fn an_unreadable_or_locked_file_is_left_alone() {
     let (path, lock) = (dir.path().join("config"), dir.path().join("config.lock"));
     let refusal = |bytes: &[u8]| {
         fs::write(&path, bytes).unwrap();
-        let error = merge_kubeconfig(&path, &ours("CA", "one")).unwrap_err();
+        let error = merge_kubeconfig(&path, &[], &ours("CA", "one")).unwrap_err();
         assert_eq!(fs::read(&path).unwrap(), bytes);
         format!("{error:#}")
     };
@@ -119,4 +124,84 @@ fn an_unreadable_or_locked_file_is_left_alone() {
     fs::write(&lock, "").unwrap();
     assert!(refusal(THEIRS.as_bytes()).contains("locked"));
     assert!(lock.exists());
+}
+
+/// Runs `nodeseed kubeconfig` in `dir` against a double of an established seed. `meanwhile` gets its process id.
+async fn fetch_into(
+    dir: &std::path::Path,
+    listed: &str,
+    meanwhile: impl FnOnce(u32) + Send + 'static,
+) -> String {
+    let (home, port) = before_the_seed_is_up();
+    let cluster = ClusterDir::load(&home.path().join("demo"), &[]).unwrap();
+    let ticket = || Ticket { cluster: "c".into(), servers: Vec::new(), way_in: Value::Null };
+    let access = Access { server: ticket(), agent: ticket(), kubeconfig: ours("CA", "hush") };
+    let edition = nodeseed_protocol::Edition { era: 1, revision: 1 };
+    let records = records::seal(&cluster.keyring(), edition, &cluster.spec, Some(&access)).records;
+    let view =
+        json!({"storeId": "s", "tag": "t", "state": "established", "era": 1, "records": records}).to_string();
+    let listener = port.listen(8).unwrap();
+    let mut command = tokio::process::Command::from(command(&home, "kubeconfig"));
+    command.arg(&cluster.path).current_dir(dir).env("KUBECONFIG", listed);
+    let child = command.stdout(std::process::Stdio::piped()).spawn().unwrap();
+    let id = child.id().unwrap();
+    let meanwhile = tokio::task::spawn_blocking(move || meanwhile(id));
+    answer(&home, listener, &[(200, &view)]).await;
+    meanwhile.await.unwrap();
+    String::from_utf8(child.wait_with_output().await.unwrap().stdout).unwrap()
+}
+
+#[tokio::test]
+async fn every_listed_file_counts() {
+    let dir = tempfile::tempdir().unwrap();
+    let read = |name: &str| fs::read_to_string(dir.path().join(name)).unwrap();
+    let second = include_str!("samples/second.kubeconfig");
+    fs::write(dir.path().join("second"), second).unwrap();
+    for _ in 0..2 {
+        let said = fetch_into(dir.path(), "first:missing::second:./first", drop).await;
+        assert!(said.contains("the context demo-2 in first"), "{said}");
+    }
+    assert_eq!(read("second"), second);
+
+    // An entry of ours in a later file keeps its name, and what the user gave it.
+    let later = read("first").replace("user: demo-2", "user: demo-2\n      namespace: mine");
+    fs::write(dir.path().join("first"), later).unwrap();
+    assert!(fetch_into(dir.path(), "new:first:second", drop).await.contains("demo-2 in new"));
+    assert!(read("new").contains("namespace: mine"));
+}
+
+#[tokio::test]
+async fn no_backup_is_replaced_and_git_sees_none_of_them() {
+    let repository = Repository::new();
+    let path = repository.path().join("my [k8s] config");
+    let texts = [THEIRS, "# later\n", "# last\n"];
+    for text in texts {
+        fs::write(&path, text).unwrap();
+        fetch_into(repository.path(), "my [k8s] config", drop).await;
+    }
+    let backups = ["", "-2", "-3"]
+        .map(|end| fs::read_to_string(format!("{}.nodeseed-backup{end}", path.display())).ok());
+    assert_eq!(backups, texts.map(|text| Some(text.to_owned())));
+    assert_eq!(repository.stage_all(), [".gitignore"]);
+}
+
+#[tokio::test]
+async fn ctrl_c_leaves_no_lock() {
+    let dir = tempfile::tempdir().unwrap();
+    let (path, lock) = (dir.path().join("config"), dir.path().join("config.lock"));
+    // Large, so that the lock is held for long enough to be seen.
+    let users: String =
+        (0..5000).map(|number| format!("- {{name: u{number}, user: {{token: t}}}}\n")).collect();
+    fs::write(&path, format!("users:\n{users}")).unwrap();
+    let (held, done) = (lock.clone(), dir.path().join("config.nodeseed-backup"));
+    let interrupt = move |id: u32| {
+        while !held.exists() {
+            assert!(!done.exists(), "the lock was never seen");
+            std::thread::yield_now();
+        }
+        nix::sys::signal::kill(nix::unistd::Pid::from_raw(id as i32), nix::sys::signal::SIGINT).unwrap();
+    };
+    fetch_into(dir.path(), "config", interrupt).await;
+    assert!(!lock.exists());
+    assert!(fs::read_to_string(path).unwrap().contains("current-context: demo"));
 }

@@ -3,6 +3,7 @@
 mod clouds;
 mod commands;
 mod examples;
+mod git;
 mod help;
 mod importing;
 mod kubeconfig;
@@ -11,6 +12,7 @@ mod machine;
 mod mistakes;
 mod reading;
 mod reference;
+mod remembering;
 mod rendering;
 mod secrets;
 mod sources;

@@ -10,10 +10,10 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use tempfile::TempDir;
 
-const DOWNLOAD: &str = "--download https://mirror.example.net/nodeseed?a='$b' --sha256 \
+pub const DOWNLOAD: &str = "--download https://mirror.example.net/nodeseed?a='$b' --sha256 \
                         9F86D081884C7D659A2FEAA0C55AD015A3BF4F1B2B0B822CD15D6C15B0F00A08";
 
-fn read(dir: &TempDir, name: &str) -> String {
+pub fn read(dir: &TempDir, name: &str) -> String {
     fs::read_to_string(dir.path().join(name)).unwrap()
 }
 
@@ -42,8 +42,6 @@ fn every_format_carries_the_same_document_privately() {
             assert_eq!(path.metadata().unwrap().mode() & 0o777, 0o600);
             assert_eq!(fs::read_to_string(path).unwrap().contains("9f86d081"), !download.is_empty());
         }
-        let ignored = read(&dir, "demo/.gitignore");
-        assert_eq!(ignored.lines().filter(|line| *line == format!("*.{ending}")).count(), 1);
     }
 }
 
@@ -119,7 +117,6 @@ fn an_ipxe_script_points_at_the_user_data_by_checksum() {
     let sum = sha256_hex(read(&dir, "www/agent.user-data"));
     let pointer = format!("nodeseed.url=http://10.0.0.5/a/agent.user-data nodeseed.sha256={sum}");
     assert!(read(&dir, "www/agent.ipxe").contains(&format!("/a/vmlinuz initrd=initrd.img {pointer}\n")));
-    assert_eq!(fs::read_dir(dir.path().join("www")).unwrap().count(), 2);
 
     fs::write(dir.path().join("own"), "#!ipxe\r\nkernel linux \\\r\n  a=${mac} || shell\r\nboot\r\n")
         .unwrap();
@@ -128,7 +125,37 @@ fn an_ipxe_script_points_at_the_user_data_by_checksum() {
         read(&dir, "www/agent.ipxe"),
         format!("#!ipxe\nkernel linux a=${{mac}} {pointer} || shell\nboot\n")
     );
-    assert!(render(" --pool server").contains("warning: www holds the files of both servers and agents"));
+}
+
+#[test]
+fn what_is_served_has_its_own_folder_and_nothing_there_leads_to_a_servers_file() {
+    let dir = initialised();
+    let www = dir.path().join("demo/www");
+    // As version 0.1.0 left them.
+    fs::create_dir(&www).unwrap();
+    fs::copy(dir.path().join("demo/server.user-data"), www.join("server.user-data")).unwrap();
+    fs::write(www.join("server.ipxe"), "kernel k nodeseed.url=http://a/server.user-data nodeseed.sha256=0")
+        .unwrap();
+    let (said, warned) = run(&mut command(&dir, "render demo --format ipxe --url http://a"), 0);
+    let mut names =
+        Vec::from_iter(www.read_dir().unwrap().map(|it| it.unwrap().file_name().into_string().unwrap()));
+    names.sort();
+    let token = names.last().unwrap().split('.').nth(1).unwrap();
+    assert_eq!(
+        (token.len(), names.join(" ").replace(token, "*").as_str()),
+        (32, ".gitignore agent.ipxe agent.user-data index.html server.*.ipxe server.*.user-data")
+    );
+    let script = read(&dir, &format!("demo/www/server.{token}.ipxe"));
+    assert!(script.contains(&format!("nodeseed.url=http://a/server.{token}.user-data ")));
+    let public = names[..4].iter().map(|name| read(&dir, &format!("demo/www/{name}")));
+    assert!(!public.chain([said, read(&dir, "demo/render.yaml")]).any(|text| text.contains(token)));
+    assert_eq!(warned, "");
+
+    let other = initialised();
+    run(&mut command(&other, "render demo --format ipxe --url http://a"), 0);
+    assert!(!other.path().join(format!("demo/www/server.{token}.ipxe")).exists());
+    let (_, said) = run(&mut command(&dir, "render demo --out demo/www"), 2);
+    assert!(said.contains("both what is served and what is not"), "{said}");
 }
 
 #[test]
@@ -159,6 +186,9 @@ fn a_refused_render_changes_nothing() {
         ("#!ipxe\nchain a", "--merge own --format ipxe --url http://a", "a `kernel` line"),
         ("", "--format ipxe", "--url"),
         ("", "--format ipxe --url http://a/$x", "no user, query"),
+        ("", "--format ipxe --url http://a --out demo", "would give away a root key"),
+        ("", "--format ipxe --url http://a --out .", "would give away a root key"),
+        ("", "--format mime --url http://a", "goes with nothing else"),
         ("", "--download http://a", "--sha256"),
         ("", "--pool agents", "there is no pool agents"),
     ] {

@@ -38,7 +38,8 @@ fn plan(dir: &Path, arguments: &[&str], shown: &mut BTreeSet<String>) -> String 
     let mut text = nodeseed(dir, &[&["plan", "--out", out.path().to_str().unwrap()], arguments].concat());
     for path in files(out.path()) {
         let name = path.strip_prefix(out.path()).unwrap().display().to_string();
-        let is_fixed = [".sh", ".service", "10-kubeadm.conf"].iter().any(|ending| name.ends_with(ending));
+        let is_fixed =
+            [".gitignore", ".sh", ".service", "10-kubeadm.conf"].iter().any(|ending| name.ends_with(ending));
         let file = format!("--- /{name}\n{}\n", fs::read_to_string(&path).unwrap().trim_end());
         if !is_fixed && shown.insert(file.clone()) {
             text += &file;

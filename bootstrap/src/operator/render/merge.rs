@@ -16,7 +16,7 @@ const APPENDING: &str = "Merge-Type: dict(no_replace,recurse_list)+list(append)"
 /// The user's file.
 pub struct Own {
     file: String,
-    pub(super) text: String,
+    pub text: String,
 }
 
 impl Own {
@@ -45,8 +45,8 @@ impl Own {
         Ok(Self { text: text.trim_start_matches(['\r', '\n']).replace("\r\n", "\n"), file })
     }
 
-    pub(super) fn blank(text: &str) -> Self {
-        Self { file: String::new(), text: text.into() }
+    pub(super) fn of(file: &str, text: &str) -> Self {
+        Self { file: file.into(), text: text.into() }
     }
 
     pub(super) fn refuse(&self, cause: &str, fix: &str) -> Mistake {

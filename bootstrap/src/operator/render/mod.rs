@@ -3,12 +3,17 @@
 mod ipxe;
 mod iso;
 mod merge;
+mod output;
+pub mod paths;
 mod payload;
+pub mod record;
+mod unrecorded;
 
 pub use merge::Own;
+pub use output::{Inputs, Output, Scope};
 pub use payload::Download;
 
-use super::directory::{ClusterDir, SCHEMA_FILE};
+use super::directory::{ClusterDir, SCHEMA_FILE, SEED_FILE};
 use crate::cloud::Platform;
 use crate::config::schema::{API_VERSION, Kind};
 use crate::config::{Mistakes, Role, yaml};
@@ -16,15 +21,20 @@ use crate::host::write_atomically;
 use anyhow::Context;
 use nodeseed_protocol::sha256_hex;
 use payload::Payload;
+use record::Record;
 use serde_json::{Value, json};
 use std::path::{Path, PathBuf};
 
 /// Stands where a pool's name does, for the machine that runs the seed. No pool may have this name.
 pub const SEED: &str = "seed";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum, serde::Serialize, serde::Deserialize,
+)]
+#[serde(rename_all = "kebab-case")]
 pub enum Format {
     /// POOL.user-data, for cloud-init
+    #[default]
     CloudConfig,
     /// POOL.ign, for Flatcar and Fedora CoreOS
     Ignition,
@@ -44,8 +54,10 @@ pub struct Options {
     pub format: Option<Format>,
     pub own: Option<Own>,
     pub download: Option<Download>,
-    /// For iPXE: where the files will be served from.
-    pub url: String,
+    /// Where the files will be served from, if they will.
+    pub url: Option<String>,
+    /// For Ignition: the iPXE script that is to point at it.
+    pub boot: Option<Own>,
 }
 
 /// A file's name and content.
@@ -53,31 +65,46 @@ pub type File = (String, Vec<u8>);
 
 /// What a cluster directory always has.
 pub fn files(cluster: &ClusterDir) -> anyhow::Result<Vec<File>> {
-    let mut files = vec![("seed.yaml".into(), yaml::write(&seed_config(cluster)?).into_bytes())];
+    let mut files = vec![seed_file(cluster)?];
     for pool in [SEED].into_iter().chain(cluster.spec.pools_or_default().keys().map(String::as_str)) {
         files.extend(files_of(cluster, pool, &Options::default())?);
     }
     Ok(files)
 }
 
-/// Writes them into the directory.
+fn seed_file(cluster: &ClusterDir) -> anyhow::Result<File> {
+    Ok((SEED_FILE.into(), yaml::write(&seed_config(cluster)?).into_bytes()))
+}
+
+/// Writes `seed.yaml`, and every rendering that the directory remembers.
 pub fn write(cluster: &ClusterDir) -> anyhow::Result<Vec<PathBuf>> {
-    write_into(&cluster.path, &files(cluster)?)
+    let _lock = lock(cluster)?;
+    let output = remembered(cluster)?;
+    cluster.ignore_secrets()?;
+    output.notes.iter().for_each(|note| crate::node::board::say(note));
+    output.write()
+}
+
+/// Fails where `write` would refuse, and writes nothing.
+pub fn check(cluster: &ClusterDir) -> anyhow::Result<()> {
+    remembered(cluster).map(drop)
+}
+
+fn remembered(cluster: &ClusterDir) -> anyhow::Result<Output> {
+    let record = Record::read(&cluster.path)?;
+    Output::of(cluster, &record, &record, Scope::All, &Inputs::default())
+}
+
+/// Two runs at once take turns, so that neither loses what the other has recorded.
+pub fn lock(cluster: &ClusterDir) -> anyhow::Result<std::fs::File> {
+    let locked = std::fs::File::open(&cluster.path).and_then(|dir| dir.lock().map(|()| dir));
+    locked.with_context(|| format!("cannot lock {}", cluster.path.display()))
 }
 
 /// For editors, which the first line of `cluster.yaml` sends to it.
 pub fn write_schema(dir: &Path) -> anyhow::Result<PathBuf> {
     let path = dir.join(SCHEMA_FILE);
     write_atomically(&path, 0o644, format!("{:#}\n", Kind::Cluster.schema()).as_bytes()).map(|()| path)
-}
-
-/// For the owner alone.
-pub fn write_into(dir: &Path, files: &[File]) -> anyhow::Result<Vec<PathBuf>> {
-    let write = |(name, bytes): &File| {
-        let path = dir.join(name);
-        write_atomically(&path, 0o600, bytes).map(|()| path)
-    };
-    files.iter().map(write).collect()
 }
 
 /// The files of one pool, or of [`SEED`].
@@ -92,19 +119,28 @@ pub fn files_of(cluster: &ClusterDir, pool: &str, options: &Options) -> anyhow::
     let own = options.own.as_ref();
     let cloud_config = || own.map_or_else(|| Ok(alone.clone()), |own| own.with_cloud_config(&additions));
     let for_cloud_init = || cloud_config().or_else(|_| Own::multipart(own, &alone));
-    let file = |ending: &str, text: String| vec![(format!("{pool}.{ending}"), text.into_bytes())];
+    // Whoever knows the name of a server's file can fetch it.
+    let is_hidden = options.url.is_some() && role == Role::Server;
+    let stem = if is_hidden { format!("{pool}.{}", cluster.served_token()) } else { pool.into() };
+    let url = options.url.as_deref().unwrap_or_default();
+    let file = |ending: &str, text: String| vec![(format!("{stem}.{ending}"), text.into_bytes())];
     let files = match options.format {
         None => for_cloud_init().map(|text| file("user-data", text)),
         Some(Format::CloudConfig) => cloud_config().map(|text| file("user-data", text)),
         Some(Format::Mime) => Own::multipart(own, &alone).map(|text| file("mime", text)),
         // 3.3.0 is the lowest version that Butane makes for Flatcar.
-        Some(Format::Ignition) => (own.unwrap_or(&Own::blank(r#"{"ignition": {"version": "3.3.0"}}"#)))
+        Some(Format::Ignition) => (own.unwrap_or(&Own::of("", r#"{"ignition": {"version": "3.3.0"}}"#)))
             .with_ignition(&payload.ignition())
-            .map(|text| file("ign", text)),
-        Some(Format::Butane) => (own.unwrap_or(&Own::blank("variant: flatcar\nversion: 1.0.0\n")))
+            .and_then(|text| {
+                let script =
+                    options.boot.as_ref().map(|own| ipxe::ignition_script(own, url, &format!("{stem}.ign")));
+                let script = script.transpose()?.map(|script| file("ipxe", script));
+                Ok([file("ign", text), script.unwrap_or_default()].concat())
+            }),
+        Some(Format::Butane) => (own.unwrap_or(&Own::of("", "variant: flatcar\nversion: 1.0.0\n")))
             .with_butane(&payload.butane())
             .map(|text| file("bu", text)),
-        Some(Format::Ipxe) => ipxe::script(own, &options.url, &format!("{pool}.user-data"), alone.as_bytes())
+        Some(Format::Ipxe) => ipxe::script(own, url, &format!("{stem}.user-data"), alone.as_bytes())
             .map(|script| [file("ipxe", script), file("user-data", alone.clone())].concat()),
         Some(Format::NocloudIso) => for_cloud_init().map(|text| {
             // cloud-init writes files again only for a new instance id.

@@ -8,7 +8,7 @@ const SEED_CONFIG_PATH: &str = "/etc/nodeseed-server/seed.yaml";
 const UNIT: &str = include_str!("../../../../images/systemd/nodeseed.service");
 /// `/usr` is read-only on Flatcar.
 const PROGRAM: &str = "/opt/bin/nodeseed";
-const DOWNLOADER: &str = "/opt/bin/nodeseed-download";
+pub(super) const DOWNLOADER: &str = "/opt/bin/nodeseed-download";
 const DROP_IN: &str = "10-download.conf";
 
 /// Where a stock image gets the program.

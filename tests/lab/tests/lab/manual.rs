@@ -7,6 +7,9 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 use nodeseed_lab::{Distribution, Image, Lab, Machine, Node, Run, product_dir, repository};
 
+#[path = "../../src/git.rs"]
+mod git;
+
 /// These make the cluster, and those take it apart. The other pages go between.
 const FIRST: [&str; 2] = ["README.md", "docs/quick-start.md"];
 const LAST: &str = "docs/day-two.md";
@@ -115,7 +118,7 @@ mod long {
 fn boot_laptop(lab: &Lab) -> Result<Node> {
     let [laptop] = lab.power_on([Machine::without_nodeseed("laptop").image(Image::K3s)])?;
     laptop.wait_for_boot()?;
-    laptop.sh(&format!("ip address add {SEED}/32 dev eth0; install -d -o pi /srv/www"))?;
+    laptop.sh(&format!("ip address add {SEED}/32 dev eth0"))?;
     laptop.sh_as("pi", "printf '#cloud-config\\ntimezone: UTC\\n' >mine.yaml")?;
     Ok(laptop)
 }
@@ -124,6 +127,10 @@ fn follow_the_manual(lab: &Lab, laptop: &Node) -> Result<()> {
     let typed = |command: &str| {
         laptop.sh_as("pi", &format!("PATH=~/.cargo/bin:$PATH:/opt/k3s-double/bin; {command}"))
     };
+    // The whole home is one repository, so that it has ~/.kube too. Our own programs have the words that mark keys.
+    let home = laptop.disk_path("/home/pi");
+    git::git(&home, &["init", "--quiet"]);
+    fs::write(home.join(".git/info/exclude"), "/.cargo\n")?;
     let mut nodes = Vec::new();
     for line in script()? {
         match line {
@@ -160,5 +167,13 @@ fn follow_the_manual(lab: &Lab, laptop: &Node) -> Result<()> {
         }
     }
     assert_eq!(typed("kubectl get nodes --output=name")?, "node/server-1\n");
+    typed("nodeseed rotate demo agent --timeout 5m")?;
+    let staged = git::stage_all(&home);
+    assert!(["demo/cluster.yaml", "demo/render.yaml"].iter().all(|path| staged.iter().any(|it| it == path)));
+    // Neither `apply` nor `rotate` has dropped the manual's --merge, or left a rendering with an earlier key.
+    let rendered = "cat demo/agent.user-data demo/agent.ign demo/www/agent.user-data";
+    let before = typed(rendered)?;
+    typed("nodeseed render demo")?;
+    assert!(before.contains("timezone: UTC") && typed(rendered)? == before);
     Ok(())
 }

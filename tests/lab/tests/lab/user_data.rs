@@ -41,7 +41,10 @@ fn rendered(cluster: &Cluster, name: &str, own: Option<&str>, options: &[&str]) 
     if let Some(own) = own {
         fs::write(cluster.lab.home().join("own"), own)?;
         arguments.extend(["--merge", "own"]);
+    } else {
+        arguments.push("--no-merge");
     }
+    arguments.extend((!options.contains(&"--download")).then_some("--no-download"));
     cluster.nodeseed("render", &arguments)?;
     Ok(fs::read(cluster.lab.home().join("out").join(name))?)
 }

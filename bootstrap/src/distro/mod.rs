@@ -15,6 +15,7 @@ pub use k3s::SECRET_KEYS as K3S_SECRET_FLAGS;
 pub use node::{Node, Setup};
 
 use crate::config::{DistributionName, Endpoint, Join, Role, Spec, Taint, Version};
+use crate::datastore::{Founder, Target, Verdict};
 use crate::host::{Host, Needs, Step};
 use crate::kube::{Api, Credentials};
 use crate::problem::Problem;
@@ -137,16 +138,24 @@ pub trait Distribution {
     fn start_steps(&self, node: &Node, ticket: Option<&Ticket>) -> Result<Vec<Step>>;
 
     async fn installed(&self, host: &Host, setup: &Setup) -> Result<Installed>;
-    /// The version to run: a channel resolved, and never one below what is installed.
+    /// The version for a machine that is not yet a node. Refuses an image with a later minor version.
     async fn choose_version(&self, host: &Host, setup: &Setup, installed: &Installed) -> Result<Version>;
+    /// The version that a member changes to.
+    async fn next_version(&self, host: &Host, setup: &Setup, installed: &Installed) -> Result<Version> {
+        self.choose_version(host, setup, installed).await
+    }
     /// Applies `install_steps`, and does what else can be done ahead of the ticket.
     async fn install(&self, host: &Host, node: &Node, installed: &Installed) -> Result<()>;
     /// Pulls the container images that founding or joining would, so that no server does so after waiting for another.
     async fn pull_ahead(&self, _host: &Host, _node: &Node) -> Result<()> {
         Ok(())
     }
+    /// The datastore as this server would reach it, if that is outside the cluster.
+    fn external_datastore(&self, host: &Host, node: &Node) -> Result<Option<Target>>;
+    /// What this server has of a cluster that may be in such a datastore, apart from nodeseed's own key.
+    fn founder(&self, host: &Host, node: &Node) -> Result<Founder<'static>>;
     /// Returns when the API is ready, this Node exists, and the cluster's keys are flushed to disk.
-    async fn found(&self, host: &Host, node: &Node) -> Result<()>;
+    async fn found(&self, host: &Host, node: &Node, datastore: Verdict) -> Result<()>;
     /// Returns when this Node exists and, on a server with embedded etcd, votes. Fails within minutes.
     async fn join(&self, host: &Host, node: &Node, ticket: &Ticket) -> Result<()>;
     /// After a failed join: true only when it is certain that the cluster does not count on this node.

@@ -36,6 +36,8 @@ pub async fn bake(
     host.apply(&Vec::from_iter(supplies::artifacts(&node, &installed)?.into_iter().map(Step::Install)))
         .await?;
 
+    super::version::note_channel(host, &node, version)?;
+
     let addons = addons::supplies(spec, arch);
     for file in &addons.files {
         let (ours, nodes) = (file.steps(from), file.steps(&spec.artifacts));

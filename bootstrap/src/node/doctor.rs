@@ -26,7 +26,7 @@ async fn needs(host: &Host, document: &Path) -> Result<Needs> {
         Release::Exact(version) => version,
         Release::Channel(_) => {
             let distro = distro::of(&setup.spec);
-            distro.choose_version(host, &setup, &distro.installed(host, &setup).await?).await?
+            distro.next_version(host, &setup, &distro.installed(host, &setup).await?).await?
         }
     };
     let name = journal.identity.map(|identity| identity.name);

@@ -51,6 +51,8 @@ impl<S: Seed, M: Machine> Driver<'_, S, M> {
                 "the cluster that already answers at the endpoint to refill the seed".into(),
             ));
         }
+        // Before the claim, which may be pinned and then never passes on.
+        self.machine.check_datastore(self.brief()?).await?;
         let Some(claim) = self.ask_for_claim(self.brief()?.edition.era).await? else {
             return Ok(lost_election());
         };

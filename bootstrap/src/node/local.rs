@@ -9,7 +9,7 @@ use super::vigil::Vigil;
 use super::{adoption, booting, disks, guard, naming, obstacles, pool, updating, version};
 use crate::cloud::{Cloud, Instance};
 use crate::config::labels::kubelet_may_set;
-use crate::config::{AddressChoice, LeaveOn, NodeDocument, Release, yaml};
+use crate::config::{AddressChoice, LeaveOn, NodeDocument, yaml};
 use crate::distro::shared::{comma_separated, poll};
 use crate::distro::{self, Distribution, Node, Setup, Storage};
 use crate::host::{Facts, Host, Needs};
@@ -256,24 +256,15 @@ impl Machine for LocalMachine {
             self.refuse_foreign_state(&setup)?;
         }
         let host = self.host.with_env(setup.user_env());
-        // A node that runs keeps its programs: a reboot is no upgrade.
         let running = journal.is_member() || matches!(journal.stage, Stage::Publishing(_));
         let installed = match running {
             true => version::recall(&host, distro, &setup).await?,
             false => version::ask(&host, distro, &setup).await?,
         };
         self.describe_instance(&mut setup, running).await?;
-        // A channel may have moved on since the cluster was founded.
-        let follows_cluster =
-            installed.version.is_none() && matches!(setup.spec.version, Release::Channel(_));
-        let of_cluster = brief.ticket.as_ref().and_then(|ticket| distro.cluster_version(ticket));
-        let version = match (installed.version.filter(|_| running), &setup.spec.version) {
-            (Some(present), Release::Exact(wanted)) if present.minor == wanted.minor => present.min(*wanted),
-            (Some(present), _) => present,
-            (None, _) => match of_cluster.filter(|_| follows_cluster) {
-                Some(version) => version,
-                None => distro.choose_version(&host, &setup, &installed).await?,
-            },
+        let version = match installed.version.filter(|_| running) {
+            Some(present) => version::of_running(&setup, present),
+            None => version::choose(&host, &setup, &installed, brief.ticket.as_ref()).await?,
         };
         let name = journal.identity.as_ref().map(|identity| identity.name.clone());
         let node = Node::new(setup, facts, journal.key.node_id(), version, name)?;
@@ -333,10 +324,15 @@ impl Machine for LocalMachine {
         }
     }
 
-    async fn found(&self, _: &Brief) -> Result<()> {
+    async fn check_datastore(&self, brief: &Brief) -> Result<()> {
+        self.refuse_foreign_datastore(brief).await
+    }
+
+    async fn found(&self, brief: &Brief) -> Result<()> {
         let (host, node, distro) = self.ready()?;
+        let datastore = self.reserve_datastore(brief).await?;
         disks::unprotect(&host).await?;
-        self.begin(distro.found(&host, &node)).await
+        self.begin(distro.found(&host, &node, datastore)).await
     }
 
     async fn grant(&self, _: &Brief) -> Result<Access> {
@@ -387,6 +383,7 @@ impl Machine for LocalMachine {
     }
 
     async fn join(&self, brief: &Brief) -> Result<()> {
+        self.take_clusters_version(ticket(brief)?).await?;
         let (host, node, distro) = self.ready()?;
         self.vigil.unsettle();
         let ticket = nearest_first(&node, brief).await?;

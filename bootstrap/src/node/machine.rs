@@ -45,6 +45,10 @@ pub trait Machine {
     async fn held_back(&self) -> Result<Option<String>>;
     /// Whether something completes TLS at the spec's endpoint.
     async fn endpoint_answers(&self, brief: &Brief) -> bool;
+    /// Fails if an external datastore holds a cluster that this server may not continue.
+    async fn check_datastore(&self, _brief: &Brief) -> Result<()> {
+        Ok(())
+    }
 
     /// Creates the cluster, or finishes the one begun, up to a ready API and guarded data. It does not start at boot yet.
     async fn found(&self, brief: &Brief) -> Result<()>;

@@ -6,6 +6,7 @@ pub mod board;
 mod booting;
 mod certificates;
 pub mod clones;
+mod datastore;
 pub mod disks;
 pub mod doctor;
 pub mod driver;

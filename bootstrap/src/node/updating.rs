@@ -86,7 +86,7 @@ impl LocalMachine {
         self.describe_instance(&mut setup, true).await?;
         let host = self.host.with_env(setup.user_env());
         let installed = distro.installed(&host, &setup).await?;
-        let version = distro.choose_version(&host, &setup, &installed).await?;
+        let version = distro.next_version(&host, &setup, &installed).await?;
         let to = Node::new(setup, from.facts.clone(), from.id.clone(), version, Some(from.name.clone()))?;
         let host = self.host.with_env(to.env());
         let own = async { self.reach(brief)?.entry(&to.name).await }.await;

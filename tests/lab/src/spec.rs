@@ -3,7 +3,15 @@
 use anyhow::{Context, Result};
 use serde_yaml::Value;
 
-use crate::{Image, KUBERNETES_VERSION, Machine, cloud_config};
+use crate::command::clean;
+use crate::{Image, KUBERNETES_VERSION, Machine, Run, cloud_config};
+
+/// That of the lab's k3s, be it the double or a real one.
+fn k3s_version() -> String {
+    let Some(k3s) = crate::real_k3s() else { return format!("{KUBERNETES_VERSION}+k3s1") };
+    let said = clean(k3s).arg("--version").run().expect("the given k3s runs");
+    said.split(' ').nth(2).expect("k3s names its version").into()
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Distribution {
@@ -33,9 +41,7 @@ impl Distribution {
             Self::Kubeadm => {
                 format!("version: {KUBERNETES_VERSION}\n{}", include_str!("../files/kubeadm.yaml"))
             }
-            // A channel takes whichever release is baked in.
-            Self::K3s if crate::real_k3s().is_some() => "version: stable\ndistribution: k3s\n".into(),
-            Self::K3s => format!("version: {KUBERNETES_VERSION}+k3s1\ndistribution: k3s\n"),
+            Self::K3s => format!("version: {}\ndistribution: k3s\n", k3s_version()),
         }
     }
 

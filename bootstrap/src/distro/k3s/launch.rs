@@ -3,6 +3,7 @@
 use super::tokens::{Token, WayIn};
 use super::{K3s, config, etcd, layout, messages};
 use crate::config::{Version, yaml};
+use crate::datastore::{self, Verdict};
 use crate::distro::{Distribution, Node, shared};
 use crate::host::{Host, Step};
 use crate::kube::{Api, Credentials, nodes};
@@ -18,12 +19,17 @@ const PATIENCE: Duration = Duration::from_secs(480);
 const LOG_EVERY: Duration = Duration::from_secs(1);
 const LOG_LINES: usize = 300;
 
-pub async fn found(host: &Host, node: &Node) -> Result<()> {
-    start(host, node, &config::steps(node, None, true)?).await
+pub async fn found(host: &Host, node: &Node, datastore: Verdict) -> Result<()> {
+    // Turned on in a cluster that has no key, it would have each server make one of its own.
+    let encrypts = matches!(datastore, Verdict::Empty | Verdict::Continue { encrypted: true });
+    start(host, node, &config::steps(node, None, encrypts)?).await
 }
 
 pub async fn join(host: &Host, node: &Node, ticket: &Ticket) -> Result<()> {
     check_skew(node.version, WayIn::of(ticket)?.version)?;
+    if let Some(target) = K3s.external_datastore(host, node)? {
+        datastore::expect_cluster(&target).await?;
+    }
     let mut ticket = ticket.clone();
     if !node.is_server() || config::has_etcd(node) {
         choose_server(host, node, &mut ticket).await?;

@@ -2,6 +2,7 @@
 
 mod config;
 mod data;
+mod datastore;
 mod etcd;
 mod launch;
 mod layout;
@@ -23,12 +24,13 @@ use super::{
     Survey, kube_vip, shared,
 };
 use crate::config::{Endpoint, Join, Role, Secret, Spec, Taint, Version};
+use crate::datastore::{Founder, Target, Verdict};
 use crate::host::{Host, Needs, ServiceState, Step};
 use crate::kube::tokens::SYSTEM_SECRETS;
 use crate::kube::{Api, Credentials, nodes};
 use crate::problem::Problem;
 use crate::records::Ticket;
-use anyhow::Result;
+use anyhow::{Context, Result};
 use async_trait::async_trait;
 use ipnet::IpNet;
 use nodeseed_protocol::RootKey;
@@ -157,13 +159,31 @@ impl Distribution for K3s {
         release::choose(host, setup, installed).await
     }
 
-    async fn install(&self, host: &Host, node: &Node, installed: &Installed) -> Result<()> {
-        config::check_families(node)?;
-        host.apply(&self.install_steps(node, installed)?).await.map(drop)
+    async fn next_version(&self, host: &Host, setup: &Setup, installed: &Installed) -> Result<Version> {
+        release::choose_next(host, setup, installed).await
     }
 
-    async fn found(&self, host: &Host, node: &Node) -> Result<()> {
-        launch::found(host, node).await
+    async fn install(&self, host: &Host, node: &Node, installed: &Installed) -> Result<()> {
+        config::check_families(node)?;
+        let applied = host.apply(&self.install_steps(node, installed)?).await.map(drop);
+        match installed.version.filter(|present| *present != node.version) {
+            Some(present) => {
+                applied.with_context(|| format!("cannot replace k3s {present} with {}", node.version))
+            }
+            None => applied,
+        }
+    }
+
+    fn external_datastore(&self, host: &Host, node: &Node) -> Result<Option<Target>> {
+        datastore::target(host, node)
+    }
+
+    fn founder(&self, host: &Host, node: &Node) -> Result<Founder<'static>> {
+        datastore::founder(host, node)
+    }
+
+    async fn found(&self, host: &Host, node: &Node, datastore: Verdict) -> Result<()> {
+        launch::found(host, node, datastore).await
     }
 
     async fn join(&self, host: &Host, node: &Node, ticket: &Ticket) -> Result<()> {

@@ -5,7 +5,7 @@ use crate::config::{Artifacts, Release, Version};
 use crate::distro::{Installed, Node, Setup, shared};
 use crate::host::{Arch, Artifact, Command, Host, Placement, Step};
 use crate::problem::Problem;
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use std::path::PathBuf;
 
 const DOWNLOADS: &str = "https://github.com/k3s-io/k3s/releases/download";
@@ -41,15 +41,46 @@ pub async fn installed(host: &Host, setup: &Setup) -> Result<Installed> {
     Ok(installed)
 }
 
+/// For a machine that is not yet a node. A channel decides the minor version, and an image may have any patch of it.
 pub async fn choose(host: &Host, setup: &Setup, installed: &Installed) -> Result<Version> {
-    let wanted = match &setup.spec.version {
+    let (wanted, artifacts) = (&setup.spec.version, &setup.spec.artifacts);
+    let Some(present) = installed.version else {
+        return match wanted {
+            Release::Exact(version) => Ok(*version),
+            Release::Channel(name) => resolve(host, artifacts, name).await,
+        };
+    };
+    let version = match wanted {
         Release::Exact(version) => *version,
-        Release::Channel(name) => match installed.version {
-            Some(version) if minor_of(name).is_none_or(|minor| version.minor >= minor) => version,
-            _ => resolve(host, &setup.spec.artifacts, name).await?,
+        Release::Channel(name) => match minor_of(name) {
+            Some(minor) if present.minor >= minor => Version { minor, ..present },
+            _ => resolve(host, artifacts, name).await.with_context(|| {
+                Problem::new(
+                    format!("cannot tell whether this image's k3s {present} is of the channel {name}"),
+                    format!("let this machine reach the channel, or set `version` to {present}"),
+                )
+            })?,
         },
     };
-    Ok(installed.version.map_or(wanted, |version| version.max(wanted)))
+    ensure!(
+        present.minor <= version.minor,
+        Problem::new(
+            format!("this image has k3s {present}, which is newer than the cluster's v1.{}", version.minor),
+            format!("boot an image with k3s v1.{} or with none, or raise `version`", version.minor)
+        )
+    );
+    // The servers' release is the cluster's. An agent may be a patch ahead of it.
+    let may_stay = matches!(wanted, Release::Channel(_)) || (!setup.is_server() && present > version);
+    Ok(if may_stay && present.minor == version.minor { present } else { version })
+}
+
+/// For a member, which never goes back, and follows no channel.
+pub async fn choose_next(host: &Host, setup: &Setup, installed: &Installed) -> Result<Version> {
+    match (installed.version, &setup.spec.version) {
+        (Some(present), Release::Exact(wanted)) => Ok(present.max(*wanted)),
+        (Some(present), Release::Channel(_)) => Ok(present),
+        (None, _) => choose(host, setup, installed).await,
+    }
 }
 
 fn minor_of(channel: &str) -> Option<u32> {
@@ -108,7 +139,7 @@ pub fn steps(node: &Node, installed: &Installed) -> Vec<Step> {
     let mut steps = Vec::new();
     let elsewhere = installed.parts.iter().find(|part| part.starts_with('/'));
     let mut program = binary.clone();
-    if installed.version.is_none_or(|present| present < version) {
+    if installed.version != Some(version) {
         let file = match arch {
             Arch::Amd64 => "k3s",
             Arch::Arm64 => "k3s-arm64",

@@ -3,6 +3,7 @@
 mod config;
 mod containerd;
 mod data;
+mod datastore;
 mod encryption;
 mod etcd;
 mod install;
@@ -20,6 +21,7 @@ use super::{
     kube_vip,
 };
 use crate::config::{self as documents, Datastore, Endpoint, Join, Release, Role, Spec, Taint, Version};
+use crate::datastore::{Founder, Target, Verdict};
 use crate::host::{Command, Host, Needs, Step};
 use crate::kube::{Api, Credentials, nodes, tokens};
 use crate::net;
@@ -225,7 +227,15 @@ impl Distribution for Kubeadm {
         Ok(())
     }
 
-    async fn found(&self, host: &Host, node: &Node) -> Result<()> {
+    fn external_datastore(&self, host: &Host, node: &Node) -> Result<Option<Target>> {
+        datastore::target(host, node)
+    }
+
+    fn founder(&self, host: &Host, _: &Node) -> Result<Founder<'static>> {
+        Ok(datastore::founder(host))
+    }
+
+    async fn found(&self, host: &Host, node: &Node, _: Verdict) -> Result<()> {
         launch::found(host, node).await
     }
 

@@ -48,13 +48,18 @@ fn three_servers_and_an_agent_install_from_a_mirror_and_readmit_a_reimaged_serve
         let cluster = Cluster::init(lab, "demo", K3s, &settings)?;
         let blank =
             |name, pool| anyhow::Ok(strict(Machine::new(name, &cluster.user_data(pool)?).image(Image::K3s)));
+        // This k3s can only name its release, so a node that keeps it does not come up.
+        let outdated = |name, pool| {
+            let k3s = "#!/bin/sh\necho k3s version v1.31.1+k3s1\n";
+            anyhow::Ok(blank(name, pool)?.file("/usr/local/bin/k3s", 0o755, k3s))
+        };
         cluster.start_seed()?;
         let servers = lab.power_on([
-            blank("server-1", "server")?,
+            outdated("server-1", "server")?,
             blank("server-2", "server")?,
             blank("server-3", "server")?,
         ])?;
-        let [agent] = lab.power_on([blank("agent-1", "agent")?])?;
+        let [agent] = lab.power_on([outdated("agent-1", "agent")?])?;
         cluster.up()?;
 
         let (kubectl, names) = (cluster.kubectl(), ["agent-1", "server-1", "server-2", "server-3"]);

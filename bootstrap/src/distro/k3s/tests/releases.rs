@@ -17,22 +17,34 @@ fn downloads(node: &Node, installed: &Installed) -> Vec<[String; 3]> {
 }
 
 #[tokio::test]
-async fn what_is_baked_is_used_and_never_downgraded() {
+async fn an_image_does_not_decide_the_clusters_version() {
     let releases = ["v1.33.9+k3s1", "v1.34.2+k3s1", "v1.34.10+k3s1", "v1.35.0+k3s1"];
     let files = releases.map(|release| format!("/media/k3s/{release}/k3s"));
     let (_root, host) = machine(&files.each_ref().map(|path| (path.as_str(), "")));
-    for (wanted, installed, chosen) in [
-        ("v1.34.3+k3s1", "", "v1.34.3+k3s1"),
-        ("v1.34.3+k3s1", "v1.34.3+k3s2", "v1.34.3+k3s2"),
-        ("v1.34.3+k3s1", "v1.33.1+k3s1", "v1.34.3+k3s1"),
-        ("stable", "v1.31.1+k3s1", "v1.31.1+k3s1"),
-        ("stable", "", "v1.35.0+k3s1"),
-        ("v1.34", "v1.34.1+k3s1", "v1.34.1+k3s1"),
-        ("v1.34", "v1.33.1+k3s1", "v1.34.10+k3s1"),
+    let choose = async |role, wanted: &str, installed| {
+        let node = node(role, json!({"version": wanted, "artifacts": {"directory": "/media"}}));
+        K3s.choose_version(&host, &node, &present(installed)).await
+    };
+    for (role, wanted, installed, chosen) in [
+        ("server", "v1.34.3+k3s1", "", "v1.34.3+k3s1"),
+        ("server", "v1.34.3+k3s1", "v1.34.5+k3s1", "v1.34.3+k3s1"),
+        ("agent", "v1.34.3+k3s1", "v1.34.3+k3s2", "v1.34.3+k3s2"),
+        ("agent", "v1.34.3+k3s1", "v1.34.2+k3s1", "v1.34.3+k3s1"),
+        ("server", "v1.34.3+k3s1", "v1.33.1+k3s1", "v1.34.3+k3s1"),
+        ("server", "stable", "v1.31.1+k3s1", "v1.35.0+k3s1"),
+        ("server", "stable", "v1.35.2+k3s1", "v1.35.2+k3s1"),
+        ("server", "stable", "", "v1.35.0+k3s1"),
+        ("server", "v1.34", "v1.34.1+k3s1", "v1.34.1+k3s1"),
+        ("server", "v1.34", "v1.33.1+k3s1", "v1.34.10+k3s1"),
     ] {
-        let node = node("agent", json!({"version": wanted, "artifacts": {"directory": "/media"}}));
-        let version = K3s.choose_version(&host, &node, &present(installed)).await.unwrap();
+        let version = choose(role, wanted, installed).await.unwrap();
         assert_eq!(version.to_string(), chosen, "{wanted} over {installed}");
+    }
+    for (role, wanted) in
+        [("server", "v1.34.3+k3s1"), ("agent", "v1.34.3+k3s1"), ("server", "v1.34"), ("server", "stable")]
+    {
+        let said = refusal(choose(role, wanted, "v1.36.1+k3s1").await);
+        assert!(said.contains("has k3s v1.36.1+k3s1, which is newer than the cluster's v1.3"), "{said}");
     }
     let node = node("agent", json!({"version": "v1.30", "artifacts": {"directory": "/media"}}));
     assert!(
@@ -41,8 +53,22 @@ async fn what_is_baked_is_used_and_never_downgraded() {
     );
 }
 
+#[tokio::test]
+async fn a_member_never_goes_back_and_follows_no_channel() {
+    let (_root, host) = machine(&[]);
+    for (wanted, running, next) in [
+        ("v1.34.3+k3s1", "v1.35.0+k3s1", "v1.35.0+k3s1"),
+        ("v1.34.3+k3s1", "v1.34.5+k3s1", "v1.34.5+k3s1"),
+        ("v1.34.3+k3s1", "v1.33.1+k3s1", "v1.34.3+k3s1"),
+        ("stable", "v1.31.1+k3s1", "v1.31.1+k3s1"),
+    ] {
+        let node = node("server", json!({"version": wanted}));
+        assert_eq!(K3s.next_version(&host, &node, &present(running)).await.unwrap().to_string(), next);
+    }
+}
+
 #[test]
-fn each_architecture_gets_its_binary_unless_one_as_new_is_there() {
+fn each_architecture_gets_its_binary_unless_that_release_is_there() {
     let mut node = node("agent", json!({}));
     let release = "https://github.com/k3s-io/k3s/releases/download/v1.34.3%2Bk3s1";
     for (arch, binary, list) in
@@ -57,6 +83,7 @@ fn each_architecture_gets_its_binary_unless_one_as_new_is_there() {
         assert_eq!(downloads(&node, &present("v1.34.2+k3s1")), [wanted]);
     }
     assert!(downloads(&node, &present("v1.34.3+k3s1")).is_empty());
+    assert_eq!(downloads(&node, &present("v1.34.5+k3s1")).len(), 1);
 }
 
 #[tokio::test]

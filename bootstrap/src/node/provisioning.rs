@@ -7,6 +7,7 @@ use std::path::Path;
 use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
+const WAITING: &str = "waiting for cloud-init to finish `packages` and `runcmd`";
 const STARTED: &str = "/run/cloud-init/status.json";
 const FINISHED: &str = "/run/cloud-init/result.json";
 const LAST_STAGE: &str = "cloud-final";
@@ -24,7 +25,8 @@ pub async fn await_users_scripts(host: &Host) {
     if !host.exists(STARTED) || host.exists(FINISHED) {
         return;
     }
-    let _task = host.begin("waiting for cloud-init to finish `packages` and `runcmd`".into());
+    say(WAITING);
+    let _task = host.begin(WAITING.into());
     let (since, mut sleeps) = (Instant::now(), BTreeSet::new());
     while since.elapsed() < PATIENCE {
         for _ in 0..GLANCES_PER_LOOK {

@@ -48,7 +48,8 @@ fn a_kubeadm_server_starts_only_on_its_own_data() -> Result<()> {
         assert_eq!(server.read("/root/running-at-boot")?, "nothing\nnothing\n");
 
         lab.note("hiding the data from a running server that has no nodeseed");
-        server.sh("systemctl stop nodeseed; mkdir /srv/empty; mount --bind /srv/empty /var/lib/etcd; pkill -KILL -x etcd")?;
+        server.sh("systemctl stop nodeseed; mount --make-private /var/lib/etcd; mkdir /srv/empty\n\
+            mount --bind /srv/empty /var/lib/etcd; pkill -KILL -x etcd")?;
         eventually("the kubelet to have tried etcd again", minutes(2), || {
             server.sh("grep -q 'peer.crt: no such file' /var/log/pods/*etcd*/etcd/*.log")
         })?;

@@ -192,6 +192,10 @@ fn the_real_validators_accept_what_render_writes() -> Result<()> {
                 accepts(checker, b"#cloud-config\nwrite_files: 1\n").is_err(),
                 "{checker} checks nothing"
             );
+            accepts(
+                checker,
+                &rendered(&cluster, "server.user-data", Some(disks_example("#cloud-config")?), &[])?,
+            )?;
             for (pool, merges, options) in cases {
                 accepts(
                     checker,
@@ -201,6 +205,10 @@ fn the_real_validators_accept_what_render_writes() -> Result<()> {
         }
         let checker = "/opt/debian12/usr/bin/ignition-validate /opt/debian13/file";
         assert!(accepts(checker, OWN_IGNITION.replace("/etc", "etc").as_bytes()).is_err());
+        accepts(
+            checker,
+            &rendered(&cluster, "server.ign", Some(disks_example("{")?), &["--format", "ignition"])?,
+        )?;
         for (pool, merges, options) in cases {
             let options = [&["--format", "ignition"], options].concat();
             accepts(
@@ -222,6 +230,15 @@ fn the_real_validators_accept_what_render_writes() -> Result<()> {
 
         a_drive_holds_the_user_data(&cluster, &node)
     })
+}
+
+/// The block on the manual's page about disks that begins so.
+fn disks_example(beginning: &str) -> Result<&'static str> {
+    let mut blocks =
+        include_str!("../../../../docs/disks.md").split("```").filter_map(|it| Some(it.split_once('\n')?.1));
+    blocks
+        .find(|block| block.starts_with(beginning))
+        .ok_or_else(|| anyhow::anyhow!("the page has no such block"))
 }
 
 /// Makes Debian 13's unpacked packages fit to be entered.

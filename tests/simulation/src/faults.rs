@@ -7,6 +7,7 @@ use nodeseed::node::status::Progress;
 pub enum Fault {
     Crash,
     PowerCut,
+    DiskMissing,
     Reimage,
     Partition,
     SeedRestart,
@@ -24,8 +25,8 @@ use Fault::*;
 
 impl Fault {
     /// Those that can strike at any moment.
-    const SUDDEN: [Self; 7] =
-        [Crash, PowerCut, Reimage, Partition, SeedRestart, SeedEmptied, SeedLosesWrites];
+    const SUDDEN: [Self; 8] =
+        [Crash, PowerCut, DiskMissing, Reimage, Partition, SeedRestart, SeedEmptied, SeedLosesWrites];
     pub const OF_MESSAGES: [Self; 5] = [LostRequest, LostReply, LateRequest, LateReply, RepeatedRequest];
 
     pub fn all() -> impl Iterator<Item = Self> {
@@ -36,7 +37,7 @@ impl Fault {
     fn base_rate(self) -> u32 {
         match self {
             Reimage | SeedRestart | SeedEmptied | SeedLosesWrites => 4,
-            Crash | PowerCut | Partition => 15,
+            Crash | PowerCut | DiskMissing | Partition => 15,
             _ => 150,
         }
     }
@@ -68,11 +69,12 @@ impl World {
     /// Each storm has only some kinds of fault, so that no kind always drowns the others.
     pub fn begin_storm(&mut self) {
         let strong = |faults: &[Fault]| faults.iter().map(|&fault| (fault, 4 * fault.base_rate())).collect();
-        (self.weather.rates, self.weather.focus) = match self.rng.u8(..9) {
+        (self.weather.rates, self.weather.focus) = match self.rng.u8(..10) {
             // Chance alone seldom leaves a founder in doubt, or has one follow another.
             0 | 1 => (strong(&[Partition, SeedEmptied, LostReply, LateRequest]), vec!["open", "publish"]),
             2 => (strong(&[FailedCall, LateRequest, RepeatedRequest]), vec!["found", "release"]),
             3 => (strong(&[Partition, SeedLosesWrites, LostReply]), vec!["publish"]),
+            4 => (strong(&[FailedCall, DiskMissing]), vec!["wipe", "join"]),
             _ => {
                 let rates = Fault::all()
                     .map(|fault| (fault, [0, 0, 1, 2, 4][self.rng.usize(..5)] * fault.base_rate()));
@@ -97,7 +99,7 @@ impl World {
         let rate = match call {
             _ if !self.weather.focus.contains(&call) => rate,
             "publish" if fault != Reimage => (rate * 100).min(2500),
-            _ if matches!(fault, Crash | PowerCut | Partition) => rate * 30,
+            _ if matches!(fault, Crash | PowerCut | DiskMissing | Partition) => rate * 30,
             _ => (rate * 10).min(6000),
         };
         let struck = self.rng.u32(..10_000) < rate;
@@ -126,6 +128,7 @@ impl World {
         match fault {
             Crash => self.kill(node, SECOND + outage / 20),
             PowerCut => self.cut_power(node, 5 * SECOND + outage),
+            DiskMissing => self.boot_without_disk(node, 5 * SECOND + outage),
             Reimage => self.reimage(node, 5 * SECOND + outage),
             Partition => self.nodes[node].cut_off_until = self.now() + self.rng.u64(..LONGEST_PARTITION),
             SeedRestart => {

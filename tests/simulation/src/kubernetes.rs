@@ -100,6 +100,7 @@ impl World {
         let cluster = &mut self.clusters[data.cluster.0];
         cluster.registered.insert(node);
         cluster.members.entry(node).and_modify(|member| member.votes = true);
+        self.protect_datastore(node);
     }
 
     /// The node's etcd member, if its disk still belongs to that.

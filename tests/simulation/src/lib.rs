@@ -1,6 +1,7 @@
 //! Runs the real node driver, `open` and the seed's rules against doubles of machines and a network, on a
 //! paused clock. A run is a function of its number.
 
+mod disks;
 mod faults;
 mod keeper;
 mod kubernetes;

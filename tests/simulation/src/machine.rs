@@ -7,6 +7,7 @@ use crate::removal::Removal;
 use crate::world::{MINUTE, Millis, SECOND, World, pause};
 use anyhow::{Context, Result, bail, ensure};
 use nodeseed::distro::Storage;
+use nodeseed::node::guard::Guard;
 use nodeseed::node::journal::{Departure, Identity, Journal, Publication, Stage};
 use nodeseed::node::machine::{Machine, Outlook, Summons};
 use nodeseed::node::status::Progress;
@@ -94,7 +95,10 @@ impl Process {
         Ok(())
     }
 
-    fn begin_founding(&self, world: &mut World, era: u64) {
+    fn begin_founding(&self, world: &mut World, era: u64) -> Result<()> {
+        world.nodes[self.node].disk.guard.datastore = None;
+        world.note_mounts(self.node);
+        world.start_service(self.node)?;
         let own = world.nodes[self.node].disk.data.map(|data| data.cluster);
         let shared =
             world.datastore.filter(|_| world.shape.storage == Storage::Shared).map(|(cluster, _)| cluster);
@@ -102,15 +106,16 @@ impl Process {
         if own.is_none() {
             world.enrol(self.node, cluster, true);
         }
-        world.nodes[self.node].running = true;
         world.nodes[self.node].disk.starts_at_boot |= world.lacks(Removal::LoserStaysOffAtBoot);
         world.check_founder(self.node, cluster, era);
         if world.shape.storage != Storage::Embedded {
             world.datastore = Some((cluster, era));
         }
+        Ok(())
     }
 
     fn begin_joining(&self, world: &mut World, cluster: ClusterId) -> Result<()> {
+        world.note_mounts(self.node);
         world.check_joiner(self.node, cluster);
         self.reach_peers(world, cluster)?;
         if world.nodes[self.node].disk.data.is_none() {
@@ -120,9 +125,8 @@ impl Process {
             );
             world.enrol(self.node, cluster, false);
         }
-        let node = &mut world.nodes[self.node];
-        (node.running, node.disk.starts_at_boot) = (true, true);
-        Ok(())
+        world.nodes[self.node].disk.starts_at_boot = true;
+        world.start_service(self.node)
     }
 
     fn reach_peers(&self, world: &World, cluster: ClusterId) -> Result<()> {
@@ -157,6 +161,10 @@ impl Machine for Process {
         self.sim.with(|world| world.check_report(self.node, progress));
     }
 
+    async fn await_disks(&self, _: &Brief, _: &Journal) -> Result<()> {
+        self.ask("disks", |world| world.await_disks(self.node)).await
+    }
+
     async fn prepare(&self, _: &Brief, journal: &Journal) -> Result<Identity> {
         // A download or a user's hook can outlast a lease.
         let longest = self.sim.with(|world| if world.rng.u8(..16) == 0 { 2 * MINUTE } else { 2 * SECOND });
@@ -187,10 +195,7 @@ impl Machine for Process {
                 Some(data) if data.complete => 3 * SECOND,
                 _ => world.shape.founding_takes,
             });
-            let begin = |world: &mut World| {
-                self.begin_founding(world, brief.edition.era);
-                Ok(())
-            };
+            let begin = |world: &mut World| self.begin_founding(world, brief.edition.era);
             let finish = |world: &mut World| {
                 ensure!(world.shape.unfit != Some(self.node), "this machine cannot found");
                 world.complete(self.node);
@@ -275,11 +280,7 @@ impl Machine for Process {
             disk.starts_at_boot = true;
             Ok(())
         };
-        let finish = |world: &mut World| {
-            world.nodes[self.node].running = true;
-            Ok(())
-        };
-        self.call("start", SECOND, begin, finish).await
+        self.call("start", SECOND, begin, |world| world.start_service(self.node)).await
     }
 
     async fn settle(&self, _: &Brief, _: &Journal) -> Result<()> {
@@ -321,6 +322,7 @@ impl Machine for Process {
 
     async fn wipe(&self, _: &Brief) -> Result<()> {
         let begin = |world: &mut World| {
+            world.check_has_disk(self.node, "takes its data for wiped");
             world.check_wipe(self.node);
             self.stop(world);
             world.nodes[self.node].disk.data.iter_mut().for_each(|data| data.complete = false);
@@ -328,6 +330,7 @@ impl Machine for Process {
         };
         let finish = |world: &mut World| {
             world.nodes[self.node].disk.data = None;
+            world.nodes[self.node].disk.guard = Guard::default();
             Ok(())
         };
         self.call("wipe", 2 * SECOND, begin, finish).await

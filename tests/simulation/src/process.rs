@@ -53,7 +53,10 @@ impl Process {
             node.alive = true;
             node.excused_at = now;
             if !std::mem::replace(&mut node.powered, true) {
-                node.running = node.disk.starts_at_boot;
+                if node.disk.starts_at_boot {
+                    // A refusal is the guard's work.
+                    let _ = world.start_service(self.node);
+                }
                 world.check_boot(self.node);
             }
         });

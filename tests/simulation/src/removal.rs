@@ -51,6 +51,10 @@ pub enum Removal {
     BrokenStoreCloses,
     BrokenStoreChangesId,
     ClaimsWaitAfterReboot,
+    // Disks
+    GuardNotesMounts,
+    ServiceChecksGuard,
+    NodeAwaitsDisks,
     // Joining
     JoinSlot,
     // Dying and leaving

@@ -10,6 +10,7 @@ use fastrand::Rng;
 use nodeseed::config::{Role, Spec};
 use nodeseed::distro::Storage;
 use nodeseed::keeper::members::Absences;
+use nodeseed::node::guard::Guard;
 use nodeseed::node::journal::{Journal, Stage};
 use nodeseed::node::status::Progress;
 use nodeseed_protocol::{Keyring, RootKey};
@@ -98,6 +99,9 @@ pub struct Disk {
     pub journal: Option<Journal>,
     pub data: Option<Data>,
     pub starts_at_boot: bool,
+    pub guard: Guard,
+    /// Until then `data` is on a disk of its own that is not mounted.
+    pub missing_until: Millis,
 }
 
 pub struct Node {

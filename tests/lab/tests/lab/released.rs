@@ -16,6 +16,8 @@ use anyhow::{Context, Result, ensure};
 use nodeseed_lab::{Distribution, Fleet, Kubectl, Lab, Node, Run, eventually, minutes, repository};
 use serde_json::Value;
 
+use crate::disks::stays_down;
+
 /// What the package installs, by its name in the release's directory.
 const INSTALLED: [(&str, &str, u32); 2] = [
     ("nodeseed", "/usr/bin/nodeseed", 0o755),
@@ -109,7 +111,9 @@ fn upgrade_each_part(lab: &Lab) -> Result<()> {
     fleet.cluster.stop_seed();
     fs::remove_dir_all(&directory)?;
     let mut upgrade = Upgrade { lab, fleet, nodes: Vec::new(), identity: None, changes: 0 };
-    upgrade.operate(Operator::Released, "init", &["--seed=https://seed.invalid"])?.run()?;
+    upgrade
+        .operate(Operator::Released, "init", &["--seed=https://seed.invalid", "--distribution=kubeadm"])?
+        .run()?;
     fs::write(directory.join("cluster.yaml"), spec)?;
     upgrade.operate(Operator::Released, "render", &[])?.run()?;
     let mut seed = lab.command(released("nodeseed-server")?);
@@ -139,6 +143,46 @@ fn upgrade_each_part(lab: &Lab) -> Result<()> {
     let staged = lab.command("sh").args(["-ec", "git init -q; git add -A; git ls-files"]).run()?;
     assert!(staged.contains("opened.json") && !staged.contains("seed.db"), "{staged}");
 
+    secrets_stay_as_they_were(&upgrade)?;
+
+    lab.note("booting an upgraded server without its etcd folder");
+    let server = upgrade.nodes[1].clone();
+    server.power_cut()?;
+    let [data, away] = ["/var/lib/etcd", "/var/lib/away"].map(|path| server.disk_path(path));
+    fs::rename(&data, &away)?;
+    server.power_on()?;
+    stays_down(&server, "kubelet", "the cluster's data in /var/lib/etcd/member/wal is missing")?;
+    assert_eq!(server.sh("ls /var/lib/etcd 2>/dev/null; pgrep -l 'etcd|kube' || true")?, "");
+    server.sh("mv --no-target-directory /var/lib/away /var/lib/etcd")?;
+    upgrade.check("the folder is back", Operator::Today)?;
+
     upgrade.boot_released_image("a2")?;
     upgrade.check("a released image has joined", Operator::Today)
+}
+
+/// Encryption at rest is for new clusters, but nodeseed's own Secret is sealed in all.
+fn secrets_stay_as_they_were(upgrade: &Upgrade) -> Result<()> {
+    let cluster = &upgrade.fleet.cluster;
+    assert_eq!(cluster.status()?["secretsEncrypted"], false);
+    let status = cluster.nodeseed("status", &[])?;
+    assert!(status.contains("Secrets are not encrypted at rest"), "{status}");
+    let turn_on = "kubeadm.cluster.apiServer.extraArgs.encryption-provider-config=/etc/keys.yaml";
+    let refused = cluster.command("apply", &["--set", turn_on])?.outcome()?;
+    assert!(refused.code == Some(2) && refused.stderr.contains("share one key"), "{refused:?}");
+
+    // Unlike a label, this has each server write its configuration anew.
+    upgrade.fleet.edit("tlsSans: [new.lab.test]")?;
+    upgrade.fleet.apply()?;
+    assert_eq!(cluster.status()?["secretsEncrypted"], false);
+    for server in &upgrade.nodes[..2] {
+        Kubectl::on(server).run(&["get", "--raw=/readyz", "--tls-server-name=new.lab.test"])?;
+        assert!(
+            !server.read("/etc/kubernetes/manifests/kube-apiserver.yaml")?.contains("encryption-provider")
+        );
+    }
+
+    let secret = Kubectl::on(&upgrade.nodes[0]).get(&["secret", "nodeseed", "--namespace=kube-system"])?;
+    let keys: Vec<_> = secret["data"].as_object().context("the Secret is empty")?.keys().collect();
+    assert_eq!(keys, ["cluster.sealed"]);
+    Ok(())
 }

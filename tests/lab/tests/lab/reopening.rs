@@ -53,7 +53,7 @@ fn a_plain_open_neither_finishes_a_refused_replacement_nor_opens_a_restored_seed
         assert_eq!(at_seed(&cluster)?, "established 1");
         let remembered = fs::read_to_string(&opened)?;
 
-        fs::write(cluster.dir().join("large"), "x".repeat(600_000))?;
+        fs::write(cluster.dir().join("large"), "x".repeat(900_000))?;
         let large = "pools.server.files=[{path: /etc/large, content: {file: large}}]";
         let refused = cluster.command("open", &["--replace", "--yes", "--set", large])?.outcome()?;
         assert!(refused.code == Some(1) && refused.stderr.contains("the seed refused"), "{refused:?}");

@@ -140,7 +140,7 @@ fn options_of_which_there_is_no_record_are_not_dropped() {
 #[test]
 fn the_record_is_read_as_editors_save_it_and_a_wrong_one_changes_nothing() {
     let repository = with_own_file();
-    let record = "version: 1\nrenderings:\n- {out: ./, merge: ../mine.yaml}\n";
+    let record = "version: 1\nrenderings:\n- {out: ./, format: Cloud-Config, merge: ../mine.yaml}\n";
     repository.write("demo/render.yaml", format!("\u{feff}\n{record}").replace('\n', "\r\n"));
     repository.nodeseed("render demo");
     for (text, expected) in [

@@ -7,7 +7,7 @@ use nodeseed::userdata;
 use nodeseed_protocol::sha256_hex;
 use serde_json::{Value, json};
 use std::fs;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use tempfile::TempDir;
 
 pub const DOWNLOAD: &str = "--download https://mirror.example.net/nodeseed?a='$b' --sha256 \
@@ -150,6 +150,10 @@ fn what_is_served_has_its_own_folder_and_nothing_there_leads_to_a_servers_file()
     let public = names[..4].iter().map(|name| read(&dir, &format!("demo/www/{name}")));
     assert!(!public.chain([said, read(&dir, "demo/render.yaml")]).any(|text| text.contains(token)));
     assert_eq!(warned, "");
+    let served = www.join("agent.user-data");
+    fs::set_permissions(&served, fs::Permissions::from_mode(0o640)).unwrap();
+    run(&mut command(&dir, "render demo"), 0);
+    assert_eq!(served.metadata().unwrap().mode() & 0o777, 0o640);
 
     let other = initialised();
     run(&mut command(&other, "render demo --format ipxe --url http://a"), 0);

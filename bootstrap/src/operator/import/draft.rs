@@ -100,6 +100,9 @@ impl Draft {
         }
         for (addon, (origin, mistake)) in &addons {
             let (key, variable) = (addon.join("."), &origin.variable);
+            let versions = settings.iter().filter(|setting| setting.versioned_addon() == Some(addon));
+            let options =
+                Vec::from_iter(versions.map(|it| format!("-e {}=VERSION", it.origin.variable))).join(" ");
             for setting in settings.extract_if(.., |setting| setting.path.starts_with(addon)) {
                 account.leave(
                     &setting.origin,
@@ -108,7 +111,7 @@ impl Draft {
             }
             account.note(format!(
                 "nodeseed leaves {key} as it runs, and installs none in a new cluster, because of {variable}: {}. \
-                 To have nodeseed manage it, import with `-e {variable}=VERSION`: {}.",
+                 To have nodeseed manage it, import with `{options}`: {}.",
                 mistake.cause, mistake.fix
             ));
             if addon[0] == "cni" {

@@ -10,6 +10,7 @@ use crate::problem::BadInput;
 use anyhow::{Context, Result, bail, ensure};
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
+use std::os::unix::fs::{MetadataExt, lchown};
 use std::path::{Path, PathBuf};
 
 /// Web servers show it in place of a list of the folder's files.
@@ -151,7 +152,7 @@ impl Output {
         self.folders.values().flat_map(|folder| &folder.files)
     }
 
-    /// For the owner alone.
+    /// New files are for the owner alone.
     pub fn write(&self) -> Result<Vec<PathBuf>> {
         let mut written = Vec::new();
         for (out, folder) in &self.folders {
@@ -162,8 +163,16 @@ impl Output {
                 write_atomically(&out.join(INDEX), 0o644, b"")?;
             }
             for (name, bytes) in &folder.files {
-                write_atomically(&out.join(name), 0o600, bytes)?;
-                written.push(out.join(name));
+                let path = out.join(name);
+                // The web server keeps the access that it was given.
+                let before = path.metadata().ok().filter(|_| folder.is_served);
+                write_atomically(&path, before.as_ref().map_or(0o600, |it| it.mode() & 0o777), bytes)?;
+                if let Some(before) = before {
+                    let kept = lchown(&path, Some(before.uid()), Some(before.gid()));
+                    // Only root can give a file away.
+                    let _ = kept.or_else(|_| lchown(&path, None, Some(before.gid())));
+                }
+                written.push(path);
             }
             for path in &folder.exposed {
                 fs::remove_file(path).with_context(|| format!("cannot remove {}", path.display()))?;

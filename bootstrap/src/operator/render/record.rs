@@ -3,6 +3,7 @@
 use super::Format;
 use crate::config::{self, Mistake, Mistakes, yaml};
 use crate::host::write_atomically;
+use serde::de::IntoDeserializer;
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
 
@@ -27,7 +28,7 @@ struct Stored {
 #[serde(deny_unknown_fields)]
 pub struct Rendering {
     pub out: PathBuf,
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "in_any_case", skip_serializing_if = "Option::is_none")]
     pub format: Option<Format>,
     /// With none: every pool that has no rendering of its own in this folder and format.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -179,6 +180,11 @@ impl Record {
         };
         Self(self.0.iter().filter(|known| !is_named(known)).cloned().collect())
     }
+}
+
+fn in_any_case<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<Format>, D::Error> {
+    let name = Option::<String>::deserialize(from)?;
+    name.map(|name| Format::deserialize(name.to_lowercase().into_deserializer())).transpose()
 }
 
 pub fn web_url(text: &str) -> Result<String, &'static str> {

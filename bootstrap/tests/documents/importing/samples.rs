@@ -39,6 +39,7 @@ fn the_sample_of_techno_tim() {
         let Some(imported) = sample(inventory, "techno-tim-sample/group_vars/all.yml", "") else { return };
         assert_yaml(&imported.spec["addons"], "kubeVip: {address: 192.168.30.222, version: v1.2.2}");
         assert!(imported.report["notes"].to_string().contains("too old for Kubernetes 1.36"));
+        assert!(imported.report["notes"].to_string().contains("-e metal_lb_speaker_tag_version=VERSION"));
         assert_yaml(&imported.spec["k3s"]["config"], "disable: [servicelb, traefik]");
         assert_yaml(
             &imported.spec["pools"],

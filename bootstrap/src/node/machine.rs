@@ -36,9 +36,7 @@ pub trait Machine {
     fn report(&self, progress: Progress);
 
     /// Has this boot's hooks run, and fails while a disk or the cluster's data is missing. Starts nothing.
-    async fn await_disks(&self, _brief: &Brief, _journal: &Journal) -> Result<()> {
-        Ok(())
-    }
+    async fn await_disks(&self, brief: &Brief, journal: &Journal) -> Result<()>;
     /// Makes the host fit, and installs the distribution unless the node is a member. Starts no cluster.
     async fn prepare(&self, brief: &Brief, journal: &Journal) -> Result<Identity>;
     /// What keeps the machine out of service for now, such as a warm pool.

@@ -86,6 +86,10 @@ impl Machine for Victim {
         self.progress.replace(progress);
     }
 
+    async fn await_disks(&self, _: &Brief, _: &Journal) -> Result<()> {
+        Ok(())
+    }
+
     async fn prepare(&self, brief: &Brief, _: &Journal) -> Result<Identity> {
         self.note("prepare", brief)
             .map(|()| Identity { name: "victim".into(), address: [192, 0, 2, 1].into() })

@@ -29,14 +29,19 @@ pub fn looks_secret(name: &str) -> bool {
     ENDINGS.split(' ').any(|ending| name.ends_with(ending))
 }
 
-/// The text without concealed values, and without control characters that could drive a terminal or reorder it.
+/// The text without concealed values, and `printable`.
 pub fn scrub(text: &str) -> String {
     let known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
     let mut present: Vec<&String> = known.iter().filter(|secret| text.contains(*secret)).collect();
     present.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
     let clean = present.iter().fold(text.to_owned(), |text, secret| text.replace(*secret, HIDDEN));
+    printable(&clean)
+}
+
+/// The text without characters that could drive a terminal or reorder it.
+pub fn printable(text: &str) -> String {
     let reorders = |c: char| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    clean.replace(|c: char| (c.is_control() && c != '\n') || reorders(c), " ")
+    text.replace(|c: char| (c.is_control() && c != '\n') || reorders(c), " ")
 }
 
 #[cfg(test)]

@@ -4,13 +4,14 @@
 use super::addon::{Chart, Source};
 use super::manifest::{self, Reference};
 use super::objects::{self, KEEP};
+use super::volumes::{RELEASE_NAME, RELEASE_NAMESPACE, Volumes};
 use super::{Checksum, Supply};
 use crate::distro::{self, Node};
 use crate::host::{Arch, Command, Host, Step, write_atomically};
 use crate::kube::{Api, nodes};
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use serde_json::json;
+use serde_json::{Value, json};
 use std::rc::Rc;
 
 const VERSION: &str = "v4.2.0";
@@ -40,7 +41,7 @@ impl Release<'_> {
         self.with_helm(async |helm| self.upgrade(helm, chart).await).await
     }
 
-    /// Leaves its CRDs and namespaces, and what is `wanted`.
+    /// Leaves what pruning would, and what is `wanted`.
     pub async fn uninstall(&self, wanted: &[Reference]) -> Result<()> {
         self.with_helm(async |helm| self.remove(helm, wanted).await).await
     }
@@ -55,9 +56,9 @@ impl Release<'_> {
 
     async fn upgrade(&self, helm: &str, chart: &Chart) -> Result<Vec<Reference>> {
         // An upgrade spares what the new chart lacks only if the live object says so.
-        for object in self.contents(helm).await?.iter().filter(|object| object.holds_others()) {
-            let path = objects::require(self.api, object).await?.path;
-            self.api.patch(&path, &json!({"metadata": {"annotations": {KEEP.0: KEEP.1}}})).await?;
+        let volumes = Volumes::find(self.api).await?;
+        for object in self.kept(&self.contents(helm).await?, &volumes) {
+            self.mark(&object, json!({"annotations": {KEEP.0: KEEP.1}})).await?;
         }
         let archive = match &chart.source {
             Source::Download(supply) => supply.stored(),
@@ -74,15 +75,50 @@ impl Release<'_> {
             self.host.write(&path, 0o600, values)?;
             upgrade.args.push(format!("--values={path}"));
         }
-        self.run(&upgrade).await?;
+        if let Err(error) = self.run(&upgrade).await {
+            self.take_over(&volumes, &error.to_string()).await?;
+            return Err(error);
+        }
         self.contents(helm).await
+    }
+
+    /// What helm must never delete. After a failed upgrade, `contents` may lack claims that it still knows of.
+    fn kept(&self, contents: &[Reference], volumes: &Volumes) -> Vec<Reference> {
+        let listed = contents.iter().filter(|object| object.is_never_pruned() || volumes.depend_on(object));
+        let live = volumes.all.iter().filter(|volume| volume.release() == Some((self.name, self.namespace)));
+        listed.chain(live.map(|volume| &volume.reference)).cloned().collect()
+    }
+
+    async fn mark(&self, object: &Reference, metadata: Value) -> Result<()> {
+        let path = objects::require(self.api, object).await?.path;
+        self.api.patch(&path, &json!({"metadata": metadata})).await.map(drop)
+    }
+
+    /// helm refuses a claim or a volume that an earlier add-on left, as after a rename. The next attempt has it.
+    async fn take_over(&self, volumes: &Volumes, refusal: &str) -> Result<()> {
+        for volume in &volumes.all {
+            let Reference { kind, name, namespace, .. } = &volume.reference;
+            if !refusal.contains(&format!("{kind} {name:?} in namespace {namespace:?} exists")) {
+                continue;
+            }
+            let is_free = match volume.release() {
+                Some((name, namespace)) => !Release { name, namespace, ..*self }.exists().await?,
+                None => true,
+            };
+            if is_free {
+                let owner = json!({RELEASE_NAME: self.name, RELEASE_NAMESPACE: self.namespace});
+                let labels = json!({"app.kubernetes.io/managed-by": "Helm"});
+                self.mark(&volume.reference, json!({"labels": labels, "annotations": owner})).await?;
+            }
+        }
+        Ok(())
     }
 
     async fn remove(&self, helm: &str, wanted: &[Reference]) -> Result<()> {
         let contents = self.contents(helm).await?;
-        let must_stay =
-            |object: &Reference| object.holds_others() || wanted.iter().any(|it| it.is_same(object, false));
-        if !contents.iter().any(must_stay) {
+        let is_wanted = |object: &Reference| wanted.iter().any(|it| it.is_same(object, false));
+        if self.kept(&contents, &Volumes::find(self.api).await?).is_empty() && !contents.iter().any(is_wanted)
+        {
             return self
                 .run(&self.command(helm, &["uninstall", self.name, "--ignore-not-found"]))
                 .await
@@ -99,7 +135,7 @@ impl Release<'_> {
         self.forget(",status in (pending-install,pending-upgrade,pending-rollback)").await?;
         let kubeconfig =
             distro::of(&self.node.spec).credentials(self.host, self.node)?.kubeconfig("nodeseed");
-        self.host.write(&self.file("kubeconfig"), 0o600, &kubeconfig.to_string())?;
+        self.host.write(self.file("kubeconfig"), 0o600, &kubeconfig.to_string())?;
         let installed = self.host.run(&Command::new("helm", &["version", "--short"])).await;
         if installed.is_ok_and(|version| version.starts_with("v4.")) {
             return Ok("helm".into());
@@ -126,10 +162,14 @@ impl Release<'_> {
         Ok(())
     }
 
-    async fn contents(&self, helm: &str) -> Result<Vec<Reference>> {
+    async fn exists(&self) -> Result<bool> {
         let (secrets, selector) = self.revisions("");
-        if nodes::items(&self.api.list_metadata(&secrets, &[("labelSelector", &selector)]).await?).is_empty()
-        {
+        Ok(!nodes::items(&self.api.list_metadata(&secrets, &[("labelSelector", &selector)]).await?)
+            .is_empty())
+    }
+
+    async fn contents(&self, helm: &str) -> Result<Vec<Reference>> {
+        if !self.exists().await? {
             return Ok(Vec::new());
         }
         let text = self.host.run(&self.command(helm, &["get", "manifest", self.name])).await?;

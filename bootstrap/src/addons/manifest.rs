@@ -53,6 +53,16 @@ impl Reference {
         self.is_crd() || (self.group(), self.kind.as_str()) == ("", "Namespace")
     }
 
+    /// What a user has stored would be lost with it.
+    pub fn is_never_pruned(&self) -> bool {
+        self.holds_others()
+            || matches!(
+                (self.group(), self.kind.as_str()),
+                ("", "PersistentVolumeClaim" | "PersistentVolume")
+                    | ("snapshot.storage.k8s.io", "VolumeSnapshot" | "VolumeSnapshotContent")
+            )
+    }
+
     /// One object is served in every version of its group.
     pub fn is_same(&self, other: &Self, namespaced: bool) -> bool {
         (self.group(), &self.kind, &self.name) == (other.group(), &other.kind, &other.name)

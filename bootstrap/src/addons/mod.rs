@@ -3,6 +3,7 @@
 //! A spec becomes a list of `Addon`s, which are data; `presets` knows the built-in ones. `keep` carries them out.
 
 mod addon;
+mod change;
 mod custom;
 mod describe;
 mod helm;
@@ -11,12 +12,14 @@ pub mod manifest;
 mod objects;
 mod presets;
 mod readiness;
-mod record;
+pub mod record;
 pub mod releases;
 mod round;
 pub mod status;
 mod supply;
+mod volumes;
 
+pub use change::Change;
 pub use describe::describe;
 pub use keeping::keep;
 pub use supply::{Checksum, Supplies, Supply, supplies};
@@ -31,6 +34,10 @@ pub const PRESET_NAMES: [&str; 6] =
 /// Whether a nodeseed that knows no add-ons would misread the spec.
 pub fn are_named_in(spec: &Spec) -> bool {
     !spec.addons.is_empty() || spec.cni.as_ref().is_some_and(|cni| *cni != Cni::None)
+}
+
+pub fn names(server: &Node) -> Vec<String> {
+    addon::Context::of(server).addons().into_iter().map(|addon| addon.name).collect()
 }
 
 /// Agents learn which add-ons there are, for their firewalls and their way in, and none of their settings.

@@ -2,7 +2,9 @@
 
 use super::manifest::{Object, Reference};
 use super::status::Pending;
+use super::volumes::Volumes;
 use crate::kube::Api;
+use crate::node::board::say;
 use anyhow::{Context, Result};
 use serde_json::Value;
 
@@ -61,8 +63,8 @@ fn explain(error: anyhow::Error, object: &Reference, verb: &str) -> anyhow::Erro
     }
 }
 
-/// Deletes `stale`, last first, but nothing that is `wanted`, that holds other objects, or that `manager` never
-/// applied. Returns one that is still on its way out, if any is.
+/// Deletes `stale`, last first, but nothing that is `wanted`, that holds data or other objects, or that `manager`
+/// never applied. Returns one that is still on its way out, if any is.
 pub async fn prune(
     api: &Api,
     stale: &[Reference],
@@ -70,7 +72,12 @@ pub async fn prune(
     manager: Option<&str>,
 ) -> Result<Option<Reference>> {
     let (mut first_failure, mut leaving) = (None, None);
-    for object in stale.iter().rev().filter(|object| !object.holds_others()) {
+    let volumes = Volumes::find(api).await?;
+    for object in stale.iter().rev().filter(|object| !object.is_never_pruned()) {
+        if volumes.depend_on(object) {
+            say(&format!("{object} stays, since a volume claim would be deleted with it"));
+            continue;
+        }
         match prune_one(api, object, wanted, manager).await {
             Ok(false) => {}
             Ok(true) => leaving = Some(object.clone()),
@@ -107,7 +114,7 @@ async fn prune_one(
 }
 
 /// An upgrade may have dropped the version in which it was applied.
-async fn locate_in_any_version(api: &Api, object: &Reference) -> Result<Option<Location>> {
+pub async fn locate_in_any_version(api: &Api, object: &Reference) -> Result<Option<Location>> {
     let found = locate(api, object).await?;
     if found.is_some() || object.group().is_empty() {
         return Ok(found);

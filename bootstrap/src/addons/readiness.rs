@@ -1,7 +1,9 @@
 //! Judges whether an object is ready.
 
 use super::manifest::Reference;
-use crate::kube::nodes::has_condition;
+use crate::kube::Api;
+use crate::kube::marks::Entry;
+use crate::kube::nodes::{self, has_condition};
 use anyhow::{Result, bail};
 use serde_json::Value;
 
@@ -10,11 +12,25 @@ pub fn is_workload(object: &Reference) -> bool {
     object.is_crd() || kinds.contains(&(object.group(), &object.kind))
 }
 
-/// What is still awaited of it, if anything.
+pub async fn pods_on_silent_nodes(api: &Api, daemons: &Value) -> Result<u64> {
+    let metadata = &daemons["metadata"];
+    let pods = format!("/api/v1/namespaces/{}/pods", metadata["namespace"].as_str().unwrap_or_default());
+    let is_its = |pod: &Value| pod["metadata"]["ownerReferences"][0]["uid"] == metadata["uid"];
+    let mut count = 0;
+    for node in Entry::list(api, "").await?.iter().filter(|node| !node.is_live()) {
+        let list =
+            api.list_metadata(&pods, &[("fieldSelector", &format!("spec.nodeName={}", node.name))]).await?;
+        count += u64::from(nodes::items(&list).iter().any(is_its));
+    }
+    Ok(count)
+}
+
+/// What is still awaited of it, if anything. `stranded` of its pods are on silent nodes, and are not awaited.
 pub fn shortfall(
     object: &Reference,
     live: Option<&Value>,
     condition: Option<&str>,
+    stranded: u64,
 ) -> Result<Option<String>> {
     let Some(live) = live else { return Ok(Some(format!("{object} to exist"))) };
     let status = &live["status"];
@@ -45,7 +61,8 @@ pub fn shortfall(
     let [wanted, current, ready, in_all] =
         [wanted, &status[current], &status[ready], &status[in_all]].map(count);
     let outdated = if rolls_by_hand { 0 } else { in_all.saturating_sub(current) };
-    let ready = ready.saturating_sub(outdated);
+    let (ready, wanted) =
+        (ready.saturating_sub(outdated.saturating_sub(stranded)), wanted.saturating_sub(stranded));
     Ok((ready < wanted).then(|| format!("{object}: {ready} of {wanted} pods are ready")))
 }
 
@@ -56,7 +73,7 @@ mod tests {
 
     fn awaited(kind: &str, spec: Value, status: Value) -> Option<String> {
         let live = json!({"metadata": {"generation": 2}, "spec": spec, "status": status});
-        shortfall(&Reference::new("apps/v1", kind, "default", "web"), Some(&live), None).unwrap()
+        shortfall(&Reference::new("apps/v1", kind, "default", "web"), Some(&live), None, 0).unwrap()
     }
 
     #[test]
@@ -77,5 +94,16 @@ mod tests {
             "Deployment web: 0 of 1 pods are ready"
         );
         assert_eq!(awaited("Deployment", one, status(1)), None);
+    }
+
+    #[test]
+    fn a_daemon_set_does_not_wait_for_its_pods_on_silent_nodes() {
+        let live = json!({"status": {"desiredNumberScheduled": 4, "numberReady": 2}});
+        let daemons = Reference::new("apps/v1", "DaemonSet", "default", "net");
+        let awaited = |stranded| shortfall(&daemons, Some(&live), None, stranded).unwrap();
+        assert_eq!(
+            (awaited(1).unwrap().as_str(), awaited(2)),
+            ("DaemonSet net: 2 of 3 pods are ready", None)
+        );
     }
 }

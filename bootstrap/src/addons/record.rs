@@ -61,7 +61,7 @@ impl Record {
         }
     }
 
-    fn read(secret: &Value) -> Result<Self> {
+    pub fn read(secret: &Value) -> Result<Self> {
         let bytes = BASE64_STANDARD.decode(secret["data"][KEY].as_str().unwrap_or_default())?;
         let record = serde_json::from_slice::<Self>(&bytes).ok().filter(|record| record.format == FORMAT);
         let record = record.ok_or_else(|| {
@@ -94,7 +94,21 @@ impl Record {
     /// Begins anew with these objects. Those that it had, and has no longer, become stale.
     pub fn replace_objects(&mut self, digest: String, objects: Vec<Reference>) {
         self.stale.append(&mut self.objects);
-        self.stale.retain(|old| !old.holds_others() && !objects.iter().any(|new| new.is_same(old, true)));
+        self.stale.retain(|old| !old.is_never_pruned() && !objects.iter().any(|new| new.is_same(old, true)));
         (self.digest, self.done, self.objects) = (digest, 0, objects);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn claims_and_volumes_never_become_stale() {
+        let kinds = ["PersistentVolumeClaim", "PersistentVolume", "Namespace", "ConfigMap"];
+        let objects = kinds.map(|kind| Reference::new("v1", kind, "shop", "data"));
+        let mut record = Record { objects: objects.to_vec(), ..Record::default() };
+        record.replace_objects(String::new(), Vec::new());
+        assert_eq!(record.stale, objects[3..]);
     }
 }

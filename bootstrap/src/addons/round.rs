@@ -6,7 +6,7 @@ use super::keeping::Report;
 use super::manifest::{self, Object, Reference};
 use super::objects::{self, MANAGER};
 use super::record::Record;
-use super::status::{Pending, State};
+use super::status::{LEFT_OUT, Pending, State};
 use super::{Supply, readiness};
 use crate::distro::{self, Node};
 use crate::host::Host;
@@ -305,13 +305,19 @@ impl<'a> Round<'a> {
         let selector = format!("metadata.name={}", object.name);
         let is_own_job =
             object.kind == "Job" && record.objects.iter().chain(&record.released).any(|it| it == object);
-        let since = Instant::now();
+        let (since, mut stranded) = (Instant::now(), None);
         loop {
             let list = self.api.list(&collection, &[("fieldSelector", &selector)]).await?;
             let live = nodes::items(&list).first();
+            let mut awaited = readiness::shortfall(object, live, condition, stranded.unwrap_or(0))?;
+            if let Some(daemons) = live.filter(|_| object.kind == "DaemonSet" && awaited.is_some())
+                && stranded.is_none()
+            {
+                let count = stranded.insert(readiness::pods_on_silent_nodes(self.api, daemons).await?);
+                awaited = readiness::shortfall(object, live, condition, *count)?;
+            }
             // A finished Job may delete itself.
-            let awaited =
-                readiness::shortfall(object, live, condition)?.filter(|_| live.is_some() || !is_own_job);
+            let awaited = awaited.filter(|_| live.is_some() || !is_own_job);
             let Some(awaited) = awaited else { return Ok(()) };
             // The next attempt reads the record again, which the operator may have deleted.
             let patience = LOOK_AGAIN.checked_sub(since.elapsed()).ok_or_else(|| Pending(awaited.clone()))?;
@@ -333,10 +339,7 @@ impl<'a> Round<'a> {
             ensure!(
                 is_own || !volumes.any(is_cni),
                 Problem::new(
-                    format!(
-                        "the DaemonSet {} is a pod network already, so flannel is left out",
-                        nodes::name(daemon)
-                    ),
+                    format!("the DaemonSet {} {LEFT_OUT}", nodes::name(daemon)),
                     "write `cni: none` to keep it, or `cni: flannel` to install flannel all the same"
                 )
             );

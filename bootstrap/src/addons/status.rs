@@ -29,6 +29,15 @@ pub struct AddonStatus {
     pub problem: Option<Problem>,
 }
 
+/// Ends the cause of the one failure that leaves nothing undone.
+pub(super) const LEFT_OUT: &str = "is a pod network already, so flannel is left out";
+
+impl AddonStatus {
+    pub fn is_well(&self) -> bool {
+        self.state == State::Ready || self.problem.as_ref().is_some_and(|it| it.cause.ends_with(LEFT_OUT))
+    }
+}
+
 impl fmt::Display for AddonStatus {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut text = format!("add-on {}: {}", self.name, format!("{:?}", self.state).to_lowercase());

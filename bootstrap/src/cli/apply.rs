@@ -1,17 +1,23 @@
 use super::commentary::Commentary;
 use super::{DirArgs, Timeout, print};
-use crate::config::Spec;
+use crate::addons::{self, record::Record};
+use crate::config::{Cni, Spec};
 use crate::keeper::labels::Kind;
 use crate::keeper::ledger::{Ledger, parse_spec};
 use crate::keeper::rollout::{self, Verdict};
 use crate::kube::marks::{self, Entry};
+use crate::node::board::say;
 use crate::operator::admin::Admin;
+use crate::operator::checkout::Checkout;
+use crate::operator::overview::shortfall::{not_ready, summary};
 use crate::operator::remote::Remote;
-use crate::operator::{change, refusals, render, rotation};
+use crate::operator::{change, refusals, render, rotation, undoing};
 use crate::orders::Orders;
 use crate::problem::Problem;
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
+use nodeseed_protocol::random_id;
 use serde_json::json;
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
@@ -28,6 +34,9 @@ pub struct Args {
     /// Print the difference as JSON
     #[arg(long, requires = "dry_run")]
     json: bool,
+    /// Go ahead even if that undoes a change which this directory has not seen
+    #[arg(long)]
+    force: bool,
     #[command(flatten)]
     timeout: Timeout,
 }
@@ -42,9 +51,18 @@ pub async fn run(args: Args) -> Result<()> {
 
 async fn apply(args: &Args, remote: &Remote, commentary: &Commentary) -> Result<()> {
     let (admin, to) = (remote.admin().await?, &remote.dir.spec);
+    let checkout = Checkout::read(&remote.dir.path, &args.dir.sets)?;
     let nodes = admin.call(async |api| Entry::list(api, "").await).await?;
-    let from = parse_spec(&admin.insist(Ledger::get).await?.spec)?;
-    refusals::check(&from, to, &nodes)?;
+    let allow = |ledger: &Ledger| -> Result<Spec> {
+        let from = parse_spec(&ledger.spec)?;
+        refusals::check(&from, to, &nodes)?;
+        if !args.force && !checkout.has_seen(&ledger.history) {
+            undoing::check(&ledger.history, &from, to)?;
+        }
+        Ok(from)
+    };
+    let found = admin.ledger().await?;
+    let from = allow(&found)?;
     let (differences, restarted) = (change::differences(&from, to), change::restarted_pools(&from, to)?);
     if args.json {
         return print(format!("{:#}\n", json!({"differences": differences, "restartedPools": restarted})));
@@ -58,29 +76,49 @@ async fn apply(args: &Args, remote: &Remote, commentary: &Commentary) -> Result<
     if args.dry_run {
         return Ok(());
     }
+    let changes_user_data = differences.iter().any(|change::Difference { key, .. }| {
+        key.ends_with(".role") || key.starts_with("generations") || key.starts_with("seed.")
+    });
+    if changes_user_data {
+        render::check(&remote.dir)?;
+    }
+    let addons =
+        addons::Change::new(&change::example_server(&from)?, &change::example_server(to)?, found.edition);
+    let (id, latest) = (random_id(), Cell::new(None));
     let edit = |ledger: &mut Ledger| {
         // Another operator may have been first.
-        let current = parse_spec(&ledger.spec)?;
-        refusals::check(&current, to, &nodes)?;
+        let (current, history) = (allow(ledger)?, ledger.history.clone());
         rotation::record(ledger, &remote.dir)?;
         change::record(ledger, to)?;
-        Ok(!change::differences(&current, to).is_empty())
+        undoing::record(&mut ledger.history, &current, to, &id, checkout.commit.as_deref());
+        latest.set(ledger.history.latest.clone());
+        Ok(ledger.history != history || current.fetched != to.fetched)
     };
-    admin.call(async |api| Ledger::change(api, edit).await).await?;
-    if differences
-        .iter()
-        .any(|difference| difference.key.ends_with(".role") || difference.key.starts_with("generations"))
-    {
+    admin.change_ledger(edit).await?;
+    // A pipeline's checkout may be read-only, and has no use for the note.
+    if let Some(Err(error)) = latest.take().map(|latest| checkout.note(&remote.dir.path, latest)) {
+        say(&format!("warning: {error:#}"));
+    }
+    if changes_user_data {
         render::write(&remote.dir)?;
         print("the user-data has been written again\n")?;
     }
-    resume(&admin, &nodes, commentary).await?;
-    follow(&admin, to, &nodes, commentary).await
+    resume(&admin, to, &nodes, commentary).await?;
+    follow(&admin, to, &nodes, commentary).await?;
+    await_health(&admin, remote, &addons, commentary).await?;
+    print("the cluster runs this spec\n")
 }
 
-async fn await_keeper(admin: &Admin, commentary: &Commentary) -> Result<Ledger> {
+async fn await_keeper(admin: &Admin, spec: &Spec, commentary: &Commentary) -> Result<Ledger> {
     loop {
-        let ledger = admin.insist(Ledger::get).await?;
+        let ledger = admin.ledger().await?;
+        ensure!(
+            ledger.spec == json!(spec) || change::differences(&parse_spec(&ledger.spec)?, spec).is_empty(),
+            Problem::new(
+                "the cluster has been given another spec meanwhile",
+                "`nodeseed apply --dry-run` shows how it differs"
+            )
+        );
         if !ledger.stale {
             return Ok(ledger);
         }
@@ -90,8 +128,8 @@ async fn await_keeper(admin: &Admin, commentary: &Commentary) -> Result<Ledger> 
 }
 
 /// Only once the new spec is out, lest a node that failed try the old one again.
-async fn resume(admin: &Admin, nodes: &[Entry], commentary: &Commentary) -> Result<()> {
-    await_keeper(admin, commentary).await?;
+async fn resume(admin: &Admin, spec: &Spec, nodes: &[Entry], commentary: &Commentary) -> Result<()> {
+    await_keeper(admin, spec, commentary).await?;
     let is_stuck =
         |node: &&Entry| node.failure.is_some() || (node.turn.is_some() && !node.is_live() && !node.is_server);
     for node in nodes.iter().filter(is_stuck) {
@@ -127,7 +165,7 @@ fn progress<'a>(
 
 async fn follow(admin: &Admin, spec: &Spec, before: &[Entry], commentary: &Commentary) -> Result<()> {
     loop {
-        let orders = await_keeper(admin, commentary).await?.orders;
+        let orders = await_keeper(admin, spec, commentary).await?.orders;
         let asked = Instant::now();
         let nodes = admin.insist(async |api| Entry::list(api, marks::POOL).await).await?;
         for (name, step) in progress(before, &nodes, &orders, |name| commentary.has_mentioned(name)) {
@@ -142,7 +180,7 @@ async fn follow(admin: &Admin, spec: &Spec, before: &[Entry], commentary: &Comme
             Verdict::Turns(chosen) => format!("the turn of {}", chosen[0].name),
             Verdict::Done => match nodes.iter().find(|node| lacks_marks(node, spec)) {
                 Some(node) => format!("the keeper to finish with {}", node.name),
-                None => return print("the cluster runs this spec\n"),
+                None => return Ok(()),
             },
         };
         if nodes.iter().all(|node| node.turn.is_none() || !node.is_live())
@@ -153,6 +191,48 @@ async fn follow(admin: &Admin, spec: &Spec, before: &[Entry], commentary: &Comme
         commentary.awaited.replace(format!("still waiting for {awaited}; the rollout goes on by itself"));
         tokio::time::sleep(REFRESH.max(4 * asked.elapsed())).await;
     }
+}
+
+async fn await_health(
+    admin: &Admin,
+    remote: &Remote,
+    addons: &addons::Change,
+    commentary: &Commentary,
+) -> Result<()> {
+    loop {
+        await_keeper(admin, &remote.dir.spec, commentary).await?;
+        let asked = Instant::now();
+        let faults = faults(admin, remote, addons).await?;
+        if faults.is_empty() {
+            return Ok(());
+        }
+        commentary.say("health", format!("not done yet: {}", summary(&faults)))?;
+        commentary
+            .awaited
+            .replace(format!("the cluster has the spec, but is not well: {}", summary(&faults)));
+        tokio::time::sleep(REFRESH.max(4 * asked.elapsed())).await;
+    }
+}
+
+async fn faults(admin: &Admin, remote: &Remote, addons: &addons::Change) -> Result<Vec<String>> {
+    let (records, nodes) =
+        admin.insist(async |api| Ok((Record::all(api).await?, Entry::list(api, "").await?))).await?;
+    let mut overview = match remote.overview().await {
+        Ok(overview) if overview.cluster.is_some() => overview,
+        Ok(overview) => return Ok(vec![overview.headline()]),
+        Err(error) => return Ok(vec![Problem::of(&error).cause]),
+    };
+    // Kubernetes misses a node sooner than the seed does, and knows better whether it is Ready.
+    let (live, silent): (Vec<_>, Vec<_>) = nodes.iter().partition(|node| node.is_live());
+    overview.nodes.retain(|seen| silent.iter().all(|node| node.id.as_ref() != Some(&seen.status.id)));
+    overview.nodes.iter_mut().for_each(|seen| seen.status.ready = None);
+    let has_network = remote.dir.spec.cni != Some(Cni::None);
+    let mut faults = overview.unwell();
+    faults.extend(live.iter().filter(|node| has_network && !node.is_ready).map(|node| not_ready(&node.name)));
+    if faults.is_empty() {
+        faults.extend(addons.unfinished(&records).iter().map(|name| format!("add-on {name} is changing")));
+    }
+    Ok(faults)
 }
 
 fn lacks_marks(node: &Entry, spec: &Spec) -> bool {

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// How long disruption budgets may hold up the drain, such as 2m or never [default: the pool's drainDeadline]
+    /// Break disruption budgets after this long, such as 2m, or wait for them with never [default: stop if one still holds after the pool's drainDeadline]
     #[arg(long, value_name = "DURATION")]
     deadline: Option<Span>,
     /// Do nothing unless the machine is powering off, and join afresh at the next boot

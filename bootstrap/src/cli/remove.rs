@@ -1,16 +1,19 @@
 use super::commentary::Commentary;
 use super::{DirArgs, Timeout, print};
 use crate::config::{Span, Spec};
+use crate::keeper::departures::{self, Drain};
 use crate::kube::marks::{self, Entry};
-use crate::kube::nodes;
+use crate::kube::{Api, drain};
 use crate::operator::admin::Admin;
 use crate::operator::remote::Remote;
-use crate::problem::{BadInput, Problem};
+use crate::problem::BadInput;
 use anyhow::{Result, bail, ensure};
 use serde_json::json;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 const REFRESH: Duration = Duration::from_millis(250);
+/// A drain that is not held is mostly over by then.
+const LOOK_AT_PODS: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -19,7 +22,7 @@ pub struct Args {
     /// The nodes' names. They go one after another
     #[arg(required = true, value_name = "NODE")]
     nodes: Vec<String>,
-    /// How long disruption budgets may hold up each drain, such as 2m or never [default: the pool's drainDeadline]
+    /// Break disruption budgets after this long, such as 2m, or wait for them with never [default: stop if one still holds after the pool's drainDeadline]
     #[arg(long, value_name = "DURATION")]
     deadline: Option<Span>,
     #[command(flatten)]
@@ -65,26 +68,42 @@ async fn remove(
     commentary: &Commentary,
 ) -> Result<()> {
     let name = &node.name;
-    let deadline =
-        deadline.unwrap_or_else(|| spec.pool(node.pool.as_deref().unwrap_or_default()).drain_deadline());
-    let (leaving, refusal) = (json!({marks::LEAVING: deadline}), json!({marks::REFUSAL: null}));
-    admin.insist(async |api| marks::set(api, name, leaving.clone(), refusal.clone()).await).await?;
+    let pool = spec.pool(node.pool.as_deref().unwrap_or_default());
+    let leaving = json!({marks::LEAVING: deadline.unwrap_or(Span::Never)});
+    let terms =
+        json!({marks::REFUSAL: null, marks::PATIENCE: deadline.is_none().then(|| pool.drain_deadline())});
+    admin.insist(async |api| marks::set(api, name, leaving.clone(), terms.clone()).await).await?;
     commentary.say(
         name,
         format!("{name}: {}", if node.is_live() { "draining" } else { "silent, so not drained" }),
     )?;
     commentary.awaited.replace(format!("{name} has not left yet; the keeper goes on with it"));
-    while let Some(now) =
-        admin.insist(async |api| api.get(&nodes::path(name)).await).await?.as_ref().map(Entry::of)
-    {
-        match now.refusal {
-            Some(reason) => {
-                bail!(Problem::new(format!("{name} stays: {reason}"), "add or mend a server first"))
-            }
+    let (since, mut looked) = (Instant::now(), Instant::now());
+    while let Some(now) = admin.insist(async |api| Entry::get(api, name).await).await? {
+        match &now.refusal {
+            Some(reason) => bail!(departures::explain(&format!("{name} stays"), reason)),
             // A machine that took its name.
             None if now.leaving.is_none() => break,
+            None if now.is_unschedulable && now.is_live() && looked.elapsed() >= LOOK_AT_PODS => {
+                if let Some(pod) =
+                    admin.insist(async |api| held_pod(api, &now, since.elapsed()).await).await?
+                {
+                    commentary.say(name, format!("{name}: {pod}"))?;
+                    commentary.awaited.replace(format!("{name} has not left yet: {pod}"));
+                }
+                looked = Instant::now();
+            }
             None => tokio::time::sleep(REFRESH).await,
         }
     }
     print(format!("{name} has left the cluster\n"))
+}
+
+/// Ends a drain that has failed, too: the keeper may be an older one, or have begun to count anew.
+async fn held_pod(api: &Api, node: &Entry, elapsed: Duration) -> Result<Option<drain::Remaining>> {
+    let left = drain::press(api, node).await?;
+    if let Drain::Fails(reason) = departures::judge_drain(node, &left, elapsed) {
+        departures::refuse(api, node, &reason).await?;
+    }
+    Ok(left.into_iter().find(|pod| pod.hold.is_some()))
 }

@@ -1,5 +1,5 @@
 use super::{DirArgs, Timeout, print};
-use crate::keeper::ledger::{Ledger, parse_spec};
+use crate::keeper::ledger::parse_spec;
 use crate::operator::remote::Remote;
 use crate::operator::{render, rotation};
 use crate::problem::BadInput;
@@ -27,7 +27,7 @@ pub async fn run(args: Args) -> Result<()> {
 async fn rotate(dir: &DirArgs) -> Result<()> {
     let remote = Remote::new(dir.load()?)?;
     let admin = remote.admin().await?;
-    let current = parse_spec(&admin.call(Ledger::get).await?.spec)?.generations.agent;
+    let current = parse_spec(&admin.ledger().await?.spec)?.generations.agent;
     // A later one in the file is a rotation that was cut short.
     if remote.dir.spec.generations.agent <= current {
         let mut next = dir.load()?;
@@ -40,7 +40,7 @@ async fn rotate(dir: &DirArgs) -> Result<()> {
     let written = render::write(&remote.dir)?;
     let folders: BTreeSet<_> =
         written.iter().filter_map(|path| Some(path.parent()?.display().to_string())).collect();
-    admin.call(async |api| Ledger::change(api, |ledger| rotation::record(ledger, &remote.dir)).await).await?;
+    admin.change_ledger(|ledger| rotation::record(ledger, &remote.dir)).await?;
     let (keys, mut seen) = (remote.dir.keyring(), None);
     loop {
         let view = remote.seed.view(seen.as_deref()).await?;

@@ -2,7 +2,7 @@ use super::status::{Screen, await_seed, watch};
 use super::{DirArgs, Timeout, kubeconfig, print};
 use crate::net::Retry;
 use crate::node::board::say;
-use crate::operator::overview::Overview;
+use crate::operator::overview::{Overview, shortfall::summary};
 use crate::operator::remote::Remote;
 use crate::seed::{Seed, SeedError};
 use anyhow::Result;
@@ -43,9 +43,10 @@ async fn form(remote: &Remote, screen: &Screen) -> Result<Overview> {
     }
     remote.open(false).await?;
     watch(remote, screen, |overview| {
-        screen.show(overview)?;
         let shortfall = overview.shortfall(&remote.dir.spec);
-        screen.awaited().replace(shortfall.join("; "));
+        let is_due = overview.cluster.is_some() && !shortfall.is_empty();
+        screen.show_with(overview, is_due.then(|| format!("not done yet: {}", summary(&shortfall))))?;
+        screen.awaited().replace(summary(&shortfall));
         Ok(shortfall.is_empty())
     })
     .await

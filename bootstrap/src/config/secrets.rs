@@ -1,4 +1,5 @@
 //! Fetches `{env}`, `{file}` and `{exec}` values, and tells the scrubber which values are secret.
+//! Whatever was fetched is secret, whatever its key.
 
 use super::mistake::child_key;
 use super::tree::read_limited;
@@ -9,6 +10,7 @@ use crate::secret::{conceal, looks_secret};
 use anyhow::{Context, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
@@ -20,7 +22,7 @@ const EXEC_LIMIT: Duration = Duration::from_secs(300);
 enum Holds {
     /// One line that is never shown.
     Credential,
-    /// One line of which only the password in a URL is secret.
+    /// One line of which only the password in a URL is secret, unless it was fetched.
     Setting,
     PrivateKey,
     Certificate,
@@ -38,12 +40,14 @@ struct Slots<'a> {
     secrets: Vec<(String, Holds, &'a mut Secret)>,
     passed_through: Vec<(&'a String, &'a Value)>,
     charts: Vec<(String, &'a mut LocalChart)>,
+    /// The keys that were references.
+    fetched: BTreeSet<String>,
 }
 
 impl Spec {
     /// Turns every reference into its text, and conceals what is secret.
     pub async fn resolve_secrets(&mut self) -> anyhow::Result<()> {
-        Slots::default().spec("", self).resolve().await?;
+        self.fetched = Some(Slots::default().spec("", self).resolve().await?);
         Ok(check::resolved_spec("", self)?)
     }
 
@@ -55,6 +59,13 @@ impl Spec {
     /// Puts placeholders where secrets are written out, and fetches none.
     pub fn hide_secrets(&mut self) {
         Slots::default().spec("", self).hide();
+    }
+
+    /// The keys whose values came by reference. Where a resolved spec does not tell, any may have.
+    pub fn fetched_keys(&self) -> BTreeSet<String> {
+        let all =
+            || Slots::default().spec("", &mut self.clone()).secrets.into_iter().map(|it| it.0).collect();
+        self.fetched.clone().unwrap_or_else(all)
     }
 
     /// Makes the relative paths in references start from `dir`, wherever the command is run.
@@ -112,6 +123,7 @@ impl<'a> Slots<'a> {
     }
 
     fn spec(mut self, prefix: &str, spec: &'a mut Spec) -> Self {
+        self.fetched.extend(spec.fetched.iter().flatten().map(|key| format!("{prefix}{key}")));
         if let Some(store) = &mut spec.datastore {
             self.add(format!("{prefix}datastore.endpoint"), Holds::Credential, Some(&mut store.endpoint));
             self.add(format!("{prefix}datastore.ca"), Holds::Certificate, store.ca.as_mut());
@@ -187,7 +199,8 @@ impl<'a> Slots<'a> {
         self
     }
 
-    async fn resolve(mut self) -> anyhow::Result<()> {
+    /// Returns the keys that were references.
+    async fn resolve(mut self) -> anyhow::Result<BTreeSet<String>> {
         // A command's failure must not show what the document holds in the clear.
         self.conceal();
         for (key, holds, secret) in &mut self.secrets {
@@ -200,9 +213,7 @@ impl<'a> Slots<'a> {
             }
             let is_missing = was_fetched && text.is_empty() && !matches!(holds, Holds::Setting | Holds::File);
             ensure!(!is_missing, BadInput(format!("{key}: its source is empty; put the value there")));
-            if was_fetched && *holds == Holds::File {
-                conceal(&text);
-            }
+            self.fetched.extend(was_fetched.then(|| key.clone()));
             **secret = Secret::Text(text);
         }
         for (key, chart) in &mut self.charts {
@@ -212,7 +223,7 @@ impl<'a> Slots<'a> {
             }
         }
         self.conceal();
-        Ok(())
+        Ok(self.fetched)
     }
 
     fn hide(self) {
@@ -222,15 +233,20 @@ impl<'a> Slots<'a> {
                 *archive = crate::secret::PLACEHOLDER.into();
             }
         }
-        for (_, holds, secret) in self.secrets {
-            if !matches!(holds, Holds::Setting | Holds::Certificate) {
+        for (key, holds, secret) in self.secrets {
+            if !matches!(holds, Holds::Setting | Holds::Certificate) || self.fetched.contains(&key) {
                 *secret = Secret::Text(crate::secret::PLACEHOLDER.into());
             }
         }
     }
 
     fn conceal(&self) {
-        for (_, holds, secret) in &self.secrets {
+        for (key, holds, secret) in &self.secrets {
+            if self.fetched.contains(key)
+                && matches!(holds, Holds::Setting | Holds::Certificate | Holds::File)
+            {
+                conceal(secret.expose());
+            }
             match (holds, &**secret) {
                 (Holds::Credential, Secret::Text(text)) => conceal_credential(text),
                 (Holds::PrivateKey, Secret::Text(text)) => conceal(text),

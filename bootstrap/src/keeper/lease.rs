@@ -15,6 +15,15 @@ const PATIENCE: Duration = Duration::from_secs(10);
 
 /// Ends the name of a holder that cannot reach the seed.
 const CUT_OFF: &str = "/no-seed";
+/// The newest format of the ledger that this keeper reads. It follows the holder's id, unless it is 1.
+const FORMAT: u32 = 2;
+
+/// A holder's id, and its fitness: whether it reaches the seed, then the format that it reads.
+fn parse_holder(holder: &str) -> (&str, (bool, u32)) {
+    let name = holder.trim_end_matches(CUT_OFF);
+    let (id, format) = name.split_once('/').unwrap_or((name, "1"));
+    (id, (name == holder, format.parse().unwrap_or(u32::MAX)))
+}
 
 pub struct Lease<'a> {
     api: &'a Api,
@@ -28,8 +37,8 @@ impl<'a> Lease<'a> {
         Self { api, holder, reaches_seed, object: Value::Null }
     }
 
-    /// Waits until the Lease is ours, has gone unrenewed for its whole duration, or is held by a server that
-    /// cannot reach the seed while this one can.
+    /// Waits until the Lease is ours, has gone unrenewed for its whole duration, or is held by a server less fit
+    /// than this one.
     pub async fn acquire(&mut self) -> Result<()> {
         let (mut unchanged_since, mut abler_since) = (Instant::now(), Instant::now());
         loop {
@@ -40,12 +49,12 @@ impl<'a> Lease<'a> {
                 unchanged_since = Instant::now();
                 self.object = object;
             }
-            let holder = self.object["spec"]["holderIdentity"].as_str().unwrap_or(self.holder);
-            if !holder.ends_with(CUT_OFF) || !(self.reaches_seed)() {
+            let (holder, fitness) =
+                parse_holder(self.object["spec"]["holderIdentity"].as_str().unwrap_or(self.holder));
+            if fitness >= ((self.reaches_seed)(), FORMAT) {
                 abler_since = Instant::now();
             }
-            let free =
-                holder.trim_end_matches(CUT_OFF) == self.holder || unchanged_since.elapsed() >= DURATION;
+            let free = holder == self.holder || unchanged_since.elapsed() >= DURATION;
             if (free || abler_since.elapsed() >= PATIENCE) && self.write().await? {
                 if !free {
                     // By then the other has tried to renew, and stopped.
@@ -80,12 +89,24 @@ impl<'a> Lease<'a> {
 
     async fn write(&mut self) -> Result<bool> {
         self.object["spec"] = json!({
-            "holderIdentity": format!("{}{}", self.holder, if (self.reaches_seed)() { "" } else { CUT_OFF }),
+            "holderIdentity": format!("{}/{FORMAT}{}", self.holder, if (self.reaches_seed)() { "" } else { CUT_OFF }),
             "leaseDurationSeconds": DURATION.as_secs(),
             "renewTime": format!("{:.6}", jiff::Timestamp::now()),
         });
         let Some(written) = self.api.write(LEASES, &self.object).await? else { return Ok(false) };
         self.object = written;
         Ok(true)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reaching_the_seed_counts_first_and_then_the_newer_format() {
+        let holders = ["ab/no-seed", "ab/2/no-seed", "ab", "ab/2", "ab/3"].map(parse_holder);
+        assert!(holders.windows(2).all(|pair| pair[0].1 < pair[1].1), "{holders:?}");
+        assert!(holders.iter().all(|(id, _)| *id == "ab"));
     }
 }

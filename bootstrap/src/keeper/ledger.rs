@@ -1,12 +1,13 @@
-//! The truth about the cluster, in the Secret `kube-system/nodeseed`. The seed is only its cache.
+//! The truth about the cluster, sealed in the Secret `kube-system/nodeseed`. The seed is only its cache.
 
+use super::history::History;
 use crate::config::Spec;
 use crate::kube::secrets::Slot;
 use crate::kube::{Api, tokens};
 use crate::orders::Orders;
 use anyhow::{Context, Result};
 use jiff::Timestamp;
-use nodeseed_protocol::Edition;
+use nodeseed_protocol::{Edition, RoleKey};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use std::collections::BTreeMap;
@@ -33,6 +34,7 @@ pub struct Ledger {
     pub edition: Edition,
     pub issued: Timestamp,
     pub servers: Vec<IpAddr>,
+    pub history: History,
     #[serde(flatten)]
     pub rest: Map<String, Value>,
 }
@@ -50,31 +52,62 @@ pub fn parse_spec(spec: &Value) -> Result<Spec> {
 }
 
 impl Ledger {
-    pub async fn get(api: &Api) -> Result<Self> {
-        Ok(Self::with_slot(api).await?.0)
+    pub async fn get(api: &Api, key: &RoleKey) -> Result<Self> {
+        Ok(Self::with_slot(api, key).await?.0)
     }
 
-    async fn with_slot(api: &Api) -> Result<(Self, Slot)> {
+    async fn with_slot(api: &Api, key: &RoleKey) -> Result<(Self, Slot)> {
         let slot = Slot::get(api, SECRET).await?;
-        Ok((slot.read()?.context("the keeper has yet to write the Secret kube-system/nodeseed")?, slot))
+        let ledger = Self::read(&slot, key)?;
+        Ok((ledger.context("the keeper has yet to write the Secret kube-system/nodeseed")?, slot))
+    }
+
+    /// A keeper that knows only format 1 leaves the sealed ledger alone, and begins one in clear from the
+    /// records that it holds. That one counts only if an operator has changed it since.
+    pub fn read(slot: &Slot, key: &RoleKey) -> Result<Option<Self>> {
+        let (sealed, clear): (Self, Self) = match (slot.read_sealed(key)?, slot.read_clear()?) {
+            (Some(sealed), Some(clear)) => (sealed, clear),
+            (sealed, clear) => return Ok(sealed.or(clear)),
+        };
+        let has_later_turns =
+            clear.orders.serials.iter().any(|(pool, serial)| *serial > sealed.orders.serial(pool));
+        let is_known = sealed.history.leads_from(&parse_spec(&clear.spec)?, &parse_spec(&sealed.spec)?);
+        let (mut kept, other) = if is_known && !has_later_turns {
+            (sealed, clear)
+        } else {
+            (Self { history: sealed.history.clone(), rest: sealed.rest.clone(), ..clear }, sealed)
+        };
+        kept.edition = kept.edition.max(other.edition);
+        kept.note_summoned(&other.orders.summoned);
+        Ok(Some(kept))
+    }
+
+    /// Only a keeper seals it for the first time: the one on duty may know only format 1.
+    fn put_back(&self, slot: Slot, key: &RoleKey) -> Slot {
+        if slot.has_clear() { slot.with_clear(self) } else { slot.with_sealed(key, self) }
     }
 
     /// Has the keeper seal new records, if `edit` returns true. It runs again when another writer was first.
-    pub async fn change(api: &Api, edit: impl Fn(&mut Self) -> Result<bool>) -> Result<()> {
+    pub async fn change(api: &Api, key: &RoleKey, edit: impl Fn(&mut Self) -> Result<bool>) -> Result<()> {
         loop {
-            let (mut ledger, slot) = Self::with_slot(api).await?;
-            if !edit(&mut ledger)? || slot.write(api, &Self { stale: true, ..ledger }).await? {
+            let (mut ledger, slot) = Self::with_slot(api, key).await?;
+            ledger.stale = true;
+            if !edit(&mut ledger)? || ledger.put_back(slot, key).write(api).await? {
                 return Ok(());
             }
         }
     }
 
-    pub async fn summon(api: &Api, ids: &[String]) -> Result<()> {
-        Self::change(api, |ledger| {
-            let summoned = &mut ledger.orders.summoned;
-            summoned.retain(|id| !ids.contains(id));
-            summoned.extend_from_slice(ids);
-            summoned.drain(..summoned.len().saturating_sub(MOST_SUMMONED));
+    fn note_summoned(&mut self, ids: &[String]) {
+        let summoned = &mut self.orders.summoned;
+        summoned.retain(|id| !ids.contains(id));
+        summoned.extend_from_slice(ids);
+        summoned.drain(..summoned.len().saturating_sub(MOST_SUMMONED));
+    }
+
+    pub async fn summon(api: &Api, key: &RoleKey, ids: &[String]) -> Result<()> {
+        Self::change(api, key, |ledger| {
+            ledger.note_summoned(ids);
             Ok(!ids.is_empty())
         })
         .await
@@ -90,7 +123,63 @@ impl Ledger {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use base64::prelude::{BASE64_STANDARD, Engine};
     use jiff::SignedDuration;
+    use nodeseed_protocol::RootKey;
+    use serde_json::json;
+
+    fn key(root: u8) -> RoleKey {
+        RootKey::from_bytes([root; 32]).keyring(0, 0).server
+    }
+
+    fn blank() -> Slot {
+        Slot(json!({"metadata": {"name": SECRET}}))
+    }
+
+    fn ledger(token: &str, serial: u64, revision: u64) -> Ledger {
+        Ledger {
+            spec: json!({"name": "c", "distribution": "k3s", "version": "stable", "k3s": {"token": token}}),
+            orders: Orders { serials: [("server".into(), serial)].into(), ..Orders::default() },
+            edition: Edition { era: 1, revision },
+            ..Ledger::default()
+        }
+    }
+
+    #[test]
+    fn only_the_server_key_opens_it() {
+        let slot = ledger("the-servers-token", 0, 1).put_back(blank(), &key(1));
+        for data in slot.0["data"].as_object().unwrap().values() {
+            let bytes = BASE64_STANDARD.decode(data.as_str().unwrap()).unwrap();
+            assert!(!String::from_utf8_lossy(&bytes).contains("the-servers-token"));
+        }
+        assert_eq!(Ledger::read(&slot, &key(1)).unwrap().unwrap().spec["k3s"]["token"], "the-servers-token");
+        assert!(Ledger::read(&slot, &key(2)).is_err());
+    }
+
+    #[test]
+    fn a_change_stays_readable_for_a_keeper_that_wrote_in_clear() {
+        let slot = ledger("second", 0, 1).put_back(blank().with_clear(&ledger("first", 0, 1)), &key(1));
+        assert_eq!(slot.read_clear::<Ledger>().unwrap().unwrap().spec["k3s"]["token"], "second");
+    }
+
+    #[test]
+    fn an_older_keepers_ledger_counts_only_if_an_operator_changed_it() {
+        let mut sealed = ledger("current", 2, 5);
+        sealed.history.begin_change("id", &parse_spec(&ledger("former", 1, 4).spec).unwrap());
+        for (story, clear, wanted) in [
+            ("it only renewed the tickets", ledger("current", 2, 9), ("current", 2, 9)),
+            ("it had missed a change", ledger("former", 1, 7), ("current", 2, 7)),
+            ("an operator applied through it", ledger("later", 2, 7), ("later", 2, 7)),
+            ("an operator went back through it", ledger("former", 3, 7), ("former", 3, 7)),
+        ] {
+            let mut slot = blank().with_sealed(&key(1), &sealed);
+            slot.0["data"]["cluster.json"] = blank().with_clear(&clear).0["data"]["cluster.json"].take();
+            let Ledger { spec, orders, edition, history, .. } =
+                Ledger::read(&slot, &key(1)).unwrap().unwrap();
+            let found = (spec["k3s"]["token"].as_str().unwrap(), orders.serial("server"), edition.revision);
+            assert_eq!((found, &history), (wanted, &sealed.history), "{story}");
+        }
+    }
 
     #[test]
     fn tickets_are_renewed_long_before_their_token_lapses_and_whenever_they_are_wrong() {
@@ -110,7 +199,7 @@ mod tests {
     #[test]
     fn what_a_newer_keeper_wrote_is_kept() {
         let ledger: Ledger = serde_json::from_str(r#"{"spec": {"later": 1}, "later": [2]}"#).unwrap();
-        let written = serde_json::json!(ledger);
+        let written = json!(ledger);
         assert_eq!((&written["spec"]["later"], &written["later"][0]), (&1.into(), &2.into()));
     }
 }

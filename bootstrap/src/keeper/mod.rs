@@ -1,7 +1,8 @@
 //! What needs an administrator's rights, done by one server at a time.
 
 mod certificates;
-mod departures;
+pub mod departures;
+pub mod history;
 pub mod labels;
 mod lease;
 pub mod ledger;

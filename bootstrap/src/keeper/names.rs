@@ -1,21 +1,56 @@
-//! Hands a dead agent's name to the machine that asks for it. A server's, or a live node's, is never given.
+//! Hands a silent agent's name back to the same machine. A server's, or a live node's, is never given.
 
 use super::{Duty, LONGEST_WATCH, departures};
-use crate::kube::marks::Entry;
+use crate::host::Host;
+use crate::kube::marks::{Entry, Machine};
 use crate::kube::{Api, nodes};
 use crate::node::board::say;
 use anyhow::Result;
+use serde_json::{Value, json};
+use std::net::IpAddr;
 
 pub const CLAIMS_NAMESPACE: &str = "nodeseed-names";
-/// Each is named as the Node that its maker wants gone, and says nothing else.
+/// Each is named as the Node that its maker wants gone, and says which machine that is.
 pub const CLAIMS: &str = "/apis/coordination.k8s.io/v1/namespaces/nodeseed-names/leases";
+const CLAIMANT: &str = "nodeseed/machine";
+
+pub fn machine(host: &Host, address: IpAddr) -> Machine {
+    Machine { address: Some(address), board: host.hardware_id(), cards: host.cards() }
+}
+
+pub fn claim(name: &str, claimant: &Machine) -> Value {
+    let metadata = json!({"name": name, "annotations": {CLAIMANT: json!(claimant).to_string()}});
+    json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata})
+}
+
+fn claimant(claim: &Value) -> Machine {
+    let said = claim["metadata"]["annotations"][CLAIMANT].as_str();
+    said.and_then(|said| serde_json::from_str(said).ok()).unwrap_or_default()
+}
+
+/// Local volumes are bound to a Node's name, so a machine that only reboots must find its own still there.
+pub fn may_pass(holder: &Entry, claimant: &Machine) -> bool {
+    let known = &holder.machine;
+    let has_its_address = known.address.is_some() && known.address == claimant.address;
+    // Clones may share a board's id, so all that both tell of must agree.
+    let board = known.board.as_ref().zip(claimant.board.as_ref()).map(|(one, other)| one == other);
+    let cards = (!known.cards.is_empty() && !claimant.cards.is_empty())
+        .then(|| !known.cards.is_disjoint(&claimant.cards));
+    let has_its_hardware = board.into_iter().chain(cards).min() == Some(true);
+    !holder.is_live() && (has_its_address || has_its_hardware)
+}
 
 pub async fn settle_claims(duty: &Duty, api: &Api) -> Result<()> {
     let claims = api.list_metadata(CLAIMS, &[("limit", "200")]).await?;
-    for name in nodes::items(&claims).iter().map(nodes::name) {
-        if let Some(holder) = Entry::get(api, name).await?.filter(|node| !node.is_server && !node.is_live()) {
-            say(&format!("keeper: {name} is silent, and another machine asks for its name"));
-            departures::forget(duty, api, &[holder]).await?;
+    for claim in nodes::items(&claims) {
+        let name = nodes::name(claim);
+        match Entry::get(api, name).await?.filter(|node| !node.is_server) {
+            Some(holder) if may_pass(&holder, &claimant(claim)) => {
+                say(&format!("keeper: {name} is silent, and its machine asks for the name again"));
+                departures::forget(duty, api, &[holder]).await?;
+            }
+            Some(_) => say(&format!("keeper: {name} keeps its name until `nodeseed remove` takes it out")),
+            None => {}
         }
         api.delete(&format!("{CLAIMS}/{name}")).await?;
     }
@@ -23,4 +58,51 @@ pub async fn settle_claims(duty: &Duty, api: &Api) -> Result<()> {
         api.await_change(CLAIMS, "", &claims, LONGEST_WATCH).await?;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::kube::marks::CARDS;
+
+    fn holder(ready: &str, board: &str, cards: &str) -> Entry {
+        Entry::of(&json!({
+            "metadata": {"name": "n", "annotations": {CARDS: cards}},
+            "status": {
+                "conditions": [{"type": "Ready", "status": ready}],
+                "addresses": [{"type": "InternalIP", "address": "10.0.0.1"}],
+                "nodeInfo": {"systemUUID": board},
+            },
+        }))
+    }
+
+    #[test]
+    fn a_name_passes_only_to_the_machine_that_had_it() {
+        for (story, (board, cards), (address, own_board, own_cards), passes) in [
+            ("a twin", ("AA-01", "c1"), (2, "aa02", "c2"), false),
+            ("re-imaged", ("AA-01", "c1"), (1, "aa01", "c1"), true),
+            ("replaced at its address", ("AA-01", "c1"), (1, "aa02", "c2"), true),
+            ("a new lease", ("AA-01", "c1 c3"), (2, "aa01", "c3"), true),
+            ("a new lease, on a board with no id", ("", "c1"), (2, "", "c1"), true),
+            ("a Node that never told of its cards", ("AA-01", ""), (2, "aa01", "c1"), true),
+            ("a clone with the board's id", ("AA-01", "c1"), (2, "aa01", "c2"), false),
+            ("a clone with the card's address", ("AA-01", "c1"), (2, "aa02", "c1"), false),
+            ("nothing to go by", ("", ""), (2, "", ""), false),
+        ] {
+            let asker = Machine {
+                address: Some([10, 0, 0, address].into()),
+                board: Some(own_board.to_owned()).filter(|id| !id.is_empty()),
+                cards: own_cards.split_whitespace().map(String::from).collect(),
+            };
+            let asker = claimant(&claim("n", &asker));
+            assert_eq!(may_pass(&holder("Unknown", board, cards), &asker), passes, "{story}");
+            assert!(!may_pass(&holder("False", board, cards), &asker), "{story}, while it lives");
+        }
+    }
+
+    #[test]
+    fn a_claim_that_names_no_machine_gets_nothing() {
+        let nameless = claimant(&json!({"metadata": {"name": "n"}}));
+        assert!(!may_pass(&holder("Unknown", "AA-01", "c1"), &nameless));
+    }
 }

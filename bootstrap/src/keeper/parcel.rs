@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Parcel {
-    /// The agents' key. This is how those that have joined outlive its rotation.
+    /// The agents' key, once it has been rotated. This is how those that have joined outlive that.
     pub key: Option<String>,
     pub records: Vec<Record>,
 }
@@ -23,13 +23,14 @@ pub fn secret(role: Role) -> &'static str {
 
 impl Parcel {
     pub async fn get(api: &Api, role: Role) -> Result<Option<Self>> {
-        let parcel: Option<Self> = Slot::get(api, secret(role)).await?.read()?;
+        let parcel: Option<Self> = Slot::get(api, secret(role)).await?.read_clear()?;
         parcel.iter().filter_map(|parcel| parcel.key.as_deref()).for_each(crate::secret::conceal);
         Ok(parcel)
     }
 
     pub(super) async fn put(&self, api: &Api, role: Role) -> Result<()> {
-        ensure!(Slot::get(api, secret(role)).await?.write(api, self).await?, "another keeper is at work");
+        let slot = Slot::get(api, secret(role)).await?;
+        ensure!(slot.with_clear(self).write(api).await?, "another keeper is at work");
         Ok(())
     }
 }

@@ -57,9 +57,11 @@ pub async fn refresh(
         .filter(|offered| offered.edition.era == own.edition.era && offered.cluster() == own.cluster())
         .map(|offered| offered.edition);
     let slot = Slot::get(api, ledger::SECRET).await?;
-    let found = slot.object().clone();
+    let found = slot.0.clone();
     let first = || Ledger { spec: json!(own.spec), orders: own.orders.clone(), ..Ledger::default() };
-    let mut ledger = slot.read()?.unwrap_or_else(first);
+    let mut ledger = Ledger::read(&slot, key)?.unwrap_or_else(first);
+    // Issuing seals it.
+    ledger.stale |= slot.has_clear();
     if ledger.earlier.is_some() {
         let servers = Entry::list(api, nodes::SERVER_LABEL).await?;
         let differ = servers.iter().any(|server| rollout::is_behind(server, &ledger.orders));
@@ -108,11 +110,13 @@ async fn issue(duty: &Duty, api: &Api, ledger: &mut Ledger, slot: Slot) -> Resul
         None => (spec.clone(), ledger.orders.serials.clone()),
     };
     let agents_orders = Orders { serials, summoned: ledger.orders.summoned.clone(), ..Orders::default() };
-    ensure!(slot.write(api, ledger).await?, "the Secret kube-system/nodeseed changed meanwhile");
+    let is_written = slot.with_sealed(&keys.server, ledger).write(api).await?;
+    ensure!(is_written, "the Secret kube-system/nodeseed changed meanwhile");
     let (for_servers, for_agents) = ((&spec, &ledger.orders), (&agents_spec, &agents_orders));
     let records = records::seal_apart(&keys, ledger.edition, for_servers, for_agents, Some(&access)).records;
     let agents_records = records.iter().filter(|record| record.is_for_agents()).cloned().collect();
-    Parcel { key: Some(keys.agent.expose()), records: agents_records }.put(api, Role::Agent).await?;
+    let key = (spec.generations.agent > 0).then(|| keys.agent.expose());
+    Parcel { key, records: agents_records }.put(api, Role::Agent).await?;
     // Last, because it shows that the edition went out whole.
     Parcel { key: None, records: records.clone() }.put(api, Role::Server).await?;
     say(&format!("keeper: issued tickets, revision {}", ledger.edition.revision));

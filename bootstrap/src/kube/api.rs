@@ -22,11 +22,17 @@ struct Refused {
     status: StatusCode,
     path: String,
     message: String,
+    causes: Vec<String>,
 }
 
 /// What the API answered, if it did.
 pub fn status_of(error: &anyhow::Error) -> Option<StatusCode> {
     error.downcast_ref::<Refused>().map(|refused| refused.status)
+}
+
+/// The details of a refusal, such as the disruption budget that forbids an eviction.
+pub fn causes_of(error: &anyhow::Error) -> &[String] {
+    error.downcast_ref::<Refused>().map_or(&[], |refused| &refused.causes)
 }
 
 #[derive(Clone)]
@@ -164,7 +170,9 @@ impl Api {
         if !status.is_success() {
             let path = response.url().path().to_owned();
             let body: Value = response.json().await.unwrap_or_default();
-            bail!(Refused { status, path, message: body["message"].as_str().unwrap_or_default().into() });
+            let message = |of: &Value| of["message"].as_str().unwrap_or_default().to_owned();
+            let causes = body["details"]["causes"].as_array().into_iter().flatten().map(message).collect();
+            bail!(Refused { status, path, message: message(&body), causes });
         }
         Ok(Some(response))
     }

@@ -1,13 +1,28 @@
 //! Moves pods off a node, as far as their disruption budgets allow.
 
 use super::marks::{CORDONED, Entry};
-use super::{Api, nodes, status_of};
+use super::{Api, causes_of, nodes, status_of};
 use anyhow::Result;
 use reqwest::StatusCode;
 use serde_json::{Value, json};
 
+/// A pod that has yet to go.
+#[derive(Clone, Debug)]
+pub struct Remaining {
+    /// As `namespace/name`.
+    pub pod: String,
+    /// Why it was not evicted. None when it was, and is stopping.
+    pub hold: Option<String>,
+}
+
+impl std::fmt::Display for Remaining {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "the pod {} {}", self.pod, self.hold.as_deref().unwrap_or("is stopping"))
+    }
+}
+
 /// Cordons the node and asks once for each pod to go. Returns what is still there, and why.
-pub async fn press(api: &Api, node: &Entry) -> Result<Vec<String>> {
+pub async fn press(api: &Api, node: &Entry) -> Result<Vec<Remaining>> {
     if !node.is_unschedulable {
         let patch = json!({"metadata": {"labels": {CORDONED: "true"}}, "spec": {"unschedulable": true}});
         api.patch(&nodes::path(&node.name), &patch).await?;
@@ -17,21 +32,22 @@ pub async fn press(api: &Api, node: &Entry) -> Result<Vec<String>> {
     let mut left = Vec::new();
     for pod in nodes::items(&pods).iter().filter(|pod| must_move(pod)) {
         let (name, namespace) = (nodes::name(pod), pod["metadata"]["namespace"].as_str().unwrap_or_default());
-        let mut reason = String::from("is stopping");
+        let mut hold = None;
         if pod["metadata"]["deletionTimestamp"].is_null() {
             let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}});
             let path = format!("/api/v1/namespaces/{namespace}/pods/{name}/eviction");
             match api.write(&path, &eviction).await.map_err(|error| (status_of(&error), error)) {
                 Ok(_) => {}
                 Err((Some(StatusCode::NOT_FOUND), _)) => continue,
-                Err((Some(StatusCode::TOO_MANY_REQUESTS), _)) => {
-                    reason = "is held by its disruption budget".into()
+                Err((Some(StatusCode::TOO_MANY_REQUESTS), error)) => {
+                    let which: String = causes_of(&error).iter().map(|cause| format!(" ({cause})")).collect();
+                    hold = Some(format!("is held by its disruption budget{which}"));
                 }
-                Err((Some(_), error)) => reason = format!("cannot be evicted: {error:#}"),
+                Err((Some(_), error)) => hold = Some(format!("cannot be evicted: {error:#}")),
                 Err((None, error)) => return Err(error),
             }
         }
-        left.push(format!("the pod {namespace}/{name} {reason}"));
+        left.push(Remaining { pod: format!("{namespace}/{name}"), hold });
     }
     Ok(left)
 }

@@ -6,7 +6,10 @@ use crate::config::{Span, Taint, Version};
 use anyhow::Result;
 use jiff::Timestamp;
 use nodeseed_protocol::sha256_hex;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use std::collections::BTreeSet;
+use std::net::IpAddr;
 
 pub const POOL: &str = "nodeseed/pool";
 pub const ID: &str = "nodeseed/id";
@@ -23,7 +26,7 @@ pub const DRAINING: &str = "draining";
 pub const GRANTED: &str = "granted";
 /// The keeper cordoned it, and so may undo that.
 pub const CORDONED: &str = "nodeseed/cordoned";
-/// Holds the drain's deadline.
+/// Holds the deadline after which it goes, whatever its pods' disruption budgets say.
 pub const LEAVING: &str = "nodeseed/leaving";
 /// The node has journalled that it leaves, and will not take its Node's loss for a mishap.
 pub const AGREES: &str = "nodeseed/agrees";
@@ -34,6 +37,10 @@ pub const OWN_LABELS: &str = "nodeseed/own-labels";
 pub const FAILURE: &str = "nodeseed/failure";
 /// Annotation: why it may not leave.
 pub const REFUSAL: &str = "nodeseed/refusal";
+/// Annotation: with no deadline, how long its drain may be held before it is told to stay.
+pub const PATIENCE: &str = "nodeseed/patience";
+/// Annotation: the addresses of its machine's network cards, with spaces between.
+pub const CARDS: &str = "nodeseed/cards";
 
 pub fn digest(pool: &str, settings: Value) -> String {
     sha256_hex(json!([pool, settings]).to_string())[..16].into()
@@ -52,6 +59,16 @@ pub async fn set(api: &Api, name: &str, labels: Value, annotations: Value) -> Re
 
 pub async fn refuse_leave(api: &Api, name: &str, reason: &str) -> Result<()> {
     set(api, name, json!({LEAVING: null, AGREES: null}), json!({REFUSAL: reason})).await.map(drop)
+}
+
+/// What tells one machine from another, also after it has been re-imaged.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Machine {
+    pub address: Option<IpAddr>,
+    /// The firmware's UUID, in lower case and without dashes.
+    pub board: Option<String>,
+    pub cards: BTreeSet<String>,
 }
 
 /// The little that matters of a Node.
@@ -74,8 +91,10 @@ pub struct Entry {
     pub is_unschedulable: bool,
     pub is_cordoned_by_keeper: bool,
     pub leaving: Option<Span>,
+    pub patience: Option<Span>,
     pub agrees: bool,
     pub refusal: Option<String>,
+    pub machine: Machine,
 }
 
 impl Entry {
@@ -85,6 +104,7 @@ impl Entry {
         let mut conditions = node["status"]["conditions"].as_array().into_iter().flatten();
         let ready = conditions.find(|condition| condition["type"] == "Ready").unwrap_or(&Value::Null);
         let since = ready["lastTransitionTime"].as_str().and_then(|time| time.parse().ok());
+        let board = node["status"]["nodeInfo"]["systemUUID"].as_str().filter(|id| !id.is_empty());
         Self {
             name: nodes::name(node).into(),
             id: label(ID),
@@ -103,7 +123,13 @@ impl Entry {
             is_cordoned_by_keeper: label(CORDONED).is_some(),
             leaving: label(LEAVING).map(|span| span.parse().unwrap_or(Span::Never)),
             agrees: label(AGREES).is_some(),
+            patience: annotation(PATIENCE).and_then(|span| span.parse().ok()),
             refusal: annotation(REFUSAL),
+            machine: Machine {
+                address: nodes::address(node),
+                board: board.map(|id| id.to_lowercase().replace('-', "")),
+                cards: annotation(CARDS).unwrap_or_default().split_whitespace().map(String::from).collect(),
+            },
         }
     }
 

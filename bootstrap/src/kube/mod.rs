@@ -9,5 +9,5 @@ pub mod reach;
 pub mod secrets;
 pub mod tokens;
 
-pub use api::{Api, status_of};
+pub use api::{Api, causes_of, status_of};
 pub use credentials::Credentials;

@@ -38,7 +38,7 @@ pub struct Board {
 
 impl Board {
     pub fn new(host: Host) -> Self {
-        let status = NodeStatus { ids: MachineIds::of(&host), ..NodeStatus::default() };
+        let status = NodeStatus { ids: MachineIds::of(&host), ready: Some(false), ..NodeStatus::default() };
         let (timeline, problems) = Default::default();
         Self { host, status: watch::Sender::new(status), timeline, problems }
     }

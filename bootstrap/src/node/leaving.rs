@@ -8,6 +8,7 @@ use crate::cloud::Cloud;
 use crate::config::{LeaveOn, Span};
 use crate::distro::Node;
 use crate::host::{Command, Host, Init, ServiceState, Step};
+use crate::keeper::departures;
 use crate::kube::marks::{self, Entry};
 use crate::kube::reach::Reach;
 use crate::kube::{nodes, status_of};
@@ -17,7 +18,7 @@ use anyhow::{Context, Result, bail};
 use reqwest::StatusCode;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use std::cell::{OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::os::unix::fs::PermissionsExt;
 use std::time::Duration;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
@@ -44,11 +45,23 @@ pub struct Request {
     pub returns: bool,
 }
 
+impl Request {
+    /// Its deadline, and its patience. A machine that powers off cannot stay for a disruption budget.
+    fn terms(&self, usual: Span) -> (Span, Option<Span>) {
+        match self.deadline.or(self.returns.then_some(usual)) {
+            Some(deadline) => (deadline, None),
+            None => (Span::Never, Some(usual)),
+        }
+    }
+}
+
 #[derive(Default)]
 pub struct Door {
     listener: OnceCell<UnixListener>,
     /// Gets a line if the cluster refuses.
     asker: RefCell<Option<UnixStream>>,
+    /// Of the asker's request.
+    patience: Cell<Option<Span>>,
 }
 
 impl Door {
@@ -93,9 +106,7 @@ pub async fn ask(request: &Request) -> Result<std::convert::Infallible> {
     let mut stream = UnixStream::connect(SOCKET).await.with_context(deaf)?;
     stream.write_all(format!("{}\n", json!(request)).as_bytes()).await?;
     match BufReader::new(stream).lines().next_line().await {
-        Ok(Some(reason)) => {
-            bail!(Problem::new(format!("this node may not leave: {reason}"), "add or mend a server first"))
-        }
+        Ok(Some(reason)) => bail!(departures::explain("this node may not leave", &reason)),
         _ => std::future::pending().await,
     }
 }
@@ -163,7 +174,11 @@ impl LocalMachine {
             }
         };
         Summons::Leave(tokio::select! {
-            Request { deadline, returns } = self.door.await_request() => Departure { deadline: deadline.unwrap_or(usual), returns },
+            request = self.door.await_request() => {
+                let (deadline, patience) = request.terms(usual);
+                self.door.patience.set(patience);
+                Departure { deadline, returns: request.returns }
+            }
             () = notice => Departure { deadline: NOTICE_DEADLINE.min(usual), returns: true },
         })
     }
@@ -171,6 +186,7 @@ impl LocalMachine {
     pub(super) async fn depart(&self, brief: &Brief, departure: Departure) -> Result<bool> {
         self.duty.send_replace(None);
         self.vigil.unsettle();
+        self.board.update(|status| status.ready = Some(false));
         let (_, node, _) = self.ready()?;
         let reach = self.reach(brief)?;
         let own = async || match reach.entry(&node.name).await {
@@ -182,7 +198,11 @@ impl LocalMachine {
         };
         if own().await?.is_some() {
             let labels = json!({marks::LEAVING: departure.deadline, marks::AGREES: "true"});
-            reach.mark(&node.name, labels, json!({marks::REFUSAL: null})).await?;
+            let mut terms = json!({marks::REFUSAL: null});
+            if self.door.asker.borrow().is_some() {
+                terms[marks::PATIENCE] = json!(self.door.patience.get());
+            }
+            reach.mark(&node.name, labels, terms).await?;
         }
         while let Some(own) = own().await? {
             if own.leaving.is_none() {
@@ -231,4 +251,22 @@ async fn refuse_if_last(reach: &Reach, node: &Node) -> Result<()> {
             Ok(())
         })
         .await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_given_deadline_or_a_power_off_may_break_a_budget() {
+        let (usual, given) = (Span::Seconds(300), Span::Seconds(20));
+        for (deadline, returns, terms) in [
+            (None, false, (Span::Never, Some(usual))),
+            (None, true, (usual, None)),
+            (Some(given), false, (given, None)),
+            (Some(Span::Never), false, (Span::Never, None)),
+        ] {
+            assert_eq!(Request { deadline, returns }.terms(usual), terms);
+        }
+    }
 }

@@ -378,7 +378,7 @@ impl Machine for LocalMachine {
         // Once it has begun, the Node may be its own.
         match self.found_state(&node) {
             Some(_) => Ok(()),
-            None => naming::await_name(&node, &nearest_first(&node, brief).await?).await,
+            None => naming::await_name(&self.host, &node, &nearest_first(&node, brief).await?).await,
         }
     }
 

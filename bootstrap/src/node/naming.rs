@@ -2,14 +2,14 @@
 
 use crate::distro::shared::poll;
 use crate::distro::{self, Node};
-use crate::keeper::names::CLAIMS;
+use crate::host::Host;
+use crate::keeper::names::{self, CLAIMS};
 use crate::kube::Api;
-use crate::kube::marks::Entry;
+use crate::kube::marks::{Entry, Machine};
 use crate::kube::reach::{Reach, endpoints};
 use crate::problem::Problem;
 use crate::records::Ticket;
 use anyhow::{Result, bail, ensure};
-use serde_json::json;
 use std::time::Duration;
 
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -25,33 +25,47 @@ pub fn as_guest(node: &Node, ticket: &Ticket) -> Result<Option<Reach>> {
     Ok(Some(Reach::new(apis.collect::<Result<_>>()?)))
 }
 
+const RENAME: &str = "give each machine its own host name, or set `name: \"{hostname}-{id}\"`";
+
 fn taken(holder: &Entry) -> Problem {
-    let fix = "give each machine its own host name, or set `name: \"{hostname}-{id}\"`";
-    match holder.is_server && !holder.is_live() {
-        true => Problem::new(format!("{} is the name of a server", holder.name), fix),
-        false => Problem::new(
-            format!("another running node is named {}", holder.name),
-            format!("{fix}; a re-imaged machine gets its name back within about a minute"),
-        ),
+    Problem::new(
+        format!("another running node is named {}", holder.name),
+        format!("{RENAME}; a re-imaged machine gets its name back within about a minute"),
+    )
+}
+
+/// Why this machine may not have the holder's name.
+fn refusal(holder: &Entry, machine: &Machine, id: &str, is_server: bool) -> Option<Problem> {
+    let name = &holder.name;
+    if is_server && holder.id.as_deref() == Some(id) {
+        None
+    } else if holder.is_live() {
+        Some(taken(holder))
+    } else if holder.is_server && !is_server {
+        Some(Problem::new(format!("{name} is the name of a server"), RENAME))
+    } else {
+        (!names::may_pass(holder, machine)).then(|| {
+            Problem::new(
+                format!("the name {name} belongs to another machine, which is silent and may come back"),
+                format!("if that one is gone for good, run `nodeseed remove DIR {name}`; otherwise {RENAME}"),
+            )
+        })
     }
 }
 
-pub async fn await_name(node: &Node, ticket: &Ticket) -> Result<()> {
+pub async fn await_name(host: &Host, node: &Node, ticket: &Ticket) -> Result<()> {
     let Some(reach) = as_guest(node, ticket)? else { return Ok(()) };
+    let machine = names::machine(host, node.address());
     let holder = async || reach.entry(&node.name).await;
-    match holder().await {
-        Ok(None) => Ok(()),
+    let found = match holder().await {
         // On a datastore, it may be the only server left.
-        Err(_) if node.is_server() => Ok(()),
-        Err(error) => Err(error),
-        Ok(Some(holder))
-            if node.is_server() && (!holder.is_live() || holder.id.as_ref() == Some(&node.id)) =>
-        {
-            Ok(())
-        }
-        Ok(Some(holder)) if holder.is_live() || holder.is_server => bail!(taken(&holder)),
-        Ok(Some(_)) => {
-            let claim = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": node.name}});
+        Err(_) if node.is_server() => None,
+        found => found?,
+    };
+    match found.map(|holder| refusal(&holder, &machine, &node.id, node.is_server())) {
+        Some(Some(problem)) => bail!(problem),
+        Some(None) if !node.is_server() => {
+            let claim = names::claim(&node.name, &machine);
             reach.call(async |api| api.write(CLAIMS, &claim).await).await?;
             poll("the keeper to free this node's name", PATIENCE, async || {
                 ensure!(holder().await?.is_none(), "a Node still has it");
@@ -59,6 +73,7 @@ pub async fn await_name(node: &Node, ticket: &Ticket) -> Result<()> {
             })
             .await
         }
+        _ => Ok(()),
     }
 }
 
@@ -73,6 +88,35 @@ pub async fn outrun(node: &Node, ticket: &Ticket) -> Problem {
             && holder.id.as_ref().is_some_and(|id| *id != node.id)
         {
             return taken(&holder);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use jiff::Timestamp;
+
+    #[test]
+    fn neither_role_takes_the_name_of_another_silent_machine() {
+        let at = |last| Machine { address: Some([10, 0, 0, last].into()), ..Machine::default() };
+        for (holder_is_server, is_server, address, words) in [
+            (false, false, 1, ""),
+            (false, false, 2, "belongs to another machine"),
+            (false, true, 2, "belongs to another machine"),
+            (true, true, 1, ""),
+            (true, true, 2, "belongs to another machine"),
+            (true, false, 1, "the name of a server"),
+        ] {
+            let holder = Entry {
+                is_server: holder_is_server,
+                silent_since: Some(Timestamp::MIN),
+                machine: at(1),
+                ..Entry::default()
+            };
+            let cause =
+                refusal(&holder, &at(address), "id", is_server).map(|it| it.cause).unwrap_or_default();
+            assert!(cause.contains(words) && cause.is_empty() == words.is_empty(), "{words}: {cause}");
         }
     }
 }

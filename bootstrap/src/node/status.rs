@@ -71,6 +71,8 @@ pub struct NodeStatus {
     pub certificates_expire: Option<Timestamp>,
     pub authority_expires: Option<Timestamp>,
     pub healthy: bool,
+    /// Whether its Node was Ready when it last looked. None with `cni: none`, and without a seed.
+    pub ready: Option<bool>,
     /// Only the keeper has them. They never count against its health.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub addons: Option<Vec<AddonStatus>>,

@@ -1,11 +1,12 @@
 //! How a member keeps an eye on its own place in the cluster. A server always does. An agent does after a
-//! boot, when it is summoned and while it waits for a turn, and otherwise leaves the API alone.
+//! boot until it is Ready, when it is summoned and while it waits for a turn, and otherwise leaves the API alone.
 
 use super::certificates::Validity;
 use super::journal::{Departure, Journal};
 use super::local::LocalMachine;
 use super::machine::{Outlook, Summons};
 use super::naming;
+use crate::config::Cni;
 use crate::distro::{EtcdMember, Node};
 use crate::keeper::members::has_quorum;
 use crate::keeper::parcel::Parcel;
@@ -171,6 +172,9 @@ impl LocalMachine {
         let is_summoned = |at: Edition| at != brief.edition && brief.orders.summoned.contains(&node.id);
         let is_idle =
             !node.is_server() && !is_due && self.vigil.assured_at.get().is_some_and(|at| !is_summoned(at));
+        if brief.records.is_empty() {
+            self.board.update(|status| status.ready = None);
+        }
         if is_idle || brief.records.is_empty() {
             return Ok(Finding::Rest(time_left.min(12 * AGENTS_ROUND)));
         }
@@ -178,10 +182,20 @@ impl LocalMachine {
         let reach = self.reach(brief)?;
         let own = match self.standing(brief, journal, &node, &reach).await? {
             Ok(own) => own,
-            Err(finding) => return Ok(finding),
+            Err(finding) => {
+                self.board.update(|status| status.ready = Some(false));
+                return Ok(finding);
+            }
         };
         self.vigil.doubt.set(None);
         let entry = Entry::of(&own);
+        // Without a pod network of ours it may never be Ready, and nobody waits for that.
+        let ready = (brief.spec.cni != Some(Cni::None)).then_some(entry.is_ready);
+        self.board.update(|status| status.ready = ready);
+        let cards = self.host.cards();
+        if entry.machine.cards != cards {
+            reach.mark(&node.name, json!({}), json!({marks::CARDS: Vec::from_iter(cards).join(" ")})).await?;
+        }
         let serial = super::updating::serial(brief, journal, &node);
         if let Some(deadline) = entry.leaving {
             return Ok(Finding::Act(Summons::Leave(Departure { deadline, returns: false })));
@@ -194,7 +208,7 @@ impl LocalMachine {
             reach.mark(&node.name, labels, json!({})).await?;
         } else if is_due && entry.turn.as_deref() == Some(marks::GRANTED) {
             return Ok(Finding::Act(Summons::Turn { renews }));
-        } else if !node.is_server() && !is_due {
+        } else if !node.is_server() && !is_due && ready != Some(false) {
             self.vigil.assured_at.set(Some(brief.edition));
             return Ok(Finding::Rest(Duration::ZERO));
         }

@@ -1,5 +1,6 @@
 //! A founded cluster as the operator changes it: through its API, with the kubeconfig that the servers sealed.
 
+use crate::keeper::ledger::Ledger;
 use crate::kube::reach::{Reach, endpoints};
 use crate::kube::{Api, Credentials, status_of};
 use crate::net::Retry;
@@ -13,7 +14,10 @@ use tokio::time::{Instant, sleep};
 /// An only server's API is away while it changes.
 const PATIENCE: Duration = Duration::from_secs(600);
 
-pub struct Admin(Reach);
+pub struct Admin {
+    reach: Reach,
+    server_key: RoleKey,
+}
 
 impl Admin {
     pub fn new(records: &[Record], server_key: &RoleKey) -> Result<Self> {
@@ -26,19 +30,29 @@ impl Admin {
         let kubeconfig = records::kubeconfig(records, server_key)?.ok_or_else(early)?;
         let Brief { spec, ticket, .. } = Brief::open(records, server_key)?.ok_or_else(early)?;
         let credentials = Credentials::of(&kubeconfig, |_| Ok(None)).context("the cluster's kubeconfig")?;
-        Ok(Self(Reach::with(&credentials, &endpoints(&spec, &ticket.ok_or_else(early)?.servers))?))
+        let reach = Reach::with(&credentials, &endpoints(&spec, &ticket.ok_or_else(early)?.servers))?;
+        Ok(Self { reach, server_key: server_key.clone() })
+    }
+
+    pub async fn ledger(&self) -> Result<Ledger> {
+        self.insist(async |api| Ledger::get(api, &self.server_key).await).await
+    }
+
+    /// As `Ledger::change`.
+    pub async fn change_ledger(&self, edit: impl Fn(&mut Ledger) -> Result<bool>) -> Result<()> {
+        self.call(async |api| Ledger::change(api, &self.server_key, &edit).await).await
     }
 
     /// Fails at once if no server answers.
     pub async fn call<T>(&self, request: impl AsyncFn(&Api) -> Result<T>) -> Result<T> {
-        self.0.call(request).await
+        self.reach.call(request).await
     }
 
     /// For the time in which servers restart.
     pub async fn insist<T>(&self, request: impl AsyncFn(&Api) -> Result<T>) -> Result<T> {
         let (since, mut retry) = (Instant::now(), Retry::new());
         loop {
-            match self.0.call(&request).await {
+            match self.reach.call(&request).await {
                 Err(error)
                     if since.elapsed() < PATIENCE
                         && status_of(&error).is_none_or(|status| status.as_u16() != 401) =>

@@ -7,8 +7,8 @@ use crate::keeper::ledger::{Earlier, Ledger, parse_spec};
 use crate::kube::marks::taint_name;
 use crate::node::pool;
 use crate::records::{Ticket, agents_part};
-use crate::secret::scrub;
-use anyhow::Result;
+use crate::secret::{printable, scrub};
+use anyhow::{Context, Result};
 use serde::Serialize;
 use serde_json::{Value, json};
 use std::collections::{BTreeMap, BTreeSet};
@@ -28,34 +28,60 @@ impl fmt::Display for Difference {
             (Some(from), None) => format!("- {}: {from}", self.key),
             (None, to) => format!("+ {}: {}", self.key, json!(to)),
         };
-        f.write_str(&scrub(&line))
+        f.write_str(&printable(&line))
     }
 }
 
-/// Secrets are compared, and shown as placeholders. Counts concern only `up`.
+/// Secrets are compared, and shown as placeholders. What came by reference on either side is hidden on both.
 pub fn differences(from: &Spec, to: &Spec) -> Vec<Difference> {
-    let leaves = |spec: &Spec, hide: bool| {
-        let mut spec = Spec { pools: spec.pools_or_default(), ..spec.clone() };
-        let roles: Vec<_> = spec.pools.keys().map(|name| spec.role_of(name)).collect();
-        spec.pools.values_mut().zip(roles).for_each(|(pool, role)| (pool.role, pool.count) = (role, None));
-        if hide {
-            spec.hide_secrets();
-        }
-        let mut leaves = BTreeMap::new();
-        flatten(String::new(), json!(spec), &mut leaves);
-        leaves
+    let fetched = Some(&from.fetched_keys() | &to.fetched_keys());
+    let [mut before, mut after] = [from, to].map(|spec| {
+        let mut spec = Spec { fetched: fetched.clone(), ..spec.clone() };
+        spec.hide_secrets();
+        leaves(&spec)
+    });
+    let shown = |Difference { key, .. }| Difference {
+        from: before.remove(&key).map(scrubbed),
+        to: after.remove(&key).map(scrubbed),
+        key,
     };
-    let (before, after, mut shown_before, mut shown_after) =
-        (leaves(from, false), leaves(to, false), leaves(from, true), leaves(to, true));
+    differences_in_clear(from, to).into_iter().map(shown).collect()
+}
+
+/// Never to be shown.
+pub(super) fn differences_in_clear(from: &Spec, to: &Spec) -> Vec<Difference> {
+    let (before, after) = (leaves(from), leaves(to));
     let keys: BTreeSet<&String> = before.keys().chain(after.keys()).collect();
     let changed = keys.into_iter().filter(|key| before.get(*key) != after.get(*key));
     changed
         .map(|key| Difference {
             key: key.clone(),
-            from: shown_before.remove(key),
-            to: shown_after.remove(key),
+            from: before.get(key).cloned(),
+            to: after.get(key).cloned(),
         })
         .collect()
+}
+
+/// Counts concern only `up`.
+fn leaves(spec: &Spec) -> BTreeMap<String, Value> {
+    let mut spec = Spec { pools: spec.pools_or_default(), fetched: None, ..spec.clone() };
+    let roles: Vec<_> = spec.pools.keys().map(|name| spec.role_of(name)).collect();
+    spec.pools.values_mut().zip(roles).for_each(|(pool, role)| (pool.role, pool.count) = (role, None));
+    let mut leaves = BTreeMap::new();
+    flatten(String::new(), json!(spec), &mut leaves);
+    leaves
+}
+
+/// Before it becomes JSON, whose escapes would disguise a secret.
+fn scrubbed(value: Value) -> Value {
+    match value {
+        Value::String(text) => scrub(&text).into(),
+        Value::Array(items) => items.into_iter().map(scrubbed).collect(),
+        other => {
+            let text = other.to_string();
+            Some(scrub(&text)).filter(|clean| *clean != text).map_or(other, Value::from)
+        }
+    }
 }
 
 fn flatten(key: String, value: Value, leaves: &mut BTreeMap<String, Value>) {
@@ -101,11 +127,21 @@ pub(super) fn example_node(spec: &Spec, name: &str) -> Result<Node> {
     spec.pools = spec.pools_or_default();
     let pool = spec.pools.entry(name.into()).or_default();
     *pool = Pool { labels: BTreeMap::new(), taints: None, name: None, provider_id: None, ..pool.clone() };
+    // They count from the next boot.
+    pool.host.require_mounts.clear();
     let mut document: NodeDocument = serde_json::from_value(json!({"role": role}))?;
     document.pool = Some(name.into());
     let version =
         if let Release::Exact(version) = spec.version { version } else { crate::plan::CHANNEL_VERSION };
     Node::new(Setup::new(&document, &spec)?, Facts::example(), String::new(), version, None)
+}
+
+/// A server that holds the whole spec, as a keeper does.
+pub fn example_server(spec: &Spec) -> Result<Node> {
+    let pool = spec.pools_or_default().into_keys().find(|name| spec.role_of(name) == Some(Role::Server));
+    let mut node = example_node(spec, &pool.context("no pool holds servers")?)?;
+    node.setup.spec = spec.clone();
+    Ok(node)
 }
 
 /// All that a node of the pool would do to an example machine.
@@ -177,6 +213,7 @@ pub(super) mod tests {
                 "pools: {agent: {labels: {a: b}, taints: [], count: 9, removeAfter: 1h, hooks: {joined: [x]}}}",
                 "",
             ),
+            ("k3s", "pools: {agent: {host: {requireMounts: [/data]}}}", ""),
             ("k3s", "tlsSans: [api.example.net]", "server"),
             ("k3s", "pools: {agent: {env: {A: b}}}", "agent"),
             ("k3s", "version: v1.34.1+k3s1", "agent server"),
@@ -196,6 +233,40 @@ pub(super) mod tests {
         let shown: Vec<String> =
             differences(&with("first-one"), &with("second-one")).iter().map(ToString::to_string).collect();
         assert_eq!(shown, [r#"~ pools.agent.env.DB_PASSWORD: "<secret>" -> "<secret>""#]);
+    }
+
+    async fn resolved(change: &str) -> Spec {
+        let mut spec = spec("k3s", change);
+        spec.resolve_secrets().await.unwrap();
+        serde_json::from_value(json!(spec)).unwrap()
+    }
+
+    #[tokio::test]
+    async fn what_came_by_reference_is_shown_on_neither_side() {
+        let env = async |value: &str| resolved(&format!("pools: {{agent: {{env: {{DSN: {value}}}}}}}")).await;
+        let (fetched, inline) = (env("{exec: [echo, s3]}").await, env("plain").await);
+        let of_the_release = Spec { fetched: None, ..fetched.clone() };
+        let hidden = Some("<secret>");
+        for (from, to, shown) in [
+            (&fetched, &env("{exec: [echo, s4]}").await, (hidden, hidden)),
+            (&fetched, &inline, (hidden, hidden)),
+            (&inline, &fetched, (hidden, hidden)),
+            (&fetched, &resolved("").await, (hidden, None)),
+            (&of_the_release, &resolved("").await, (hidden, None)),
+            (&inline, &env("other").await, (Some("plain"), Some("other"))),
+        ] {
+            let wanted = json!([{"key": "pools.agent.env.DSN", "from": shown.0, "to": shown.1}]);
+            assert_eq!(json!(differences(from, to)), wanted);
+        }
+    }
+
+    #[tokio::test]
+    async fn the_json_holds_no_secret_that_is_passed_through() {
+        let change = r#"k3s: {config: {etcd-s3-secret-key: 'with"a-quote'}},
+            pools: {agent: {env: {HTTPS_PROXY: 'http://u:of-the-proxy@p'}}}"#;
+        let changed = differences(&resolved("").await, &resolved(change).await);
+        let shown = format!("{} {} {}", json!(changed), changed[0], changed[1]);
+        assert!(!shown.contains("a-quote") && !shown.contains("of-the-proxy"), "{shown}");
     }
 
     #[test]

@@ -2,6 +2,7 @@
 
 pub mod admin;
 pub mod change;
+pub mod checkout;
 pub mod directory;
 pub mod gitignore;
 mod identity;
@@ -14,3 +15,4 @@ pub mod remote;
 pub mod render;
 pub mod rotation;
 pub mod scaffold;
+pub mod undoing;

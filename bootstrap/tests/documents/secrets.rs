@@ -63,3 +63,19 @@ fn secrets_are_concealed_and_settings_are_not() {
     let ordinary = "plain-user plain-bucket plain-proxy plain-hosts";
     assert_eq!(scrub(ordinary), ordinary);
 }
+
+#[tokio::test]
+async fn a_node_learns_from_the_spec_which_values_came_by_reference() {
+    let mut spec = small(
+        "pools: {server: {env: {DSN: {exec: [echo, x]}, ZONE: y}, files: [{path: /a, content: {exec: [echo, z]}}]}}",
+    )
+    .unwrap();
+    spec.resolve_secrets().await.unwrap();
+    // Other values, which this process has never seen.
+    let mut sent = serde_json::json!(spec);
+    sent["pools"]["server"]["env"] = serde_json::json!({"DSN": "fetched-variable", "ZONE": "written-out"});
+    sent["pools"]["server"]["files"][0]["content"] = "fetched-file\n".into();
+    serde_json::from_value::<nodeseed::config::Spec>(sent).unwrap().conceal_secrets();
+    assert_eq!(scrub("fetched-variable fetched-file written-out"), "[secret] [secret] written-out");
+    assert!(small("fetched: []").is_err());
+}

@@ -99,7 +99,10 @@ fn status_counts_only_live_servers_of_this_cluster() {
     let health: Vec<_> = servers.map(|status| (status.name.as_str(), status.healthy)).collect();
     assert_eq!(health, [("reimaged", true), ("silent", false), ("stray", false)]);
     let wanted = spec(DistributionName::K3s, "pools: {server: {count: 3}}");
-    assert_eq!(overview.shortfall(&wanted), ["1 of 3 joined in pool server"]);
+    assert_eq!(
+        overview.shortfall(&wanted),
+        ["1 of 3 joined in pool server", "stray: it belongs to another cluster"]
+    );
     let shown = overview.to_string();
     assert!(shown.contains("belongs to another cluster") && !shown.contains('\u{1b}'), "{shown}");
 }

@@ -115,7 +115,8 @@ fn cipher(key: &RoleKey) -> XChaCha20Poly1305 {
     XChaCha20Poly1305::new((&*key.sealing_key()).into())
 }
 
-pub(crate) fn seal(key: &RoleKey, bound_to: &str, plain: &[u8]) -> String {
+/// In base64. It opens only with the same `bound_to`.
+pub fn seal(key: &RoleKey, bound_to: &str, plain: &[u8]) -> String {
     let nonce = random_bytes::<24>();
     let payload = Payload { msg: plain, aad: bound_to.as_bytes() };
     let sealed =
@@ -123,7 +124,7 @@ pub(crate) fn seal(key: &RoleKey, bound_to: &str, plain: &[u8]) -> String {
     BASE64_STANDARD.encode([&nonce[..], &sealed].concat())
 }
 
-pub(crate) fn unseal(key: &RoleKey, bound_to: &str, sealed: &str) -> Option<Vec<u8>> {
+pub fn unseal(key: &RoleKey, bound_to: &str, sealed: &str) -> Option<Vec<u8>> {
     let bytes = BASE64_STANDARD.decode(sealed).ok()?;
     let (nonce, msg) = bytes.split_first_chunk::<24>()?;
     cipher(key).decrypt(nonce.into(), Payload { msg, aad: bound_to.as_bytes() }).ok()

@@ -108,6 +108,11 @@ fn values(context: &Context, cilium: &Cilium) -> Value {
             values["loadBalancer"]["dsrDispatch"] = "geneve".into();
         }
     }
+    // With BPF masquerading Cilium would route past the rules that keep a server's pods from its user-data.
+    let bpf = &json!(cilium.values)["bpf"];
+    if bpf["masquerade"] == true && bpf["datapathMode"].as_str().is_none_or(|mode| mode == "veth") {
+        values["bpf"]["hostLegacyRouting"] = true.into();
+    }
     // An image that was imported from an archive is known only by its tag.
     if context.spec.artifacts.directory.is_some() {
         let by_tag = json!({"image": {"useDigest": false}});

@@ -2,6 +2,7 @@
 
 use crate::cli::commentary::Commentary;
 use crate::cli::print;
+use crate::node::board::say;
 use crate::node::status::NodeStatus;
 use crate::operator::overview::{Overview, Sighting};
 use crate::problem::Problem;
@@ -56,9 +57,16 @@ impl Screen {
     }
 
     pub fn show(&self, overview: &Overview) -> Result<()> {
+        self.show_with(overview, None)
+    }
+
+    /// With a last line, which JSON leaves to stderr.
+    pub fn show_with(&self, overview: &Overview, line: Option<String>) -> Result<()> {
         if self.form == Form::Table {
             let (rows, columns) = Term::stdout().size();
-            return self.draw(fitted(overview, rows.into(), columns.into()));
+            let line = line.map(|line| line + "\n").unwrap_or_default();
+            let rows = usize::from(rows).saturating_sub(height(&line, columns.into()));
+            return self.draw(fitted(overview, rows, columns.into()) + &line);
         }
         let mut news = subjects(overview);
         news.retain(|(subject, line)| self.commentary.is_news(subject, line));
@@ -68,7 +76,13 @@ impl Screen {
                 .iter()
                 .filter(|(_, line)| !line.is_empty())
                 .try_for_each(|(_, line)| self.commentary.print(line)),
+        }?;
+        match line.filter(|line| self.commentary.is_news("last line", line)) {
+            Some(line) if self.form == Form::Json => say(&line),
+            Some(line) => self.commentary.print(&line)?,
+            None => {}
         }
+        Ok(())
     }
 
     /// Prints a line that stays.
@@ -193,6 +207,8 @@ mod tests {
             warnings: Vec::new(),
             nodes: (0..100).map(node).collect(),
             addons: Vec::new(),
+            secrets_encrypted: None,
+            spec: None,
         };
         let text = fitted(&overview, 24, 60);
         assert_eq!(height(&text, 60), 23, "{text}");

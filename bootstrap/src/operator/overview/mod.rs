@@ -1,6 +1,7 @@
 //! What `status` and `up` show.
 
 pub mod page;
+pub mod shortfall;
 mod sighting;
 pub mod text;
 
@@ -27,15 +28,22 @@ pub struct Overview {
     /// The name of the server that founds the cluster, or did. A refilled seed does not know.
     pub founder: Option<String>,
     pub warnings: Vec<Problem>,
+    /// Whether Secrets are encrypted at rest. None until there is a cluster.
+    pub secrets_encrypted: Option<bool>,
     pub nodes: Vec<Sighting>,
     /// As the keeper last told of them.
     pub addons: Vec<AddonStatus>,
+    /// The cluster's own, once it is established.
+    #[serde(skip)]
+    pub spec: Option<Spec>,
 }
 
 impl Overview {
     pub fn new(name: &str, keys: &Keyring, view: &View, mut heard: Nodes) -> Result<Self> {
-        let cluster =
-            Brief::open(&view.records, &keys.server)?.and_then(|brief| brief.cluster().map(str::to_owned));
+        let brief = Brief::open(&view.records, &keys.server)?;
+        let cluster = brief.as_ref().and_then(|brief| brief.cluster().map(str::to_owned));
+        let secrets_encrypted = brief.as_ref().and_then(Brief::encrypts_secrets);
+        let spec = brief.filter(|_| cluster.is_some()).map(|brief| brief.spec);
         heard.nodes.sort_by_key(|node| node.age_ms);
         let (mut nodes, mut machines) = (Vec::new(), BTreeSet::new());
         for sighting in heard.nodes.iter().filter_map(|node| Sighting::open(node, keys, cluster.as_deref())) {
@@ -60,26 +68,14 @@ impl Overview {
         let live = nodes.iter().filter(|node| !node.is_silent());
         let warnings = clones::warnings(live.map(|node| &node.status));
         let (name, state, era) = (name.into(), view.state, view.era);
-        Ok(Self { name, state, era, cluster, founder, warnings, nodes, addons })
+        Ok(Self { name, state, era, cluster, founder, warnings, secrets_encrypted, nodes, addons, spec })
     }
 
-    /// What `up` still waits for, such as "2 of 3 in pool server".
-    pub fn shortfall(&self, spec: &Spec) -> Vec<String> {
-        let healthy = || self.nodes.iter().map(|node| &node.status).filter(|status| status.healthy);
-        let mut missing = Vec::new();
-        for (name, pool) in spec.pools_or_default() {
-            let joined =
-                healthy().filter(|status| status.pool == name && status.role == spec.role_of(&name)).count();
-            if let Some(count) = pool.count.filter(|&count| joined < count as usize) {
-                missing.push(format!("{joined} of {count} joined in pool {name}"));
-            }
-        }
-        if missing.is_empty()
-            && (self.cluster.is_none() || !healthy().any(|status| status.role == Some(Role::Server)))
-        {
-            missing.push("no server has joined".into());
-        }
-        missing
+    /// What is worth knowing, and is nobody's problem.
+    pub fn note(&self) -> Option<&'static str> {
+        (self.secrets_encrypted == Some(false)).then_some(
+            "this cluster's Secrets are not encrypted at rest; those of a cluster that nodeseed founds now are",
+        )
     }
 
     /// Those with this name, or whose id begins so. Several machines may ask for one name.

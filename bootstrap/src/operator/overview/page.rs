@@ -72,6 +72,7 @@ pub fn render(overview: &Overview) -> Result<String> {
         "headline": overview.headline(),
         "written": jiff::Timestamp::now().strftime("%F %T UTC").to_string(),
         "healthy": overview.nodes.iter().filter(|node| node.status.healthy).count(),
+        "note": overview.note(),
         "warnings": overview.warnings,
         "addons": overview.addons.iter().map(ToString::to_string).collect::<Vec<_>>(),
         "sharesAxis": shares_axis,

@@ -4,13 +4,15 @@ use crate::node::board::HEARTBEAT;
 use crate::node::status::{Activity, NodeStatus, Report};
 use crate::node::trail::Trail;
 use crate::problem::Problem;
-use crate::secret::scrub;
+use crate::secret::{printable, scrub};
 use nodeseed_protocol::{Heard, Keyring, Purpose};
 use serde::Serialize;
 use serde_json::Value;
 
 /// The keys whose text may have several lines, which are then indented wherever they are shown.
 const PARAGRAPHS: [&str; 2] = ["cause", "fix"];
+/// The keys of other free text. A name or a step stays what it is, though a secret happens to read the same.
+const SENTENCES: [&str; 5] = ["text", "detail", "waitingFor", "what", "source"];
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -48,7 +50,7 @@ impl Sighting {
     pub(super) fn open(heard: &Heard, keys: &Keyring, cluster: Option<&str>) -> Option<Self> {
         let plain = heard.status.open(keys.of(heard.status.role), Purpose::Status)?;
         let mut said: Value = serde_json::from_slice(&plain).ok()?;
-        make_harmless(&mut said, false);
+        make_harmless(&mut said, "");
         let Report { status, trail } = serde_json::from_value(said).ok()?;
         let has_trail = trail.is_some();
         let Trail { sent_at_ms, timeline, log } = trail.unwrap_or_default();
@@ -97,14 +99,13 @@ impl Sighting {
     }
 }
 
-fn make_harmless(value: &mut Value, is_paragraph: bool) {
+fn make_harmless(value: &mut Value, key: &str) {
     match value {
-        Value::String(text) if is_paragraph => *text = scrub(text),
-        Value::String(text) => *text = scrub(text).replace('\n', " "),
-        Value::Array(items) => items.iter_mut().for_each(|item| make_harmless(item, false)),
-        Value::Object(map) => {
-            map.iter_mut().for_each(|(key, value)| make_harmless(value, PARAGRAPHS.contains(&key.as_str())));
-        }
+        Value::String(text) if PARAGRAPHS.contains(&key) => *text = scrub(text),
+        Value::String(text) if SENTENCES.contains(&key) => *text = scrub(text).replace('\n', " "),
+        Value::String(text) => *text = printable(text).replace('\n', " "),
+        Value::Array(items) => items.iter_mut().for_each(|item| make_harmless(item, key)),
+        Value::Object(map) => map.iter_mut().for_each(|(key, value)| make_harmless(value, key)),
         _ => {}
     }
 }

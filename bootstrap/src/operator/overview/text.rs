@@ -37,7 +37,10 @@ impl Overview {
             let fix = fix.as_ref().map(|fix| format!("\n  fix: {fix}")).unwrap_or_default();
             format!("\n{} {cause}{fix}", style("warning:").yellow())
         };
-        style(self.headline()).bold().to_string() + &self.warnings.iter().map(warning).collect::<String>()
+        let note = self.note().map(|note| format!("\nnote: {note}")).unwrap_or_default();
+        style(self.headline()).bold().to_string()
+            + &note
+            + &self.warnings.iter().map(warning).collect::<String>()
     }
 
     /// The columns' names, then a row for each node, with any problem below it.

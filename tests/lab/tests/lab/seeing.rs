@@ -66,8 +66,11 @@ fn status_names_each_fault_with_its_remedy() -> Result<()> {
         let forward =
             || lab.spawn("haproxy", lab.command("haproxy").arg("-f").arg(lab.dir().join("haproxy.cfg")));
         let forwarder = forward()?;
-        let lines = cluster.nodeseed("up", &["--json", "--timeout=5m"])?;
-        assert_eq!(parse(&lines)?.last().context("it printed nothing")?["state"], "established");
+        cluster.wait_for_state("established")?;
+        server.wait_until_joined()?;
+        let up = cluster.command("up", &["--json", "--timeout=5s"])?.outcome()?;
+        assert!(up.code == Some(3) && up.stderr.contains("a1: a preJoin hook failed"), "{up:?}");
+        assert_eq!(parse(&up.stdout)?.last().context("it printed nothing")?["state"], "established");
 
         drop(forwarder);
         assert!(

@@ -28,6 +28,20 @@ const GUARD: &str = r#"
 ---
 {apiVersion: v1, kind: ServiceAccount, metadata: {name: guard}}
 ---
+{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Mi}}}}
+---
+{apiVersion: v1, kind: PersistentVolume, metadata: {name: disk}, spec: {accessModes: [ReadOnlyMany], capacity: {storage: 1Mi}, hostPath: {path: /data}}}
+---
+apiVersion: apps/v1
+kind: StatefulSet
+metadata: {name: db}
+spec:
+  persistentVolumeClaimRetentionPolicy: {whenDeleted: Delete}
+  selector: {matchLabels: {app: db}}
+  replicas: 0
+  template: {metadata: {labels: {app: db}}, spec: {containers: [{name: db, image: "busybox:lab"}]}}
+  volumeClaimTemplates: [{metadata: {name: rows}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Mi}}}}]
+---
 {apiVersion: v1, kind: Namespace, metadata: {name: guarded}}
 ---
 apiVersion: apiextensions.k8s.io/v1
@@ -106,6 +120,13 @@ spec:
       containers: [{name: hook, image: "busybox:lab", args: [-c, "until nc 10.77.0.1 7002 </dev/null; do sleep 0.25; done"]}]
 "#;
 
+const CLAIM: &str = r#"
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata: {name: "shelf-{{ .Values.word }}"}
+spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Mi}}}
+"#;
+
 #[test]
 #[ignore = "needs the lab"]
 fn manifests_and_a_chart_install_change_and_go_through_a_power_cut() -> Result<()> {
@@ -120,12 +141,14 @@ fn manifests_and_a_chart_install_change_and_go_through_a_power_cut() -> Result<(
         let servers = lab.power_on([server("s1")?, server("s2")?])?;
         cluster.start_seed()?;
         // All join, though one add-on has failed and the others wait.
-        cluster.up()?;
+        site.keeps_waiting("up", "add-on lost has failed")?;
+        cluster.wait_for_healthy(&["s1", "s2"])?;
+        cluster.nodeseed("kubeconfig", &[])?;
         site.expect("lost", "failed", "lost.yaml answered 404")?;
 
         let _webhook = the_order_holds_through_a_power_cut(&site, &servers)?;
         changes_are_applied_and_pruned(&site, &servers)?;
-        all_goes_but_crds_and_namespaces(&site)?;
+        all_goes_but_what_holds_data(&site)?;
         for server in &servers {
             ensure!(
                 !server.journal("nodeseed")?.contains(PASSWORD),
@@ -179,13 +202,15 @@ fn changes_are_applied_and_pruned(site: &Site, servers: &[Node]) -> Result<()> {
     let moving = kubectl.get(&["configmap/moving"])?["metadata"]["uid"].clone();
     let (admitted, moved) = ADMITTED.split_once("---").context("it has two objects")?;
     let guard = site.guard().replace("name: old", "name: new");
-    site.apply(json!([
+    site.configure(json!({"custom": [
         {"name": "guard", "manifest": guard},
         {"name": "admitted", "manifest": admitted.replace("word: one", "word: two")},
         shop("two"),
         {"name": "moved", "manifest": moved},
+        vault("vault"),
         {"name": "misspelt", "manifest": "{apiVersion: v1, kind: ConfigMap, metadata: {name: x}, dta: {}}"},
-    ]))?;
+    ]}))?;
+    site.keeps_waiting("apply", "add-on shop")?;
 
     // helm is cut off inside its hook, and leaves a revision that it would never get past by itself.
     eventually("helm to begin its upgrade", minutes(3), || kubectl.get(&["job/hook", "--namespace=shop"]))?;
@@ -200,22 +225,31 @@ fn changes_are_applied_and_pruned(site: &Site, servers: &[Node]) -> Result<()> {
     Ok(())
 }
 
-fn all_goes_but_crds_and_namespaces(site: &Site) -> Result<()> {
+fn all_goes_but_what_holds_data(site: &Site) -> Result<()> {
     let kubectl = site.cluster.kubectl();
     site.cluster.lab.note("removing the add-ons");
-    site.apply(json!([]))?;
-    eventually("every record to go", minutes(3), || {
-        let records = kubectl.list(&["secrets", "--all-namespaces", "--selector=nodeseed/addon"])?;
-        ensure!(
-            records.is_empty() && site.cluster.status()?["addons"] == json!([]),
-            "{} are left",
-            records.len()
-        );
+    kubectl.run(&["scale", "statefulset/db", "--replicas=1"])?;
+    eventually("the StatefulSet to own its claim", minutes(2), || {
+        let owner = kubectl.get(&["pvc/rows-db-0"])?["metadata"]["ownerReferences"][0].take();
+        ensure!(owner["kind"] == "StatefulSet", "its owner is {owner}");
         Ok(())
     })?;
+    let volumes = || {
+        let all = kubectl.list(&["pvc,pv", "--all-namespaces"])?;
+        let kept = all.iter().map(|it| &it["metadata"]).filter(|it| it["deletionTimestamp"].is_null());
+        anyhow::Ok(Vec::from_iter(kept.map(|it| (it["name"].to_string(), it["uid"].to_string()))))
+    };
+    let before = volumes()?;
+    assert_eq!(before.len(), 6, "the chart's upgrade has kept shelf-one: {before:?}");
+    site.apply(json!([vault("renamed")]))?;
+    let claim = kubectl.get(&["pvc/shelf-vault"])?;
+    assert_eq!(claim["metadata"]["annotations"]["meta.helm.sh/release-name"], "renamed");
+    site.apply(json!([]))?;
+    assert_eq!(kubectl.list(&["secrets", "--all-namespaces", "--selector=nodeseed/addon"])?.len(), 0);
+    assert_eq!((volumes()?, site.cluster.status()?["addons"].take()), (before, json!([])));
     let gone =
         ["deployment/guard", "serviceaccount/guard", "mutatingwebhookconfiguration/guard", "widget/first"];
-    site.has(&["crd/widgets.lab.test"], &gone)?;
+    site.has(&["crd/widgets.lab.test", "statefulset/db"], &gone)?;
     for namespace in ["default", "guarded", "shop", "stock-one", "stock-two"] {
         assert_eq!(kubectl.get(&["namespace", namespace])?["status"]["phase"], "Active", "{namespace}");
         assert_eq!(site.config_maps(namespace)?, [""; 0], "{namespace}");
@@ -226,6 +260,11 @@ fn all_goes_but_crds_and_namespaces(site: &Site) -> Result<()> {
 
 fn shop(word: &str) -> Value {
     json!({"name": "shop", "namespace": "shop", "chart": "charts/shop", "values": {"word": word}, "secretValues": {"file": "shop.yaml"}})
+}
+
+/// A chart with nothing but a claim.
+fn vault(name: &str) -> Value {
+    json!({"name": name, "chart": "charts/vault", "values": {"word": "vault"}})
 }
 
 fn keeper(servers: &[Node]) -> Result<&Node> {
@@ -284,6 +323,9 @@ impl<'lab> Site<'lab> {
             ("demo/shop.yaml".into(), format!("password: {PASSWORD}\n")),
             ("demo/charts/shop/Chart.yaml".into(), "{apiVersion: v2, name: shop, version: 1.0.0}\n".into()),
             ("demo/charts/shop/templates/shop.yaml".into(), SHOP.into()),
+            ("demo/charts/shop/templates/claim.yaml".into(), CLAIM.into()),
+            ("demo/charts/vault/Chart.yaml".into(), "{apiVersion: v2, name: vault, version: 1.0.0}\n".into()),
+            ("demo/charts/vault/templates/claim.yaml".into(), CLAIM.into()),
         ] {
             let path = lab.home().join(path);
             fs::create_dir_all(path.parent().context("it has a folder")?)?;
@@ -324,6 +366,20 @@ impl<'lab> Site<'lab> {
         self.configure(json!({"custom": custom}))?;
         let said = self.cluster.nodeseed("apply", &["--timeout", "4m"])?;
         ensure!(!said.contains(PASSWORD) && said.contains("no node restarts"), "it said: {said}");
+        Ok(())
+    }
+
+    /// Runs the command until it says that it waits for `words`, and then ends it.
+    fn keeps_waiting(&self, verb: &str, words: &str) -> Result<()> {
+        let mut command = self.cluster.lab.spawn(verb, &mut self.cluster.command(verb, &[])?)?;
+        eventually(&format!("`{verb}` to wait for {words}"), minutes(8), || {
+            let said = command.log()?;
+            let waits = said.lines().any(|line| line.contains("not done yet") && line.contains(words));
+            ensure!(waits || !command.is_running(), "it said: {said}");
+            Ok(())
+        })?;
+        let said = command.log()?;
+        ensure!(command.is_running() && !said.contains(PASSWORD), "`{verb}` said: {said}");
         Ok(())
     }
 

@@ -10,8 +10,11 @@ use serde_json::{Value, json};
 use super::{incarnation, uid, wait_for_no_node, wait_for_problem};
 
 pub fn come_and_go(lab: &Lab, distribution: Distribution) -> Result<()> {
-    let fleet =
-        Fleet::open(lab, distribution, "pools: {agent: {labels: {node-role.kubernetes.io/worker: ''}}}")?;
+    let fleet = Fleet::open(
+        lab,
+        distribution,
+        "pools: {agent: {labels: {node-role.kubernetes.io/worker: ''}, drainDeadline: 5s}}",
+    )?;
     let [server, first] = fleet.boot(["s1", "a1"])?;
     fleet.wait_for(&[&server, &first])?;
 
@@ -44,15 +47,9 @@ pub fn tokens_lapse(fleet: &Fleet, server: &Node) -> Result<()> {
         "--namespace=kube-system",
         "--field-selector=type=bootstrap.kubernetes.io/token",
     ])?;
-    let secret = kubectl.get(&["secret", "--namespace=kube-system", "nodeseed"])?;
-    let mut ledger: Value = serde_json::from_str(&decoded(&secret["data"]["cluster.json"])?)?;
-    ledger["issued"] = json!("2020-01-01T00:00:00Z");
-    let patch = json!({"stringData": {"cluster.json": ledger.to_string()}}).to_string();
-    let words = ["patch", "secret", "--namespace=kube-system", "nodeseed", "--patch-file=/dev/stdin"];
-    kubectl.command(&words)?.feed(patch)?.run().map(drop)
+    super::ledger::backdate(fleet, server)
 }
 
-/// S7 and S5: to the cluster, a re-imaged machine is a twin whose original has died.
 fn a_twin_waits_until_its_name_is_free(fleet: &Fleet, server: &Node, first: &Node) -> Result<Node> {
     fleet.cluster.lab.note("booting a second a1");
     let before = (uid(server, "a1")?, incarnation(first)?);
@@ -69,10 +66,22 @@ fn a_twin_waits_until_its_name_is_free(fleet: &Fleet, server: &Node, first: &Nod
 
     fleet.cluster.lab.note("the first a1 dies");
     first.power_cut()?;
+    let waiting = twin.wait_for_status("past the running a1", |status| {
+        status["joined"] == true || status["problem"].to_string().contains("belongs to another machine")
+    })?;
+    assert_eq!((&waiting["joined"], &uid(server, "a1")?), (&json!(false), &before.0));
+    fleet.cluster.nodeseed("remove", &["a1", "--timeout=2m"])?;
     fleet.wait_for(&[server, &twin])?;
     assert_ne!(uid(server, "a1")?, before.0);
     let addresses = Kubectl::on(server).get(&["node", "a1"])?["status"]["addresses"].take();
     assert_eq!(addresses[0]["address"], twin.address().to_string());
+
+    fleet.cluster.lab.note("the same machine is re-imaged");
+    let node = Kubectl::on(server).get(&["node", "a1"])?["metadata"].take();
+    assert_eq!(node["annotations"]["nodeseed/cards"], twin.read("/sys/class/net/eth0/address")?.trim());
+    twin.reimage()?;
+    fleet.wait_for(&[server, &twin])?;
+    assert_ne!(uid(server, "a1")?, node["uid"]);
     Ok(twin)
 }
 
@@ -197,6 +206,21 @@ fn agents_leave(fleet: &Fleet, server: &Node, first: &Node, second: &Node) -> Re
     let (cluster, kubectl) = (&fleet.cluster, Kubectl::on(server));
     cluster.lab.note("removing a2, whose pod has a disruption budget");
     pin_pod(server, "a2")?;
+    for mut command in [
+        cluster.command("remove", &["a2", "--timeout=2m"])?,
+        second.command(&["nodeseed", "node", "leave", "--timeout=2m"])?,
+    ] {
+        let stopped = command.outcome()?;
+        assert!(
+            stopped.code == Some(1) && stopped.stderr.contains("disruption budget pinned"),
+            "{stopped:?}"
+        );
+        second.wait_for_status("a member again", |status| status["step"] == "joined")?;
+        eventually("a2 to take pods again", minutes(1), || {
+            ensure!(kubectl.get(&["node", "a2"])?["spec"]["unschedulable"].is_null(), "it is cordoned");
+            Ok(())
+        })?;
+    }
     let held = cluster.command("remove", &["a2", "--deadline=never", "--timeout=10s"])?.outcome()?;
     assert_eq!(held.code, Some(3), "{held:?}");
     assert_eq!(kubectl.get(&["node", "a2"])?["spec"]["unschedulable"], true);

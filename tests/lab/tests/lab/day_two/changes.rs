@@ -10,6 +10,8 @@ use super::{incarnation, wait_for_problem};
 
 const POOLS: &str = r#"
 pools:
+  server:
+    env: {DSN: {exec: [echo, fetched-at-founding]}}
   agent:
     labels: {disk: hdd, old: "", node-role.kubernetes.io/old: ""}
     taints: ["old=1:PreferNoSchedule"]
@@ -20,7 +22,10 @@ pub fn roll_out_halt_and_resume(lab: &Lab, distribution: Distribution) -> Result
     let nodes = fleet.boot(["s1", "a1", "a2"])?;
     fleet.wait_for(&nodes.each_ref())?;
     what_may_not_change_is_refused(&fleet)?;
+    what_came_by_reference_stays_secret(&fleet, &nodes[0])?;
+    lab.command("cp").args(["-a", "fleet", "outdated"]).run()?;
     labels_and_taints_change_with_no_restart(&fleet, &nodes)?;
+    an_outdated_checkout_undoes_nothing(lab)?;
     a_failure_halts_and_a_second_run_resumes(&fleet, &nodes)?;
     a_replaced_cluster_never_refills_the_seed(&fleet, &nodes)
 }
@@ -38,6 +43,35 @@ fn what_may_not_change_is_refused(fleet: &Fleet) -> Result<()> {
     let shown = fleet.cluster.nodeseed("apply", &["--dry-run", "--set", "pools.agent.labels.disk=ssd"])?;
     assert!(shown.contains(r#"~ pools.agent.labels.disk: "hdd" -> "ssd""#), "{shown}");
     assert!(fleet.cluster.nodeseed("apply", &["--dry-run"])?.contains("has this spec already"));
+    Ok(())
+}
+
+fn what_came_by_reference_stays_secret(fleet: &Fleet, server: &Node) -> Result<()> {
+    for change in ["pools.server.env.DSN={exec: [echo, fetched-later]}", "pools.server.env.DSN=plain"] {
+        for form in [&["--dry-run"][..], &["--dry-run", "--json"]] {
+            let shown = fleet.cluster.nodeseed("apply", &[form, &["--set", change]].concat())?;
+            assert!(shown.contains("env.DSN") && !shown.contains("fetched-"), "{shown}");
+        }
+    }
+    super::ledger::is_sealed_also_after_format_1(fleet, server, "fetched-at-founding")
+}
+
+fn an_outdated_checkout_undoes_nothing(lab: &Lab) -> Result<()> {
+    let apply =
+        |dir: &str, words: &[&str]| lab.product("nodeseed")?.args(["apply", dir]).args(words).outcome();
+    let refused = apply("outdated", &["--timeout=2m"])?;
+    let undoing = r#"~ pools.agent.labels.disk: "ssd" -> "hdd""#;
+    assert!(refused.code == Some(2) && refused.stderr.contains(undoing), "{refused:?}");
+    // A pipeline has the latest cluster.yaml, and nothing that `apply` wrote.
+    lab.command("sh").args(["-ec", "cp -a fleet pipeline; rm pipeline/applied.json"]).run()?;
+    for (dir, change) in [
+        ("outdated", "--force"),
+        ("fleet", "--set=pools.agent.labels.disk=hdd"),
+        ("pipeline", "--set=pools.agent.labels.disk=nvme"),
+    ] {
+        let allowed = apply(dir, &["--dry-run", change])?;
+        assert!(allowed.code == Some(0) && allowed.stdout.contains(r#"disk: "ssd" ->"#), "{allowed:?}");
+    }
     Ok(())
 }
 

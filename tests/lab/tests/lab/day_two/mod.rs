@@ -3,6 +3,7 @@
 mod agents;
 mod changes;
 mod cloud;
+mod ledger;
 mod servers;
 mod upgrade;
 

@@ -1,7 +1,9 @@
 //! What the keeper tells nodes beside the spec.
 
+use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -14,6 +16,9 @@ pub struct Orders {
     pub retired: BTreeMap<String, Retired>,
     /// The ids of nodes that should look at their Node, which an idle agent otherwise never does.
     pub summoned: Vec<String>,
+    /// Only while some node has a firewall.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub peers: Option<Peers>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -24,8 +29,62 @@ pub struct Retired {
     pub taints: BTreeSet<String>,
 }
 
+/// Where the cluster's nodes are.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Peers {
+    /// The networks that every firewall lets in already. A node that joins there makes no new edition.
+    pub within: BTreeSet<IpNet>,
+    /// The addresses outside those.
+    pub addresses: BTreeSet<IpAddr>,
+}
+
+impl Peers {
+    /// `firewalls` has the own networks of each node that has a firewall.
+    pub fn of(firewalls: &[BTreeSet<IpNet>], addresses: impl IntoIterator<Item = IpAddr>) -> Option<Self> {
+        let is_common = |network: &IpNet| firewalls.iter().all(|own| own.contains(network));
+        let within: BTreeSet<IpNet> = firewalls.first()?.iter().copied().filter(is_common).collect();
+        let is_outside = |address: &IpAddr| !within.iter().any(|network| network.contains(address));
+        Some(Self { addresses: addresses.into_iter().filter(is_outside).collect(), within })
+    }
+
+    /// Whether a firewall with these own networks, and these addresses, lets every node in.
+    pub fn suffice_for(&self, own: &BTreeSet<IpNet>) -> bool {
+        self.within.is_subset(own)
+    }
+}
+
 impl Orders {
     pub fn serial(&self, pool: &str) -> u64 {
         self.serials.get(pool).copied().unwrap_or(0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn networks(list: &[&str]) -> BTreeSet<IpNet> {
+        list.iter().map(|network| network.parse().unwrap()).collect()
+    }
+
+    fn peers(firewalls: &[&[&str]], addresses: &[&str]) -> Option<Peers> {
+        let firewalls = Vec::from_iter(firewalls.iter().map(|own| networks(own)));
+        Peers::of(&firewalls, addresses.iter().map(|address| address.parse().unwrap()))
+    }
+
+    #[test]
+    fn a_join_changes_the_records_only_if_some_firewall_would_keep_it_out() {
+        let (one, other) = ("10.0.1.0/24", "10.0.2.0/24");
+        assert_eq!(peers(&[], &["10.0.1.5", "203.0.113.9"]), None);
+        let before = peers(&[&[one], &[one, other]], &["10.0.1.5"]).unwrap();
+        assert_eq!(peers(&[&[one], &[one, other]], &["10.0.1.5", "10.0.1.6"]).unwrap(), before);
+        let after = peers(&[&[one], &[one, other]], &["10.0.1.5", "10.0.2.6"]).unwrap();
+        assert_eq!(Vec::from_iter(after.addresses), [IpAddr::from([10, 0, 2, 6])]);
+
+        // A firewall in another subnet needs the addresses that were left out, and gets them.
+        assert!(before.suffice_for(&networks(&[one])) && !before.suffice_for(&networks(&[other])));
+        let both = peers(&[&[one], &[other]], &["10.0.1.5", "10.0.2.6"]).unwrap();
+        assert!(both.suffice_for(&networks(&[other])) && both.addresses.len() == 2);
     }
 }

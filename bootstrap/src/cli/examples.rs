@@ -128,6 +128,10 @@ const EXAMPLES: &[(&str, &[(&str, &str)])] = &[
         "node accept-disks",
         &[("After restoring etcd from a snapshot by hand", "sudo nodeseed node accept-disks")],
     ),
+    (
+        "node block-pods",
+        &[("After something has flushed the routing rules", "sudo nodeseed node block-pods")],
+    ),
     ("node leave", &[("Give disruption budgets two minutes", "sudo nodeseed node leave --deadline 2m")]),
     (
         "node bake",

@@ -23,6 +23,12 @@ pub const URL_PATH: &str = "/etc/nodeseed/metadata-url";
 const USUAL_URL: &str = "http://169.254.169.254";
 const PATIENCE: Duration = Duration::from_secs(10);
 
+/// What [`URL_PATH`] holds.
+pub fn given_url(host: &Host) -> Option<String> {
+    let text = host.read(URL_PATH).ok().flatten()?;
+    Some(text.trim_start_matches('\u{feff}').trim().trim_end_matches('/').to_owned())
+}
+
 /// Each call is one look: the caller tries again.
 pub struct Cloud {
     pub platform: Platform,
@@ -36,10 +42,7 @@ impl Cloud {
     /// Reads local files only. A container sees its host's firmware, so there it also takes [`URL_PATH`].
     pub fn detect(host: &Host) -> Option<Self> {
         let platform = Platform::of(host)?;
-        let given = host.read(URL_PATH).ok().flatten();
-        let given =
-            given.map(|url| url.trim_start_matches('\u{feff}').trim().trim_end_matches('/').to_owned());
-        let url = given.or_else(|| host.owns_hardware().then(|| USUAL_URL.into()))?;
+        let url = given_url(host).or_else(|| host.owns_hardware().then(|| USUAL_URL.into()))?;
         Some(Self { platform, url, client: OnceCell::new(), token: RefCell::default() })
     }
 

@@ -36,6 +36,8 @@ impl Pool {
                 require_mounts: united(&self.host.require_mounts, &over.host.require_mounts),
                 swap: over.host.swap.or(self.host.swap),
                 firewall: over.host.firewall.or(self.host.firewall),
+                node_networks: united(&self.host.node_networks, &over.host.node_networks),
+                pods_may_reach: united(&self.host.pods_may_reach, &over.host.pods_may_reach),
                 allow_reboot: over.host.allow_reboot.or(self.host.allow_reboot),
                 ignore_checks: united(&self.host.ignore_checks, &over.host.ignore_checks),
             },

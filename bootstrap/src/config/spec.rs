@@ -427,6 +427,13 @@ pub struct HostSettings {
     pub swap: Option<Swap>,
     /// What to do about an active ufw or firewalld. Default: `open`.
     pub firewall: Option<Firewall>,
+    /// Further networks that hold only this cluster's nodes, and that a firewall lets reach its ports.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "Vec<Cidr>")]
+    pub node_networks: Vec<IpNet>,
+    /// Sources of a server's user-data that its pods may reach all the same. Whoever reads that is cluster-admin.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub pods_may_reach: Vec<UserDataSource>,
     /// May nodeseed reboot the machine when a remedy needs it? Default: false.
     pub allow_reboot: Option<bool>,
     /// Checks of `node doctor` that must not stop the node: `clock`, `hostname`, `programs`, `storage`,
@@ -448,4 +455,11 @@ pub enum Firewall {
     Open,
     Disable,
     Ignore,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum UserDataSource {
+    Metadata,
+    BootUrl,
 }

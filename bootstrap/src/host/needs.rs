@@ -18,8 +18,14 @@ pub struct Needs {
     pub role: Role,
     pub modules: Vec<String>,
     pub sysctls: BTreeMap<String, String>,
+    /// What other nodes must reach.
     pub tcp_ports: Vec<u16>,
     pub udp_ports: Vec<u16>,
+    /// The TCP ports that anyone may reach.
+    pub public_ports: Vec<u16>,
+    /// Where the other nodes are: networks, and single addresses.
+    pub peers: BTreeSet<IpNet>,
+    pub peers_known: PeersKnown,
     /// The pod and service networks, which a firewall must let through.
     pub trusted_networks: Vec<IpNet>,
     /// On a server, these must survive a reboot.
@@ -34,6 +40,17 @@ pub struct Needs {
     pub seeds_time: Option<jiff::Timestamp>,
 }
 
+/// How far a firewall may rely on `Needs::peers`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum PeersKnown {
+    /// Rules are only added.
+    Partly,
+    /// But for a server that has just joined. Ports that are open to all are narrowed.
+    Nearly,
+    /// Rules that are no longer needed go too.
+    Fully,
+}
+
 impl Needs {
     /// Nothing beyond what every node needs.
     pub fn new(role: Role) -> Self {
@@ -44,6 +61,9 @@ impl Needs {
             sysctls: BTreeMap::new(),
             tcp_ports: Vec::new(),
             udp_ports: Vec::new(),
+            public_ports: Vec::new(),
+            peers: BTreeSet::new(),
+            peers_known: PeersKnown::Partly,
             trusted_networks: Vec::new(),
             state_dirs: Vec::new(),
             programs: Vec::new(),

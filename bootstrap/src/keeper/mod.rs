@@ -2,6 +2,7 @@
 
 mod certificates;
 pub mod departures;
+mod firewalls;
 pub mod history;
 pub mod labels;
 mod lease;
@@ -21,6 +22,7 @@ use crate::host::Host;
 use crate::kube::Api;
 use crate::net::Retry;
 use crate::node::board::{Board, say};
+use crate::node::peers::Addresses;
 use crate::records::Brief;
 use crate::seed::{News, SeedClient};
 use anyhow::Result;
@@ -155,6 +157,7 @@ impl Office<'_> {
         let mut departures = departures::Departures::default();
         let mut reservations = certificates::Reservations::default();
         let mut drains = rollout::Drains::default();
+        let mut addresses = Addresses::default();
         let mend = |task, kind| {
             self.repeat(task, async move |mut round| {
                 let duty = round.duty.clone();
@@ -173,6 +176,10 @@ impl Office<'_> {
             }),
             mend("label nodes", labels::Kind::Labels),
             mend("taint nodes", labels::Kind::Taints),
+            self.repeat("tell firewalls where the nodes are", async |mut round| {
+                let duty = round.duty.clone();
+                round.until_news(firewalls::publish_and_wait(&duty, api, &mut addresses)).await
+            }),
             self.repeat("pass on names", async |round| names::settle_claims(&round.duty, api).await),
             self.repeat("answer certificate requests", async |mut round| {
                 if distro::of(&round.duty.node.spec).requests_certificates() {

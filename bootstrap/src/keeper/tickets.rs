@@ -109,7 +109,8 @@ async fn issue(duty: &Duty, api: &Api, ledger: &mut Ledger, slot: Slot) -> Resul
         Some(earlier) => (parse_spec(&earlier.spec)?, earlier.serials.clone()),
         None => (spec.clone(), ledger.orders.serials.clone()),
     };
-    let agents_orders = Orders { serials, summoned: ledger.orders.summoned.clone(), ..Orders::default() };
+    let Orders { summoned, peers, .. } = ledger.orders.clone();
+    let agents_orders = Orders { serials, summoned, peers, ..Orders::default() };
     let is_written = slot.with_sealed(&keys.server, ledger).write(api).await?;
     ensure!(is_written, "the Secret kube-system/nodeseed changed meanwhile");
     let (for_servers, for_agents) = ((&spec, &ledger.orders), (&agents_spec, &agents_orders));

@@ -2,7 +2,7 @@
 
 use super::journal::{JOURNAL_PATH, Journal};
 use super::run::{known_brief, read_document};
-use super::{local, pool};
+use super::{blocking, local, pool};
 use crate::config::{Release, Role};
 use crate::distro::{self, Node, Setup};
 use crate::host::{Finding, Host, Needs};
@@ -10,7 +10,10 @@ use anyhow::Result;
 use std::path::Path;
 
 pub async fn examine(host: &Host, document: &Path) -> Result<Vec<Finding>> {
-    Ok(host.examine(&needs(host, document).await?).await)
+    let needs = needs(host, document).await?;
+    let mut findings = host.examine(&needs).await;
+    findings.extend((needs.role == Role::Server).then(|| blocking::finding(host, &needs.settings)));
+    Ok(findings)
 }
 
 async fn needs(host: &Host, document: &Path) -> Result<Needs> {

@@ -1,12 +1,13 @@
 //! The machine that this process runs on.
 
 use super::board::{Board, say};
+use super::firewall::Held;
 use super::journal::{Departure, Identity, JOURNAL_PATH, Journal, Stage};
 use super::leaving::{self, Door};
 use super::machine::{Machine, Outlook, Summons};
 use super::status::Progress;
 use super::vigil::Vigil;
-use super::{adoption, booting, disks, guard, naming, obstacles, pool, updating, version};
+use super::{adoption, blocking, booting, disks, guard, naming, obstacles, pool, updating, version};
 use crate::cloud::{Cloud, Instance};
 use crate::config::labels::kubelet_may_set;
 use crate::config::{AddressChoice, LeaveOn, NodeDocument, yaml};
@@ -37,6 +38,7 @@ pub struct LocalMachine {
     /// Set by `prepare`.
     pub(super) prepared: RefCell<Option<(Host, Rc<Node>)>>,
     pub(super) duty: watch::Sender<Option<Duty>>,
+    pub(super) held: watch::Sender<Option<Held>>,
     pub(super) vigil: Vigil,
     pub(super) door: Door,
     has_seen_etcd: Cell<bool>,
@@ -95,6 +97,7 @@ impl LocalMachine {
             board,
             prepared: RefCell::new(None),
             duty,
+            held: watch::Sender::new(None),
             vigil,
             door,
             has_seen_etcd,
@@ -252,6 +255,9 @@ impl Machine for LocalMachine {
             disks::follow_pool(&self.host, &setup.pool)?;
         }
         let facts = facts(&self.host, &setup, journal.identity.as_ref()).await?;
+        if !journal.adopted {
+            blocking::install(&self.host, &setup).await?;
+        }
         if journal.stage == Stage::Blank {
             self.refuse_foreign_state(&setup)?;
         }
@@ -295,6 +301,7 @@ impl Machine for LocalMachine {
         }
         let identity = Identity { name: node.name.clone(), address: node.address() };
         self.prepared.replace(Some((host, Rc::new(node))));
+        self.held.send_replace(Held::of(brief, journal));
         Ok(identity)
     }
 
@@ -400,6 +407,7 @@ impl Machine for LocalMachine {
 
     async fn start(&self, brief: &Brief, journal: &Journal) -> Result<()> {
         let (host, node, distro) = self.ready()?;
+        self.held.send_replace(Held::of(brief, journal));
         let ticket = brief.ticket.as_ref().filter(|_| journal.is_member() && self.document.seed.is_some());
         if !journal.adopted {
             host.apply(&distro.start_steps(&node, brief.ticket.as_ref())?).await?;
@@ -454,11 +462,13 @@ impl Machine for LocalMachine {
 
     async fn halt(&self, brief: &Brief) -> Result<()> {
         self.duty.send_replace(None);
+        self.held.send_replace(None);
         distro::of(&brief.spec).halt(&self.host, &Setup::new(&self.document, &brief.spec)?).await
     }
 
     async fn wipe(&self, brief: &Brief) -> Result<()> {
         self.duty.send_replace(None);
+        self.held.send_replace(None);
         distro::of(&brief.spec).wipe(&self.host, &Setup::new(&self.document, &brief.spec)?).await?;
         disks::forget(&self.host).await
     }

@@ -2,6 +2,7 @@
 
 pub mod adoption;
 pub mod bake;
+pub mod blocking;
 pub mod board;
 mod booting;
 mod certificates;
@@ -10,6 +11,7 @@ mod datastore;
 pub mod disks;
 pub mod doctor;
 pub mod driver;
+mod firewall;
 mod founding;
 pub mod guard;
 mod joining;
@@ -21,6 +23,7 @@ pub mod machine;
 mod membership;
 mod naming;
 mod obstacles;
+pub mod peers;
 pub mod pool;
 mod provisioning;
 mod readiness;

@@ -2,12 +2,14 @@
 
 use super::board::say;
 use super::trail::shortened;
-use crate::config::Role;
+use crate::config::{AddressChoice, Role};
 use crate::distro::{self, Node, Setup};
 use crate::host::{Command, Content, Failed, Host, Needs, Step, User};
 use crate::problem::Problem;
 use crate::secret::scrub;
 use anyhow::{Result, bail};
+use ipnet::IpNet;
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 fn switched_on(sysctls: [&str; 2]) -> [(String, String); 2] {
@@ -35,10 +37,28 @@ pub fn needs(node: &Node) -> Needs {
             .extend(switched_on(["net.ipv6.conf.all.forwarding", "net.bridge.bridge-nf-call-ip6tables"]));
     }
     needs.trusted_networks.extend(pods.into_iter().chain(services));
-    needs.tcp_ports.extend(node.pool.ready_port);
+    needs
+        .public_ports
+        .extend(node.is_server().then(|| node.api_port()).into_iter().chain(node.pool.ready_port));
+    needs.peers = own_networks(node, [node.facts.network]);
     distro.needs(node, &mut needs);
     crate::addons::needs(node, &mut needs);
     needs
+}
+
+/// Where a firewall takes every machine for a node: the user's networks, and the node's own if they are private.
+pub fn own_networks(node: &Node, subnets: impl IntoIterator<Item = IpNet>) -> BTreeSet<IpNet> {
+    let private = ["10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "fc00::/7"].map(str::parse::<IpNet>);
+    let is_own = |network: &IpNet| {
+        network.prefix_len() < network.max_prefix_len()
+            && private.iter().flatten().any(|it| it.contains(network))
+    };
+    let chosen = match node.pool.address {
+        Some(AddressChoice::Network(network)) => Some(network),
+        _ => None,
+    };
+    let own = subnets.into_iter().chain(chosen).filter(is_own);
+    own.chain(node.pool.host.node_networks.iter().copied()).map(|network| network.trunc()).collect()
 }
 
 pub fn files(setup: &Setup) -> Vec<Step> {

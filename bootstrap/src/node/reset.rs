@@ -39,6 +39,8 @@ pub async fn reset(host: &Host, document: Option<&NodeDocument>) -> Result<()> {
         host.apply(&[distro.reset_steps(setup), users_files(host, setup)].concat()).await?;
     }
     disks::forget(host).await?;
+    super::blocking::remove(host).await?;
+    host.close_firewall().await?;
     let is_state = |name: &String| !DOWNLOADED.contains(&name.as_str());
     let state = host.list(STATE).into_iter().filter(is_state).map(|name| format!("{STATE}/{name}"));
     let mut paths: Vec<String> =

@@ -1,5 +1,6 @@
 //! `node run`: finds the document, then runs the lifecycle, the keeper and the status side by side.
 
+use super::blocking;
 use super::board::{Board, say};
 use super::driver::{Driver, Source};
 use super::journal::{JOURNAL_PATH, Journal, Stage};
@@ -132,6 +133,8 @@ async fn live(host: &Host, sources: &mut Sources, board: &Rc<Board>) -> Result<E
             Driver::new(&machine, source, journal, jitter)?.run(),
             keeper::run_alone(duties.clone()),
             readiness::serve(duties),
+            machine.follow_peers(None, None),
+            blocking::keep_current(host),
             machine.watch_symptoms(),
         );
         return Ok(Ending::NewKey);
@@ -151,6 +154,8 @@ async fn live(host: &Host, sources: &mut Sources, board: &Rc<Board>) -> Result<E
             board.tell(&client, &key, &node_key, news.clone()),
             keeper::run(&client, duties.clone(), news.clone()),
             readiness::serve(duties.clone()),
+            machine.follow_peers(Some(&key), Some(news.clone())),
+            blocking::keep_current(host),
             machine.watch_symptoms(),
         )
     };

@@ -12,6 +12,16 @@ pub const URL_PARAMETER: &str = "nodeseed.url";
 pub const SHA256_PARAMETER: &str = "nodeseed.sha256";
 const PATIENCE: Duration = Duration::from_secs(60);
 
+/// The parameters, with their quotes taken off.
+pub(super) fn words(cmdline: &str) -> Vec<String> {
+    let mut quoted = false;
+    let words = cmdline.split(|c: char| {
+        quoted ^= c == '"';
+        c.is_whitespace() && !quoted
+    });
+    words.map(|word| word.replace('"', "")).collect()
+}
+
 pub(super) struct Pointer {
     url: String,
     sha256: Option<String>,
@@ -19,12 +29,7 @@ pub(super) struct Pointer {
 
 impl Pointer {
     pub fn parse(cmdline: &str) -> Result<Option<Self>, Problem> {
-        let mut quoted = false;
-        let words = cmdline.split(|c: char| {
-            quoted ^= c == '"';
-            c.is_whitespace() && !quoted
-        });
-        let words: Vec<_> = words.map(|word| word.replace('"', "")).collect();
+        let words = words(cmdline);
         let value = |name: &str| {
             let mut pairs = words.iter().filter_map(|word| word.split_once('='));
             pairs.rfind(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| value.to_owned())
@@ -46,7 +51,10 @@ impl Pointer {
                 refuse("nodeseed.sha256 is not a SHA-256", add_sum)
             }
             (Ok("http"), None) => refuse("nodeseed.url is plain HTTP with no checksum", add_sum),
-            (Ok("http" | "https"), _) => Ok(Some(Self { url, sha256 })),
+            (Ok("http" | "https"), _) => {
+                token_in(&url).into_iter().for_each(crate::secret::conceal);
+                Ok(Some(Self { url, sha256 }))
+            }
             _ => refuse(
                 "nodeseed.url is not an http or https URL",
                 "write one like http://10.0.0.5/agent.user-data",
@@ -55,7 +63,8 @@ impl Pointer {
     }
 
     pub fn shown(&self) -> String {
-        without_credentials(&self.url)
+        let shown = without_credentials(&self.url);
+        token_in(&self.url).map_or_else(|| shown.clone(), |token| shown.replace(token, "*"))
     }
 
     pub async fn fetch(&self) -> Result<Vec<u8>> {
@@ -73,5 +82,23 @@ impl Pointer {
         // What was cut off is refused for its size.
         ensure!(is_right || bytes.len() > MAX_BYTES, Problem::new(cause, fix));
         Ok(bytes)
+    }
+}
+
+/// What `render` puts into the name of a server's file. A node's status, which the seed reads, must not have it.
+fn token_in(url: &str) -> Option<&str> {
+    url.rsplit('/').next()?.split('.').find(|part| part.len() == 32 && hex::decode(part).is_ok())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_name_of_a_servers_file_is_not_shown() {
+        let url = format!("https://10.0.0.5/server.{}.user-data", "5a".repeat(16));
+        let pointer = Pointer::parse(&format!("quiet nodeseed.url={url}")).unwrap().unwrap();
+        assert_eq!(pointer.shown(), "https://10.0.0.5/server.*.user-data");
+        assert!(!crate::secret::scrub(&url).contains("5a5a"));
     }
 }

@@ -2,6 +2,7 @@
 
 mod cmdline;
 mod drive;
+pub mod origins;
 mod sources;
 pub mod unwrap;
 

@@ -2,6 +2,7 @@
 
 use crate::files::block;
 use crate::machine::{Machine, assert_has, skipped};
+use nodeseed::host::routing::{self, Ports};
 use nodeseed::host::{Host, Step};
 use std::process::Command;
 
@@ -113,4 +114,44 @@ async fn facts_and_lookups_follow_the_network_as_it_comes_up() {
         "lan [10.7.0.5] 10.7.0.0/24"
     );
     shell(&machine, "umount /etc/hosts /etc/resolv.conf");
+}
+
+#[test]
+fn forwarded_traffic_is_blocked_and_the_hosts_own_and_dns_are_not() {
+    if !is_in_own_namespaces() {
+        return;
+    }
+    shell(
+        &Machine::new(),
+        "ip link add wan type veth peer name pods; ip link set lo up; ip link set wan up; ip link set pods up
+         ip address add 192.0.2.5/24 dev wan; ip address add 2001:db8::5/64 dev wan nodad
+         ip address add 10.42.0.1/24 dev pods; ip address add fd42::1/64 dev pods nodad
+         echo 1 >/proc/sys/net/ipv4/ip_forward; echo 1 >/proc/sys/net/ipv6/conf/all/forwarding
+         ip rule add priority 106 to 192.0.2.99 prohibit",
+    );
+    let ip = |words: &str| Command::new("ip").args(words.split(' ')).output().unwrap();
+    let before = ip("rule").stdout;
+    // The kernel is only asked what it would do with a packet.
+    let passes = |address: &str, protocol: &str, port: u16| {
+        let question = format!("route get {address} ipproto {protocol} dport {port}");
+        assert!(ip(&question).status.success(), "the host is blocked: {question}");
+        let pod = if address.contains(':') { "fd42::9" } else { "10.42.0.9" };
+        ip(&format!("{question} from {pod} iif pods")).status.success()
+    };
+    for (service, boot) in [("192.0.2.254", "192.0.2.7"), ("2001:db8::254", "2001:db8::7")] {
+        let block = |list: &[(&str, Ports)]| {
+            routing::block(&list.iter().map(|(address, ports)| (address.parse().unwrap(), *ports)).collect())
+                .unwrap()
+        };
+        let all = [(service, Ports::All), (boot, Ports::Tcp(8080)), (boot, Ports::Udp(69))];
+        assert!(passes(service, "tcp", 80) && block(&all) && !block(&all));
+        assert!(!passes(service, "tcp", 80) && !passes(service, "tcp", 65535));
+        assert!(passes(service, "tcp", 53) && passes(service, "udp", 53));
+        assert!(!passes(boot, "tcp", 8080) && !passes(boot, "udp", 69) && passes(boot, "tcp", 80));
+
+        assert!(block(&[(boot, Ports::All), (boot, Ports::Tcp(8080))]) && block(&[(boot, Ports::Tcp(8080))]));
+        assert!(passes(service, "tcp", 80) && passes(boot, "tcp", 80) && !passes(boot, "tcp", 8080));
+        assert!(block(&[]) && passes(boot, "tcp", 8080));
+        assert_eq!(ip("rule").stdout, before);
+    }
 }

@@ -1,7 +1,8 @@
 use crate::machine::{Machine, SYSTEMCTL, assert_has, env};
 use nodeseed::config::{Firewall, Role, Swap};
-use nodeseed::host::{CHECKS, Needs, Verdict};
+use nodeseed::host::{CHECKS, Needs, PeersKnown, Verdict};
 use nodeseed::problem::Problem;
+use std::collections::BTreeSet;
 
 const CONTROLLERS: &str = "/sys/fs/cgroup/cgroup.controllers";
 const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
@@ -261,56 +262,131 @@ async fn a_reboot_that_did_not_help_is_not_repeated() {
 }
 
 fn with_ports(needs: Needs) -> Needs {
-    let trusted_networks = vec!["10.42.0.0/16".parse().unwrap()];
-    Needs { tcp_ports: vec![6443, 10250], udp_ports: vec![8472], trusted_networks, ..needs }
+    let (trusted_networks, peers) = (vec!["10.42.0.0/16".parse().unwrap()], networks(&["10.0.1.0/24"]));
+    let (tcp_ports, udp_ports, public_ports) = (vec![6443, 10250, 2379], vec![8472], vec![6443]);
+    Needs { tcp_ports, udp_ports, public_ports, trusted_networks, peers, ..needs }
+}
+
+fn networks(list: &[&str]) -> BTreeSet<ipnet::IpNet> {
+    list.iter().map(|network| network.parse().unwrap()).collect()
+}
+
+/// A machine with a double of an active ufw, which has these rules.
+fn with_ufw(rules: &[&str]) -> (Machine, Needs) {
+    let (machine, needs) = healthy();
+    machine.write("/etc/ufw/ufw.conf", "# comment\nENABLED=yes\n");
+    machine.write("/rules", String::from_iter(rules.iter().map(|rule| format!("ufw {rule}\n"))));
+    let script = r#"case $* in
+          show*) echo Added user rules; exec /bin/cat rules ;;
+          disable) echo ENABLED=no >etc/ufw/ufw.conf ;;
+          *delete*) /bin/grep -vxF "$(echo "ufw $*" | /bin/sed 's/delete //')" rules >rest; /bin/mv rest rules ;;
+          *) echo "ufw $*" >>rules ;;
+        esac; log "$@""#;
+    machine.program("ufw", script);
+    (machine, with_ports(needs))
 }
 
 #[tokio::test]
-async fn ufw_is_ignored_opened_or_disabled() {
-    let (machine, needs) = healthy();
-    let mut needs = with_ports(needs);
-    machine.write("/etc/ufw/ufw.conf", "# comment\nENABLED=yes\n");
-    machine.write("/rules", "Added user rules\nufw allow 6443/tcp comment 'theirs'\n");
-    let script = r#"case $1 in show) exec /bin/cat rules ;; disable) echo ENABLED=no >etc/ufw/ufw.conf ;; esac
-        echo "ufw $*" >>rules; log "$@""#;
-    machine.program("ufw", script);
+async fn ufw_is_ignored_disabled_or_opened_to_all_for_the_api_alone() {
+    let (machine, mut needs) = with_ufw(&["allow 22/tcp"]);
     needs.settings.firewall = Some(Firewall::Ignore);
     assert!(machine.mends(&needs).await.is_empty());
     needs.settings.firewall = None;
     let opened = [
-        "ufw allow 10250/tcp",
-        "ufw allow 8472/udp",
+        "ufw allow 6443/tcp",
+        "ufw allow from 10.0.1.0/24 to any port 2379,10250 proto tcp",
+        "ufw allow from 10.0.1.0/24 to any port 8472 proto udp",
         "ufw allow from 10.42.0.0/16",
         "ufw route allow from 10.42.0.0/16",
     ];
     assert_eq!(machine.mends(&needs).await, opened);
+    machine.host.close_firewall().await.unwrap();
+    assert_eq!(
+        (machine.read("/rules").as_str(), machine.calls().len()),
+        ("ufw allow 22/tcp\n", opened.len())
+    );
     needs.settings.firewall = Some(Firewall::Disable);
     assert_eq!(machine.mends(&needs).await, ["ufw disable"]);
 }
 
 #[tokio::test]
-async fn firewalld_is_opened_without_a_reload_or_disabled() {
+async fn ufw_follows_the_nodes_and_keeps_the_users_rules() {
+    let theirs = [
+        "allow 10250/tcp",
+        "allow from 192.0.2.9 to any port 8472 proto udp",
+        "allow 6443/tcp comment 'api'",
+    ];
+    let (machine, mut needs) = with_ufw(&theirs);
+    machine.write("/etc/default/ufw", "IPV6=no\n");
+    assert!(!machine.mends(&needs).await.iter().any(|call| call.contains("6443")));
+    needs.peers.extend(networks(&["10.0.1.7/32", "192.0.2.9/32", "2001:db8::9/128"]));
+    assert_eq!(machine.mends(&needs).await, ["ufw allow from 192.0.2.9 to any port 2379,10250 proto tcp"]);
+    needs.peers = networks(&["10.0.1.0/24"]);
+    for known in [PeersKnown::Partly, PeersKnown::Nearly] {
+        needs.peers_known = known;
+        assert!(machine.mends(&needs).await.is_empty());
+    }
+    needs.peers_known = PeersKnown::Fully;
+    let removed = ["ufw delete allow from 192.0.2.9 to any port 2379,10250 proto tcp"];
+    assert_eq!(machine.mends(&needs).await, removed);
+}
+
+#[tokio::test]
+async fn ports_that_were_open_to_all_are_narrowed_once_every_node_is_let_in() {
+    let (machine, mut needs) = with_ufw(&[
+        "allow 6443/tcp",
+        "allow 10250/tcp",
+        "allow 2379/tcp comment 'theirs'",
+        "allow 8472/udp",
+        "allow from 10.42.0.0/16",
+        "route allow from 10.42.0.0/16",
+    ]);
+    machine.host.prepare(&needs).await.unwrap();
+    assert!(!machine.calls().iter().any(|call| call.contains("delete")));
+    assert_eq!(machine.faults(&needs).await, [("firewall", Verdict::Warning)]);
+    needs.peers.extend(networks(&["192.0.2.9/32"]));
+    needs.peers_known = PeersKnown::Nearly;
+    let narrowed = [
+        "ufw allow from 192.0.2.9 to any port 2379,10250 proto tcp",
+        "ufw allow from 192.0.2.9 to any port 8472 proto udp",
+        "ufw delete allow 10250/tcp",
+        "ufw delete allow 8472/udp",
+    ];
+    assert_eq!(machine.mends(&needs).await, narrowed);
+    // From now on such a rule is the user's.
+    machine.write("/rules", machine.read("/rules") + "ufw allow 10250/tcp\n");
+    assert!(machine.mends(&needs).await.is_empty());
+}
+
+#[tokio::test]
+async fn firewalld_is_narrowed_without_a_reload_or_disabled() {
     let (machine, needs) = healthy();
-    let mut needs = with_ports(needs);
+    let mut needs = Needs { tcp_ports: vec![6443, 10250], udp_ports: Vec::new(), ..with_ports(needs) };
+    needs.peers_known = PeersKnown::Nearly;
     machine.write("/firewalld.service.state", "active\n");
     machine.write("/firewalld.service.boot", "enabled\n");
-    machine.write("/stored", "22/tcp 6443/tcp 10250/tcp\n");
-    machine.write("/running", "8472/udp\n");
+    machine.write("/stored", "port=22/tcp\nport=6443/tcp\nport=10250/tcp\nsource=10.42.0.0/16\n");
+    machine.write("/running", "port=10250/tcp\n");
     let script = r#"store=running
         for word; do case $word in
           --state) exec /bin/grep -qx active firewalld.service.state ;;
           --permanent) store=stored ;;
-          --list-*) exec /bin/cat $store ;;
-          --add-*) echo "${word#*=}" >>$store ;;
+          --list-rich-rules) exec /bin/sed -n 's/^rich-rule=//p' $store ;;
+          --list-*) word=${word#--list-}; echo $(/bin/sed -n "s/^${word%s}=//p" $store); exit ;;
+          --add-*) echo "${word#--add-}" >>$store ;;
+          --remove-*) /bin/grep -vxF "${word#--remove-}" $store >rest; /bin/mv rest $store ;;
         esac; done; log "$@""#;
     machine.program("firewall-cmd", script);
-    let opened = [
-        "firewall-cmd --permanent --add-port=8472/udp",
-        "firewall-cmd --permanent --zone=trusted --add-source=10.42.0.0/16",
-        "firewall-cmd --add-port=6443/tcp --add-port=10250/tcp",
+    let rule = r#"rule family="ipv4" source address="10.0.1.0/24" port port="10250" protocol="tcp" accept"#;
+    let narrowed = [
+        &format!("firewall-cmd --permanent --add-rich-rule={rule}"),
+        "firewall-cmd --permanent --remove-port=10250/tcp",
+        "firewall-cmd --add-port=6443/tcp",
+        &format!("firewall-cmd --add-rich-rule={rule}"),
         "firewall-cmd --zone=trusted --add-source=10.42.0.0/16",
+        "firewall-cmd --remove-port=10250/tcp",
     ];
-    assert_eq!(machine.mends(&needs).await, opened);
+    assert_eq!(machine.mends(&needs).await, narrowed);
     needs.settings.firewall = Some(Firewall::Disable);
     assert_eq!(
         machine.mends(&needs).await,

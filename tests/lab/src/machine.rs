@@ -12,6 +12,7 @@ pub struct Machine {
     pub(crate) has_k3s: bool,
     pub(crate) has_provisioners: bool,
     pub(crate) has_ssh_server: bool,
+    pub(crate) has_firewalls: bool,
     pub(crate) files: Vec<(String, u32, Vec<u8>)>,
 }
 
@@ -27,6 +28,7 @@ impl Machine {
             has_k3s: false,
             has_provisioners: false,
             has_ssh_server: false,
+            has_firewalls: false,
             files: Vec::new(),
         }
     }
@@ -87,6 +89,11 @@ impl Machine {
     /// Adds [`crate::Parts::ssh_server`] under `/opt/ssh`. Only what nodeseed is measured against has it.
     pub fn with_ssh_server(self) -> Self {
         Self { has_ssh_server: true, ..self }
+    }
+
+    /// Adds [`crate::Parts::firewalls`], both of them off.
+    pub fn with_firewalls(self) -> Self {
+        Self { has_firewalls: true, ..self }
     }
 
     /// Bakes a file into the image.

@@ -52,6 +52,9 @@ impl Site {
         if machine.has_provisioners {
             stack.push(self.parts.provisioners.clone());
         }
+        if machine.has_firewalls {
+            stack.push(self.parts.firewalls()?);
+        }
         if machine.has_ssh_server {
             stack.push(self.parts.ssh_server()?);
         }

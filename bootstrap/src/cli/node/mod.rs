@@ -55,6 +55,8 @@ enum Command {
     Leave(super::leave::Args),
     /// Put a distribution and its container images into an image, so that its first boot downloads nothing
     Bake(super::bake::Args),
+    /// Put back the rules that keep a server's pods from its user-data. Kubernetes's services run this as they start
+    BlockPods,
     /// Erase everything of the cluster from this machine. The cluster is not told
     Reset {
         #[command(flatten)]
@@ -136,6 +138,7 @@ pub async fn run(args: Args) -> Result<()> {
             disks::accept(&host)?;
             print("this node now starts with the disks and the data that it has\n")
         }
+        Command::BlockPods => crate::node::blocking::restore(&host),
         Command::Leave(args) => super::leave::run(&host, args).await,
         Command::Bake(args) => super::bake::run(args).await,
         Command::Reset { document, keep_document, for_image, yes } => {

@@ -116,7 +116,7 @@ impl Host {
             "modules" => kernel::load_modules(self, needs).await,
             "sysctls" => kernel::set_sysctls(self, needs).await,
             "swap" => swap::turn_off(self).await,
-            "firewall" => firewall::mend(self, needs).await,
+            "firewall" => self.mend_firewall(needs).await,
             "cgroups" => cgroups::mend(self, needs).await,
             _ => Ok(()),
         };

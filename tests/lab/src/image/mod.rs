@@ -88,6 +88,25 @@ impl Parts {
         })
     }
 
+    /// A layer with ufw and firewalld installed. As `ssh_server`, call it before entering a lab, too.
+    pub fn firewalls(&self) -> Result<PathBuf> {
+        const INSTALL: &str = r#"mkdir layer work root
+            mount -t overlay -o "lowerdir=$1,upperdir=layer,workdir=work" overlay root
+            mount --bind /etc/resolv.conf root/etc/resolv.conf; mount --bind /dev root/dev; mount -t proc proc root/proc
+            DEBIAN_FRONTEND=noninteractive chroot root sh -ec 'apt-get update
+              apt-get install --yes --no-install-recommends ufw firewalld; apt-get clean; systemctl disable firewalld'"#;
+        let _lock = lock("build.lock")?;
+        let built = cached("firewalls", &[INSTALL, &self.systemd_root.to_string_lossy()], |dir| {
+            contained("sh")
+                .args(["-ec", INSTALL, "sh"])
+                .arg(&self.systemd_root)
+                .current_dir(dir)
+                .run()
+                .map(drop)
+        })?;
+        Ok(built.join("layer"))
+    }
+
     /// Makes a node's `/var/lib/containerd`. containerd never rewrites a blob or an image's snapshot, so
     /// nodes share those by hard link; only its databases are copied.
     pub(crate) fn clone_containerd_store(&self, to: &Path) -> Result<()> {

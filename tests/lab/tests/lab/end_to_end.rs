@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use nodeseed_lab::{Demo, Kubectl, Lab, Node, Run, eventually, minutes};
 use serde_json::Value;
 
+use crate::metadata::Metadata;
 use crate::secrets::Secrets;
 
 const EARLIER_KUBECONFIG: &str = "apiVersion: v1
@@ -26,6 +27,7 @@ fn a_cluster_forms_outlives_its_seed_and_leaks_no_secret() -> Result<()> {
 
         let demo = Demo::boot(lab)?;
         nodes_say_what_they_wait_for(&demo)?;
+        let metadata = Metadata::serve(lab)?;
         demo.form()?;
         demo.check()?;
         secrets.gather(&demo.cluster, &demo.servers)?;
@@ -33,6 +35,7 @@ fn a_cluster_forms_outlives_its_seed_and_leaks_no_secret() -> Result<()> {
         let founder = demo.cluster.founder()?;
         earlier_kubeconfig_entries_are_kept(lab)?;
         users_have_kubeconfigs(&demo)?;
+        metadata.is_hidden_from_a_servers_pods(&demo)?;
 
         demo.cluster.stop_seed();
         reboots_need_no_seed_and_change_no_file(&demo)?;

@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 
 use crate::datastore::external_etcd;
 use crate::disks::{k3s_never_starts_empty, secrets_are_not_in_clear};
+use crate::metadata::k3s_starts_only_with_pods_blocked;
 use crate::secrets::Secrets;
 
 const CONFIG: &str = "/etc/rancher/k3s/config.yaml";
@@ -261,6 +262,7 @@ fn standalone(lab: &Lab, machine: Machine) -> Result<Node> {
         "{environment}"
     );
     drop(kubectl);
+    k3s_starts_only_with_pods_blocked(&server)?;
     k3s_never_starts_empty(&server)?;
     Ok(server)
 }

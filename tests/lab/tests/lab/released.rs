@@ -42,6 +42,8 @@ struct Upgrade<'lab> {
     /// As the first check found it.
     identity: Option<Value>,
     changes: u32,
+    /// The released `apply` cannot read the sealed ledger.
+    applies: Operator,
 }
 
 impl Upgrade<'_> {
@@ -84,12 +86,47 @@ impl Upgrade<'_> {
         ]);
         assert_eq!(self.identity.get_or_insert(identity.clone()), &identity, "{stage}");
 
+        drop(kubectl);
+        self.change()
+    }
+
+    fn change(&mut self) -> Result<()> {
         self.changes += 1;
         let label = format!("change=n{}", self.changes);
-        self.operate(operator, "apply", &["--timeout=5m", "--set", &format!("pools.agent.labels.{label}")])?
-            .run()?;
+        self.operate(
+            self.applies,
+            "apply",
+            &["--timeout=5m", "--set", &format!("pools.agent.labels.{label}")],
+        )?
+        .run()?;
+        let kubectl = Kubectl::on(&self.nodes[0]);
         let mut agents = self.nodes.iter().filter(|node| node.name().starts_with('a'));
         agents.try_for_each(|agent| kubectl.wait_for_labels(agent.name(), &[&label]))
+    }
+
+    fn wait_for_ledger(&self, forms: &[&str]) -> Result<()> {
+        eventually(&format!("the ledger to be {forms:?}"), minutes(3), || {
+            let secret =
+                Kubectl::on(&self.nodes[0]).get(&["secret", "nodeseed", "--namespace=kube-system"])?;
+            let keys: Vec<_> = secret["data"].as_object().context("the Secret is empty")?.keys().collect();
+            ensure!(keys == forms, "it is {keys:?}");
+            Ok(())
+        })
+    }
+
+    /// While only the first server has today's nodeseed.
+    fn a_released_keeper_stands_in(&mut self) -> Result<()> {
+        self.lab.note("the released server is the keeper for a while");
+        self.nodes[0].sh("systemctl stop nodeseed")?;
+        self.wait_for_ledger(&["cluster.json", "cluster.sealed"])?;
+        self.change()?;
+        self.nodes[0].sh("systemctl start nodeseed")?;
+        self.wait_for_ledger(&["cluster.sealed"])?;
+        let latest = format!("--set=pools.agent.labels.change=n{}", self.changes);
+        assert!(
+            self.fleet.cluster.nodeseed("apply", &["--dry-run", &latest])?.contains("has this spec already")
+        );
+        Ok(())
     }
 
     /// As an upgrade of the package does.
@@ -110,7 +147,8 @@ fn upgrade_each_part(lab: &Lab) -> Result<()> {
     let spec = fs::read(directory.join("cluster.yaml"))?;
     fleet.cluster.stop_seed();
     fs::remove_dir_all(&directory)?;
-    let mut upgrade = Upgrade { lab, fleet, nodes: Vec::new(), identity: None, changes: 0 };
+    let mut upgrade =
+        Upgrade { lab, fleet, nodes: Vec::new(), identity: None, changes: 0, applies: Operator::Released };
     upgrade
         .operate(Operator::Released, "init", &["--seed=https://seed.invalid", "--distribution=kubeadm"])?
         .run()?;
@@ -133,9 +171,14 @@ fn upgrade_each_part(lab: &Lab) -> Result<()> {
     assert!(said.contains("established already"), "{said}");
     upgrade.check("today's seed", Operator::Released)?;
 
+    upgrade.applies = Operator::Today;
     for node in upgrade.nodes.clone() {
         upgrade.install_today(&node)?;
+        upgrade.wait_for_ledger(&["cluster.sealed"])?;
         upgrade.check(&format!("today's nodeseed on {}", node.name()), Operator::Released)?;
+        if node.name() == "s1" {
+            upgrade.a_released_keeper_stands_in()?;
+        }
     }
 
     upgrade.operate(Operator::Today, "up", &["--timeout=5m"])?.run()?;
@@ -180,9 +223,5 @@ fn secrets_stay_as_they_were(upgrade: &Upgrade) -> Result<()> {
             !server.read("/etc/kubernetes/manifests/kube-apiserver.yaml")?.contains("encryption-provider")
         );
     }
-
-    let secret = Kubectl::on(&upgrade.nodes[0]).get(&["secret", "nodeseed", "--namespace=kube-system"])?;
-    let keys: Vec<_> = secret["data"].as_object().context("the Secret is empty")?.keys().collect();
-    assert_eq!(keys, ["cluster.sealed"]);
-    Ok(())
+    upgrade.wait_for_ledger(&["cluster.sealed"])
 }

@@ -25,7 +25,7 @@ pub fn target(host: &Host, setup: &Setup) -> Result<Option<Target>> {
         ca: pem("cafile", ours.and_then(|it| it.ca.as_ref()))?,
         cert: pem("certfile", ours.and_then(|it| it.cert.as_ref()))?,
         key: pem("keyfile", ours.and_then(|it| it.key.as_ref()))?,
-        prefix: options.argument("kube-apiserver-arg", "etcd-prefix").map(Into::into),
+        prefix: options.argument("kube-apiserver-arg", "etcd-prefix"),
         env,
     }))
 }

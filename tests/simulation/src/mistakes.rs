@@ -3,6 +3,7 @@
 use crate::link::Link;
 use crate::operator::open;
 use crate::process::add_machine;
+use crate::store::PLACE;
 use crate::world::{MINUTE, Millis, SECOND, Sim, World, pause};
 use nodeseed::config::Role;
 use nodeseed::operator::opening;
@@ -36,9 +37,10 @@ pub async fn make_one(sim: &Sim) {
     while sim.with(|world| world.operator.is_busy || world.store.in_flight > 0) {
         pause(SECOND).await;
     }
-    match sim.with(|world| world.rng.u8(..3)) {
+    match sim.with(|world| world.rng.u8(..4)) {
         0 => open_from_a_fresh_checkout(sim).await,
         1 => miss_a_replacement(sim).await,
+        2 => restore_a_copy(sim),
         _ => restore_a_snapshot(sim).await,
     }
     add_machine(sim, Role::Server, 0);
@@ -91,6 +93,15 @@ async fn miss_a_replacement(sim: &Sim) {
     open(sim, false).await;
 }
 
+/// A backup from when the seed was open is put back while the servers are away.
+fn restore_a_copy(sim: &Sim) {
+    sim.with(|world| {
+        world.announce("a copy is restored".into());
+        world.cut_off_all(2 * AWAY);
+        world.restore_seed("elsewhere");
+    });
+}
+
 /// The seed's whole disk goes back to when it was open, which the store takes for a reboot. Either the servers
 /// reach it soon, or the operator does.
 async fn restore_a_snapshot(sim: &Sim) {
@@ -99,7 +110,7 @@ async fn restore_a_snapshot(sim: &Sim) {
         let away = world.rng.bool();
         world.announce(format!("a snapshot is restored, with the servers away: {away}"));
         world.cut_off_all(if away { 2 * AWAY } else { 10 * SECOND });
-        world.restore_seed_snapshot();
+        world.restore_seed(PLACE);
         away
     });
     if servers_are_away {

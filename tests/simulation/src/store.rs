@@ -11,6 +11,9 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use tokio::sync::Notify;
 
+/// Where the storage says that the data lies, unless it is a copy.
+pub const PLACE: &str = "here";
+
 pub struct Lease {
     pub store_id: String,
     pub era: u64,
@@ -52,7 +55,7 @@ impl Store {
 
     fn checkpoint(&mut self) {
         self.found.writes += 1;
-        self.found.place = "here".into();
+        self.found.place = PLACE.into();
         self.stored = self.found.clone();
     }
 
@@ -136,10 +139,11 @@ impl World {
         self.restart_seed(outage);
     }
 
-    /// The storage goes back with the data, so only the boot differs.
-    pub fn restore_seed_snapshot(&mut self) {
+    /// The seed boots with its data as it was when it was last open.
+    pub fn restore_seed(&mut self, place: &str) {
         (self.store.cluster, self.store.id) = self.store.snapshot.clone().expect("the seed was once open");
         self.store.checkpoint();
+        self.store.found.place = place.into();
         self.store.found.boot += "+";
         self.restart_seed(0);
     }

@@ -44,6 +44,16 @@ pub fn printable(text: &str) -> String {
     text.replace(|c: char| (c.is_control() && c != '\n') || reorders(c), " ")
 }
 
+/// The URL as it may be shown: a mirror's can hold a password, or a signature in its query.
+pub fn without_credentials(text: &str) -> String {
+    match url::Url::parse(text) {
+        Ok(url) if url.authority().contains('@') || url.query().is_some() => {
+            format!("{}://{}", url.scheme(), &url[url::Position::BeforeHost..url::Position::AfterPath])
+        }
+        _ => text.into(),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -1,9 +1,9 @@
 //! The client of the seed server.
 
-use crate::config::SeedAccess;
 use crate::net::{self, Retry, Trust};
 use crate::problem::Problem;
 use crate::secret::conceal;
+use crate::spec::SeedAccess;
 use jiff::Timestamp;
 use nodeseed_protocol::{
     Accepted, LONGEST_WAIT_SECONDS, Nodes, Refusal, RefusalKind, Request, RoleKey, Statement, View,

@@ -1,9 +1,9 @@
 //! An add-on, as data: stages that the keeper carries out in order.
 
-use super::manifest::Reference;
 use super::{Supply, custom, presets};
-use crate::config::{Cni, Endpoint, Role, Spec, Taint};
 use crate::distro::{self, Node};
+use crate::spec::manifest::Reference;
+use crate::spec::{Cni, Endpoint, Role, Spec, Taint};
 use ipnet::IpNet;
 use nodeseed_protocol::sha256_hex;
 use serde::Serialize;

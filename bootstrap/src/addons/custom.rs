@@ -1,10 +1,10 @@
 //! The user's own manifests and charts, as add-ons.
 
 use super::addon::{Addon, Chart, Manifest, Need, Source, Stage};
-use super::manifest::{self, Reference};
-use super::{Checksum, Supply};
-use crate::config::{Custom, LocalChart, WaitFor, yaml};
+use super::{Checksum, Supply, edit};
 use crate::secret::PLACEHOLDER;
+use crate::spec::manifest::{self, Reference};
+use crate::spec::{Custom, LocalChart, WaitFor, yaml};
 use serde_json::json;
 
 pub fn addons(list: &[Custom]) -> impl Iterator<Item = Addon> {
@@ -15,7 +15,7 @@ pub fn addons(list: &[Custom]) -> impl Iterator<Item = Addon> {
             stages: stages(custom),
             after: list[..index].iter().map(|earlier| earlier.name.clone()).collect(),
             stays: false,
-            images: inline.iter().flatten().flat_map(|object| manifest::images(&object.value)).collect(),
+            images: inline.iter().flatten().flat_map(|object| edit::images(&object.value)).collect(),
             names_every_image: inline.is_some(),
         }
     })

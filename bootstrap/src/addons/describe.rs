@@ -9,7 +9,7 @@ pub fn describe(node: &Node) -> String {
     let mut out = String::new();
     let comment = |out: &mut String, text: &str| out.extend(text.lines().map(|line| format!("# {line}\n")));
     let place = |source: &Source| match source {
-        Source::Download(supply) => crate::net::without_credentials(&supply.source(&node.spec.artifacts)),
+        Source::Download(supply) => crate::secret::without_credentials(&supply.source(&node.spec.artifacts)),
         Source::Inline(_) => "the spec".into(),
     };
     for addon in Context::of(node).addons() {

@@ -2,13 +2,15 @@
 //! pod network and no untainted node.
 
 use super::addon::{Chart, Source};
-use super::manifest::{self, Reference};
 use super::objects::{self, KEEP};
 use super::volumes::{RELEASE_NAME, RELEASE_NAMESPACE, Volumes};
 use super::{Checksum, Supply};
 use crate::distro::{self, Node};
-use crate::host::{Arch, Command, Host, Step, write_atomically};
+use crate::host::{Host, write_atomically};
 use crate::kube::{Api, nodes};
+use crate::model::facts::Arch;
+use crate::model::step::{Command, Step};
+use crate::spec::manifest::{self, Reference};
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};

@@ -6,38 +6,39 @@ mod addon;
 mod change;
 mod custom;
 mod describe;
+mod edit;
 mod helm;
-mod keeping;
-pub mod manifest;
 mod objects;
 mod presets;
 mod readiness;
 pub mod record;
-pub mod releases;
+mod report;
 mod round;
-pub mod status;
 mod supply;
 mod volumes;
 
+pub use addon::Addon;
 pub use change::Change;
 pub use describe::describe;
-pub use keeping::keep;
+pub use round::reconcile;
 pub use supply::{Checksum, Supplies, Supply, supplies};
 
-use crate::config::{Addons, Calico, Cilium, Cni, KubeVip, Metallb, Spec};
 use crate::distro::{self, Node};
 use crate::host::Needs;
-
-pub const PRESET_NAMES: [&str; 6] =
-    ["kube-vip", "kube-vip-cloud-provider", "flannel", "calico", "cilium", "metallb"];
+use crate::spec::{Addons, Calico, Cilium, Cni, KubeVip, Metallb, Spec};
 
 /// Whether a nodeseed that knows no add-ons would misread the spec.
 pub fn are_named_in(spec: &Spec) -> bool {
     !spec.addons.is_empty() || spec.cni.as_ref().is_some_and(|cni| *cni != Cni::None)
 }
 
+/// The add-ons of this server's spec.
+pub fn of(server: &Node) -> Vec<Addon> {
+    addon::Context::of(server).addons()
+}
+
 pub fn names(server: &Node) -> Vec<String> {
-    addon::Context::of(server).addons().into_iter().map(|addon| addon.name).collect()
+    of(server).into_iter().map(|addon| addon.name).collect()
 }
 
 /// Agents learn which add-ons there are, for their firewalls and their way in, and none of their settings.

@@ -1,10 +1,10 @@
 //! Applies and deletes objects of any kind.
 
-use super::manifest::{Object, Reference};
-use super::status::Pending;
+use super::report::Pending;
 use super::volumes::Volumes;
 use crate::kube::Api;
-use crate::node::board::say;
+use crate::log::say;
+use crate::spec::manifest::{Object, Reference};
 use anyhow::{Context, Result};
 use serde_json::Value;
 

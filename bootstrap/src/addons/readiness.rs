@@ -1,9 +1,8 @@
 //! Judges whether an object is ready.
 
-use super::manifest::Reference;
 use crate::kube::Api;
-use crate::kube::marks::Entry;
 use crate::kube::nodes::{self, has_condition};
+use crate::spec::manifest::Reference;
 use anyhow::{Result, bail};
 use serde_json::Value;
 
@@ -17,7 +16,7 @@ pub async fn pods_on_silent_nodes(api: &Api, daemons: &Value) -> Result<u64> {
     let pods = format!("/api/v1/namespaces/{}/pods", metadata["namespace"].as_str().unwrap_or_default());
     let is_its = |pod: &Value| pod["metadata"]["ownerReferences"][0]["uid"] == metadata["uid"];
     let mut count = 0;
-    for node in Entry::list(api, "").await?.iter().filter(|node| !node.is_live()) {
+    for node in nodes::list(api, "").await?.iter().filter(|node| !node.is_live()) {
         let list =
             api.list_metadata(&pods, &[("fieldSelector", &format!("spec.nodeName={}", node.name))]).await?;
         count += u64::from(nodes::items(&list).iter().any(is_its));

@@ -1,9 +1,9 @@
 //! What has been applied, kept in the cluster so that any keeper can go on from it.
 
-use super::manifest::Reference;
 use crate::kube::tokens::SYSTEM_SECRETS;
 use crate::kube::{Api, nodes};
 use crate::problem::Problem;
+use crate::spec::manifest::Reference;
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use nodeseed_protocol::Edition;

@@ -2,19 +2,18 @@
 
 use super::addon::{Addon, Manifest, Need, Source, Stage};
 use super::helm::Release;
-use super::keeping::Report;
-use super::manifest::{self, Object, Reference};
 use super::objects::{self, MANAGER};
 use super::record::Record;
-use super::status::{LEFT_OUT, Pending, State};
-use super::{Supply, readiness};
+use super::report::{Pending, Report, Show};
+use super::{Supply, edit, readiness};
 use crate::distro::{self, Node};
 use crate::host::Host;
-use crate::keeper::Duty;
 use crate::kube::{Api, nodes};
+use crate::log::say;
+use crate::model::addon_status::{LEFT_OUT, State};
 use crate::net::Retry;
-use crate::node::board::say;
 use crate::problem::Problem;
+use crate::spec::manifest::{self, Object, Reference};
 use anyhow::{Context, Result, bail, ensure};
 use nodeseed_protocol::Edition;
 use serde_json::{Value, json};
@@ -38,7 +37,7 @@ pub struct Round<'a> {
     host: &'a Host,
     node: &'a Node,
     addons: &'a [Addon],
-    report: &'a Report,
+    report: &'a Report<'a>,
     edition: Cell<Edition>,
     progress: watch::Sender<Progress>,
 }
@@ -62,22 +61,25 @@ pub async fn fetch(host: &Host, node: &Node, supply: &Supply) -> Result<()> {
     host.apply(&supply.steps(&node.spec.artifacts)).await.map(drop)
 }
 
-impl<'a> Round<'a> {
-    pub fn new(
-        api: &'a Api,
-        duty: &'a Duty,
-        node: &'a Node,
-        addons: &'a [Addon],
-        report: &'a Report,
-    ) -> Self {
-        let edition = Cell::new(duty.brief.edition);
-        Self { api, host: &duty.host, node, addons, report, edition, progress: watch::Sender::default() }
-    }
+/// Runs for as long as this server is the keeper, and may be dropped at any point. `edition` gives that of the
+/// records which this server holds now.
+pub async fn reconcile(
+    api: &Api,
+    host: &Host,
+    node: &Node,
+    addons: &[Addon],
+    edition: &dyn Fn() -> Edition,
+    show: Show<'_>,
+) -> Infallible {
+    let (report, progress) = (&Report::new(addons, show), watch::Sender::default());
+    Round { api, host, node, addons, report, edition: Cell::default(), progress }.run(edition).await
+}
 
-    pub async fn run(&self, duties: watch::Receiver<Option<Duty>>) -> Infallible {
+impl Round<'_> {
+    async fn run(&self, edition: &dyn Fn() -> Edition) -> Infallible {
         let survey = async || {
             let records = Record::all(self.api).await?;
-            duties.borrow().iter().for_each(|duty| self.edition.set(duty.brief.edition));
+            self.edition.set(edition());
             // Or it would undo what the keeper before it did.
             let is_current = records.iter().all(|record| record.edition <= self.edition.get());
             ensure!(is_current, Pending("this server to learn of the latest spec".into()));
@@ -273,7 +275,7 @@ impl<'a> Round<'a> {
         }
         edits
             .iter()
-            .try_for_each(|edit| manifest::edit(&mut objects, edit))
+            .try_for_each(|edit| edit::edit(&mut objects, edit))
             .context("this version does not fit")?;
         objects.sort_by_key(|object| !object.reference.holds_others());
         Ok(objects)

@@ -2,9 +2,11 @@
 
 use super::addon::{Context, Source, Stage};
 use super::helm;
-use crate::config::{Artifacts, Spec};
 use crate::distro::shared::artifact_source;
-use crate::host::{Arch, Artifact, Placement, Step};
+use crate::model::facts::Arch;
+use crate::model::step::{Artifact, Placement, Step};
+use crate::spec::releases::Preset;
+use crate::spec::{Artifacts, Checksums, Spec, Version};
 use serde::Serialize;
 use std::collections::BTreeSet;
 
@@ -44,6 +46,18 @@ impl Checksum {
 }
 
 impl Supply {
+    /// `validate` has seen to it that there is a checksum.
+    pub(super) fn of_preset(preset: &Preset, version: Version, file: &str, given: &Checksums) -> Self {
+        let digest = given.get(file).map(String::as_str).or(preset.pinned(version, file));
+        Self {
+            project: preset.project.into(),
+            version: version.to_string(),
+            file: file.into(),
+            url: preset.url(version, file),
+            checksum: Checksum::pinned(digest.unwrap_or_default()),
+        }
+    }
+
     /// Its place in a mirror or an air-gap directory.
     pub fn path(&self) -> String {
         format!("{}/{}/{}", self.project, self.version, self.file)

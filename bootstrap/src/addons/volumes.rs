@@ -1,8 +1,8 @@
 //! Finds the claims and volumes of the cluster, and the objects whose deletion would take one along.
 
-use super::manifest::Reference;
 use super::objects;
 use crate::kube::{Api, nodes};
+use crate::spec::manifest::Reference;
 use anyhow::Result;
 use serde_json::Value;
 

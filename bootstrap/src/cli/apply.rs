@@ -1,19 +1,22 @@
 use super::commentary::Commentary;
 use super::{DirArgs, Timeout, print};
-use crate::addons::{self, record::Record};
-use crate::config::{Cni, Spec};
+use crate::addons;
+use crate::addons::record::Record;
 use crate::keeper::labels::Kind;
 use crate::keeper::ledger::{Ledger, parse_spec};
 use crate::keeper::rollout::{self, Verdict};
-use crate::kube::marks::{self, Entry};
-use crate::node::board::say;
+use crate::kube::nodes;
+use crate::log::say;
+use crate::model::marks;
+use crate::model::node::Entry;
+use crate::model::orders::Orders;
 use crate::operator::admin::Admin;
 use crate::operator::checkout::Checkout;
 use crate::operator::overview::shortfall::{not_ready, summary};
 use crate::operator::remote::Remote;
 use crate::operator::{change, refusals, render, rotation, undoing};
-use crate::orders::Orders;
 use crate::problem::Problem;
+use crate::spec::{Cni, Spec};
 use anyhow::{Result, bail, ensure};
 use nodeseed_protocol::random_id;
 use serde_json::json;
@@ -52,7 +55,7 @@ pub async fn run(args: Args) -> Result<()> {
 async fn apply(args: &Args, remote: &Remote, commentary: &Commentary) -> Result<()> {
     let (admin, to) = (remote.admin().await?, &remote.dir.spec);
     let checkout = Checkout::read(&remote.dir.path, &args.dir.sets)?;
-    let nodes = admin.call(async |api| Entry::list(api, "").await).await?;
+    let nodes = admin.call(async |api| nodes::list(api, "").await).await?;
     let allow = |ledger: &Ledger| -> Result<Spec> {
         let from = parse_spec(&ledger.spec)?;
         refusals::check(&from, to, &nodes)?;
@@ -135,7 +138,7 @@ async fn resume(admin: &Admin, spec: &Spec, nodes: &[Entry], commentary: &Commen
     for node in nodes.iter().filter(is_stuck) {
         commentary.say("resuming", format!("resuming after {}", node.name))?;
         let (turn, failure) = (json!({marks::TURN: null}), json!({marks::FAILURE: null}));
-        admin.insist(async |api| marks::set(api, &node.name, turn.clone(), failure.clone()).await).await?;
+        admin.insist(async |api| nodes::mark(api, &node.name, turn.clone(), failure.clone()).await).await?;
     }
     Ok(())
 }
@@ -167,7 +170,7 @@ async fn follow(admin: &Admin, spec: &Spec, before: &[Entry], commentary: &Comme
     loop {
         let orders = await_keeper(admin, spec, commentary).await?.orders;
         let asked = Instant::now();
-        let nodes = admin.insist(async |api| Entry::list(api, marks::POOL).await).await?;
+        let nodes = admin.insist(async |api| nodes::list(api, marks::POOL).await).await?;
         for (name, step) in progress(before, &nodes, &orders, |name| commentary.has_mentioned(name)) {
             commentary.say(name, format!("{name}: {step}"))?;
         }
@@ -216,7 +219,7 @@ async fn await_health(
 
 async fn faults(admin: &Admin, remote: &Remote, addons: &addons::Change) -> Result<Vec<String>> {
     let (records, nodes) =
-        admin.insist(async |api| Ok((Record::all(api).await?, Entry::list(api, "").await?))).await?;
+        admin.insist(async |api| Ok((Record::all(api).await?, nodes::list(api, "").await?))).await?;
     let mut overview = match remote.overview().await {
         Ok(overview) if overview.cluster.is_some() => overview,
         Ok(overview) => return Ok(vec![overview.headline()]),

@@ -1,12 +1,15 @@
 use super::fetching::{self, Fetching};
 use super::{DirArgs, print};
 use crate::addons::{self, Checksum};
-use crate::config::{Artifacts, Spec};
 use crate::distro::{self, Installed, Node, shared, supplies};
-use crate::host::{Arch, Artifact, Facts, Host, ImageName, Placement};
-use crate::net::without_credentials;
+use crate::host::Host;
+use crate::model::facts::{Arch, Facts};
+use crate::model::step::{Artifact, Placement};
 use crate::operator::directory::read_spec;
 use crate::problem::BadInput;
+use crate::registry::{self, ImageName};
+use crate::secret::without_credentials;
+use crate::spec::{Artifacts, Spec};
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 use std::collections::{BTreeMap, BTreeSet};
@@ -71,7 +74,14 @@ pub async fn run(args: Args) -> Result<()> {
         if let Some(site) = site.as_ref().filter(|_| !args.fetching.no_pull && !to_pull.is_empty()) {
             let registries = fetching::registries(&spec).await?;
             for image in &to_pull {
-                site.pull(image, arch, &registries, &supplies::images_directory("/".as_ref(), arch)).await?;
+                registry::pull(
+                    &site,
+                    image,
+                    arch,
+                    &registries,
+                    &supplies::images_directory("/".as_ref(), arch),
+                )
+                .await?;
             }
         }
         images.extend(to_pull.iter().map(ToString::to_string).chain(own.included));

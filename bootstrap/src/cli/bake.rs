@@ -1,11 +1,11 @@
 use super::fetching::{self, Fetching};
 use super::print;
-use crate::config::{self, Artifacts, DistributionName, Mistakes, Spec, tree};
+use crate::log::say;
 use crate::node::bake::{Pulls, bake};
-use crate::node::board::say;
 use crate::node::run::inline_brief;
 use crate::operator::directory::read_spec;
 use crate::problem::BadInput;
+use crate::spec::{self, Artifacts, DistributionName, Mistakes, Spec, tree};
 use anyhow::{Result, ensure};
 use serde_json::json;
 use std::path::PathBuf;
@@ -51,12 +51,12 @@ impl Args {
             return Ok(inline_brief(&document)?.ok_or_else(from_seed)?.spec);
         }
         let spec = json!({
-            "apiVersion": config::schema::API_VERSION, "kind": "Cluster", "name": "image",
+            "apiVersion": spec::schema::API_VERSION, "kind": "Cluster", "name": "image",
             "seed": {"url": "https://seed.invalid"}, "distribution": self.distribution, "version": self.version,
         });
         let name = "the command line";
         let tree = tree::parse(name, spec.to_string().as_bytes()).map_err(Mistakes::from)?;
-        Ok(config::read_cluster(name, tree, &self.sets)?)
+        Ok(spec::read_cluster(name, tree, &self.sets)?)
     }
 }
 

@@ -1,8 +1,10 @@
 //! What `node bake` and `artifacts` share.
 
-use crate::config::{Registries, Spec};
-use crate::host::{Host, ImageName};
-use crate::node::board::say;
+use crate::documents::ThisMachine;
+use crate::host::Host;
+use crate::log::say;
+use crate::registry::ImageName;
+use crate::spec::{Registries, Spec};
 use anyhow::Result;
 use serde_json::json;
 use std::path::Path;
@@ -40,7 +42,7 @@ pub async fn registries(spec: &Spec) -> Result<Registries> {
         json!({"name": spec.name, "distribution": spec.distribution, "version": spec.version}),
     )?;
     bare.registries = spec.registries.clone();
-    bare.resolve_secrets().await?;
+    bare.resolve_secrets(&ThisMachine).await?;
     Ok(bare.registries)
 }
 

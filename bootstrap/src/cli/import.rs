@@ -1,4 +1,4 @@
-use crate::operator::import::{self, PLACEHOLDER_SEED, Request};
+use crate::import::{self, PLACEHOLDER_SEED, Request};
 use crate::operator::scaffold;
 use serde_json::json;
 use std::path::PathBuf;

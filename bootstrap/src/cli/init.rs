@@ -1,6 +1,7 @@
-use crate::config::{self, DistributionName, Mistakes, Release, tree};
-use crate::operator::directory::{ROOT_KEY_FILE, ROOT_KEY_VARIABLE, SPEC_FILE, find_root_key};
+use crate::documents::directory::{self, SPEC_FILE};
+use crate::operator::directory::{ROOT_KEY_FILE, ROOT_KEY_VARIABLE, find_root_key};
 use crate::operator::scaffold;
+use crate::spec::{self, DistributionName, Mistakes, Release, tree};
 use serde_json::json;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -35,7 +36,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let dir = &args.dir;
     let text = spec_text(&args)?;
     let tree = tree::parse(SPEC_FILE, text.as_bytes()).map_err(Mistakes::from)?;
-    let spec = config::read_cluster(SPEC_FILE, tree, &[]).map_err(scaffold::blame_the_options)?;
+    let spec = spec::read_cluster(SPEC_FILE, tree, &[]).map_err(directory::blame_the_options)?;
     scaffold::make(dir, &text, spec, &BTreeMap::new(), args.key.key_from_env)?;
     let edit = |dir: &str| format!("Edit {dir}/cluster.yaml.");
     let boot =
@@ -73,7 +74,7 @@ fn spec_text(args: &Args) -> anyhow::Result<String> {
         DistributionName::K3s => ("k3s", "v1.34.3+k3s1"),
         DistributionName::Kubeadm => ("kubeadm", "v1.34.3"),
     };
-    let line = |text: &str| config::yaml::write(&json!(text)).trim_end().to_owned();
+    let line = |text: &str| spec::yaml::write(&json!(text)).trim_end().to_owned();
     let name = line(args.name.as_deref().unwrap_or(&from_dir));
     let url = line(&args.seed);
     let version = args.version.as_ref().map_or(built_in.into(), Release::to_string);

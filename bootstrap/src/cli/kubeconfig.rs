@@ -1,8 +1,8 @@
 use super::{DirArgs, print};
-use crate::config::yaml;
 use crate::operator::merge::merge_kubeconfig;
 use crate::operator::remote::Remote;
 use crate::problem::{BadInput, Problem};
+use crate::spec::yaml;
 use anyhow::Result;
 use serde_json::Value;
 use std::path::{Path, PathBuf};

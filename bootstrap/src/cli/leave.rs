@@ -1,9 +1,9 @@
 use super::node::status;
 use super::{Timeout, print};
-use crate::config::Span;
 use crate::host::Host;
+use crate::model::activity::Activity;
 use crate::node::leaving::{self, Request};
-use crate::node::status::Activity;
+use crate::spec::Span;
 use anyhow::{Result, ensure};
 use std::time::Duration;
 

@@ -23,9 +23,9 @@ mod status;
 mod up;
 mod validate;
 
-use crate::config::Span;
 use crate::operator::directory::ClusterDir;
 use crate::problem::{BadInput, TimedOut};
+use crate::spec::Span;
 use anyhow::Context;
 use std::io::{ErrorKind, IsTerminal, Write};
 use std::path::PathBuf;

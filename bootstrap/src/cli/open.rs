@@ -1,6 +1,6 @@
 use super::{DirArgs, Timeout, confirm, parse_duration, print};
+use crate::log::say;
 use crate::net::Retry;
-use crate::node::board::say;
 use crate::operator::remote::Remote;
 use crate::seed::{Seed, SeedError};
 use nodeseed_protocol::{RefusalKind, State};

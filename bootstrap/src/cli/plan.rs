@@ -1,11 +1,13 @@
 use super::print;
-use crate::config::Role;
-use crate::host::{Content, Facts, Step, write_under};
+use crate::host::write_under;
+use crate::model::facts::Facts;
+use crate::model::step::{Content, Step};
 use crate::node::run::inline_brief;
 use crate::operator::directory::read_spec;
 use crate::operator::gitignore;
-use crate::plan::{Part, plan};
+use crate::operator::plan::{Part, plan};
 use crate::problem::{BadInput, Problem};
+use crate::spec::Role;
 use crate::userdata;
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
@@ -52,7 +54,7 @@ pub async fn run(args: Args) -> Result<()> {
     if args.addons {
         let keeps = document.role == Role::Server && document.join.is_none();
         ensure!(keeps, bad("only a cluster's own servers install add-ons: name a server's user-data"));
-        return print(crate::plan::addons(&document, &spec, Facts::example())?);
+        return print(crate::operator::plan::addons(&document, &spec, Facts::example())?);
     }
     let usual =
         if document.role == Role::Server && document.join.is_none() { Part::Founder } else { Part::Joiner };

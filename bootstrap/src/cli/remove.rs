@@ -1,12 +1,13 @@
 use super::commentary::Commentary;
 use super::{DirArgs, Timeout, print};
-use crate::config::{Span, Spec};
 use crate::keeper::departures::{self, Drain};
-use crate::kube::marks::{self, Entry};
-use crate::kube::{Api, drain};
+use crate::kube::{Api, drain, nodes};
+use crate::model::marks;
+use crate::model::node::Entry;
 use crate::operator::admin::Admin;
 use crate::operator::remote::Remote;
 use crate::problem::BadInput;
+use crate::spec::{Span, Spec};
 use anyhow::{Result, bail, ensure};
 use serde_json::json;
 use std::time::{Duration, Instant};
@@ -34,7 +35,7 @@ pub async fn run(args: Args) -> Result<()> {
     commentary.awaited.replace("the cluster's API has not answered".into());
     let work = async {
         let admin = remote.admin().await?;
-        let all = admin.call(async |api| Entry::list(api, "").await).await?;
+        let all = admin.call(async |api| nodes::list(api, "").await).await?;
         for node in chosen(&all, &args.nodes)? {
             remove(&admin, node, &remote.dir.spec, args.deadline, &commentary).await?;
         }
@@ -72,14 +73,14 @@ async fn remove(
     let leaving = json!({marks::LEAVING: deadline.unwrap_or(Span::Never)});
     let terms =
         json!({marks::REFUSAL: null, marks::PATIENCE: deadline.is_none().then(|| pool.drain_deadline())});
-    admin.insist(async |api| marks::set(api, name, leaving.clone(), terms.clone()).await).await?;
+    admin.insist(async |api| nodes::mark(api, name, leaving.clone(), terms.clone()).await).await?;
     commentary.say(
         name,
         format!("{name}: {}", if node.is_live() { "draining" } else { "silent, so not drained" }),
     )?;
     commentary.awaited.replace(format!("{name} has not left yet; the keeper goes on with it"));
     let (since, mut looked) = (Instant::now(), Instant::now());
-    while let Some(now) = admin.insist(async |api| Entry::get(api, name).await).await? {
+    while let Some(now) = admin.insist(async |api| nodes::find(api, name).await).await? {
         match &now.refusal {
             Some(reason) => bail!(departures::explain(&format!("{name} stays"), reason)),
             // A machine that took its name.

@@ -1,10 +1,11 @@
 use super::{DirArgs, print};
-use crate::config::Mistakes;
-use crate::node::board::say;
-use crate::operator::directory::{ClusterDir, SECRETS_DIR};
+use crate::documents::directory::SECRETS_DIR;
+use crate::log::say;
+use crate::operator::directory::ClusterDir;
 use crate::operator::render::record::{self, Address, Change, HERE, Program, RECORD_FILE, Record};
 use crate::operator::render::{self, Format, Inputs, Output, Own, SEED, Scope, paths};
 use crate::problem::BadInput;
+use crate::spec::Mistakes;
 use anyhow::{Result, ensure};
 use std::path::{Path, PathBuf};
 

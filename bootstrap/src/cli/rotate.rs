@@ -1,9 +1,9 @@
 use super::{DirArgs, Timeout, print};
 use crate::keeper::ledger::parse_spec;
+use crate::model::records::Brief;
 use crate::operator::remote::Remote;
 use crate::operator::{render, rotation};
 use crate::problem::BadInput;
-use crate::records::Brief;
 use crate::seed::Seed;
 use anyhow::{Result, ensure};
 use std::collections::BTreeSet;

@@ -1,4 +1,4 @@
-use crate::config::schema::Kind;
+use crate::spec::schema::Kind;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -1,8 +1,9 @@
 use super::status::{Screen, await_seed, watch};
 use super::{DirArgs, Timeout, kubeconfig, print};
+use crate::log::say;
 use crate::net::Retry;
-use crate::node::board::say;
-use crate::operator::overview::{Overview, shortfall::summary};
+use crate::operator::overview::Overview;
+use crate::operator::overview::shortfall::summary;
 use crate::operator::remote::Remote;
 use crate::seed::{Seed, SeedError};
 use anyhow::Result;

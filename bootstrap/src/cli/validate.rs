@@ -1,7 +1,7 @@
-use crate::config::schema::Kind;
-use crate::config::{self, Mistake, Mistakes, NODE_DOCUMENT_PATH};
 use crate::operator::directory;
 use crate::problem::BadInput;
+use crate::spec::schema::Kind;
+use crate::spec::{self, Mistake, Mistakes, NODE_DOCUMENT_PATH};
 use crate::userdata::{self, Found};
 use serde_json::json;
 use std::path::{Path, PathBuf};
@@ -60,10 +60,10 @@ fn check_file(path: &Path, sets: &[String], warnings: &mut Vec<Mistake>) -> Resu
         let fix = "nodeseed-server checks it when it starts; validate cluster.yaml instead";
         return Err(Mistake::new(&file, None, "this is the seed's configuration", fix).into());
     }
-    let looks_like_a_node = found.tree.get("role").is_some() && !config::is_kind(&found.tree, Kind::Cluster);
-    if found.carried || looks_like_a_node || config::is_kind(&found.tree, Kind::Node) {
+    let looks_like_a_node = found.tree.get("role").is_some() && !spec::is_kind(&found.tree, Kind::Cluster);
+    if found.carried || looks_like_a_node || spec::is_kind(&found.tree, Kind::Node) {
         found.read_node(sets).map(|_| Kind::Node)
     } else {
-        config::read_cluster(found.file(), found.tree.clone(), sets).map(|_| Kind::Cluster)
+        spec::read_cluster(found.file(), found.tree.clone(), sets).map(|_| Kind::Cluster)
     }
 }

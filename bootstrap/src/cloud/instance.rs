@@ -1,16 +1,14 @@
 //! Which machine of the cloud this is, in the words that the cloud's controller for Kubernetes uses.
 
 use super::{Cloud, Platform};
-use crate::config::Pool;
 use crate::host::Host;
 use crate::problem::Problem;
+use crate::spec::Pool;
+use crate::spec::names::INSTANCE_PLACEHOLDERS;
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-/// What a pool's `name` and `providerId` may hold, in the order of `Instance::values`.
-pub const INSTANCE_PLACEHOLDERS: [&str; 5] =
-    ["{instanceId}", "{instanceType}", "{zone}", "{region}", "{providerId}"];
 const KEPT_PATH: &str = "/var/lib/nodeseed/instance.json";
 const KEPT_FORMAT: u32 = 1;
 

@@ -4,13 +4,13 @@ mod instance;
 mod notices;
 mod platform;
 
-pub use instance::{INSTANCE_PLACEHOLDERS, Instance};
+pub use instance::Instance;
 pub use platform::Platform;
 
 use crate::host::Host;
 use crate::net::{self, Trust};
 use crate::problem::Problem;
-use crate::userdata::unwrap::MAX_BYTES;
+use crate::spec::MAX_USER_DATA;
 use anyhow::{Context, Result, bail};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use reqwest::{Client, RequestBuilder, Response, StatusCode};
@@ -142,7 +142,7 @@ impl Cloud {
     }
 
     async fn body(&self, response: Response) -> Result<Vec<u8>, Problem> {
-        body_up_to(response, MAX_BYTES)
+        body_up_to(response, MAX_USER_DATA)
             .await
             .map_err(|error| net::explain(&self.service(), &self.url, &error))
     }

@@ -5,12 +5,10 @@ mod mysql;
 mod postgres;
 mod sql;
 mod tls;
-mod verdict;
-
-pub use verdict::{Founder, Verdict};
 
 use crate::net;
 use crate::problem::Problem;
+use crate::rules::datastore::{Contents, Founder, Owner, Verdict, decide};
 use anyhow::{Context, Result, bail, ensure};
 use async_trait::async_trait;
 use nodeseed_protocol::{Record, RoleKey};
@@ -19,7 +17,6 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::time::Duration;
 use tokio::net::TcpStream;
-use verdict::{Contents, Owner};
 
 pub const DEFAULT_PREFIX: &str = "/registry";
 /// Where k3s keeps a cluster's keys, whatever the prefix.
@@ -134,8 +131,7 @@ async fn open(target: &Target) -> Result<Box<dyn Store>> {
 
 async fn judge(store: &mut dyn Store, target: &Target, founder: &Founder<'_>) -> Result<Verdict> {
     let contents = read(store, target, founder).await.context("cannot read the datastore")?;
-    verdict::decide(&contents, founder)
-        .map_err(|refusal| refusal.explain(founder, &store.markers_place()).into())
+    decide(&contents, founder).map_err(|refusal| refusal.explain(founder, &store.markers_place()).into())
 }
 
 async fn read(store: &mut dyn Store, target: &Target, founder: &Founder<'_>) -> Result<Contents> {

@@ -1,8 +1,8 @@
 //! Whether a cluster's Secrets are encrypted at rest. Its founder decides, and the servers' tickets pass that on.
 
 use super::Setup;
-use crate::config::{Role, Spec};
-use crate::records::Ticket;
+use crate::model::records::{Brief, Ticket};
+use crate::spec::{Role, Spec};
 use serde::{Deserialize, Serialize};
 
 /// The API server's flag.
@@ -34,4 +34,9 @@ impl Encryption {
             seen => seen,
         }
     }
+}
+
+/// Whether Secrets are encrypted at rest. Only servers' records tell, once there is a cluster.
+pub fn encrypts_secrets(brief: &Brief) -> Option<bool> {
+    brief.ticket.as_ref().map(|ticket| !Encryption::of(&brief.spec, ticket).is_off())
 }

@@ -3,11 +3,11 @@
 
 use super::shared::poll;
 use super::{Node, Setup};
-use crate::addons::releases;
-use crate::config::{BgpPeer, KubeVip, Secret, yaml};
-use crate::host::{Command, Host, Step};
+use crate::host::Host;
 use crate::kube::{Api, Credentials, nodes};
+use crate::model::step::{Command, Step};
 use crate::problem::Problem;
+use crate::spec::{BgpPeer, KubeVip, Secret, releases, yaml};
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 use std::collections::BTreeMap;

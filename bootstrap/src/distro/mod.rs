@@ -10,16 +10,19 @@ pub mod shared;
 pub mod supplies;
 
 pub use data::{DataLayout, FixedSetting, LocalDatastore, Runtime};
-pub use encryption::Encryption;
+pub use encryption::{Encryption, encrypts_secrets};
 pub use k3s::SECRET_KEYS as K3S_SECRET_FLAGS;
 pub use node::{Node, Setup};
 
-use crate::config::{DistributionName, Endpoint, Join, Role, Spec, Taint, Version};
-use crate::datastore::{Founder, Target, Verdict};
-use crate::host::{Host, Needs, Step};
+use crate::datastore::Target;
+use crate::host::{Host, Needs};
 use crate::kube::{Api, Credentials};
+use crate::model::etcd::EtcdMember;
+use crate::model::records::{Storage, Ticket};
+use crate::model::step::Step;
 use crate::problem::Problem;
-use crate::records::Ticket;
+use crate::rules::datastore::{Founder, Verdict};
+use crate::spec::{DistributionName, Endpoint, Join, Role, Spec, Taint, Version};
 use anyhow::Result;
 use async_trait::async_trait;
 use nodeseed_protocol::RootKey;
@@ -49,17 +52,6 @@ pub struct Guest {
     pub token: String,
 }
 
-/// Where the cluster's state lives, which decides what may be wiped.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Storage {
-    /// On the servers.
-    Embedded,
-    /// Outside, and the next founder continues the same cluster.
-    Shared,
-    /// Outside, and only the founder that began has its keys.
-    Pinned,
-}
-
 /// What the machine already has of a distribution.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Installed {
@@ -76,17 +68,6 @@ pub struct Survey {
     pub address: IpAddr,
     /// Why no further server can join it.
     pub lacks: Option<&'static str>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct EtcdMember {
-    pub id: u64,
-    /// Its Node's name; empty if it never started.
-    pub node: String,
-    pub address: Option<IpAddr>,
-    pub learner: bool,
-    /// Whether it answered this machine just now.
-    pub reachable: bool,
 }
 
 /// The plain methods turn a spec into steps, for `plan` and `node run` alike. The async ones look at the

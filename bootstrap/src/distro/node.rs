@@ -1,10 +1,11 @@
 //! What a distribution is told about the node that it sets up.
 
-use crate::config::labels::kubelet_may_set;
-use crate::config::{DEFAULT_API_PORT, Endpoint, NodeDocument, Pool, Role, Spec, Taint, Version};
-use crate::host::{Facts, proxy};
-use crate::kube::{marks, nodes};
+use crate::host::proxy;
+use crate::model::facts::Facts;
+use crate::model::{marks, node};
 use crate::problem::Problem;
+use crate::spec::labels::kubelet_may_set;
+use crate::spec::{DEFAULT_API_PORT, Endpoint, NodeDocument, Pool, Role, Spec, Taint, Version};
 use anyhow::Result;
 use serde_json::json;
 use std::collections::BTreeMap;
@@ -102,7 +103,7 @@ impl Node {
         let mut node = Self { setup, facts, id, name: String::new(), version };
         let wanted = node.pool.name.as_deref().unwrap_or("{hostname}");
         node.name = name.unwrap_or_else(|| node.expand(wanted).to_lowercase());
-        if !nodes::is_name(&node.name) {
+        if !node::is_name(&node.name) {
             let cause = format!(
                 "{:?} cannot be a node's name: that takes up to 63 letters, digits, - and .",
                 node.name

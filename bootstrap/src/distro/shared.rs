@@ -1,10 +1,9 @@
 //! What both distributions do alike.
 
 use super::Node;
-use crate::config::yaml;
-use crate::config::{Artifacts, Audit, Spec};
-use crate::host::Step;
+use crate::model::step::Step;
 use crate::problem::Problem;
+use crate::spec::{Artifacts, Audit, Spec, yaml};
 use anyhow::{Context, Result};
 use ipnet::IpNet;
 use serde_json::{Value, json};

@@ -1,8 +1,10 @@
 //! What a node would download, for images and air-gapped sites. It is read off the node's own steps.
 
 use super::{Installed, Node, Setup, k3s, kubeadm};
-use crate::config::{Artifacts, DistributionName, Spec, Version};
-use crate::host::{Arch, Artifact, Facts, Host, Step};
+use crate::host::{Host, this_arch};
+use crate::model::facts::{Arch, Facts};
+use crate::model::step::{Artifact, Step};
+use crate::spec::{Artifacts, DistributionName, Spec, Version};
 use anyhow::Result;
 use serde_json::json;
 use std::path::{Path, PathBuf};
@@ -84,7 +86,7 @@ pub fn images_directory(directory: &Path, arch: Arch) -> PathBuf {
 
 /// The archives of container images in an air-gap directory.
 pub fn archives_in(host: &Host, directory: &Path) -> Vec<PathBuf> {
-    let own = Arch::of_this_machine().map(|arch| images_directory(directory, arch));
+    let own = this_arch().map(|arch| images_directory(directory, arch));
     own.into_iter().chain([directory.join("images")]).flat_map(|it| archives(host, &it, &[".tar"])).collect()
 }
 

@@ -1,8 +1,8 @@
 //! Picks the address that a node's peers use.
 
 use super::Host;
-use crate::config::AddressChoice;
 use crate::problem::Problem;
+use crate::spec::AddressChoice;
 use anyhow::{Context, Result};
 use ipnet::IpNet;
 use nix::ifaddrs::getifaddrs;

@@ -1,6 +1,7 @@
 //! Carries out steps in order.
 
-use super::{Content, Host, ServiceState, Step};
+use super::Host;
+use crate::model::step::{Content, ServiceState, Step};
 use anyhow::{Context, Result};
 use std::path::Path;
 

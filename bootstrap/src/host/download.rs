@@ -1,8 +1,10 @@
 //! Fetches files over HTTP, through the pool's proxy, picking up where a broken transfer ended.
 
-use super::{Host, Task, proxy};
-use crate::net::{self, Trust, without_credentials};
+use super::{Host, proxy};
+use crate::model::status::Task;
+use crate::net::{self, Trust};
 use crate::problem::Problem;
+use crate::secret::without_credentials;
 use anyhow::{Context, Result, bail, ensure};
 use reqwest::header::{CONTENT_RANGE, LOCATION, RANGE};
 use reqwest::redirect::{Attempt, Policy};
@@ -98,18 +100,18 @@ impl Host {
     }
 
     /// It follows no redirect yet.
-    pub(super) fn downloader_with(&self, trust: &Trust, identity: Option<&str>) -> Result<ClientBuilder> {
+    pub fn downloader_with(&self, trust: &Trust, identity: Option<&str>) -> Result<ClientBuilder> {
         let builder = net::builder(trust, identity)?.read_timeout(STALL);
         Ok(proxy::for_downloads(&self.env)?.into_iter().fold(builder, |it, proxy| it.proxy(proxy)))
     }
 
-    pub(super) fn unreachable(&self, url: &str, error: &reqwest::Error) -> Problem {
+    pub fn unreachable(&self, url: &str, error: &reqwest::Error) -> Problem {
         let what = if proxy::is_set(&self.env) { "the proxy or the download" } else { "the download" };
         net::explain(what, url, error)
     }
 }
 
-pub(super) fn follow_unless_downgraded(attempt: Attempt) -> reqwest::redirect::Action {
+pub fn follow_unless_downgraded(attempt: Attempt) -> reqwest::redirect::Action {
     if attempt.previous().len() > MOST_REDIRECTS {
         attempt.error("it redirects without end")
     } else if attempt.url().scheme() != "https"

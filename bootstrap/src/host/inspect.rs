@@ -1,14 +1,15 @@
 //! Finds out what kind of machine this is.
 
+use super::Host;
 use super::paths::LastLink;
-use super::{Arch, Facts, Host, Init};
-use crate::config::AddressChoice;
+use crate::model::facts::{Arch, Facts, Init};
 use crate::problem::Problem;
+use crate::spec::AddressChoice;
 use anyhow::Result;
 use nix::errno::Errno;
 use nix::unistd::{AccessFlags, access};
 use std::net::IpAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 const CONTAINER_SIGNS: [&str; 4] =
     ["/run/systemd/container", "/run/host/container-manager", "/run/.containerenv", "/.dockerenv"];
@@ -20,7 +21,7 @@ impl Host {
         let interface = addresses[0].interface.clone();
         Ok(Facts {
             hostname: self.hostname(),
-            arch: Arch::of_this_machine()?,
+            arch: this_arch()?,
             init: self.init(),
             bin_dir: self.bin_dir(),
             mac: self.text(format!("/sys/class/net/{interface}/address")),
@@ -64,21 +65,26 @@ impl Host {
     }
 }
 
-impl Arch {
-    pub fn of_this_machine() -> Result<Self> {
-        let machine = nix::sys::utsname::uname()?.machine().to_string_lossy().into_owned();
-        let unknown =
-            || Problem::new(format!("{machine} machines are not supported"), "use amd64, arm64 or armhf");
-        Ok(Self::named(&machine).ok_or_else(unknown)?)
+impl Host {
+    /// What the firmware says under that name, such as `sys_vendor`; empty if nothing.
+    pub fn dmi(&self, field: &str) -> String {
+        self.text(format!("/sys/class/dmi/id/{field}"))
     }
 
-    /// By the kernel's name for it, or by Go's.
-    pub fn named(name: &str) -> Option<Self> {
-        match name {
-            "x86_64" | "amd64" => Some(Self::Amd64),
-            "aarch64" | "arm64" => Some(Self::Arm64),
-            "arm" | "armhf" => Some(Self::Arm),
-            _ => name.starts_with("armv").then_some(Self::Arm),
-        }
+    /// In a container, the firmware, the drives and the kernel's command line are the host's.
+    pub fn owns_hardware(&self) -> bool {
+        !self.is_container()
     }
+
+    /// Where this process can open the machine's `path`.
+    pub fn locate(&self, path: impl AsRef<Path>) -> anyhow::Result<PathBuf> {
+        self.resolve(path, LastLink::Follow)
+    }
+}
+
+pub fn this_arch() -> Result<Arch> {
+    let machine = nix::sys::utsname::uname()?.machine().to_string_lossy().into_owned();
+    let unknown =
+        || Problem::new(format!("{machine} machines are not supported"), "use amd64, arm64 or armhf");
+    Ok(Arch::named(&machine).ok_or_else(unknown)?)
 }

@@ -1,11 +1,12 @@
 //! Puts released files in place, whole and verified or not at all.
 
+use super::Host;
 use super::apply::Intent;
 use super::atomic::{commit, stage};
 use super::paths::LastLink;
-use super::{Artifact, Host, Placement};
-use crate::net::without_credentials;
+use crate::model::step::{Artifact, Placement};
 use crate::problem::Problem;
+use crate::secret::without_credentials;
 use anyhow::{Context, Result, bail, ensure};
 use reqwest::Client;
 use sha2::{Digest, Sha256};
@@ -128,7 +129,7 @@ impl Host {
     }
 
     /// Completes the file at the real path `partial`, which is gone if its checksum turns out wrong.
-    pub(super) async fn download_verified(
+    pub async fn download_verified(
         &self,
         client: &Client,
         url: &str,

@@ -1,7 +1,7 @@
 //! What a distribution and a pool ask of a machine.
 
-use super::Step;
-use crate::config::{HostSettings, Role};
+use crate::model::step::Step;
+use crate::spec::{HostSettings, Role};
 use ipnet::IpNet;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;

@@ -20,7 +20,7 @@ const NO_FOLLOW: OFlag = OFlag::O_NOFOLLOW.union(OFlag::O_CLOEXEC);
 
 /// What to do when the last part of a path is a link.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum LastLink {
+pub enum LastLink {
     Follow,
     Keep,
 }
@@ -61,7 +61,7 @@ pub(super) fn path_of(open: &impl AsRawFd) -> PathBuf {
 
 impl Host {
     /// Where `path` really is, with no link on the way. It need not exist.
-    pub(super) fn resolve(&self, path: impl AsRef<Path>, last: LastLink) -> Result<PathBuf> {
+    pub fn resolve(&self, path: impl AsRef<Path>, last: LastLink) -> Result<PathBuf> {
         let reversed = |path: &Path| -> Vec<OsString> {
             let named = |part: &Component| matches!(part, Component::Normal(_) | Component::ParentDir);
             path.components().filter(named).rev().map(|part| part.as_os_str().into()).collect()

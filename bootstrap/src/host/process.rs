@@ -1,7 +1,8 @@
 //! Finds and runs programs.
 
+use super::Host;
 use super::paths::LastLink;
-use super::{Command, Host};
+use crate::model::step::Command;
 use crate::problem::Problem;
 use crate::secret::scrub;
 use anyhow::{Context, Result, bail};

@@ -1,9 +1,11 @@
 //! Services under systemd and OpenRC.
 
+use super::Host;
 use super::files::unless_gone;
 use super::paths::LastLink;
 use super::process::tail;
-use super::{Command, Host, Init, ServiceState};
+use crate::model::facts::Init;
+use crate::model::step::{Command, ServiceState};
 use anyhow::{Context, Result};
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};

@@ -4,7 +4,7 @@ use super::Host;
 use super::atomic::{commit, stage};
 use super::install::{LARGEST_LIST, identify};
 use super::paths::LastLink;
-use crate::net::without_credentials;
+use crate::secret::without_credentials;
 use anyhow::{Context, Result};
 use std::fs::{File, Permissions};
 use std::io::Seek;

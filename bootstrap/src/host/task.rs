@@ -1,30 +1,9 @@
 //! The one slow thing that a machine is busy with, for those who watch it.
 
 use super::Host;
-use serde::{Deserialize, Serialize};
+use crate::model::status::Task;
 use std::cell::Cell;
-use std::fmt;
 use std::rc::Rc;
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Task {
-    /// Such as "downloading kubelet".
-    pub what: String,
-    pub bytes: Option<u64>,
-    pub total_bytes: Option<u64>,
-}
-
-impl fmt::Display for Task {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.what)?;
-        match (self.bytes, self.total_bytes) {
-            (Some(bytes), Some(total)) => write!(f, ", {} of {} MiB", bytes >> 20, total >> 20),
-            (Some(bytes), None) => write!(f, ", {} MiB", bytes >> 20),
-            (None, _) => Ok(()),
-        }
-    }
-}
 
 pub(super) struct Audience {
     show: Rc<dyn Fn(Option<Task>)>,

@@ -1,6 +1,7 @@
 //! Users, found without glibc.
 
-use super::{Command, Host};
+use super::Host;
+use crate::model::step::Command;
 use crate::problem::Problem;
 use anyhow::Result;
 use std::path::PathBuf;

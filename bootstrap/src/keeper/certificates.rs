@@ -1,10 +1,10 @@
 //! Answers the certificate requests that agents make with a ticket's token: only a free name is given.
 
 use super::LONGEST_WATCH;
-use crate::kube::marks::Entry;
 use crate::kube::tokens::{GUESTS, SYSTEM_SECRETS};
 use crate::kube::{Api, nodes};
-use crate::node::board::say;
+use crate::log::say;
+use crate::model::node;
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
@@ -66,7 +66,7 @@ async fn judge(
         return Ok(Err(format!("the token that asks for {name} has been revoked")));
     }
     reservations.0.retain(|_, since| since.elapsed() < RESERVATION);
-    Ok(match Entry::get(api, &name).await? {
+    Ok(match nodes::find(api, &name).await? {
         Some(holder) if holder.is_server => Err(format!("{name} is a server's name")),
         Some(_) => Err(format!("another node is named {name}")),
         None if reservations.0.contains_key(&name) => {
@@ -86,7 +86,7 @@ fn node_named(request: &str) -> Option<String> {
     let names: Vec<_> = request.certification_request_info.subject.iter_common_name().collect();
     let [only] = names[..] else { return None };
     let name = only.as_str().ok()?.strip_prefix("system:node:")?;
-    nodes::is_name(name).then(|| name.into())
+    node::is_name(name).then(|| name.into())
 }
 
 #[cfg(test)]

@@ -2,13 +2,14 @@
 
 use super::ledger::Ledger;
 use super::{BRISK, Duty, LONGEST_WATCH, ROUND, members};
-use crate::config::Span;
 use crate::distro;
-use crate::kube::drain::Remaining;
-use crate::kube::marks::{self, Entry};
-use crate::kube::{Api, drain, nodes};
-use crate::node::board::say;
+use crate::kube::drain::{self, Remaining};
+use crate::kube::{Api, nodes};
+use crate::log::say;
+use crate::model::marks;
+use crate::model::node::Entry;
 use crate::problem::Problem;
+use crate::spec::Span;
 use anyhow::Result;
 use jiff::Timestamp;
 use std::collections::BTreeMap;
@@ -24,7 +25,7 @@ pub struct Departures(BTreeMap<String, Instant>);
 
 pub async fn see_off(duty: &Duty, api: &Api, departures: &mut Departures) -> Result<()> {
     let list = api.list(nodes::NODES, &[("labelSelector", marks::LEAVING)]).await?;
-    let leaving: Vec<Entry> = nodes::items(&list).iter().map(Entry::of).collect();
+    let leaving: Vec<Entry> = nodes::items(&list).iter().map(nodes::entry).collect();
     departures.0.retain(|name, _| leaving.iter().any(|node| node.name == *name));
     if leaving.is_empty() {
         return api.await_change(nodes::NODES, marks::LEAVING, &list, LONGEST_WATCH).await;
@@ -69,7 +70,7 @@ pub fn judge_drain(node: &Entry, left: &[Remaining], elapsed: Duration) -> Drain
 }
 
 pub async fn refuse(api: &Api, node: &Entry, reason: &str) -> Result<()> {
-    marks::refuse_leave(api, &node.name, reason).await?;
+    nodes::refuse_leave(api, &node.name, reason).await?;
     if node.is_cordoned_by_keeper {
         drain::uncordon(api, &node.name).await?;
     }
@@ -138,7 +139,7 @@ pub async fn sweep(duty: &Duty, api: &Api) -> Result<Duration> {
                 node.silent_since.and_then(|since| Timestamp::now().duration_since(since).try_into().ok());
             silence.is_some_and(|silence| limit.has_passed(silence)) && !holds_etcd(node)
         };
-        let mut dead = Entry::list(api, &format!("{}={name}", marks::POOL)).await?;
+        let mut dead = nodes::list(api, &format!("{}={name}", marks::POOL)).await?;
         dead.retain(is_overdue);
         dead.iter().for_each(|node| say(&format!("keeper: removing {}, silent for over {limit}", node.name)));
         if !dead.is_empty() {

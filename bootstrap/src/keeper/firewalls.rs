@@ -1,11 +1,12 @@
 //! Tells the nodes that have a firewall where the other nodes are. Without such a node it does nothing.
 
 use super::ledger::Ledger;
+use super::peers::{Addresses, await_change};
 use super::{Duty, LONGEST_WATCH};
 use crate::distro::shared::parse_networks;
 use crate::kube::{Api, nodes};
-use crate::node::peers::{Addresses, FIREWALL, await_change};
-use crate::orders::Peers;
+use crate::model::marks::FIREWALL;
+use crate::model::orders::Peers;
 use anyhow::Result;
 use serde_json::Value;
 use std::collections::BTreeSet;

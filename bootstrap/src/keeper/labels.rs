@@ -1,11 +1,11 @@
 //! Gives each Node its pool's labels and taints, and takes away those that the pool has dropped.
 
 use super::{Duty, LONGEST_WATCH};
-use crate::config::{Role, Spec, Taint};
 use crate::distro;
-use crate::kube::marks::{self, Entry};
 use crate::kube::{Api, nodes};
-use crate::orders::Retired;
+use crate::model::marks;
+use crate::model::orders::Retired;
+use crate::spec::{Role, Spec, Taint};
 use anyhow::Result;
 use serde_json::{Value, json};
 
@@ -52,7 +52,7 @@ pub async fn apply_and_wait(kind: Kind, duty: &Duty, api: &Api) -> Result<()> {
         return api.await_change(nodes::NODES, &selector, &list, LONGEST_WATCH).await;
     }
     for node in nodes::items(&list) {
-        let pool = Entry::of(node).pool.unwrap_or_default();
+        let pool = nodes::entry(node).pool.unwrap_or_default();
         let retired = orders.retired.get(&pool).cloned().unwrap_or_default();
         // One that has changed meanwhile is in the next list.
         api.write(nodes::NODES, &mended(kind, node.clone(), spec, &pool, &retired)).await?;
@@ -62,7 +62,7 @@ pub async fn apply_and_wait(kind: Kind, duty: &Duty, api: &Api) -> Result<()> {
 
 fn mended(kind: Kind, mut node: Value, spec: &Spec, pool: &str, retired: &Retired) -> Value {
     // A Node names its own pool, and must not earn a server's labels by that.
-    let is_impostor = spec.role_of(pool) == Some(Role::Server) && !Entry::of(&node).is_server;
+    let is_impostor = spec.role_of(pool) == Some(Role::Server) && !nodes::entry(&node).is_server;
     match kind {
         _ if is_impostor => {}
         Kind::Labels => relabel(&mut node, spec, pool, retired),
@@ -74,7 +74,7 @@ fn mended(kind: Kind, mut node: Value, spec: &Spec, pool: &str, retired: &Retire
 
 fn relabel(node: &mut Value, spec: &Spec, pool: &str, retired: &Retired) {
     let own = node["metadata"]["annotations"][marks::OWN_LABELS].as_str().unwrap_or_default().to_owned();
-    let is_pools = |key: &str| !own.split(',').any(|own| own == key) && key != nodes::SERVER_LABEL;
+    let is_pools = |key: &str| !own.split(',').any(|own| own == key) && key != marks::SERVER_LABEL;
     let Some(labels) = node["metadata"]["labels"].as_object_mut() else { return };
     labels.retain(|key, _| !(retired.labels.contains(key) && is_pools(key)));
     let wanted = spec.pool(pool).labels.into_iter().filter(|(key, _)| is_pools(key));
@@ -90,15 +90,16 @@ fn retaint(node: &mut Value, wanted: &[Taint], retired: &Retired) {
     let others = node["spec"]["taints"].as_array().into_iter().flatten().filter(is_others).cloned();
     node["spec"]["taints"] = others.chain(wanted.iter().map(nodes::taint)).collect();
     if let Some(labels) = node["metadata"]["labels"].as_object_mut().filter(|_| wanted.is_empty())
-        && retired.taints.contains(&format!("{}:NoSchedule", nodes::SERVER_LABEL))
+        && retired.taints.contains(&format!("{}:NoSchedule", marks::SERVER_LABEL))
     {
-        labels.remove(nodes::NO_LOAD_BALANCERS);
+        labels.remove(marks::NO_LOAD_BALANCERS);
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::marks;
 
     fn spec() -> Spec {
         let pools = json!({
@@ -147,6 +148,6 @@ mod tests {
             );
             node["metadata"]["labels"]["node-restriction.kubernetes.io/trusted"] == "yes"
         };
-        assert!(trusted(json!({nodes::SERVER_LABEL: ""})) && !trusted(json!({})));
+        assert!(trusted(json!({marks::SERVER_LABEL: ""})) && !trusted(json!({})));
     }
 }

@@ -1,10 +1,10 @@
 //! The truth about the cluster, sealed in the Secret `kube-system/nodeseed`. The seed is only its cache.
 
-use super::history::History;
-use crate::config::Spec;
 use crate::kube::secrets::Slot;
 use crate::kube::{Api, tokens};
-use crate::orders::Orders;
+use crate::model::changes::History;
+use crate::model::orders::Orders;
+use crate::spec::Spec;
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 use nodeseed_protocol::{Edition, RoleKey};

@@ -1,12 +1,12 @@
 //! Removes a dead server's etcd member, and only for a replacement that waits.
 
 use super::{BRISK, Duty, ROUND, view_in};
-use crate::config::{Role, Span, Spec};
-use crate::distro::{self, EtcdMember};
+use crate::distro;
 use crate::kube::Api;
-use crate::node::JoinNote;
-use crate::node::board::say;
+use crate::log::say;
+use crate::model::etcd::{EtcdMember, JoinNote};
 use crate::seed::{News, Seed, SeedClient};
+use crate::spec::{Role, Span, Spec};
 use anyhow::{Context, Result};
 use nodeseed_protocol::{Purpose, Request};
 use std::collections::BTreeMap;
@@ -132,7 +132,7 @@ impl Absences {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::node::journal::Identity;
+    use crate::model::journal::Identity;
 
     fn member(id: u8, reachable: bool) -> EtcdMember {
         EtcdMember {

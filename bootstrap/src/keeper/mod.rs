@@ -1,32 +1,33 @@
 //! What needs an administrator's rights, done by one server at a time.
 
+mod addons;
 mod certificates;
 pub mod departures;
 mod firewalls;
-pub mod history;
 pub mod labels;
 mod lease;
 pub mod ledger;
 pub mod members;
 pub mod names;
 pub mod parcel;
+pub mod peers;
 pub mod rights;
 pub mod rollout;
 mod tickets;
 
 pub use tickets::{grant, servers};
 
-use crate::addons;
 use crate::distro::{self, Node};
 use crate::host::Host;
 use crate::kube::Api;
+use crate::log::say;
+use crate::model::records::Brief;
 use crate::net::Retry;
-use crate::node::board::{Board, say};
-use crate::node::peers::Addresses;
-use crate::records::Brief;
+use crate::report::Board;
 use crate::seed::{News, SeedClient};
 use anyhow::Result;
 use nodeseed_protocol::View;
+use peers::Addresses;
 use std::rc::Rc;
 use std::time::Duration;
 use tokio::sync::watch;

@@ -2,9 +2,9 @@
 
 use super::{Duty, LONGEST_WATCH, departures};
 use crate::host::Host;
-use crate::kube::marks::{Entry, Machine};
 use crate::kube::{Api, nodes};
-use crate::node::board::say;
+use crate::log::say;
+use crate::model::node::{Entry, Machine};
 use anyhow::Result;
 use serde_json::{Value, json};
 use std::net::IpAddr;
@@ -44,7 +44,7 @@ pub async fn settle_claims(duty: &Duty, api: &Api) -> Result<()> {
     let claims = api.list_metadata(CLAIMS, &[("limit", "200")]).await?;
     for claim in nodes::items(&claims) {
         let name = nodes::name(claim);
-        match Entry::get(api, name).await?.filter(|node| !node.is_server) {
+        match nodes::find(api, name).await?.filter(|node| !node.is_server) {
             Some(holder) if may_pass(&holder, &claimant(claim)) => {
                 say(&format!("keeper: {name} is silent, and its machine asks for the name again"));
                 departures::forget(duty, api, &[holder]).await?;
@@ -63,10 +63,10 @@ pub async fn settle_claims(duty: &Duty, api: &Api) -> Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::kube::marks::CARDS;
+    use crate::model::marks::CARDS;
 
     fn holder(ready: &str, board: &str, cards: &str) -> Entry {
-        Entry::of(&json!({
+        nodes::entry(&json!({
             "metadata": {"name": "n", "annotations": {CARDS: cards}},
             "status": {
                 "conditions": [{"type": "Ready", "status": ready}],

@@ -1,8 +1,8 @@
 //! A copy of the sealed records inside the cluster, for members that cannot get them from the seed.
 
-use crate::config::Role;
 use crate::kube::Api;
 use crate::kube::secrets::Slot;
+use crate::spec::Role;
 use anyhow::{Result, ensure};
 use nodeseed_protocol::Record;
 use serde::{Deserialize, Serialize};

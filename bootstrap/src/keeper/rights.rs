@@ -2,9 +2,9 @@
 
 use super::names::CLAIMS_NAMESPACE;
 use super::parcel;
-use crate::config::Role;
 use crate::distro::{self, Node};
 use crate::kube::{Api, nodes, tokens};
+use crate::spec::Role;
 use anyhow::Result;
 use serde_json::{Value, json};
 

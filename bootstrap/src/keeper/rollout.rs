@@ -1,12 +1,13 @@
 //! Gives nodes their turns to change or to renew certificates: servers one at a time, then agents in batches.
 
 use super::{BRISK, Duty, ROUND};
-use crate::config::{Release, Spec};
 use crate::distro;
-use crate::kube::marks::{self, DRAINING, Entry, GRANTED};
 use crate::kube::{Api, drain, nodes};
-use crate::node::board::say;
-use crate::orders::Orders;
+use crate::log::say;
+use crate::model::marks::{self, DRAINING, GRANTED};
+use crate::model::node::Entry;
+use crate::model::orders::Orders;
+use crate::spec::{Release, Spec};
 use anyhow::Result;
 use serde_json::json;
 use std::collections::BTreeMap;
@@ -81,7 +82,7 @@ pub async fn advance(duty: &Duty, api: &Api, drains: &mut Drains) -> Result<Dura
         return Ok(ROUND);
     }
     let asked = Instant::now();
-    let nodes = Entry::list(api, marks::POOL).await?;
+    let nodes = nodes::list(api, marks::POOL).await?;
     // A large cluster takes a while to list, and is then asked less often.
     let pause = BRISK.max(4 * asked.elapsed());
     drains.0.retain(|name, _| {
@@ -104,7 +105,7 @@ pub async fn advance(duty: &Duty, api: &Api, drains: &mut Drains) -> Result<Dura
         // Halted until `apply` takes the failure off that Node.
         if let Some(failed) = nodes.iter().find(|node| node.failure.is_some()).filter(|_| !has_turns) {
             let node = nodes::get(api, &failed.name).await?;
-            if Entry::of(&node).failure.is_some() {
+            if nodes::entry(&node).failure.is_some() {
                 api.await_change_of(nodes::NODES, &node, 6 * ROUND).await?;
             }
             return Ok(pause);
@@ -123,8 +124,13 @@ pub async fn advance(duty: &Duty, api: &Api, drains: &mut Drains) -> Result<Dura
         let drains = nodes.len() > 1
             && matches!((&spec.version, node.version), (Release::Exact(wanted), Some(runs)) if wanted.minor > runs.minor);
         say(&format!("keeper: it is the turn of {}", node.name));
-        marks::set(api, &node.name, json!({marks::TURN: if drains { DRAINING } else { GRANTED }}), json!({}))
-            .await?;
+        nodes::mark(
+            api,
+            &node.name,
+            json!({marks::TURN: if drains { DRAINING } else { GRANTED }}),
+            json!({}),
+        )
+        .await?;
     }
     Ok(pause)
 }
@@ -152,7 +158,7 @@ async fn press(api: &Api, spec: &Spec, node: &Entry, elapsed: Duration) -> Resul
         }
         Some(_) => return Ok(()),
     };
-    marks::set(api, &node.name, json!({marks::TURN: turn}), json!({marks::FAILURE: failure})).await.map(drop)
+    nodes::mark(api, &node.name, json!({marks::TURN: turn}), json!({marks::FAILURE: failure})).await.map(drop)
 }
 
 #[cfg(test)]

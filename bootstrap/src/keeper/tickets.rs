@@ -3,17 +3,18 @@
 use super::ledger::{self, Ledger, parse_spec};
 use super::parcel::Parcel;
 use super::{Duty, ROUND, rollout};
-use crate::config::Role;
 use crate::distro::{self, Node};
 use crate::host::Host;
-use crate::kube::marks::Entry;
 use crate::kube::secrets::Slot;
 use crate::kube::tokens::{self, SYSTEM_SECRETS};
 use crate::kube::{Api, nodes};
-use crate::node::board::say;
-use crate::orders::Orders;
-use crate::records::{self, Access, Brief, Ticket};
+use crate::log::say;
+use crate::model::marks;
+use crate::model::orders::Orders;
+use crate::model::records::{Access, Brief, Ticket};
+use crate::sealing;
 use crate::seed::{Seed, SeedClient};
+use crate::spec::Role;
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use nodeseed_protocol::{Edition, Record, Request, State, View};
@@ -63,7 +64,7 @@ pub async fn refresh(
     // Issuing seals it.
     ledger.stale |= slot.has_clear();
     if ledger.earlier.is_some() {
-        let servers = Entry::list(api, nodes::SERVER_LABEL).await?;
+        let servers = nodes::list(api, marks::SERVER_LABEL).await?;
         let differ = servers.iter().any(|server| rollout::is_behind(server, &ledger.orders));
         ledger.stale |= ledger.earlier.take_if(|_| !differ).is_some();
     }
@@ -114,7 +115,7 @@ async fn issue(duty: &Duty, api: &Api, ledger: &mut Ledger, slot: Slot) -> Resul
     let is_written = slot.with_sealed(&keys.server, ledger).write(api).await?;
     ensure!(is_written, "the Secret kube-system/nodeseed changed meanwhile");
     let (for_servers, for_agents) = ((&spec, &ledger.orders), (&agents_spec, &agents_orders));
-    let records = records::seal_apart(&keys, ledger.edition, for_servers, for_agents, Some(&access)).records;
+    let records = sealing::seal_apart(&keys, ledger.edition, for_servers, for_agents, Some(&access)).records;
     let agents_records = records.iter().filter(|record| record.is_for_agents()).cloned().collect();
     let key = (spec.generations.agent > 0).then(|| keys.agent.expose());
     Parcel { key, records: agents_records }.put(api, Role::Agent).await?;

@@ -1,8 +1,8 @@
 //! Requests to an API server.
 
 use super::Credentials;
-use crate::config::Endpoint;
 use crate::net::{self, Trust};
+use crate::spec::Endpoint;
 use anyhow::{Result, bail};
 use reqwest::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderValue};
 use reqwest::{RequestBuilder, Response, StatusCode};

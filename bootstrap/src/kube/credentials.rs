@@ -1,8 +1,8 @@
 //! Client certificates, read from and written as kubeconfigs.
 
-use crate::config::{Endpoint, yaml};
 use crate::host::Host;
 use crate::secret::conceal;
+use crate::spec::{Endpoint, yaml};
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};

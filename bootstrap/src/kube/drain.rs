@@ -1,7 +1,8 @@
 //! Moves pods off a node, as far as their disruption budgets allow.
 
-use super::marks::{CORDONED, Entry};
 use super::{Api, causes_of, nodes, status_of};
+use crate::model::marks::CORDONED;
+use crate::model::node::Entry;
 use anyhow::Result;
 use reqwest::StatusCode;
 use serde_json::{Value, json};

@@ -3,7 +3,7 @@
 mod api;
 mod credentials;
 pub mod drain;
-pub mod marks;
+pub mod kubeconfig;
 pub mod nodes;
 pub mod reach;
 pub mod secrets;

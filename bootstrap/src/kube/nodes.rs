@@ -1,16 +1,15 @@
 //! Node objects.
 
 use super::Api;
-use crate::config::Taint;
+use crate::model::marks;
+use crate::model::node::{Entry, Machine};
+use crate::spec::{Span, Taint};
 use anyhow::{Context, Result};
+use jiff::Timestamp;
 use serde_json::{Value, json};
 use std::net::IpAddr;
 
 pub const NODES: &str = "/api/v1/nodes";
-/// k3s and kubeadm both mark servers so, and no kubelet may.
-pub const SERVER_LABEL: &str = "node-role.kubernetes.io/control-plane";
-/// kubeadm sets it on servers, and load balancers then pass them over.
-pub const NO_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 
 pub fn path(name: &str) -> String {
     format!("{NODES}/{name}")
@@ -47,7 +46,7 @@ pub async fn get(api: &Api, name: &str) -> Result<Value> {
 
 /// The servers whose kubelets still report. NotReady for want of a pod network counts as live.
 pub async fn live_servers(api: &Api) -> Result<Vec<IpAddr>> {
-    let list = api.list(NODES, &[("labelSelector", SERVER_LABEL)]).await?;
+    let list = api.list(NODES, &[("labelSelector", marks::SERVER_LABEL)]).await?;
     let live = items(&list).iter().filter(|node| !has_condition(node, "Ready", "Unknown"));
     let mut addresses: Vec<IpAddr> = live.filter_map(address).collect();
     addresses.sort();
@@ -55,12 +54,71 @@ pub async fn live_servers(api: &Api) -> Result<Vec<IpAddr>> {
     Ok(addresses)
 }
 
-/// As nodeseed allows them: also fit for a label's value and a URL's path.
-pub fn is_name(text: &str) -> bool {
-    let is_label = |part: &str| {
-        let inner =
-            part.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-');
-        inner && !part.is_empty() && !part.starts_with('-') && !part.ends_with('-')
-    };
-    text.len() <= 63 && text.split('.').all(is_label)
+pub fn entry(node: &Value) -> Entry {
+    let label = |key: &str| node["metadata"]["labels"][key].as_str().map(str::to_owned);
+    let annotation = |key: &str| node["metadata"]["annotations"][key].as_str().map(str::to_owned);
+    let mut conditions = node["status"]["conditions"].as_array().into_iter().flatten();
+    let ready = conditions.find(|condition| condition["type"] == "Ready").unwrap_or(&Value::Null);
+    let since = ready["lastTransitionTime"].as_str().and_then(|time| time.parse().ok());
+    let board = node["status"]["nodeInfo"]["systemUUID"].as_str().filter(|id| !id.is_empty());
+    Entry {
+        name: name(node).into(),
+        id: label(marks::ID),
+        pool: label(marks::POOL),
+        is_server: label(marks::SERVER_LABEL).is_some(),
+        is_ready: ready["status"] == "True",
+        silent_since: (ready["status"] == "Unknown").then(|| since.unwrap_or_else(Timestamp::now)),
+        version: node["status"]["nodeInfo"]["kubeletVersion"].as_str().and_then(|text| text.parse().ok()),
+        labels: label(marks::LABELS),
+        taints: label(marks::TAINTS),
+        serial: label(marks::SERIAL).and_then(|serial| serial.parse().ok()),
+        renews: label(marks::RENEWS).is_some(),
+        turn: label(marks::TURN),
+        failure: annotation(marks::FAILURE),
+        is_unschedulable: node["spec"]["unschedulable"] == true,
+        is_cordoned_by_keeper: label(marks::CORDONED).is_some(),
+        leaving: label(marks::LEAVING).map(|span| span.parse().unwrap_or(Span::Never)),
+        agrees: label(marks::AGREES).is_some(),
+        patience: annotation(marks::PATIENCE).and_then(|span| span.parse().ok()),
+        refusal: annotation(marks::REFUSAL),
+        machine: Machine {
+            address: address(node),
+            board: board.map(|id| id.to_lowercase().replace('-', "")),
+            cards: annotation(marks::CARDS)
+                .unwrap_or_default()
+                .split_whitespace()
+                .map(String::from)
+                .collect(),
+        },
+    }
+}
+
+pub async fn find(api: &Api, name: &str) -> Result<Option<Entry>> {
+    Ok(api.get(&path(name)).await?.as_ref().map(entry))
+}
+
+/// In pages, since a Node is large and a cluster may have thousands.
+pub async fn list(api: &Api, selector: &str) -> Result<Vec<Entry>> {
+    let (mut entries, mut next) = (Vec::new(), String::new());
+    loop {
+        let query = [("labelSelector", selector), ("limit", "50"), ("continue", &next)];
+        let page = api.list(NODES, &query).await?;
+        entries.extend(items(&page).iter().map(entry));
+        next = page["metadata"]["continue"].as_str().unwrap_or_default().into();
+        if next.is_empty() {
+            return Ok(entries);
+        }
+    }
+}
+
+/// A null takes a label or an annotation away. False when the Node is gone.
+pub async fn mark(api: &Api, name: &str, labels: Value, annotations: Value) -> Result<bool> {
+    let patch = json!({"metadata": {"labels": labels, "annotations": annotations}});
+    Ok(api.patch(&path(name), &patch).await?.is_some())
+}
+
+pub async fn refuse_leave(api: &Api, name: &str, reason: &str) -> Result<()> {
+    mark(api, name, json!({marks::LEAVING: null, marks::AGREES: null}), json!({marks::REFUSAL: reason}))
+        .await
+        .map(drop)
 }

@@ -1,8 +1,8 @@
 //! An API that any of several servers may answer.
 
-use super::marks::{self, Entry};
-use super::{Api, Credentials, status_of};
-use crate::config::{DEFAULT_API_PORT, Endpoint, Spec};
+use super::{Api, Credentials, nodes, status_of};
+use crate::model::node::Entry;
+use crate::spec::{DEFAULT_API_PORT, Endpoint, Spec};
 use anyhow::{Result, anyhow};
 use serde_json::Value;
 use std::cell::Cell;
@@ -33,12 +33,12 @@ impl Reach {
     }
 
     pub async fn entry(&self, name: &str) -> Result<Option<Entry>> {
-        self.call(async |api| Entry::get(api, name).await).await
+        self.call(async |api| nodes::find(api, name).await).await
     }
 
-    /// As `marks::set`.
+    /// As `nodes::mark`.
     pub async fn mark(&self, name: &str, labels: Value, annotations: Value) -> Result<bool> {
-        self.call(async |api| marks::set(api, name, labels.clone(), annotations.clone()).await).await
+        self.call(async |api| nodes::mark(api, name, labels.clone(), annotations.clone()).await).await
     }
 
     /// Tries each server until one gives an answer. A refusal is an answer.

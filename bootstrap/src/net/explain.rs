@@ -3,6 +3,7 @@
 use super::resolver::Unresolved;
 use super::trust::PinMismatch;
 use crate::problem::Problem;
+use crate::secret::without_credentials;
 use rustls::CertificateError;
 use std::error::Error;
 use std::io::{self, ErrorKind};
@@ -17,16 +18,6 @@ pub fn explain(what: &str, url: &str, error: &reqwest::Error) -> Problem {
         .or_else(timed_out)
         .unwrap_or_else(|| Problem { cause: causes[causes.len() - 1].to_string(), fix: None });
     Problem { cause: format!("cannot reach {what} at {}: {cause}", without_credentials(url)), fix }
-}
-
-/// The URL as it may be shown: a mirror's can hold a password, or a signature in its query.
-pub fn without_credentials(text: &str) -> String {
-    match url::Url::parse(text) {
-        Ok(url) if url.authority().contains('@') || url.query().is_some() => {
-            format!("{}://{}", url.scheme(), &url[url::Position::BeforeHost..url::Position::AfterPath])
-        }
-        _ => text.into(),
-    }
 }
 
 /// `source` skips the error that an `io::Error` wraps.

@@ -6,14 +6,14 @@ mod retry;
 mod retry_after;
 mod trust;
 
-pub use explain::{explain, without_credentials};
+pub use explain::explain;
 pub use resolver::resolve;
 pub use retry::Retry;
 pub use retry_after::{date_in, part_of, retry_after};
 pub(crate) use trust::provider as tls_provider;
 pub use trust::{Trust, spki_sha256};
 
-use crate::config::Endpoint;
+use crate::spec::Endpoint;
 use anyhow::{Context, Result};
 use rustls::pki_types::ServerName;
 use std::net::{IpAddr, SocketAddr};

@@ -1,16 +1,16 @@
 //! `node adopt`: a server that something else built offers its cluster through the seed.
 
-use super::journal::{Identity, JOURNAL_PATH, Journal, Stage};
 use super::local::facts;
-use crate::config::{Addons, NodeDocument, Pool, Role, Spec};
 use crate::distro::{self, Node, Setup, Survey};
 use crate::host::Host;
-use crate::keeper;
 use crate::kube::Api;
+use crate::model::journal::{Identity, JOURNAL_PATH, Journal, Stage};
+use crate::model::records::Brief;
 use crate::net::Retry;
 use crate::problem::{BadInput, Problem};
-use crate::records::{self, Brief};
 use crate::seed::{self, News, Seed, SeedClient};
+use crate::spec::{Addons, NodeDocument, Pool, Role, Spec};
+use crate::{keeper, sealing};
 use anyhow::{Context, Result, ensure};
 use nodeseed_protocol::{Edition, Request, RoleKey};
 use tokio::sync::watch;
@@ -107,7 +107,7 @@ async fn offer(host: &Host, node: &Node, seed: &SeedClient, opened: &Brief) -> R
     keeper::rights::grant(&api, node).await?;
     let access = keeper::grant(host, node, &api, keeper::servers(node, &api).await?).await?;
     let (keys, edition) = (opened.keyring()?, Edition { revision: 1, ..opened.edition });
-    let contents = records::seal(keys, edition, &node.spec, Some(&access));
+    let contents = sealing::seal(keys, edition, &node.spec, Some(&access));
     let brief = Brief::open(&contents.records, &keys.server)?.context("the records hold no spec")?;
     seed.act(Request::Refill { cluster: access.server.cluster, contents }).await?;
     Ok(brief)

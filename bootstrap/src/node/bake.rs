@@ -1,11 +1,15 @@
 //! `node bake`: puts into an image what its first boot would download. It starts and configures nothing.
 
-use super::journal::{JOURNAL_PATH, Journal, Stage};
-use crate::config::{Artifacts, Registries, Spec, Version};
+use crate::addons;
+use crate::distro;
 use crate::distro::supplies::{self, BAKED_IMAGES};
-use crate::host::{Arch, Facts, Host, ImageName, Step};
+use crate::host::{Host, this_arch};
+use crate::model::facts::Facts;
+use crate::model::journal::{JOURNAL_PATH, Journal, Stage};
+use crate::model::step::Step;
 use crate::problem::Problem;
-use crate::{addons, distro};
+use crate::registry::{self, ImageName};
+use crate::spec::{Artifacts, Registries, Spec, Version};
 use anyhow::{Result, ensure};
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -28,7 +32,7 @@ pub async fn bake(
         journal.is_none_or(|journal| journal.stage == Stage::Blank),
         Problem::new("this machine is a node, and no image", "run `nodeseed node reset` first")
     );
-    let (distro, setup, arch) = (distro::of(spec), supplies::setup(spec, from)?, Arch::of_this_machine()?);
+    let (distro, setup, arch) = (distro::of(spec), supplies::setup(spec, from)?, this_arch()?);
     let installed = distro.installed(host, &setup).await?;
     let version = distro.choose_version(host, &setup, &installed).await?;
     let facts = Facts { arch, init: host.init(), bin_dir: host.bin_dir(), ..Facts::example() };
@@ -62,7 +66,7 @@ pub async fn bake(
         }
     }
     for image in &images {
-        host.pull(image, arch, &pulls.registries, baked).await?;
+        registry::pull(host, image, arch, &pulls.registries, baked).await?;
     }
     Ok((version, addons.unlisted))
 }

@@ -1,12 +1,13 @@
 //! Keeps a server's pods from wherever its user-data can be read, since that holds the servers' key.
 
-use super::board::say;
-use crate::config::{HostSettings, UserDataSource};
 use crate::distro::Setup;
 use crate::host::routing::{self, Destination};
-use crate::host::{Finding, Host, Step, Verdict};
+use crate::host::{Finding, Host, Verdict};
+use crate::log::say;
+use crate::model::step::Step;
 use crate::net;
 use crate::problem::Problem;
+use crate::spec::{HostSettings, UserDataSource};
 use crate::userdata::origins::{self, Origin};
 use anyhow::{Context, Result, ensure};
 use nix::unistd::geteuid;

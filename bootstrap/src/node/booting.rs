@@ -1,16 +1,16 @@
 //! What a node does once in each boot, before it installs or starts anything: it has its disks made ready.
 
-use super::guard::{self, BOOTED_PATH, Requirement};
-use super::journal::{Journal, Stage};
 use super::local::{LocalMachine, facts};
 use super::{disks, pool, provisioning};
-use crate::config::Endpoint;
 use crate::distro::{self, Node, Setup};
-use crate::host::{Host, ServiceState, Step};
+use crate::host::Host;
+use crate::model::guard::{self, BOOTED_PATH, Requirement};
+use crate::model::journal::{Journal, Stage};
+use crate::model::records::Brief;
+use crate::model::step::{ServiceState, Step};
 use crate::net;
-use crate::plan::CHANNEL_VERSION;
 use crate::problem::Problem;
-use crate::records::Brief;
+use crate::spec::{Endpoint, Version};
 use anyhow::{Result, bail};
 use nodeseed_protocol::sha256_hex;
 use serde_json::json;
@@ -101,7 +101,7 @@ impl LocalMachine {
         let facts = facts(&self.host, &setup, journal.identity.as_ref()).await?;
         let name = journal.identity.as_ref().map(|identity| identity.name.clone());
         // No hook is told the version, which may depend on what is on the disks.
-        let node = Node::new(setup, facts, journal.key.node_id(), CHANNEL_VERSION, name)?;
+        let node = Node::new(setup, facts, journal.key.node_id(), Version::OF_A_CHANNEL, name)?;
         let host = self.host.with_env(node.env());
         if journal.stage == Stage::Blank {
             // A hook may be one of these. One that needs the hook is written, or fails, with the rest later.

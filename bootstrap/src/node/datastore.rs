@@ -1,8 +1,9 @@
 //! A founder's look at an external datastore.
 
 use super::local::LocalMachine;
-use crate::datastore::{self, Founder, Target, Verdict};
-use crate::records::Brief;
+use crate::datastore::{self, Target};
+use crate::model::records::Brief;
+use crate::rules::datastore::{Founder, Verdict};
 use anyhow::Result;
 
 impl LocalMachine {

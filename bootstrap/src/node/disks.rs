@@ -1,11 +1,13 @@
 //! Keeps a node's guard on its machine: notes its mounts, marks its datastore, and looks whether they are there.
 
-use super::guard::{BOOTED_PATH, Datastore, GUARD_PATH, Guard, Requirement, SCRIPT_PATH};
-use super::journal::JOURNAL_PATH;
-use crate::config::Pool;
 use crate::distro::{self, Setup};
-use crate::host::{Host, Init, ServiceState, Step};
+use crate::host::Host;
+use crate::model::facts::Init;
+use crate::model::guard::{BOOTED_PATH, Datastore, GUARD_PATH, Guard, Requirement, SCRIPT_PATH};
+use crate::model::journal::JOURNAL_PATH;
+use crate::model::step::{ServiceState, Step};
 use crate::problem::Problem;
+use crate::spec::Pool;
 use anyhow::{Context, Result, bail, ensure};
 use nodeseed_protocol::random_id;
 use std::collections::BTreeSet;

@@ -1,11 +1,11 @@
 //! `node doctor`: the host's checks, against as much as the node knows of its cluster.
 
-use super::journal::{JOURNAL_PATH, Journal};
 use super::run::{known_brief, read_document};
 use super::{blocking, local, pool};
-use crate::config::{Release, Role};
 use crate::distro::{self, Node, Setup};
 use crate::host::{Finding, Host, Needs};
+use crate::model::journal::{JOURNAL_PATH, Journal};
+use crate::spec::{Release, Role};
 use anyhow::Result;
 use std::path::Path;
 

@@ -1,15 +1,18 @@
 //! Carries out the lifecycle's actions, journalling each intent before it acts.
 
-use super::journal::{Identity, Journal, Running, Stage};
-use super::lifecycle::{Action, Awaited, Company, Lease, Observation, Outline, Service, Session, next};
 use super::machine::Machine;
-use super::status::{Activity, Progress};
-use crate::config::Role;
 use crate::distro;
+use crate::model::activity::Activity;
+use crate::model::journal::{Identity, Journal, Running, Stage};
+use crate::model::records::Brief;
+use crate::model::status::Progress;
 use crate::net::Retry;
 use crate::problem::Problem;
-use crate::records::Brief;
+use crate::rules::lifecycle::{
+    Action, Awaited, Company, Lease, Observation, Outline, Service, Session, activity, next,
+};
 use crate::seed::{News, Seed};
+use crate::spec::Role;
 use anyhow::{Context, Result};
 use nodeseed_protocol::{RefusalKind, Request, RoleKey, State, random_id};
 use std::mem::{Discriminant, discriminant};
@@ -390,7 +393,7 @@ impl<'a, S: Seed, M: Machine> Driver<'a, S, M> {
         // Until it has seen its disks, a member cannot say that it runs.
         let is_down = *action == Action::AwaitDisks || (self.journal.is_member() && !self.session.has_disks);
         self.machine.report(Progress {
-            step: if is_down { Activity::Preparing } else { Activity::of(stage, action) },
+            step: if is_down { Activity::Preparing } else { activity(stage, action) },
             joined: matches!(stage, Stage::Member { settled: true } | Stage::Updating { .. }) && !is_down,
             cluster,
             waiting_for,

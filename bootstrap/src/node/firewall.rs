@@ -1,16 +1,17 @@
 //! Keeps a node's firewall open to just the cluster's nodes, as they come and go.
 
-use super::JoinNote;
-use super::board::say;
-use super::journal::Journal;
 use super::local::LocalMachine;
-use super::peers::{self, Addresses, FIREWALL};
 use super::pool;
 use crate::distro::Node;
 use crate::distro::shared::comma_separated;
 use crate::host::{Host, Needs, PeersKnown};
+use crate::keeper::peers::{self, Addresses};
+use crate::log::say;
+use crate::model::etcd::JoinNote;
+use crate::model::journal::Journal;
+use crate::model::marks::FIREWALL;
+use crate::model::records::Brief;
 use crate::net::{self, Retry};
-use crate::records::Brief;
 use crate::seed::News;
 use anyhow::{Result, ensure};
 use ipnet::IpNet;

@@ -1,12 +1,12 @@
 //! The actions of a server that founds the cluster.
 
 use super::driver::{Driver, Outcome, Source};
-use super::journal::{Claim, Publication, Stage};
-use super::lifecycle::{Company, Lease, Service};
 use super::machine::Machine;
-use crate::distro::{self, Storage};
-use crate::records::{self, Access, Brief};
+use crate::model::journal::{Claim, Publication, Stage};
+use crate::model::records::{Access, Brief, Storage};
+use crate::rules::lifecycle::{Company, Lease, Service};
 use crate::seed::{Seed, SeedError};
+use crate::{distro, sealing};
 use anyhow::{Context, Result, bail};
 use nodeseed_protocol::{Accepted, Edition, Record, RefusalKind, Request, random_id};
 use std::time::Duration;
@@ -183,7 +183,7 @@ impl<S: Seed, M: Machine> Driver<'_, S, M> {
     fn begin_publishing(&mut self, access: &Access, claim: Claim, doubted: bool) -> Result<()> {
         let brief = self.brief()?;
         let edition = Edition { era: claim.era, revision: 1 };
-        let records = records::seal(brief.keyring()?, edition, &brief.spec, Some(access)).records;
+        let records = sealing::seal(brief.keyring()?, edition, &brief.spec, Some(access)).records;
         let cluster = access.server.cluster.clone();
         self.enter(Stage::Publishing(Publication { cluster, records, claim: Some(claim), doubted }))
     }

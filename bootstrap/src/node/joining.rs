@@ -2,25 +2,16 @@
 
 use super::driver::{Driver, Outcome, Source};
 use super::founding::{RENEWALS_PER_LEASE, lease_of};
-use super::journal::{Identity, Stage};
-use super::lifecycle::{Action, Service};
 use super::machine::Machine;
-use crate::config::Role;
+use crate::model::etcd::JoinNote;
+use crate::model::journal::Stage;
 use crate::problem::Problem;
+use crate::rules::lifecycle::{Action, Service};
 use crate::seed::{Seed, SeedError};
+use crate::spec::Role;
 use anyhow::{Context, Result};
 use nodeseed_protocol::{Purpose, RefusalKind, Request, Statement};
-use serde::{Deserialize, Serialize};
 use std::time::Duration;
-
-/// What the server in the join slot tells the keeper.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct JoinNote {
-    #[serde(flatten)]
-    pub identity: Identity,
-    /// The etcd members that it waits to see removed.
-    pub obstacles: Vec<u64>,
-}
 
 impl<S: Seed, M: Machine> Driver<'_, S, M> {
     pub(super) async fn await_service(&mut self) -> Result<Outcome> {

@@ -1,19 +1,21 @@
 //! Why a member leaves, and how: it asks the keeper, which drains it and takes it out.
 
-use super::board::say;
-use super::journal::Departure;
 use super::local::LocalMachine;
 use super::machine::Summons;
 use crate::cloud::Cloud;
-use crate::config::{LeaveOn, Span};
 use crate::distro::Node;
-use crate::host::{Command, Host, Init, ServiceState, Step};
+use crate::host::Host;
 use crate::keeper::departures;
-use crate::kube::marks::{self, Entry};
 use crate::kube::reach::Reach;
 use crate::kube::{nodes, status_of};
+use crate::log::say;
+use crate::model::facts::Init;
+use crate::model::journal::Departure;
+use crate::model::marks;
+use crate::model::records::Brief;
+use crate::model::step::{Command, ServiceState, Step};
 use crate::problem::Problem;
-use crate::records::Brief;
+use crate::spec::{LeaveOn, Span};
 use anyhow::{Context, Result, bail};
 use reqwest::StatusCode;
 use serde::{Deserialize, Serialize};
@@ -244,9 +246,9 @@ impl LocalMachine {
 async fn refuse_if_last(reach: &Reach, node: &Node) -> Result<()> {
     reach
         .call(async |api| {
-            let servers = Entry::list(api, nodes::SERVER_LABEL).await?;
+            let servers = nodes::list(api, marks::SERVER_LABEL).await?;
             if !servers.iter().any(|server| server.is_live() && server.leaving.is_none()) {
-                marks::refuse_leave(api, &node.name, "no other server would stay").await?;
+                nodes::refuse_leave(api, &node.name, "no other server would stay").await?;
             }
             Ok(())
         })

@@ -1,27 +1,29 @@
 //! The machine that this process runs on.
 
-use super::board::{Board, say};
 use super::firewall::Held;
-use super::journal::{Departure, Identity, JOURNAL_PATH, Journal, Stage};
 use super::leaving::{self, Door};
 use super::machine::{Machine, Outlook, Summons};
-use super::status::Progress;
 use super::vigil::Vigil;
-use super::{adoption, blocking, booting, disks, guard, naming, obstacles, pool, updating, version};
+use super::{adoption, blocking, booting, disks, naming, obstacles, pool, updating, version};
 use crate::cloud::{Cloud, Instance};
-use crate::config::labels::kubelet_may_set;
-use crate::config::{AddressChoice, LeaveOn, NodeDocument, yaml};
 use crate::distro::shared::{comma_separated, poll};
-use crate::distro::{self, Distribution, Node, Setup, Storage};
-use crate::host::{Facts, Host, Needs};
+use crate::distro::{self, Distribution, Node, Setup};
+use crate::host::{Host, Needs};
 use crate::keeper::{self, Duty};
 use crate::kube::reach::{self, Reach};
-use crate::kube::{Api, marks, nodes};
+use crate::kube::{Api, kubeconfig, nodes};
+use crate::log::say;
+use crate::model::facts::Facts;
+use crate::model::journal::{Departure, Identity, JOURNAL_PATH, Journal, Stage};
+use crate::model::records::{Access, Brief, Storage, Ticket};
+use crate::model::status::Progress;
+use crate::model::{guard, marks};
 use crate::net;
-use crate::operator::merge;
 use crate::problem::Problem;
-use crate::records::{Access, Brief, Ticket};
+use crate::report::Board;
 use crate::seed::SeedClock;
+use crate::spec::labels::kubelet_may_set;
+use crate::spec::{AddressChoice, LeaveOn, NodeDocument, yaml};
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use std::cell::{Cell, RefCell};
@@ -176,10 +178,10 @@ impl LocalMachine {
         if node.is_server() {
             labels = json!(node.pool.labels);
             let current = nodes::get(&api, &node.name).await?;
-            labels[nodes::SERVER_LABEL] =
-                json!(current["metadata"]["labels"][nodes::SERVER_LABEL].as_str().unwrap_or_default());
-            if node.taints().is_empty() && !node.pool.labels.contains_key(nodes::NO_LOAD_BALANCERS) {
-                labels[nodes::NO_LOAD_BALANCERS] = Value::Null;
+            labels[marks::SERVER_LABEL] =
+                json!(current["metadata"]["labels"][marks::SERVER_LABEL].as_str().unwrap_or_default());
+            if node.taints().is_empty() && !node.pool.labels.contains_key(marks::NO_LOAD_BALANCERS) {
+                labels[marks::NO_LOAD_BALANCERS] = Value::Null;
             }
         }
         if self.document.seed.is_some() {
@@ -187,7 +189,7 @@ impl LocalMachine {
             let own: Vec<&String> = self.document.node.labels.keys().collect();
             annotations[marks::OWN_LABELS] = json!((!own.is_empty()).then(|| comma_separated(&own)));
         }
-        ensure!(marks::set(&api, &node.name, labels, annotations).await?, "the Node {} is gone", node.name);
+        ensure!(nodes::mark(&api, &node.name, labels, annotations).await?, "the Node {} is gone", node.name);
         let restricted: Vec<_> = node.pool.labels.iter().filter(|(key, _)| !kubelet_may_set(key)).collect();
         if node.is_server() || restricted.is_empty() {
             return Ok(());
@@ -206,7 +208,7 @@ impl LocalMachine {
             let user = host.user(name)?;
             let ours = distro.credentials(&host, &node)?.aimed_at(&node.api_at(node.address()));
             let existing = host.read(pool::kubeconfig_path(&user))?;
-            let (text, _) = merge::merged(
+            let (text, _) = kubeconfig::merged(
                 existing.as_deref().map(str::as_bytes),
                 &ours.kubeconfig(pool::context_name(&node)),
             )
@@ -437,7 +439,7 @@ impl Machine for LocalMachine {
         if journal.adopted {
             // With no pool in its labels, it is given neither the pool's settings nor a turn to change.
             let labels = json!({marks::ID: node.id, marks::SERIAL: serial.to_string()});
-            return marks::set(&self.api()?, &node.name, labels, json!({})).await.map(drop);
+            return nodes::mark(&self.api()?, &node.name, labels, json!({})).await.map(drop);
         }
         self.label(&node, serial).await?;
         self.write_kubeconfigs().await?;

@@ -1,10 +1,10 @@
 //! What the lifecycle asks of a machine. Every operation may be cut short and asked for again.
 
-use super::journal::{Departure, Identity, Journal};
-use super::status::Progress;
 use crate::keeper::parcel::Parcel;
+use crate::model::journal::{Departure, Identity, Journal};
+use crate::model::records::{Access, Brief};
+use crate::model::status::Progress;
 use crate::problem::Problem;
-use crate::records::{Access, Brief};
 use anyhow::Result;
 
 /// Why a member cannot stay as it is.

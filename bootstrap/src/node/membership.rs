@@ -1,13 +1,13 @@
 //! The actions of a node that has joined.
 
 use super::driver::{Driver, Source};
-use super::journal::{AgentKey, Departure, Journal, Stage};
-use super::lifecycle::Service;
 use super::machine::{Machine, Outlook, Summons};
-use crate::config::{Role, Secret, Span};
 use crate::keeper::parcel::Parcel;
-use crate::records::Brief;
+use crate::model::journal::{AgentKey, Departure, Journal, Stage};
+use crate::model::records::Brief;
+use crate::rules::lifecycle::Service;
 use crate::seed::Seed;
+use crate::spec::{Role, Secret, Span};
 use anyhow::{Context, Result, bail, ensure};
 use nodeseed_protocol::{RoleKey, State};
 use std::time::Duration;

@@ -5,10 +5,10 @@ use crate::distro::{self, Node};
 use crate::host::Host;
 use crate::keeper::names::{self, CLAIMS};
 use crate::kube::Api;
-use crate::kube::marks::{Entry, Machine};
 use crate::kube::reach::{Reach, endpoints};
+use crate::model::node::{Entry, Machine};
+use crate::model::records::Ticket;
 use crate::problem::Problem;
-use crate::records::Ticket;
 use anyhow::{Result, bail, ensure};
 use std::time::Duration;
 

@@ -1,10 +1,11 @@
 //! What a joining server sees of etcd: the dead members in its way, and then its own vote.
 
-use crate::distro::{self, ETCD_PEER_PORT, EtcdMember, Node};
+use crate::distro::{self, ETCD_PEER_PORT, Node};
 use crate::host::Host;
+use crate::model::etcd::EtcdMember;
+use crate::model::records::Ticket;
 use crate::net;
 use crate::problem::Problem;
-use crate::records::Ticket;
 use anyhow::{Result, ensure};
 use std::time::Duration;
 use tokio::time::sleep;

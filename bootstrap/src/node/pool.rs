@@ -1,12 +1,13 @@
 //! The pool settings that are the same on every distribution, as steps.
 
-use super::board::say;
-use super::trail::shortened;
-use crate::config::{AddressChoice, Role};
 use crate::distro::{self, Node, Setup};
-use crate::host::{Command, Content, Failed, Host, Needs, Step, User};
+use crate::host::{Failed, Host, Needs, User};
+use crate::log::say;
+use crate::model::step::{Command, Content, Step};
+use crate::model::trail::shortened;
 use crate::problem::Problem;
 use crate::secret::scrub;
+use crate::spec::{AddressChoice, Role};
 use anyhow::{Result, bail};
 use ipnet::IpNet;
 use std::collections::BTreeSet;
@@ -62,7 +63,7 @@ pub fn own_networks(node: &Node, subnets: impl IntoIterator<Item = IpNet>) -> BT
 }
 
 pub fn files(setup: &Setup) -> Vec<Step> {
-    let step = |file: &crate::config::UserFile| Step::File {
+    let step = |file: &crate::spec::UserFile| Step::File {
         path: file.path.clone(),
         mode: file.mode.map_or(0o600, |mode| mode.0),
         owner: file.owner.clone(),

@@ -1,7 +1,8 @@
 //! Lets cloud-init finish the user's `packages` and `runcmd`, which may bring a node's disks, before it begins.
 
-use super::board::say;
-use crate::host::{Host, Init, Process};
+use crate::host::{Host, Process};
+use crate::log::say;
+use crate::model::facts::Init;
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::Duration;

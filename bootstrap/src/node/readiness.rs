@@ -1,9 +1,9 @@
 //! `GET /readyz` on a server: may a load balancer use it, and an instance refresh go on?
 
-use super::board::say;
 use crate::distro;
 use crate::keeper::Duty;
 use crate::kube::Api;
+use crate::log::say;
 use crate::net::Retry;
 use crate::secret::scrub;
 use anyhow::{Context, Result, ensure};

@@ -1,13 +1,14 @@
 //! `node reset`: back to a blank image.
 
-use super::board::say;
-use super::journal::{JOURNAL_PATH, Journal};
 use super::run::known_brief;
-use super::status::STATUS_PATH;
 use super::{disks, pool};
-use crate::config::{DistributionName, NODE_DOCUMENT_PATH, NodeDocument, Pool, Role, Spec, yaml};
 use crate::distro::{self, Setup};
-use crate::host::{Host, Needs, ServiceState, Step};
+use crate::host::{Host, Needs};
+use crate::log::say;
+use crate::model::journal::{JOURNAL_PATH, Journal};
+use crate::model::status::STATUS_PATH;
+use crate::model::step::{ServiceState, Step};
+use crate::spec::{DistributionName, NODE_DOCUMENT_PATH, NodeDocument, Pool, Role, Spec, yaml};
 use anyhow::Result;
 use clap::ValueEnum;
 use serde_json::json;

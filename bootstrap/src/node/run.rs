@@ -1,22 +1,23 @@
 //! `node run`: finds the document, then runs the lifecycle, the keeper and the status side by side.
 
-use super::blocking;
-use super::board::{Board, say};
 use super::driver::{Driver, Source};
-use super::journal::{JOURNAL_PATH, Journal, Stage};
 use super::local::LocalMachine;
 use super::machine::Machine;
-use super::status::{Activity, Progress};
-use super::{disks, readiness};
-use crate::config::{NodeDocument, Spec};
-use crate::distro;
+use super::{blocking, disks, readiness};
+use crate::documents::ThisMachine;
 use crate::host::Host;
-use crate::keeper;
+use crate::log::say;
+use crate::model::activity::Activity;
+use crate::model::journal::{JOURNAL_PATH, Journal, Stage};
+use crate::model::records::Brief;
+use crate::model::status::Progress;
 use crate::net::Retry;
 use crate::problem::Problem;
-use crate::records::Brief;
+use crate::report::Board;
 use crate::seed::{self, SeedClient};
+use crate::spec::{NodeDocument, Spec};
 use crate::userdata::Sources;
+use crate::{distro, keeper};
 use anyhow::{Context, Result};
 use nodeseed_protocol::{RoleKey, random_bytes};
 use serde_json::json;
@@ -53,7 +54,7 @@ pub fn known_brief(document: &NodeDocument, journal: &Journal) -> Result<Option<
 /// The document that the service has found, or can find without the network.
 pub async fn read_document(path: &Path) -> Result<Option<NodeDocument>> {
     let Some(mut found) = Sources::new(&Host::new(), path).find_at_hand()? else { return Ok(None) };
-    found.document.resolve_secrets().await?;
+    found.document.resolve_secrets(&ThisMachine).await?;
     Ok(Some(found.document))
 }
 
@@ -102,7 +103,7 @@ async fn live(host: &Host, sources: &mut Sources, board: &Rc<Board>) -> Result<E
     found.keep(host)?;
     board.update(|status| status.source = Some(found.source));
     let mut document = found.document;
-    document.resolve_secrets().await?;
+    document.resolve_secrets(&ThisMachine).await?;
     let mut journal = Journal::resume(stored.as_deref(), host.fingerprint())?;
     let given =
         document.seed.as_ref().map(|access| access.key.expose().parse::<RoleKey>().context("seed.key"));

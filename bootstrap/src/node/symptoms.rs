@@ -2,9 +2,9 @@
 
 use super::disks;
 use super::local::LocalMachine;
-use super::status::Activity;
 use crate::distro::{self, Node};
 use crate::host::{Host, Needs};
+use crate::model::activity::Activity;
 use crate::net;
 use crate::problem::Problem;
 use std::time::Duration;

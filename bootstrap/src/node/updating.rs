@@ -1,15 +1,15 @@
 //! A member's turn: it changes to the cluster's spec or renews its certificates, and waits until it is well again.
 
-use super::board::say;
-use super::journal::Journal;
 use super::local::LocalMachine;
 use super::{disks, pool};
 use crate::distro::shared::poll;
 use crate::distro::{Node, Setup};
-use crate::host::Step;
-use crate::kube::marks;
+use crate::log::say;
+use crate::model::journal::Journal;
+use crate::model::marks;
+use crate::model::records::Brief;
+use crate::model::step::Step;
 use crate::problem::Problem;
-use crate::records::Brief;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use std::time::Duration;

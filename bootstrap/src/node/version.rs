@@ -2,10 +2,10 @@
 
 use super::local::LocalMachine;
 use super::pool;
-use crate::config::{Release, Version};
 use crate::distro::{self, Distribution, Installed, Node, Setup};
 use crate::host::Host;
-use crate::records::Ticket;
+use crate::model::records::Ticket;
+use crate::spec::{Release, Version};
 use anyhow::Result;
 use std::os::unix::fs::MetadataExt;
 

@@ -2,19 +2,20 @@
 //! boot until it is Ready, when it is summoned and while it waits for a turn, and otherwise leaves the API alone.
 
 use super::certificates::Validity;
-use super::journal::{Departure, Journal};
 use super::local::LocalMachine;
 use super::machine::{Outlook, Summons};
 use super::naming;
-use crate::config::Cni;
-use crate::distro::{EtcdMember, Node};
+use crate::distro::Node;
 use crate::keeper::members::has_quorum;
 use crate::keeper::parcel::Parcel;
-use crate::kube::marks::{self, Entry};
 use crate::kube::reach::Reach;
 use crate::kube::{nodes, status_of};
+use crate::model::etcd::EtcdMember;
+use crate::model::journal::{Departure, Journal};
+use crate::model::marks;
+use crate::model::records::Brief;
 use crate::problem::Problem;
-use crate::records::Brief;
+use crate::spec::Cni;
 use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 use nodeseed_protocol::Edition;
@@ -104,7 +105,7 @@ impl LocalMachine {
                 Err(_) | Ok(Finding::Doubtful) => sleep(DOUBTERS_ROUND).await,
                 Ok(Finding::Rest(pause)) => sleep(pause).await,
                 Ok(Finding::Watch(reach, own, _)) => {
-                    let round = if Entry::of(&own).is_server { SERVERS_ROUND } else { AGENTS_ROUND };
+                    let round = if nodes::entry(&own).is_server { SERVERS_ROUND } else { AGENTS_ROUND };
                     if reach
                         .call(async |api| api.await_change_of(nodes::NODES, &own, round).await)
                         .await
@@ -188,7 +189,7 @@ impl LocalMachine {
             }
         };
         self.vigil.doubt.set(None);
-        let entry = Entry::of(&own);
+        let entry = nodes::entry(&own);
         // Without a pod network of ours it may never be Ready, and nobody waits for that.
         let ready = (brief.spec.cni != Some(Cni::None)).then_some(entry.is_ready);
         self.board.update(|status| status.ready = ready);
@@ -243,7 +244,7 @@ impl LocalMachine {
             }
             found => found?,
         };
-        let entry = found.as_ref().map(Entry::of);
+        let entry = found.as_ref().map(nodes::entry);
         let own = entry.as_ref().filter(|entry| entry.id.as_ref().is_none_or(|id| *id == node.id));
         // A removed server's kubelet may register again, but cannot call itself a server.
         let is_removed = !is_member && own.is_none_or(|own| node.is_server() && !own.is_server);

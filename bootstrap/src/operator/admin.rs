@@ -3,9 +3,9 @@
 use crate::keeper::ledger::Ledger;
 use crate::kube::reach::{Reach, endpoints};
 use crate::kube::{Api, Credentials, status_of};
+use crate::model::records::{self, Brief};
 use crate::net::Retry;
 use crate::problem::Problem;
-use crate::records::{self, Brief};
 use anyhow::{Context, Result};
 use nodeseed_protocol::{Record, RoleKey};
 use std::time::Duration;

@@ -1,13 +1,16 @@
 //! What a new spec means for a running cluster: how it differs, and who must restart.
 
-use crate::config::{NodeDocument, Pool, Release, Role, Spec};
 use crate::distro::{self, Installed, Node, Setup};
-use crate::host::{Facts, Needs, Step};
+use crate::host::Needs;
 use crate::keeper::ledger::{Earlier, Ledger, parse_spec};
-use crate::kube::marks::taint_name;
+use crate::model::facts::Facts;
+use crate::model::marks::taint_name;
+use crate::model::records::Ticket;
+use crate::model::step::Step;
 use crate::node::pool;
-use crate::records::{Ticket, agents_part};
+use crate::sealing::agents_part;
 use crate::secret::{printable, scrub};
+use crate::spec::{NodeDocument, Pool, Release, Role, Spec, Version};
 use anyhow::{Context, Result};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -131,8 +134,7 @@ pub(super) fn example_node(spec: &Spec, name: &str) -> Result<Node> {
     pool.host.require_mounts.clear();
     let mut document: NodeDocument = serde_json::from_value(json!({"role": role}))?;
     document.pool = Some(name.into());
-    let version =
-        if let Release::Exact(version) = spec.version { version } else { crate::plan::CHANNEL_VERSION };
+    let version = if let Release::Exact(version) = spec.version { version } else { Version::OF_A_CHANNEL };
     Node::new(Setup::new(&document, &spec)?, Facts::example(), String::new(), version, None)
 }
 
@@ -193,7 +195,8 @@ pub fn record(ledger: &mut Ledger, to: &Spec) -> Result<()> {
 #[cfg(test)]
 pub(super) mod tests {
     use super::*;
-    use crate::config::yaml;
+    use crate::documents::ThisMachine;
+    use crate::spec::yaml;
 
     pub fn spec(distribution: &str, change: &str) -> Spec {
         let build = if distribution == "k3s" { "+k3s1" } else { "" };
@@ -237,7 +240,7 @@ pub(super) mod tests {
 
     async fn resolved(change: &str) -> Spec {
         let mut spec = spec("k3s", change);
-        spec.resolve_secrets().await.unwrap();
+        spec.resolve_secrets(&ThisMachine).await.unwrap();
         serde_json::from_value(json!(spec)).unwrap()
     }
 

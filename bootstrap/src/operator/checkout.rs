@@ -1,7 +1,7 @@
 //! What a copy of the cluster directory can show of the changes that it has seen.
 
 use crate::host::write_atomically;
-use crate::keeper::history::History;
+use crate::model::changes::History;
 use crate::problem::BadInput;
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
@@ -38,7 +38,7 @@ impl Checkout {
         let commits =
             || log.lines().filter_map(|line| line.strip_prefix("commit ").or(line.strip_prefix("parent ")));
         let is_committed = sets.is_empty()
-            && git(dir, &["ls-files", "--error-unmatch", super::directory::SPEC_FILE]).is_some()
+            && git(dir, &["ls-files", "--error-unmatch", crate::documents::directory::SPEC_FILE]).is_some()
             && git(dir, &["diff", "--quiet", "HEAD", "--", ":/", &format!(":!{APPLIED_FILE}")]).is_some();
         Ok(Self {
             change: read_applied(&dir.join(APPLIED_FILE))?,

@@ -2,18 +2,18 @@
 
 use super::gitignore;
 use super::identity::Identity;
-use crate::config::{self, Mistake, Mistakes, Spec, tree, yaml};
+use crate::documents;
+use crate::documents::directory::{SECRETS_DIR, SPEC_FILE};
 use crate::host::write_atomically;
+use crate::spec::{self, Mistake, Mistakes, Spec, tree, yaml};
 use anyhow::Context;
 use nodeseed_protocol::{Keyring, RootKey, sha256_hex};
 use rcgen::{KeyPair, PublicKeyData};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-pub const SPEC_FILE: &str = "cluster.yaml";
 pub const SCHEMA_FILE: &str = "cluster.schema.json";
 pub const SEED_FILE: &str = "seed.yaml";
-pub const SECRETS_DIR: &str = "secrets";
 pub const ROOT_KEY_FILE: &str = "root.key";
 pub const ROOT_KEY_VARIABLE: &str = "NODESEED_ROOT_KEY";
 
@@ -126,7 +126,7 @@ pub fn read_spec(dir: &Path, sets: &[String]) -> Result<Spec, Mistakes> {
         let fix = "name the directory that holds cluster.yaml, or make one with `nodeseed init`";
         return Err(Mistake::new(&file, None, "missing", fix).into());
     }
-    let mut spec = config::read_cluster(&file, tree::parse(&file, &config::read_file(&path)?)?, sets)?;
+    let mut spec = spec::read_cluster(&file, tree::parse(&file, &documents::read_file(&path)?)?, sets)?;
     spec.anchor_references(dir);
     Ok(spec)
 }
@@ -149,7 +149,9 @@ pub fn find_root_key(dir: &Path) -> Result<Option<RootKey>, Mistake> {
 
 pub fn stored_root_key(dir: &Path) -> Result<Option<RootKey>, Mistake> {
     let path = dir.join(ROOT_KEY_FILE);
-    path.exists().then(|| parse_root_key(&path.display().to_string(), &config::read_file(&path)?)).transpose()
+    path.exists()
+        .then(|| parse_root_key(&path.display().to_string(), &documents::read_file(&path)?))
+        .transpose()
 }
 
 pub fn exported_root_key() -> Result<Option<RootKey>, Mistake> {

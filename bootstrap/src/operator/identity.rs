@@ -1,8 +1,9 @@
 //! Which root key a cluster directory belongs to, so that it never takes another cluster's.
 
 use super::directory::{ROOT_KEY_FILE, ROOT_KEY_VARIABLE};
-use crate::config::{self, Mistake};
+use crate::documents;
 use crate::host::write_atomically;
+use crate::spec::Mistake;
 use serde::{Deserialize, Serialize};
 use std::path::Path;
 
@@ -31,7 +32,7 @@ impl Identity {
         if !path.exists() {
             return Ok(None);
         }
-        let read = serde_json::from_str::<Self>(&encoding_rs::UTF_8.decode(&config::read_file(&path)?).0);
+        let read = serde_json::from_str::<Self>(&encoding_rs::UTF_8.decode(&documents::read_file(&path)?).0);
         let fix = "restore it from version control, or use the nodeseed that wrote it";
         let unreadable =
             || Mistake::new(&path.display().to_string(), None, "damaged or of a newer format", fix);

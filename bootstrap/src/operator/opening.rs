@@ -1,9 +1,10 @@
 //! `open`: the only way to allow founding, and only ever on one store.
 
-use crate::config::Spec;
+use crate::model::records::Brief;
 use crate::problem::Problem;
-use crate::records::{self, Brief};
+use crate::sealing;
 use crate::seed::{Seed, SeedError};
+use crate::spec::Spec;
 use anyhow::Result;
 use nodeseed_protocol::{Edition, Keyring, Request, State, View};
 use serde::{Deserialize, Serialize};
@@ -149,7 +150,7 @@ pub async fn open(
     let found = Found::of(&seed.view(None).await?, keys)?;
     let request = |era| Request::Open {
         store_id: found.store_id.clone(),
-        contents: records::seal(keys, Edition { era, revision: 0 }, spec, None),
+        contents: sealing::seal(keys, Edition { era, revision: 0 }, spec, None),
         replace,
     };
     match decide(&found, earlier, replace) {

@@ -1,10 +1,10 @@
 //! The changes of a spec that a running cluster cannot take.
 
 use super::change::{differences, example_node};
-use crate::config::{Cni, Release, Role, Spec, Version};
 use crate::distro::{self, FixedSetting};
-use crate::kube::marks::Entry;
+use crate::model::node::Entry;
 use crate::problem::BadInput;
+use crate::spec::{Cni, Release, Role, Spec, Version};
 use anyhow::{Result, ensure};
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -5,13 +5,13 @@ use super::change;
 use super::directory::ClusterDir;
 use super::opening::{self, Found, OPENED_FORMAT, Opened};
 use super::overview::Overview;
-use crate::distro;
+use crate::documents::ThisMachine;
 use crate::host::write_atomically;
-use crate::net;
-use crate::node::board::say;
+use crate::log::say;
+use crate::model::records;
 use crate::problem::{BadInput, Problem};
-use crate::records;
 use crate::seed::{Seed, SeedClient, SeedError};
+use crate::{distro, net};
 use anyhow::{Context, Result};
 use nodeseed_protocol::{Keyring, State, View};
 use serde_json::Value;
@@ -35,7 +35,7 @@ impl Remote {
 
     /// Must come before `open`.
     pub async fn resolve_secrets(&mut self) -> Result<()> {
-        self.dir.spec.resolve_secrets().await?;
+        self.dir.spec.resolve_secrets(&ThisMachine).await?;
         distro::of(&self.dir.spec).derive_secrets(&mut self.dir.spec, &self.dir.root);
         Ok(())
     }

@@ -1,10 +1,12 @@
 //! Replaces the agents' key.
 
-use super::directory::{ClusterDir, SPEC_FILE};
-use crate::config::{self, Generations, Mistakes, Spec, tree};
+use super::directory::ClusterDir;
+use crate::documents;
+use crate::documents::directory::SPEC_FILE;
 use crate::host::write_atomically;
 use crate::keeper::ledger::{Ledger, parse_spec};
 use crate::problem::BadInput;
+use crate::spec::{self, Generations, Mistakes, Spec, tree};
 use anyhow::{Result, ensure};
 use serde_json::json;
 use std::os::unix::fs::PermissionsExt;
@@ -22,13 +24,13 @@ pub fn record(ledger: &mut Ledger, dir: &ClusterDir) -> Result<bool> {
 /// Writes the generation into cluster.yaml, and leaves the rest of the file as it was typed.
 pub fn write_generation(dir: &ClusterDir, agent: u32) -> Result<()> {
     let path = dir.path.join(SPEC_FILE).canonicalize()?;
-    let edited = with_generation(&config::read_file(&path).map_err(Mistakes::from)?, agent)?;
+    let edited = with_generation(&documents::read_file(&path).map_err(Mistakes::from)?, agent)?;
     write_atomically(&path, path.metadata()?.permissions().mode() & 0o777, edited.as_bytes())
 }
 
 fn with_generation(bytes: &[u8], agent: u32) -> Result<String> {
     let read = |bytes: &[u8]| -> Result<Spec> {
-        Ok(config::read_cluster(SPEC_FILE, tree::parse(SPEC_FILE, bytes).map_err(Mistakes::from)?, &[])?)
+        Ok(spec::read_cluster(SPEC_FILE, tree::parse(SPEC_FILE, bytes).map_err(Mistakes::from)?, &[])?)
     };
     let (before, text) = (read(bytes)?, encoding_rs::UTF_8.decode(bytes).0);
     let generations = Generations { agent, ..before.generations };

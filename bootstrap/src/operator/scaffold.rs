@@ -1,11 +1,12 @@
 //! Makes a new cluster directory, for `init` and `import`.
 
-use super::directory::{self, ClusterDir, ROOT_KEY_FILE, ROOT_KEY_VARIABLE, SCHEMA_FILE, SPEC_FILE};
+use super::directory::{self, ClusterDir, ROOT_KEY_FILE, ROOT_KEY_VARIABLE, SCHEMA_FILE};
 use super::identity::{IDENTITY_FILE, Identity};
 use super::{gitignore, render};
-use crate::config::{Mistakes, Spec};
+use crate::documents::directory::{SPEC_FILE, as_name};
 use crate::host::write_atomically;
 use crate::problem::BadInput;
+use crate::spec::{Mistakes, Spec};
 use anyhow::{Context, bail, ensure};
 use nodeseed_protocol::RootKey;
 use std::collections::BTreeMap;
@@ -69,20 +70,6 @@ pub fn make(
 pub fn name_after(dir: &Path) -> anyhow::Result<String> {
     let dir = dir.canonicalize().or_else(|_| std::path::absolute(dir))?;
     Ok(as_name(&dir.file_name().unwrap_or_default().to_string_lossy()))
-}
-
-/// Keeps the letters and digits, with dashes for the rest.
-pub fn as_name(text: &str) -> String {
-    text.to_ascii_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "-").trim_matches('-').into()
-}
-
-/// For mistakes in the keys that the command's options fill in.
-pub fn blame_the_options(mut mistakes: Mistakes) -> Mistakes {
-    for mistake in &mut mistakes.0 {
-        mistake.file = format!("--{}", std::mem::take(&mut mistake.key).trim_end_matches(".url"));
-        mistake.line = None;
-    }
-    mistakes
 }
 
 /// Like `write_atomically`, but of two runs at once only one makes the file.

@@ -1,9 +1,9 @@
 //! Keeps a checkout from undoing a change that it has not seen.
 
 use super::change::{Difference, differences, differences_in_clear};
-use crate::config::Spec;
-use crate::keeper::history::History;
+use crate::model::changes::History;
 use crate::problem::BadInput;
+use crate::spec::Spec;
 use anyhow::{Result, ensure};
 use serde_json::Value;
 

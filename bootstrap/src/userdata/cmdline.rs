@@ -1,8 +1,9 @@
 //! A pointer on the kernel's command line. Everyone on the machine can read that, so it holds no document itself.
 
-use super::unwrap::MAX_BYTES;
-use crate::net::{self, Trust, without_credentials};
+use crate::net::{self, Trust};
 use crate::problem::Problem;
+use crate::secret::without_credentials;
+use crate::spec::MAX_USER_DATA;
 use anyhow::{Result, ensure};
 use nodeseed_protocol::sha256_hex;
 use reqwest::redirect::Policy;
@@ -75,12 +76,12 @@ impl Pointer {
         let (shown, status) = (self.shown(), response.status());
         let fix = "put the file there, readable by the web server, or correct nodeseed.url";
         ensure!(status.is_success(), Problem::new(format!("{shown} answered {status}"), fix));
-        let bytes = crate::cloud::body_up_to(response, MAX_BYTES).await.map_err(unreachable)?;
+        let bytes = crate::cloud::body_up_to(response, MAX_USER_DATA).await.map_err(unreachable)?;
         let cause = format!("{shown} does not have the checksum in nodeseed.sha256");
         let fix = "serve the boot script and the file from one run of `nodeseed render`, and boot again";
         let is_right = self.sha256.as_ref().is_none_or(|sum| *sum == sha256_hex(&bytes));
         // What was cut off is refused for its size.
-        ensure!(is_right || bytes.len() > MAX_BYTES, Problem::new(cause, fix));
+        ensure!(is_right || bytes.len() > MAX_USER_DATA, Problem::new(cause, fix));
         Ok(bytes)
     }
 }

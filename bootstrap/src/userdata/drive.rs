@@ -1,7 +1,8 @@
 //! NoCloud and config drives: ISO 9660 or FAT, known by their labels.
 
-use crate::config::Mistakes;
-use crate::host::{Command, Host, Step};
+use crate::host::Host;
+use crate::model::step::{Command, Step};
+use crate::spec::Mistakes;
 use anyhow::{Context, Result};
 
 const MOUNT_POINT: &str = "/run/nodeseed/drive";

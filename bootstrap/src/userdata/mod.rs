@@ -9,14 +9,15 @@ pub mod unwrap;
 pub use cmdline::{SHA256_PARAMETER, URL_PARAMETER};
 pub use sources::{KEPT_PATH, Located, Sources};
 
-use crate::config::tree::{self, Node};
-use crate::config::{self, Mistake, Mistakes, NodeDocument};
+use crate::documents;
+use crate::spec::tree::{self, Node};
+use crate::spec::{self, MAX_USER_DATA, Mistake, Mistakes, NodeDocument};
 use std::io::Read;
 use std::path::Path;
 use unwrap::{Piece, Unwrapped};
 
 /// More lines than a file within the limits can have, so that one number holds a file and a line of it.
-const LINES_PER_FILE: usize = unwrap::MAX_BYTES + 2;
+const LINES_PER_FILE: usize = MAX_USER_DATA + 2;
 
 /// A document of ours with its drop-ins, not yet judged.
 pub struct Found {
@@ -49,7 +50,7 @@ impl Found {
     }
 
     pub fn read_node(self, sets: &[String]) -> Result<NodeDocument, Mistakes> {
-        config::read_node(&self.files[0], self.tree, sets).map_err(|mut mistakes| {
+        spec::read_node(&self.files[0], self.tree, sets).map_err(|mut mistakes| {
             for mistake in &mut mistakes.0 {
                 let Some(line) = mistake.line else { continue };
                 mistake.file = self.files.get(line / LINES_PER_FILE).unwrap_or(&mistake.file).clone();
@@ -83,7 +84,7 @@ pub fn open(path: &Path) -> Result<Unwrapped, Mistake> {
 /// Reads just past the limit, so that unwrapping refuses a larger file.
 pub fn read(path: &Path, file: &str) -> Result<Vec<u8>, Mistake> {
     let mut bytes = Vec::new();
-    let most = unwrap::MAX_BYTES as u64 + 1;
+    let most = MAX_USER_DATA as u64 + 1;
     std::fs::File::open(path).and_then(|opened| opened.take(most).read_to_end(&mut bytes)).map_err(
         |error| {
             let fix = "check the path, and that this user may read it";
@@ -105,7 +106,7 @@ fn drop_ins(directory: &Path, shown_as: &Path) -> Result<Vec<(String, Piece)>, M
     let names = entries.flatten().filter_map(|entry| entry.file_name().into_string().ok());
     let read = |name: String| {
         let file = shown_as.join(&name).display().to_string();
-        let tree = tree::parse_within(&file, &config::read_file(&directory.join(&name))?, &mut budget)?;
+        let tree = tree::parse_within(&file, &documents::read_file(&directory.join(&name))?, &mut budget)?;
         Ok((name, Piece { file, tree, carried: true }))
     };
     names.filter(|name| unwrap::is_drop_in(name)).map(read).collect()

@@ -2,9 +2,9 @@
 
 use super::cmdline::{URL_PARAMETER, words};
 use crate::cloud;
-use crate::config::UserDataSource;
 use crate::host::Host;
 use crate::host::routing::Ports;
+use crate::spec::UserDataSource;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use std::collections::BTreeSet;

@@ -3,8 +3,8 @@
 use crate::commands::{command, run};
 use crate::git::Repository;
 use crate::help::parsed;
-use nodeseed::config::{Role, yaml};
 use nodeseed::operator::directory::ClusterDir;
+use nodeseed::spec::{Role, yaml};
 use serde_json::{Value, json};
 use std::fs;
 use std::path::{Path, PathBuf};

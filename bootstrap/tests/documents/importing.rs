@@ -7,7 +7,7 @@ mod samples;
 mod secrets;
 
 use crate::commands::{command, run};
-use nodeseed::config::yaml;
+use nodeseed::spec::yaml;
 use serde_json::Value;
 use std::fs;
 use tempfile::TempDir;

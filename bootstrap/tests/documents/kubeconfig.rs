@@ -1,10 +1,12 @@
 use crate::commands::command;
 use crate::examples::{answer, before_the_seed_is_up};
 use crate::git::Repository;
-use nodeseed::config::yaml;
+use nodeseed::kube::kubeconfig::merged;
+use nodeseed::model::records::{Access, Ticket};
 use nodeseed::operator::directory::ClusterDir;
-use nodeseed::operator::merge::{merge_kubeconfig, merged};
-use nodeseed::records::{self, Access, Ticket};
+use nodeseed::operator::merge::merge_kubeconfig;
+use nodeseed::sealing;
+use nodeseed::spec::yaml;
 use serde_json::{Value, json};
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, symlink};
@@ -137,7 +139,7 @@ async fn fetch_into(
     let ticket = || Ticket { cluster: "c".into(), servers: Vec::new(), way_in: Value::Null };
     let access = Access { server: ticket(), agent: ticket(), kubeconfig: ours("CA", "hush") };
     let edition = nodeseed_protocol::Edition { era: 1, revision: 1 };
-    let records = records::seal(&cluster.keyring(), edition, &cluster.spec, Some(&access)).records;
+    let records = sealing::seal(&cluster.keyring(), edition, &cluster.spec, Some(&access)).records;
     let view =
         json!({"storeId": "s", "tag": "t", "state": "established", "era": 1, "records": records}).to_string();
     let listener = port.listen(8).unwrap();

@@ -4,7 +4,8 @@ use crate::commands::{command, run};
 use crate::user_data::load;
 use crate::wrap::{Wrapping, base64, cloud_config, gzip, literal, multipart};
 use crate::{JOIN, node, seeded};
-use nodeseed::userdata::unwrap::{MAX_BYTES, MAX_LEVELS, unwrap};
+use nodeseed::spec::MAX_USER_DATA;
+use nodeseed::userdata::unwrap::{MAX_LEVELS, unwrap};
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use std::ops::RangeInclusive;
@@ -80,9 +81,9 @@ proptest! {
 fn the_size_limit_is_exact_and_is_for_all_parts_together() {
     let ours = cloud_config(&[literal(JOIN)]);
     let padded = |size: usize| format!("{ours}#{}", "x".repeat(size - ours.len() - 1));
-    assert!(load(base64(gzip(padded(MAX_BYTES)))).unwrap().is_some());
-    assert!(refusal(&gzip(padded(MAX_BYTES + 1))).contains("limit of 4 MiB"));
-    let half = gzip(format!("#!{}", " ".repeat(MAX_BYTES / 2)));
+    assert!(load(base64(gzip(padded(MAX_USER_DATA)))).unwrap().is_some());
+    assert!(refusal(&gzip(padded(MAX_USER_DATA + 1))).contains("limit of 4 MiB"));
+    let half = gzip(format!("#!{}", " ".repeat(MAX_USER_DATA / 2)));
     assert_eq!(refusal(&multipart(&[("A: b", &half)])), "");
     assert!(refusal(&multipart(&[("A: b", &half), ("A: b", &half)])).contains("limit of 4 MiB"));
 }
@@ -98,17 +99,17 @@ fn the_limit_on_parts_is_exact() {
 fn the_program_refuses_each_excess_within_64_mib() {
     let dir = tempfile::tempdir().unwrap();
     let filled = |start: &str, unit: &str| {
-        format!("{start}{}", unit.repeat((MAX_BYTES - 100) / unit.len())).into_bytes()
+        format!("{start}{}", unit.repeat((MAX_USER_DATA - 100) / unit.len())).into_bytes()
     };
     let in_archive =
         |text: String, _| format!("#cloud-config-archive\n- |\n {}\n", text.replace('\n', "\n "));
-    let archives = (0..8).fold("x".repeat(MAX_BYTES - 1000), in_archive);
+    let archives = (0..8).fold("x".repeat(MAX_USER_DATA - 1000), in_archive);
     let mild = laughs(5, 5);
     let mime = "Content-Type: multipart/mixed; boundary=b\n\n";
     for (bytes, expected) in [
         (gzip_bomb(), "limit of 4 MiB"),
         (vec![b'#'; 80 << 20], "limit of 4 MiB"),
-        (wrapped(&vec![b'#'; MAX_BYTES - 100], &[Wrapping::Gzip; 9]), "limit of 8 levels"),
+        (wrapped(&vec![b'#'; MAX_USER_DATA - 100], &[Wrapping::Gzip; 9]), "limit of 8 levels"),
         (laughs(9, 20).into(), "with aliases expanded"),
         (multipart(&vec![("A: b", mild.as_bytes()); 400]), "with aliases expanded"),
         (filled("[", "a,"), "punctuation"),

@@ -20,7 +20,7 @@ mod user_data;
 mod wrap;
 mod writing;
 
-use nodeseed::config::{self, Mistake, NodeDocument, Spec, tree};
+use nodeseed::spec::{self, Mistake, NodeDocument, Spec, tree};
 
 const CLUSTER: &str = include_str!("samples/cluster.yaml");
 const JOIN: &str = include_str!("samples/join.yaml");
@@ -35,12 +35,12 @@ fn owned(sets: &[&str]) -> Vec<String> {
 
 fn cluster(text: impl AsRef<[u8]>, sets: &[&str]) -> Result<Spec, Vec<Mistake>> {
     let tree = tree::parse("cluster.yaml", text.as_ref()).map_err(|mistake| vec![mistake])?;
-    config::read_cluster("cluster.yaml", tree, &owned(sets)).map_err(|mistakes| mistakes.0)
+    spec::read_cluster("cluster.yaml", tree, &owned(sets)).map_err(|mistakes| mistakes.0)
 }
 
 fn node(text: &str, sets: &[&str]) -> Result<NodeDocument, Vec<Mistake>> {
     let tree = tree::parse("node.yaml", text.as_bytes()).unwrap();
-    config::read_node("node.yaml", tree, &owned(sets)).map_err(|mistakes| mistakes.0)
+    spec::read_node("node.yaml", tree, &owned(sets)).map_err(|mistakes| mistakes.0)
 }
 
 fn small(more: &str) -> Result<Spec, Vec<Mistake>> {

@@ -2,7 +2,7 @@
 
 use crate::commands::{command, initialised, run};
 use crate::wrap::{gzip, multipart};
-use nodeseed::config::yaml;
+use nodeseed::spec::yaml;
 use nodeseed::userdata;
 use nodeseed_protocol::sha256_hex;
 use serde_json::{Value, json};

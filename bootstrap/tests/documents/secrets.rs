@@ -1,4 +1,5 @@
 use crate::{JOIN, SMALL, cluster, node, small};
+use nodeseed::documents::ThisMachine;
 use nodeseed::secret::scrub;
 
 #[tokio::test]
@@ -11,7 +12,7 @@ async fn references_become_text_and_only_lines_lose_their_newline() {
     )
     .unwrap();
     spec.anchor_references(dir.path());
-    spec.resolve_secrets().await.unwrap();
+    spec.resolve_secrets(&ThisMachine).await.unwrap();
     assert_eq!(spec.k3s.token.unwrap().expose(), "from-a-file");
     assert_eq!(spec.k3s.agent_token.unwrap().expose(), "two  words;");
     assert_eq!(spec.pools["server"].env["A"].expose(), std::env::var("PATH").unwrap());
@@ -30,7 +31,7 @@ async fn a_failure_names_the_key_and_shows_no_output() {
         ("{exec: [echo, K10hunter2]}", "starts with K10"),
     ] {
         let mut spec = cluster(SMALL, &[&format!("k3s.token={source}")]).unwrap();
-        let shown = format!("{:#}", spec.resolve_secrets().await.unwrap_err());
+        let shown = format!("{:#}", spec.resolve_secrets(&ThisMachine).await.unwrap_err());
         assert!(
             shown.starts_with("k3s.token: ") && shown.contains(cause) && !shown.contains("hunter2"),
             "{shown}"
@@ -41,7 +42,7 @@ async fn a_failure_names_the_key_and_shows_no_output() {
 #[tokio::test]
 async fn a_fetched_token_must_pin_the_cluster() {
     let sets = ["distribution=k3s", "version=stable", "join.caHash=", "join.token.exec=echo no-hash-in-here"];
-    let error = node(JOIN, &sets).unwrap().resolve_secrets().await.unwrap_err();
+    let error = node(JOIN, &sets).unwrap().resolve_secrets(&ThisMachine).await.unwrap_err();
     assert!(error.to_string().starts_with("join.caHash: missing"), "{error}");
 }
 
@@ -70,12 +71,12 @@ async fn a_node_learns_from_the_spec_which_values_came_by_reference() {
         "pools: {server: {env: {DSN: {exec: [echo, x]}, ZONE: y}, files: [{path: /a, content: {exec: [echo, z]}}]}}",
     )
     .unwrap();
-    spec.resolve_secrets().await.unwrap();
+    spec.resolve_secrets(&ThisMachine).await.unwrap();
     // Other values, which this process has never seen.
     let mut sent = serde_json::json!(spec);
     sent["pools"]["server"]["env"] = serde_json::json!({"DSN": "fetched-variable", "ZONE": "written-out"});
     sent["pools"]["server"]["files"][0]["content"] = "fetched-file\n".into();
-    serde_json::from_value::<nodeseed::config::Spec>(sent).unwrap().conceal_secrets();
+    serde_json::from_value::<nodeseed::spec::Spec>(sent).unwrap().conceal_secrets();
     assert_eq!(scrub("fetched-variable fetched-file written-out"), "[secret] [secret] written-out");
     assert!(small("fetched: []").is_err());
 }

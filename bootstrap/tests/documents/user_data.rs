@@ -1,9 +1,10 @@
 use crate::wrap::*;
 use crate::{JOIN, node};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use nodeseed::config::NodeDocument;
 use nodeseed::problem::BadInput;
-use nodeseed::userdata::{self, unwrap::unwrap};
+use nodeseed::spec::NodeDocument;
+use nodeseed::userdata;
+use nodeseed::userdata::unwrap::unwrap;
 use serde_json::json;
 
 pub fn load(bytes: impl AsRef<[u8]>) -> anyhow::Result<Option<NodeDocument>> {

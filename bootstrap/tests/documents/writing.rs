@@ -1,5 +1,5 @@
 use crate::seeded;
-use nodeseed::config::yaml;
+use nodeseed::spec::yaml;
 use proptest::prelude::*;
 use serde_json::{Value, json};
 

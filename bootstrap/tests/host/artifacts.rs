@@ -2,11 +2,13 @@
 
 use crate::machine::{Machine, assert_has};
 use crate::web::{Web, response};
-use nodeseed::config::{Artifacts, Spec};
 use nodeseed::distro::{self, supplies};
-use nodeseed::host::{Arch, Facts, Step};
+use nodeseed::host::this_arch;
+use nodeseed::model::facts::Facts;
+use nodeseed::model::step::Step;
 use nodeseed::node::bake::{Pulls, bake};
 use nodeseed::operator::directory::read_spec;
+use nodeseed::spec::{Artifacts, Spec};
 use nodeseed_protocol::sha256_hex;
 use serde_json::{Value, json};
 
@@ -87,7 +89,7 @@ async fn an_image_baked_from_the_downloads_has_nothing_left_to_fetch() {
     assert_eq!(artifacts(&machine, &arguments).await.unwrap(), listed);
     assert_eq!(mirror.offsets("k3s-arm64").len(), 1, "what is whole is not fetched again");
 
-    let arch = Arch::of_this_machine().unwrap();
+    let arch = this_arch().unwrap();
     machine.write(&format!("/site/images/{}/app.tar", arch.name()), "an image");
     let from = Artifacts { directory: Some("/site".into()), mirror: None };
     let pulls = Pulls { images: Vec::new(), registries: Default::default() };

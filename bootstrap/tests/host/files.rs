@@ -1,5 +1,6 @@
 use crate::machine::{Machine, assert_has, is_root};
-use nodeseed::host::{Artifact, Command, Content, Placement, Step, write_atomically, write_under};
+use nodeseed::host::{write_atomically, write_under};
+use nodeseed::model::step::{Artifact, Command, Content, Placement, Step};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, lchown};
 
 pub fn block(path: &str, text: &str) -> Step {

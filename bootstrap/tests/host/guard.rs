@@ -1,10 +1,10 @@
 //! The guard of a node's data, on a fake root. Its script must say what nodeseed says.
 
 use crate::machine::Machine;
-use nodeseed::config::Spec;
 use nodeseed::distro::Setup;
+use nodeseed::model::guard::SCRIPT_PATH;
 use nodeseed::node::disks;
-use nodeseed::node::guard::SCRIPT_PATH;
+use nodeseed::spec::Spec;
 use serde_json::{Value, json};
 use std::fs;
 use std::path::Path;
@@ -16,7 +16,7 @@ const DISK: &str = "/srv/it's a $disk";
 
 fn server(distribution: &str, settings: Value) -> Setup {
     let mut spec = json!({"name": "c", "distribution": distribution, "version": "v1.34.3"});
-    nodeseed::config::yaml::merge(&mut spec, &settings);
+    nodeseed::spec::yaml::merge(&mut spec, &settings);
     Setup::of_pool(&serde_json::from_value::<Spec>(spec).unwrap(), "server")
 }
 

@@ -1,6 +1,7 @@
 //! A fake root.
 
-use nodeseed::host::{Host, Step};
+use nodeseed::host::Host;
+use nodeseed::model::step::Step;
 use nodeseed::problem::Problem;
 use std::collections::BTreeMap;
 use std::fs;

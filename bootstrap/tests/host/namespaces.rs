@@ -2,8 +2,9 @@
 
 use crate::files::block;
 use crate::machine::{Machine, assert_has, skipped};
+use nodeseed::host::Host;
 use nodeseed::host::routing::{self, Ports};
-use nodeseed::host::{Host, Step};
+use nodeseed::model::step::Step;
 use std::process::Command;
 
 const INSIDE: &str = "NODESEED_TEST_IN_NAMESPACES";

@@ -1,7 +1,8 @@
 use crate::machine::{Machine, SYSTEMCTL, assert_has, env};
-use nodeseed::config::{Firewall, Role, Swap};
-use nodeseed::host::{CHECKS, Needs, PeersKnown, Verdict};
+use nodeseed::host::{Needs, PeersKnown, Verdict};
 use nodeseed::problem::Problem;
+use nodeseed::spec::names::CHECKS;
+use nodeseed::spec::{Firewall, Role, Swap};
 use std::collections::BTreeSet;
 
 const CONTROLLERS: &str = "/sys/fs/cgroup/cgroup.controllers";

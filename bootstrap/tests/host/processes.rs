@@ -1,6 +1,6 @@
 use crate::machine::{Machine, assert_has, env};
-use nodeseed::host::Command;
 use nodeseed::host::units::{shell_env_file, systemd_env_file};
+use nodeseed::model::step::Command;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use std::time::Duration;

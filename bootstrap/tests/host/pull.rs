@@ -2,7 +2,7 @@
 
 use crate::machine::{Machine, assert_has};
 use crate::web::{Web, response, serve};
-use nodeseed::host::Arch;
+use nodeseed::model::facts::Arch;
 use nodeseed::problem::Problem;
 use nodeseed_protocol::sha256_hex;
 use serde_json::{Value, json};
@@ -79,7 +79,7 @@ impl Registry {
             "configs": {&self.name: {"username": "me", "password": password}},
         }))?;
         let image = format!("{}/app{reference}", self.name).parse()?;
-        machine.host.pull(&image, arch, &registries, "/images".as_ref()).await
+        nodeseed::registry::pull(&machine.host, &image, arch, &registries, "/images".as_ref()).await
     }
 }
 

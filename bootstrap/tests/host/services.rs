@@ -1,6 +1,7 @@
 use crate::machine::{Machine, SYSTEMCTL};
-use nodeseed::host::ServiceState::*;
-use nodeseed::host::{Command, ServiceHealth, Step};
+use nodeseed::host::ServiceHealth;
+use nodeseed::model::step::ServiceState::*;
+use nodeseed::model::step::{Command, Step};
 
 fn k3s(unit_path: &str, config: &str) -> Vec<Step> {
     vec![

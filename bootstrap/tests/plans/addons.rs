@@ -1,14 +1,15 @@
 //! Add-ons, as far as they need no cluster.
 
 use crate::contract::{BOTH, spec};
-use nodeseed::addons::status::AddonStatus;
-use nodeseed::addons::{Checksum, manifest, supplies};
-use nodeseed::config::DistributionName::{K3s, Kubeadm};
-use nodeseed::config::{self, Spec, tree};
-use nodeseed::host::Arch;
-use nodeseed::node::status::NodeStatus;
+use nodeseed::addons::{Checksum, supplies};
+use nodeseed::documents::ThisMachine;
+use nodeseed::model::addon_status::AddonStatus;
+use nodeseed::model::facts::Arch;
+use nodeseed::model::status::NodeStatus;
 use nodeseed::operator::overview::Overview;
-use nodeseed::records::seal;
+use nodeseed::sealing::seal;
+use nodeseed::spec::DistributionName::{K3s, Kubeadm};
+use nodeseed::spec::{self, Spec, manifest, tree};
 use nodeseed_protocol::*;
 use serde_json::json;
 use std::fs;
@@ -70,7 +71,7 @@ fn each_mistake_is_found_once_at_its_key() {
             .replace("BGP", "bgp={asn: 64513, peers: [{address: 10.0.0.1, asn: 64512}]}")
             .replace("DIGEST", &"a".repeat(64));
         let sets: Vec<String> = sets.split("; ").map(String::from).collect();
-        let read = config::read_cluster("cluster.yaml", tree::parse("", SMALL.as_bytes()).unwrap(), &sets);
+        let read = spec::read_cluster("cluster.yaml", tree::parse("", SMALL.as_bytes()).unwrap(), &sets);
         let found = read.err().map(|mistakes| mistakes.0).unwrap_or_default();
         let is_right = found.len() == 1 && found[0].key == key && found[0].to_string().contains(words);
         assert!(is_right, "{row}\n{found:#?}");
@@ -166,7 +167,7 @@ async fn a_local_chart_packs_alike_from_any_checkout_and_within_a_limit() {
         files.iter().for_each(|(name, bytes)| fs::write(dir.path().join("a").join(name), bytes).unwrap());
         let mut spec = spec(K3s, "addons: {custom: [{name: a, chart: a}]}");
         spec.anchor_references(dir.path());
-        spec.resolve_secrets().await.map(|()| spec).map_err(|error| error.to_string())
+        spec.resolve_secrets(&ThisMachine).await.map(|()| spec).map_err(|error| error.to_string())
     };
     let (chart, values) = (("Chart.yaml", &b"name: a"[..]), ("values.yaml", &b"a: 1"[..]));
     let first = resolved(&[chart, values]).await.unwrap();

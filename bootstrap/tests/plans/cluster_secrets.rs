@@ -2,11 +2,12 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use nodeseed::addons::record::Record;
+use nodeseed::distro::encrypts_secrets;
 use nodeseed::keeper::ledger::{Ledger, parse_spec};
 use nodeseed::keeper::parcel::Parcel;
 use nodeseed::kube::secrets::Slot;
+use nodeseed::model::records::{self, Brief};
 use nodeseed::operator::overview::{Overview, page};
-use nodeseed::records::{self, Brief};
 use nodeseed_protocol::{Keyring, Nodes, RootKey, State, View};
 use serde_json::{Value, json};
 
@@ -51,7 +52,7 @@ fn each_roles_records_open() {
             .map(|text| slot(text).read_clear::<Parcel>().unwrap().unwrap());
     let brief = Brief::open(&servers.records, &keys().server).unwrap().unwrap();
     assert_eq!(brief.spec.pools["server"].env["DSN"].expose(), "of-the-servers");
-    assert_eq!(brief.encrypts_secrets(), Some(false));
+    assert_eq!(encrypts_secrets(&brief), Some(false));
     assert!(records::kubeconfig(&servers.records, &keys().server).unwrap().is_some());
 
     let theirs = Brief::open(&agents.records, &agents.key.unwrap().parse().unwrap()).unwrap().unwrap();

@@ -1,9 +1,10 @@
 //! Every test here runs against k3s and against kubeadm.
 
-use nodeseed::config::{self, DistributionName, NodeDocument, Spec, tree};
 use nodeseed::distro;
-use nodeseed::host::{Content, Facts, ServiceState, Step};
-use nodeseed::plan::{Part, Phase, plan};
+use nodeseed::model::facts::Facts;
+use nodeseed::model::step::{Content, ServiceState, Step};
+use nodeseed::operator::plan::{Part, Phase, plan};
+use nodeseed::spec::{self, DistributionName, NodeDocument, Spec, tree};
 use nodeseed_protocol::{Role, RootKey};
 
 pub const BOTH: [DistributionName; 2] = [DistributionName::K3s, DistributionName::Kubeadm];
@@ -18,7 +19,7 @@ pub fn spec(distribution: DistributionName, settings: &str) -> Spec {
     let text = format!(
         "apiVersion: nodeseed/v1\nkind: Cluster\nname: demo\nseed: {{url: 'https://seed.example.net'}}\n{head}\n{settings}\n"
     );
-    config::read_cluster("cluster.yaml", tree::parse("cluster.yaml", text.as_bytes()).unwrap(), &[]).unwrap()
+    spec::read_cluster("cluster.yaml", tree::parse("cluster.yaml", text.as_bytes()).unwrap(), &[]).unwrap()
 }
 
 fn document(role: Role) -> NodeDocument {

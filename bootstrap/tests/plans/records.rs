@@ -1,11 +1,12 @@
 //! What each role can learn from the records, and what `status` makes of them.
 
 use crate::contract::{BOTH, spec};
-use nodeseed::config::DistributionName;
 use nodeseed::distro;
-use nodeseed::node::status::{NodeStatus, Progress};
+use nodeseed::model::records::{Access, Brief, Ticket};
+use nodeseed::model::status::{NodeStatus, Progress};
 use nodeseed::operator::overview::Overview;
-use nodeseed::records::{Access, Brief, Ticket, seal};
+use nodeseed::sealing::seal;
+use nodeseed::spec::DistributionName;
 use nodeseed_protocol::*;
 use serde_json::json;
 

@@ -1,8 +1,9 @@
 //! A seed that swaps, replays, alters and forges records, and holds an agent's key.
 
 use crate::victim::{Deed, Victim};
-use nodeseed::config::{self, tree};
-use nodeseed::records::{Access, Ticket, seal};
+use nodeseed::model::records::{Access, Ticket};
+use nodeseed::sealing::seal;
+use nodeseed::spec::{self, tree};
 use nodeseed_protocol::*;
 use serde_json::json;
 
@@ -23,9 +24,8 @@ fn records(keys: &Keyring, name: &str, era: u64, revision: u64) -> Vec<Record> {
         "apiVersion: nodeseed/v1\nkind: Cluster\nname: {name}\nseed: {{url: 'https://seed.example.net'}}\n\
          distribution: k3s\nversion: v1.34.3+k3s1\npools: {{server: {{}}, agent: {{hooks: {{preJoin: [{name}]}}}}}}\n"
     );
-    let spec =
-        config::read_cluster("cluster.yaml", tree::parse("cluster.yaml", text.as_bytes()).unwrap(), &[])
-            .unwrap();
+    let spec = spec::read_cluster("cluster.yaml", tree::parse("cluster.yaml", text.as_bytes()).unwrap(), &[])
+        .unwrap();
     let ticket = Ticket { cluster: name.into(), servers: Vec::new(), way_in: json!({}) };
     let access = Access { server: ticket.clone(), agent: ticket, kubeconfig: json!({}) };
     seal(keys, Edition { era, revision }, &spec, Some(&access).filter(|_| revision > 0)).records

@@ -1,10 +1,11 @@
 //! The real `open` and the seed's real rules, with a double of the way between them.
 
-use nodeseed::config::Spec;
+use nodeseed::model::records::{Access, Ticket};
 use nodeseed::operator::opening::{Opened, open};
 use nodeseed::problem::Problem;
-use nodeseed::records::{self, Access, Ticket};
+use nodeseed::sealing;
 use nodeseed::seed::{Seed, SeedError};
+use nodeseed::spec::Spec;
 use nodeseed_protocol::*;
 use serde_json::{Value, json};
 use std::cell::{Cell, RefCell};
@@ -58,7 +59,7 @@ impl Scene {
     fn refill(&self, era: u64) {
         let ticket = Ticket { cluster: format!("of era {era}"), servers: Vec::new(), way_in: Value::Null };
         let access = Access { server: ticket.clone(), agent: ticket.clone(), kubeconfig: Value::Null };
-        let contents = records::seal(&keys(), Edition { era, revision: 1 }, &spec(), Some(&access));
+        let contents = sealing::seal(&keys(), Edition { era, revision: 1 }, &spec(), Some(&access));
         self.decide(Caller::Server, Request::Refill { cluster: ticket.cluster, contents }).unwrap();
     }
 

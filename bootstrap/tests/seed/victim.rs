@@ -1,12 +1,12 @@
 //! The real driver, between a seed that says what it is told to and a machine that only takes notes.
 
 use anyhow::Result;
+use nodeseed::model::journal::{Departure, Identity, Journal};
+use nodeseed::model::records::{Access, Brief};
+use nodeseed::model::status::Progress;
 use nodeseed::net::Retry;
 use nodeseed::node::driver::{Driver, Source};
-use nodeseed::node::journal::{Departure, Identity, Journal};
 use nodeseed::node::machine::{Machine, Outlook, Summons};
-use nodeseed::node::status::Progress;
-use nodeseed::records::{Access, Brief};
 use nodeseed::seed::{Seed, SeedError, follow};
 use nodeseed_protocol::{Accepted, Request, RoleKey, View};
 use std::cell::RefCell;

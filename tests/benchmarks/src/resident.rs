@@ -1,16 +1,15 @@
 //! What nodeseed costs once a cluster stands: idle, after a reboot, and as the keeper of 1,000 Nodes.
 
-use std::thread::sleep;
-use std::time::{Duration, Instant};
-
-use anyhow::{Context, Result, ensure};
-use nodeseed::kube::{marks, nodes};
-use nodeseed_lab::{Cluster, Distribution, Lab, Node, eventually, minutes};
-use serde_json::{Value, json};
-
 use crate::clusters::api_of;
 use crate::report::{Row, Samples};
 use crate::{block_on, megabytes};
+use anyhow::{Context, Result, ensure};
+use nodeseed::kube::nodes;
+use nodeseed::model::marks;
+use nodeseed_lab::{Cluster, Distribution, Lab, Node, eventually, minutes};
+use serde_json::{Value, json};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
 
 const AGENTS: [&str; 5] = ["a1", "a2", "a3", "a4", "a5"];
 const NODES: usize = 1000;

@@ -1,7 +1,8 @@
 //! What goes wrong, and when.
 
 use crate::world::{Disk, MINUTE, Millis, SECOND, World};
-use nodeseed::node::status::Progress;
+use Fault::*;
+use nodeseed::model::status::Progress;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
@@ -20,8 +21,6 @@ pub enum Fault {
     LateReply,
     RepeatedRequest,
 }
-
-use Fault::*;
 
 impl Fault {
     /// Those that can strike at any moment.

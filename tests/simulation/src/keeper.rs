@@ -5,13 +5,12 @@ use crate::promises::Promise;
 use crate::removal::Removal;
 use crate::world::{MINUTE, World};
 use anyhow::Result;
-use nodeseed::config::Span;
-use nodeseed::distro::EtcdMember;
 use nodeseed::keeper::members::{Absences, can_spare, voter_grace};
-use nodeseed::node::JoinNote;
-use nodeseed::node::journal::Departure;
+use nodeseed::model::etcd::{EtcdMember, JoinNote};
+use nodeseed::model::journal::Departure;
 use nodeseed::node::machine::Summons;
-use nodeseed::records;
+use nodeseed::sealing;
+use nodeseed::spec::Span;
 use nodeseed_protocol::{Caller, Edition, Purpose, Request};
 use tokio::time::Instant;
 
@@ -103,7 +102,7 @@ impl World {
         let era = journal.records[0].edition.era;
         self.cluster(id).revision += 1;
         let edition = Edition { era, revision: self.cluster(id).revision };
-        let contents = records::seal(&self.keys, edition, &self.spec, Some(&id.access()));
+        let contents = sealing::seal(&self.keys, edition, &self.spec, Some(&id.access()));
         self.tickets.extend(contents.records.iter().map(|record| (record.signature.clone(), id)));
         self.tally.count("events", "tickets renewed");
         // A refusal is in the trace, and the next renewal tries again.

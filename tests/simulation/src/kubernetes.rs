@@ -2,8 +2,7 @@
 
 use crate::world::World;
 use anyhow::{Result, ensure};
-use nodeseed::distro::Storage;
-use nodeseed::records::{Access, Ticket};
+use nodeseed::model::records::{Access, Storage, Ticket};
 use serde_json::Value;
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -3,9 +3,9 @@
 use crate::kubernetes::ClusterId;
 use crate::promises::{Promise, explains};
 use crate::world::{MINUTE, Node, SECOND, World};
-use nodeseed::distro::Storage;
-use nodeseed::node::journal::Stage;
-use nodeseed::node::status::Activity;
+use nodeseed::model::activity::Activity;
+use nodeseed::model::journal::Stage;
+use nodeseed::model::records::Storage;
 use nodeseed_protocol::Phase;
 
 #[derive(Clone, Copy, Debug)]

@@ -6,7 +6,7 @@ use crate::process::Process;
 use crate::removal::Removal;
 use crate::store::name_of;
 use crate::world::{Millis, SECOND, Sim, World, pause};
-use nodeseed::node::journal::Stage;
+use nodeseed::model::journal::Stage;
 use nodeseed::problem::Problem;
 use nodeseed::seed::{Seed, SeedError};
 use nodeseed_protocol::{Accepted, Caller, LONGEST_WAIT_SECONDS, Refusal, RefusalKind, Request, View};

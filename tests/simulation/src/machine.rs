@@ -6,12 +6,11 @@ use crate::process::Process;
 use crate::removal::Removal;
 use crate::world::{MINUTE, Millis, SECOND, World, pause};
 use anyhow::{Context, Result, bail, ensure};
-use nodeseed::distro::Storage;
-use nodeseed::node::guard::Guard;
-use nodeseed::node::journal::{Departure, Identity, Journal, Publication, Stage};
+use nodeseed::model::guard::Guard;
+use nodeseed::model::journal::{Departure, Identity, Journal, Publication, Stage};
+use nodeseed::model::records::{Access, Brief, Storage};
+use nodeseed::model::status::Progress;
 use nodeseed::node::machine::{Machine, Outlook, Summons};
-use nodeseed::node::status::Progress;
-use nodeseed::records::{Access, Brief};
 
 fn ticket_of(brief: &Brief) -> Result<ClusterId> {
     brief.cluster().map(ClusterId::named).context("there is no ticket")

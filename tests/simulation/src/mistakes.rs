@@ -5,8 +5,8 @@ use crate::operator::open;
 use crate::process::add_machine;
 use crate::store::PLACE;
 use crate::world::{MINUTE, Millis, SECOND, Sim, World, pause};
-use nodeseed::config::Role;
 use nodeseed::operator::opening;
+use nodeseed::spec::Role;
 use nodeseed_protocol::OPEN_LAPSES_AFTER_MS;
 
 const AWAY: Millis = 3 * MINUTE;

@@ -3,9 +3,9 @@
 use crate::kubernetes::ClusterId;
 use crate::store::Lease;
 use crate::world::{Millis, Node, SECOND, World};
-use nodeseed::distro::Storage;
-use nodeseed::node::journal::{Journal, Stage};
-use nodeseed::node::status::Progress;
+use nodeseed::model::journal::{Journal, Stage};
+use nodeseed::model::records::Storage;
+use nodeseed::model::status::Progress;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Promise {

@@ -7,9 +7,9 @@ use crate::process::add_machine;
 use crate::promises::{Promise, Violation};
 use crate::removal::Removal;
 use crate::world::{MINUTE, Millis, SECOND, Sim, Tally, World, pause};
-use nodeseed::config::Role;
-use nodeseed::distro::Storage;
-use nodeseed::node::status::Activity;
+use nodeseed::model::activity::Activity;
+use nodeseed::model::records::Storage;
+use nodeseed::spec::Role;
 use tokio::task::{LocalSet, spawn_local};
 
 const TICK: Millis = 2 * SECOND;

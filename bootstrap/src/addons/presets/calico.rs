@@ -2,9 +2,10 @@
 
 use super::{api_variables, apply, await_workload, inline, server_tolerations};
 use crate::addons::addon::{Addon, Context, Need, Source, Stage};
-use crate::addons::manifest::Reference;
-use crate::addons::releases::{CALICO, CALICO_FILES};
-use crate::config::{Calico, Encapsulation, yaml};
+use crate::addons::supply::Supply;
+use crate::spec::manifest::Reference;
+use crate::spec::releases::{CALICO, CALICO_FILES};
+use crate::spec::{Calico, Encapsulation, yaml};
 use serde_json::{Value, json};
 
 const API: &str = "operator.tigera.io/v1";
@@ -23,8 +24,9 @@ const COMPONENTS: [&str; 8] = [
 
 pub fn calico(context: &Context, calico: &Calico) -> Addon {
     let version = calico.version.unwrap_or(CALICO.default);
-    let mut sources: Vec<Source> =
-        CALICO_FILES.map(|file| Source::Download(CALICO.supply(version, file, &calico.checksums))).into();
+    let mut sources: Vec<Source> = CALICO_FILES
+        .map(|file| Source::Download(Supply::of_preset(&CALICO, version, file, &calico.checksums)))
+        .into();
     if calico.ebpf {
         // Ahead of the operator, which reads it only as it starts.
         let endpoint = json!({

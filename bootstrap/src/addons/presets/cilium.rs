@@ -2,8 +2,9 @@
 
 use super::{apply, await_workload, inline, peer_name, server_tolerations};
 use crate::addons::addon::{Addon, Chart, Context, Source, Stage};
-use crate::addons::releases::{self, CILIUM};
-use crate::config::{BalancingMode, Bgp, Cilium, Routing, Version, yaml};
+use crate::addons::supply::Supply;
+use crate::spec::releases::{self, CILIUM};
+use crate::spec::{BalancingMode, Bgp, Cilium, Routing, Version, yaml};
 use serde_json::{Value, json};
 
 const NAMESPACE: &str = "kube-system";
@@ -20,7 +21,7 @@ pub fn cilium(context: &Context, cilium: &Cilium) -> Addon {
     let version = cilium.version.unwrap_or(CILIUM.default);
     let file = releases::cilium_chart(version);
     let chart = Chart {
-        source: Source::Download(CILIUM.supply(version, &file, &cilium.checksums)),
+        source: Source::Download(Supply::of_preset(&CILIUM, version, &file, &cilium.checksums)),
         namespace: NAMESPACE.into(),
         values: [values(context, cilium), json!(cilium.values)].iter().map(yaml::write).collect(),
     };

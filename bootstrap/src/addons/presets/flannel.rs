@@ -2,8 +2,9 @@
 
 use super::{CONTAINER, POD, api_variables, apply, await_workload};
 use crate::addons::addon::{Addon, Context, Edit, Need, Source, Stage};
-use crate::addons::releases::{FLANNEL, FLANNEL_FILE};
-use crate::config::{Flannel, FlannelBackend};
+use crate::addons::supply::Supply;
+use crate::spec::releases::{FLANNEL, FLANNEL_FILE};
+use crate::spec::{Flannel, FlannelBackend};
 use serde_json::{Value, json};
 
 const DAEMON: &str = "kube-flannel-ds";
@@ -26,7 +27,7 @@ pub fn flannel(context: &Context, chosen: Option<&Flannel>) -> Addon {
         daemon(POD, "tolerations", json!([{"operator": "Exists"}])),
         daemon(CONTAINER, "env", variables(context).into()),
     ];
-    let manifest = Source::Download(FLANNEL.supply(version, FLANNEL_FILE, &flannel.checksums));
+    let manifest = Source::Download(Supply::of_preset(&FLANNEL, version, FLANNEL_FILE, &flannel.checksums));
     let mut stages: Vec<Stage> =
         chosen.is_none().then_some(Stage::Await(Need::NoOtherNetwork)).into_iter().collect();
     stages.extend([

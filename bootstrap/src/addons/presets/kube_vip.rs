@@ -2,9 +2,10 @@
 
 use super::{CONTAINER, apply, await_workload, inline, run_on_servers};
 use crate::addons::addon::{Addon, Context, Edit, Need, Source, Stage};
-use crate::addons::releases::{self, KUBE_VIP_PROVIDER, KUBE_VIP_PROVIDER_FILE};
-use crate::config::{KubeVip, KubeVipCloudProvider};
+use crate::addons::supply::Supply;
 use crate::distro::shared::comma_separated;
+use crate::spec::releases::{self, KUBE_VIP_PROVIDER, KUBE_VIP_PROVIDER_FILE};
+use crate::spec::{KubeVip, KubeVipCloudProvider};
 use serde_json::json;
 
 const PROVIDER: &str = "kube-vip-cloud-provider";
@@ -22,7 +23,8 @@ pub fn kube_vip(context: &Context, vip: &KubeVip) -> Vec<Addon> {
 
 fn cloud_provider(context: &Context, provider: &KubeVipCloudProvider) -> Addon {
     let version = provider.version.unwrap_or(KUBE_VIP_PROVIDER.default);
-    let manifest = KUBE_VIP_PROVIDER.supply(version, KUBE_VIP_PROVIDER_FILE, &provider.checksums);
+    let manifest =
+        Supply::of_preset(&KUBE_VIP_PROVIDER, version, KUBE_VIP_PROVIDER_FILE, &provider.checksums);
     let pool = json!({
         "apiVersion": "v1",
         "kind": "ConfigMap",

@@ -2,8 +2,9 @@
 
 use super::{apply, await_workload, inline, peer_name, run_on_servers};
 use crate::addons::addon::{Addon, Context, Source, Stage};
-use crate::addons::releases::{self, METALLB};
-use crate::config::{AddressRange, Metallb, MetallbBackend};
+use crate::addons::supply::Supply;
+use crate::spec::releases::{self, METALLB};
+use crate::spec::{AddressRange, Metallb, MetallbBackend};
 use serde_json::{Value, json};
 
 const NAMESPACE: &str = "metallb-system";
@@ -21,7 +22,7 @@ pub fn metallb(context: &Context, metallb: &Metallb) -> Addon {
         ),
     };
     let file = releases::metallb_manifest(backend);
-    let manifest = Source::Download(METALLB.supply(version, &file, &metallb.checksums));
+    let manifest = Source::Download(Supply::of_preset(&METALLB, version, &file, &metallb.checksums));
     let mut stages =
         vec![apply(vec![manifest], webhooks.iter().map(|name| run_on_servers(context, name)).collect())];
     stages.extend(webhooks.iter().map(|name| await_workload("Deployment", NAMESPACE, name)));

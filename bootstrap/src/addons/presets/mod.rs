@@ -13,8 +13,8 @@ pub use kube_vip::kube_vip;
 pub use metallb::metallb;
 
 use super::addon::{Context, Edit, Manifest, Need, Source, Stage};
-use super::manifest::Reference;
-use crate::config::{BgpPeer, yaml};
+use crate::spec::manifest::Reference;
+use crate::spec::{BgpPeer, yaml};
 use serde_json::{Value, json};
 
 const POD: &str = "/spec/template/spec";

@@ -1,13 +1,15 @@
 use super::{Document, await_joined};
 use crate::cli::commentary::Commentary;
 use crate::cli::{Timeout, print};
-use crate::config::{Mistakes, NODE_DOCUMENT_PATH, read_file};
-use crate::host::{Host, ServiceState, Step};
+use crate::documents::read_file;
+use crate::host::Host;
+use crate::model::status::STATUS_PATH;
+use crate::model::step::{ServiceState, Step};
 use crate::node::adoption::{self, Adopted};
 use crate::node::run as resident;
-use crate::node::status::STATUS_PATH;
 use crate::operator::change;
 use crate::problem::BadInput;
+use crate::spec::{Mistakes, NODE_DOCUMENT_PATH};
 use anyhow::{Context, Result};
 
 const SERVICE: &str = "nodeseed";

@@ -1,12 +1,13 @@
 mod adopt;
 
 use super::{Timeout, confirm, print};
-use crate::config::NODE_DOCUMENT_PATH;
-use crate::host::{Host, Step, Verdict};
-use crate::node::board::say;
-use crate::node::status::{NodeStatus, STATUS_PATH};
+use crate::host::{Host, Verdict};
+use crate::log::say;
+use crate::model::status::{NodeStatus, STATUS_PATH};
+use crate::model::step::Step;
 use crate::node::{disks, doctor, reset, run as resident};
 use crate::problem::{BadInput, Problem};
+use crate::spec::NODE_DOCUMENT_PATH;
 use anyhow::{Context, Result, ensure};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;

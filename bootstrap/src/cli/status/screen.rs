@@ -2,8 +2,8 @@
 
 use crate::cli::commentary::Commentary;
 use crate::cli::print;
-use crate::node::board::say;
-use crate::node::status::NodeStatus;
+use crate::log::say;
+use crate::model::status::NodeStatus;
 use crate::operator::overview::{Overview, Sighting};
 use crate::problem::Problem;
 use anyhow::Result;
@@ -177,7 +177,7 @@ fn fitted(overview: &Overview, rows: usize, columns: usize) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::node::status::Progress;
+    use crate::model::status::Progress;
 
     #[test]
     fn a_fleet_taller_than_the_terminal_shows_its_troubled_nodes() {

@@ -3,12 +3,14 @@
 use super::options::Options;
 use super::tokens::{self, WayIn};
 use super::{K3s, data, layout, registries};
-use crate::config::{Cni, Endpoint, Flannel, FlannelBackend, PassThrough, Swap, yaml};
 use crate::distro::{Distribution, Node, Setup, kube_vip, shared};
-use crate::host::{Content, Init, ServiceState, Step, units};
+use crate::host::units;
+use crate::model::facts::Init;
+use crate::model::records::Ticket;
+use crate::model::step::{Content, ServiceState, Step};
 use crate::problem::Problem;
-use crate::records::Ticket;
 use crate::secret::conceal;
+use crate::spec::{Cni, Endpoint, Flannel, FlannelBackend, PassThrough, Swap, yaml};
 use anyhow::{Context, Result, ensure};
 use ipnet::IpNet;
 use serde_json::{Value, json};

@@ -3,10 +3,11 @@
 use super::options::Options;
 use super::tokens::{Passwords, SERVER_CA};
 use super::{config, layout};
-use crate::config::Secret;
-use crate::datastore::{Founder, Target};
+use crate::datastore::Target;
 use crate::distro::Setup;
 use crate::host::Host;
+use crate::rules::datastore::Founder;
+use crate::spec::Secret;
 use anyhow::{Context, Result};
 
 pub fn target(host: &Host, setup: &Setup) -> Result<Option<Target>> {

@@ -2,12 +2,13 @@
 
 use super::tokens::{SERVER_CA, Token, WayIn};
 use super::{config, layout};
-use crate::distro::{ETCD_PEER_PORT, EtcdMember, Node, shared};
+use crate::distro::{ETCD_PEER_PORT, Node, shared};
 use crate::host::Host;
 use crate::kube::{Api, Credentials, nodes};
+use crate::model::etcd::EtcdMember;
+use crate::model::records::Ticket;
 use crate::net::{self, Trust};
 use crate::problem::Problem;
-use crate::records::Ticket;
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use std::time::Duration;

@@ -2,14 +2,16 @@
 
 use super::tokens::{Token, WayIn};
 use super::{K3s, config, etcd, layout, messages};
-use crate::config::{Version, yaml};
-use crate::datastore::{self, Verdict};
 use crate::distro::{Distribution, Node, shared};
-use crate::host::{Host, Step};
+use crate::host::Host;
 use crate::kube::{Api, Credentials, nodes};
-use crate::net;
+use crate::model::marks;
+use crate::model::records::Ticket;
+use crate::model::step::Step;
 use crate::problem::Problem;
-use crate::records::Ticket;
+use crate::rules::datastore::Verdict;
+use crate::spec::{Version, yaml};
+use crate::{datastore, net};
 use anyhow::{Context, Result, bail, ensure};
 use std::time::Duration;
 
@@ -124,7 +126,7 @@ async fn arrived(host: &Host, node: &Node) -> Result<()> {
     let own = nodes::get(&api, &node.name).await?;
     // k3s adds the label a little later, and others find the servers by it.
     ensure!(
-        !node.is_server() || own["metadata"]["labels"][nodes::SERVER_LABEL].is_string(),
+        !node.is_server() || own["metadata"]["labels"][marks::SERVER_LABEL].is_string(),
         "k3s has not marked the Node as a server"
     );
     if config::has_etcd(node) {

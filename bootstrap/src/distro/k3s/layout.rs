@@ -1,9 +1,9 @@
 //! Where k3s keeps things.
 
 use super::options::Options;
-use crate::config::Role;
 use crate::distro::Setup;
-use crate::host::Init;
+use crate::model::facts::Init;
+use crate::spec::Role;
 
 pub const CONFIG: &str = "/etc/rancher/k3s/config.yaml";
 pub const REGISTRIES: &str = "/etc/rancher/k3s/registries.yaml";

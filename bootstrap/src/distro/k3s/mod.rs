@@ -20,16 +20,19 @@ mod tokens;
 mod update;
 
 use super::{
-    DataLayout, Distribution, Encryption, EtcdMember, FixedSetting, Guest, Installed, Node, Setup, Storage,
-    Survey, kube_vip, shared,
+    DataLayout, Distribution, Encryption, FixedSetting, Guest, Installed, Node, Setup, Survey, kube_vip,
+    shared,
 };
-use crate::config::{Endpoint, Join, Role, Secret, Spec, Taint, Version};
-use crate::datastore::{Founder, Target, Verdict};
-use crate::host::{Host, Needs, ServiceState, Step};
+use crate::datastore::Target;
+use crate::host::{Host, Needs};
 use crate::kube::tokens::SYSTEM_SECRETS;
 use crate::kube::{Api, Credentials, nodes};
+use crate::model::etcd::EtcdMember;
+use crate::model::records::{Storage, Ticket};
+use crate::model::step::{ServiceState, Step};
 use crate::problem::Problem;
-use crate::records::Ticket;
+use crate::rules::datastore::{Founder, Verdict};
+use crate::spec::{Endpoint, Join, Role, Secret, Spec, Taint, Version};
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 use ipnet::IpNet;

@@ -1,10 +1,12 @@
 //! Which k3s a node runs, and where it comes from.
 
 use super::layout;
-use crate::config::{Artifacts, Release, Version};
 use crate::distro::{Installed, Node, Setup, shared};
-use crate::host::{Arch, Artifact, Command, Host, Placement, Step};
+use crate::host::Host;
+use crate::model::facts::Arch;
+use crate::model::step::{Artifact, Command, Placement, Step};
 use crate::problem::Problem;
+use crate::spec::{Artifacts, Release, Version};
 use anyhow::{Context, Result, ensure};
 use std::path::PathBuf;
 

@@ -2,7 +2,8 @@
 
 use super::layout;
 use crate::distro::Node;
-use crate::host::{Init, Step};
+use crate::model::facts::Init;
+use crate::model::step::Step;
 use std::path::Path;
 
 pub fn steps(node: &Node, program: &Path) -> Vec<Step> {

@@ -2,10 +2,10 @@
 
 use super::tokens::Token;
 use super::{layout, release};
-use crate::config::{Cni, Endpoint, Release, Secret};
 use crate::distro::{Setup, Survey, shared};
 use crate::host::Host;
 use crate::kube::{Api, Credentials, nodes};
+use crate::spec::{Cni, Endpoint, Release, Secret};
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
@@ -84,6 +84,7 @@ fn values<'a>(arguments: &'a [String], flag: &str) -> Vec<&'a str> {
 
 #[cfg(test)]
 mod tests {
+
     #[test]
     fn a_flag_is_found_in_each_spelling_and_by_its_whole_name() {
         let arguments =

@@ -1,10 +1,13 @@
 //! Stopping a node, and erasing what it holds of a cluster.
 
 use super::{etcd, layout};
-use crate::config::Role;
-use crate::distro::{EtcdMember, Node, Setup};
-use crate::host::{Command, Host, Init, ServiceState, Step};
-use crate::records::Ticket;
+use crate::distro::{Node, Setup};
+use crate::host::Host;
+use crate::model::etcd::EtcdMember;
+use crate::model::facts::Init;
+use crate::model::records::Ticket;
+use crate::model::step::{Command, ServiceState, Step};
+use crate::spec::Role;
 use anyhow::Result;
 
 const ROLES: [Role; 2] = [Role::Server, Role::Agent];

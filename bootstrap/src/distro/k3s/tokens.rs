@@ -1,12 +1,12 @@
 //! k3s's tokens, and the tickets that carry them.
 
 use super::{data, layout};
-use crate::config::{Join, Role, Secret, Version};
 use crate::distro::{Encryption, Node, Setup};
 use crate::host::Host;
+use crate::model::records::Ticket;
 use crate::problem::Problem;
-use crate::records::Ticket;
 use crate::secret::conceal;
+use crate::spec::{Join, Role, Secret, Version};
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};

@@ -1,10 +1,11 @@
 //! Changes what a member's k3s starts with.
 
 use super::{config, data, launch, layout};
-use crate::config::yaml;
 use crate::distro::{Encryption, Node};
-use crate::host::{Content, Host, ServiceState, Step};
-use crate::records::Ticket;
+use crate::host::Host;
+use crate::model::records::Ticket;
+use crate::model::step::{Content, ServiceState, Step};
+use crate::spec::yaml;
 use anyhow::Result;
 use serde_json::json;
 

@@ -2,11 +2,11 @@
 
 use super::ticket::{Discovery, WayIn};
 use super::{DISCOVERY_CONF, EXTERNAL_ETCD, PATCHES, data, encryption, endpoint, settings};
-use crate::config::{PassThrough, Swap, Version, yaml};
 use crate::distro::encryption::PROVIDER_FLAG;
 use crate::distro::shared::{self, comma_separated};
 use crate::distro::{Distribution, Node, Setup, kube_vip};
 use crate::kube::nodes;
+use crate::spec::{PassThrough, Swap, Version, yaml};
 use serde_json::{Value, json};
 
 pub const AUDIT_POLICY: &str = "/etc/kubernetes/audit-policy.yaml";

@@ -1,9 +1,9 @@
 //! containerd's configuration, where the image has none that suits the kubelet.
 
 use super::settings;
-use crate::config::{Registries, RegistryAccess};
 use crate::distro::{Node, Setup};
-use crate::host::Step;
+use crate::model::step::Step;
+use crate::spec::{Registries, RegistryAccess};
 use serde_json::json;
 use std::collections::BTreeSet;
 

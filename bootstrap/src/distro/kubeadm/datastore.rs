@@ -1,9 +1,10 @@
 //! How the API server reaches an external etcd, and what a founder brings to a cluster that is there.
 
 use super::{ADMIN_CONF, EXTERNAL_ETCD, config, external_etcd_files};
-use crate::datastore::{Founder, Target};
+use crate::datastore::Target;
 use crate::distro::Node;
 use crate::host::Host;
+use crate::rules::datastore::Founder;
 use anyhow::{Context, Result};
 use serde_json::Value;
 

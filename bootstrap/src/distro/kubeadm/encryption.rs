@@ -1,11 +1,11 @@
 //! The key with which every server of a kubeadm cluster encrypts Secrets.
 
 use super::{API_MANIFEST, config, settings};
-use crate::config::yaml;
 use crate::distro::encryption::PROVIDER_FLAG;
 use crate::distro::{Encryption, Setup};
 use crate::host::Host;
 use crate::secret::conceal;
+use crate::spec::yaml;
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use nodeseed_protocol::random_bytes;

@@ -1,9 +1,9 @@
 //! Stacked etcd's membership, through its JSON gateway.
 
 use super::ticket::read_pki;
-use crate::distro::EtcdMember;
 use crate::distro::shared::peer_address;
 use crate::host::Host;
+use crate::model::etcd::EtcdMember;
 use crate::net::{self, Trust};
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};

@@ -3,12 +3,14 @@
 use super::config::{CONTAINERD_SOCKET, cri_socket};
 use super::supplies::baked_archives;
 use super::{KUBELET, containerd, settings};
-use crate::config::{Registries, Version};
 use crate::distro::shared::artifact_source;
 use crate::distro::supplies::archives_in;
 use crate::distro::{Installed, Node, Setup};
-use crate::host::{Arch, Artifact, Command, Host, Init, Placement, ServiceState, Step, units};
+use crate::host::{Host, units};
+use crate::model::facts::{Arch, Init};
+use crate::model::step::{Artifact, Command, Placement, ServiceState, Step};
 use crate::problem::Problem;
+use crate::spec::{Registries, Version};
 use anyhow::Result;
 use std::path::PathBuf;
 

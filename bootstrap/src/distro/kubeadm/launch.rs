@@ -6,11 +6,12 @@ use super::{
     PATCHES, PATIENCE, config, encryption, etcd_data, messages, steps, update,
 };
 use crate::distro::shared::poll;
-use crate::distro::{Distribution, EtcdMember, Node, Setup, kube_vip};
-use crate::host::{Command, Failed, Host, ServiceState, Step};
-use crate::kube::marks::Entry;
+use crate::distro::{Distribution, Node, Setup, kube_vip};
+use crate::host::{Failed, Host};
 use crate::kube::{Api, nodes};
-use crate::records::Ticket;
+use crate::model::etcd::EtcdMember;
+use crate::model::records::Ticket;
+use crate::model::step::{Command, ServiceState, Step};
 use anyhow::{Result, ensure};
 use tokio::net::TcpStream;
 
@@ -79,7 +80,7 @@ async fn await_own_api(host: &Host, node: &Node) {
 /// From 1.33 a server's kubelet asks only its own API, which it must first start. By then it has failed often
 /// enough to wait up to half a minute between tries. A restart forgets that, and leaves the pods running.
 async fn hasten_kubelet(host: &Host, node: &Node) -> Result<()> {
-    let own = async { Entry::get(&Api::new(&Kubeadm.credentials(host, node)?)?, &node.name).await }.await;
+    let own = async { nodes::find(&Api::new(&Kubeadm.credentials(host, node)?)?, &node.name).await }.await;
     if own.is_ok_and(|own| own.is_none()) {
         host.apply(&update::restart_kubelet()).await?;
     }

@@ -16,18 +16,19 @@ mod ticket;
 mod update;
 
 use super::shared::{self, poll};
-use super::{
-    DataLayout, Distribution, EtcdMember, FixedSetting, Guest, Installed, Node, Setup, Storage, Survey,
-    kube_vip,
-};
-use crate::config::{self as documents, Datastore, Endpoint, Join, Release, Role, Spec, Taint, Version};
-use crate::datastore::{Founder, Target, Verdict};
-use crate::host::{Command, Host, Needs, Step};
+use super::{DataLayout, Distribution, FixedSetting, Guest, Installed, Node, Setup, Survey, kube_vip};
+use crate::datastore::Target;
+use crate::host::{Host, Needs};
 use crate::kube::{Api, Credentials, nodes, tokens};
+use crate::model::etcd::EtcdMember;
+use crate::model::marks;
+use crate::model::records::{Storage, Ticket};
+use crate::model::step::{Command, Step};
 use crate::net;
 use crate::problem::Problem;
-use crate::records::Ticket;
+use crate::rules::datastore::{Founder, Verdict};
 use crate::secret::PLACEHOLDER;
+use crate::spec::{self, Datastore, Endpoint, Join, Release, Role, Spec, Taint, Version};
 use anyhow::{Context, Result, bail};
 use async_trait::async_trait;
 use data::etcd_data;
@@ -58,7 +59,7 @@ const PATIENCE: Duration = Duration::from_secs(120);
 
 pub struct Kubeadm;
 
-fn settings(setup: &Setup) -> documents::Kubeadm {
+fn settings(setup: &Setup) -> spec::Kubeadm {
     setup.spec.kubeadm.overlaid(&setup.pool.kubeadm)
 }
 
@@ -98,7 +99,7 @@ impl Distribution for Kubeadm {
     fn derive_secrets(&self, _: &mut Spec, _: &RootKey) {}
 
     fn keep_agents_part(&self, spec: &mut Spec) {
-        spec.k3s = documents::K3s::default();
+        spec.k3s = spec::K3s::default();
         spec.kubeadm.cluster.clear();
         spec.kubeadm.init.clear();
         spec.kubeadm.proxy.clear();
@@ -126,7 +127,7 @@ impl Distribution for Kubeadm {
     }
 
     fn default_taints(&self, role: Role) -> Vec<Taint> {
-        let taint = Taint { key: nodes::SERVER_LABEL.into(), value: String::new(), effect: "NoSchedule" };
+        let taint = Taint { key: marks::SERVER_LABEL.into(), value: String::new(), effect: "NoSchedule" };
         if role == Role::Server { vec![taint] } else { Vec::new() }
     }
 

@@ -6,10 +6,10 @@ use super::{
     ADMIN_CONF, CONFIG, DISCOVERY_CONF, EXTERNAL_ETCD, KUBELET, MANIFESTS, PATCHES, PKI, SUPER_ADMIN_CONF,
     encryption, external_etcd_files,
 };
-use crate::config::yaml;
 use crate::distro::{Node, kube_vip, shared};
-use crate::host::{Command, ServiceState, Step};
+use crate::model::step::{Command, ServiceState, Step};
 use crate::problem::Problem;
+use crate::spec::yaml;
 use anyhow::Result;
 use serde_json::json;
 use std::net::IpAddr;
@@ -133,7 +133,7 @@ fn run<'a>(
     config: String,
     command: &[&str],
     mut skipped: Vec<&'a str>,
-    theirs: &'a crate::config::PassThrough,
+    theirs: &'a crate::spec::PassThrough,
 ) -> Result<Vec<Step>> {
     let mut steps = files(node, config)?;
     // Only a user can have misspelt anything, and a join's configuration has little of theirs.

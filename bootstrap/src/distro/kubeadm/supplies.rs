@@ -4,7 +4,8 @@ pub use super::install::steps;
 use super::{config, containerd};
 use crate::distro::supplies::{self, BAKED_IMAGES, Images};
 use crate::distro::{Node, Setup};
-use crate::host::{Arch, Command, Host};
+use crate::host::{Host, this_arch};
+use crate::model::step::Command;
 use anyhow::{Context, Result};
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -23,7 +24,7 @@ pub fn foreseen_images(node: &Node) -> Images {
 /// A site of another architecture also gets the kubeadm that runs here.
 pub async fn stocked_images(site: &Host, node: &Node) -> Result<Images> {
     let mut here = node.clone();
-    here.facts.arch = Arch::of_this_machine()?;
+    here.facts.arch = this_arch()?;
     let mut files = supplies::files(&here)?.into_iter();
     let (from, to) = files.find(|(_, to)| to.source.ends_with("/kubeadm")).context("it has no kubeadm")?;
     site.stock_list(&from.checksums, to.checksums.as_ref()).await?;

@@ -2,10 +2,10 @@
 
 use super::update::stored_configuration;
 use super::{ADMIN_CONF, API_MANIFEST, KUBELET_CONF};
-use crate::config::{Cni, Endpoint, Spec, yaml};
 use crate::distro::{Setup, Survey, shared};
 use crate::host::Host;
 use crate::kube::{Api, Credentials};
+use crate::spec::{Cni, Endpoint, Spec, yaml};
 use anyhow::{Context, Result};
 use std::net::SocketAddr;
 

@@ -2,11 +2,11 @@
 
 use super::etcd::EtcdClient;
 use super::{PKI, encryption};
-use crate::config::Role;
 use crate::distro::Encryption;
 use crate::host::Host;
-use crate::records::Ticket;
+use crate::model::records::Ticket;
 use crate::secret::{PLACEHOLDER, TOKEN_PLACEHOLDER, conceal};
+use crate::spec::Role;
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;

@@ -4,11 +4,12 @@ use super::config::{self, Arguments};
 use super::{
     ADMIN_CONF, CONFIG, KUBELET, Kubeadm, MANIFESTS, PATCHES, PATIENCE, PKI, encryption, settings, steps,
 };
-use crate::config::{Version, yaml};
 use crate::distro::shared::poll;
 use crate::distro::{Distribution, Node, kube_vip};
-use crate::host::{Command, Host, ServiceState, Step};
+use crate::host::Host;
 use crate::kube::{Api, nodes};
+use crate::model::step::{Command, ServiceState, Step};
+use crate::spec::{Version, yaml};
 use anyhow::{Context, Result, bail, ensure};
 use nodeseed_protocol::sha256_hex;
 use serde_json::{Value, json};

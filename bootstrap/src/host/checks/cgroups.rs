@@ -1,7 +1,9 @@
 //! The cgroup controllers that the kubelet needs. A Raspberry Pi boots without the one for memory.
 
 use super::{State, listed};
-use crate::host::{Command, Host, Init, Needs, ServiceState, Step};
+use crate::host::{Host, Needs};
+use crate::model::facts::Init;
+use crate::model::step::{Command, ServiceState, Step};
 use crate::problem::Problem;
 use anyhow::{Context, Result, bail};
 

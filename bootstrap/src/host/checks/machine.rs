@@ -1,9 +1,10 @@
 //! Checks of what only a person, or time, can put right.
 
 use super::{State, listed};
-use crate::config::Role;
-use crate::host::{Host, Init, Needs};
+use crate::host::{Host, Needs};
+use crate::model::facts::Init;
 use crate::problem::Problem;
+use crate::spec::Role;
 use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
 

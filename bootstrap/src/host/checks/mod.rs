@@ -8,14 +8,9 @@ mod swap;
 
 use super::{Host, Needs};
 use crate::problem::Problem;
+use crate::spec::names::CHECKS;
 use anyhow::{Result, bail};
 use serde::Serialize;
-
-/// The names that `host.ignoreChecks` takes, in the order of mending: `cgroups` may end in a reboot.
-pub const CHECKS: [&str; 10] = [
-    "clock", "hostname", "programs", "storage", "selinux", "modules", "sysctls", "swap", "firewall",
-    "cgroups",
-];
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Finding {

@@ -1,10 +1,11 @@
 //! Turns swap off, and everything that would turn it on again at boot.
 
 use super::{State, listed};
-use crate::config::Swap;
 use crate::host::paths::LastLink;
-use crate::host::{Command, Host, Needs, ServiceState, Step};
+use crate::host::{Host, Needs};
+use crate::model::step::{Command, ServiceState, Step};
 use crate::problem::Problem;
+use crate::spec::Swap;
 use anyhow::{Context, Result, ensure};
 use std::path::Path;
 

@@ -7,12 +7,13 @@ pub mod text;
 
 pub use sighting::Sighting;
 
-use crate::addons::status::AddonStatus;
-use crate::config::{Role, Spec};
-use crate::node::clones;
+use crate::distro::encrypts_secrets;
+use crate::model::addon_status::AddonStatus;
+use crate::model::clones;
+use crate::model::records::Brief;
 use crate::problem::{BadInput, Problem};
-use crate::records::Brief;
 use crate::secret::scrub;
+use crate::spec::{Role, Spec};
 use anyhow::Result;
 use nodeseed_protocol::{Keyring, Nodes, State, View};
 use serde::Serialize;
@@ -42,7 +43,7 @@ impl Overview {
     pub fn new(name: &str, keys: &Keyring, view: &View, mut heard: Nodes) -> Result<Self> {
         let brief = Brief::open(&view.records, &keys.server)?;
         let cluster = brief.as_ref().and_then(|brief| brief.cluster().map(str::to_owned));
-        let secrets_encrypted = brief.as_ref().and_then(Brief::encrypts_secrets);
+        let secrets_encrypted = brief.as_ref().and_then(encrypts_secrets);
         let spec = brief.filter(|_| cluster.is_some()).map(|brief| brief.spec);
         heard.nodes.sort_by_key(|node| node.age_ms);
         let (mut nodes, mut machines) = (Vec::new(), BTreeSet::new());

@@ -3,7 +3,7 @@
 use super::Overview;
 use super::sighting::{Sighting, Stint};
 use super::text::{BRIEFEST_MS, duration};
-use crate::node::status::Activity;
+use crate::model::activity::Activity;
 use anyhow::Result;
 use minijinja::value::Serde;
 use serde_json::{Value, json};

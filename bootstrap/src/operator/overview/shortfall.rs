@@ -1,10 +1,11 @@
 //! What `up` and `apply` wait for before they call a cluster well.
 
 use super::{Overview, Sighting};
-use crate::addons::{self, status::AddonStatus};
-use crate::config::{Role, Spec};
-use crate::node::status::Activity;
+use crate::addons;
+use crate::model::activity::Activity;
+use crate::model::addon_status::AddonStatus;
 use crate::operator::change::example_server;
+use crate::spec::{Role, Spec};
 
 const MOST_NAMED: usize = 5;
 /// What a machine in a warm pool says that it waits for. It is as it should be.

@@ -1,9 +1,10 @@
 //! One node as the operator hears of it. Any agent's key can make up a report, so its text is made harmless here.
 
-use crate::node::board::HEARTBEAT;
-use crate::node::status::{Activity, NodeStatus, Report};
-use crate::node::trail::Trail;
+use crate::model::activity::Activity;
+use crate::model::status::{NodeStatus, Report};
+use crate::model::trail::Trail;
 use crate::problem::Problem;
+use crate::report::HEARTBEAT;
 use crate::secret::{printable, scrub};
 use nodeseed_protocol::{Heard, Keyring, Purpose};
 use serde::Serialize;

@@ -2,8 +2,8 @@
 
 use super::Overview;
 use super::sighting::{Line, Sighting};
-use crate::node::status::Activity;
-use crate::node::trail::shortened;
+use crate::model::activity::Activity;
+use crate::model::trail::shortened;
 use crate::problem::Problem;
 use console::{Alignment, Style, measure_text_width, pad_str, style};
 use std::fmt;

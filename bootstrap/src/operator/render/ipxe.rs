@@ -1,7 +1,7 @@
 //! An iPXE script whose kernel command line points at a pool's user-data.
 
 use super::Own;
-use crate::config::Mistake;
+use crate::spec::Mistake;
 use crate::userdata::{SHA256_PARAMETER, URL_PARAMETER};
 use nodeseed_protocol::sha256_hex;
 

@@ -1,9 +1,9 @@
 //! Adds our part to user-data that is the user's own, and changes nothing else in it.
 
 use super::payload::Additions;
-use crate::config::tree::{self, Content, Node};
-use crate::config::{Mistake, yaml};
-use crate::userdata::unwrap::{self, GZIP_MAGIC, MAX_BYTES};
+use crate::spec::tree::{self, Content, Node};
+use crate::spec::{MAX_USER_DATA, Mistake, yaml};
+use crate::userdata::unwrap::{self, GZIP_MAGIC};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use nodeseed_protocol::sha256_hex;
 use serde_json::{Value, json};
@@ -33,8 +33,9 @@ impl Own {
         }
         if bytes.starts_with(&GZIP_MAGIC) {
             let packed = std::mem::take(&mut bytes);
-            let read =
-                flate2::read::MultiGzDecoder::new(&packed[..]).take(MAX_BYTES as u64).read_to_end(&mut bytes);
+            let read = flate2::read::MultiGzDecoder::new(&packed[..])
+                .take(MAX_USER_DATA as u64)
+                .read_to_end(&mut bytes);
             read.map_err(|error| Mistake::new(&file, None, error.to_string(), "give it without gzip"))?;
         }
         let (text, _, damaged) = encoding_rs::UTF_8.decode(&bytes);

@@ -15,9 +15,9 @@ pub use payload::Download;
 
 use super::directory::{ClusterDir, SCHEMA_FILE, SEED_FILE};
 use crate::cloud::Platform;
-use crate::config::schema::{API_VERSION, Kind};
-use crate::config::{Mistakes, Role, yaml};
 use crate::host::write_atomically;
+use crate::spec::schema::{API_VERSION, Kind};
+use crate::spec::{Mistakes, Role, yaml};
 use anyhow::Context;
 use nodeseed_protocol::sha256_hex;
 use payload::Payload;
@@ -81,7 +81,7 @@ pub fn write(cluster: &ClusterDir) -> anyhow::Result<Vec<PathBuf>> {
     let _lock = lock(cluster)?;
     let output = remembered(cluster)?;
     cluster.ignore_secrets()?;
-    output.notes.iter().for_each(|note| crate::node::board::say(note));
+    output.notes.iter().for_each(|note| crate::log::say(note));
     output.write()
 }
 

@@ -2,11 +2,12 @@
 
 use super::record::{Address, Change, HERE, RECORD_FILE, Record, Rendering, web_url};
 use super::{Download, File, Format, Options, Own, SEED, files_of, paths, seed_file, unrecorded};
-use crate::config::{self, Mistake, Mistakes, Role};
+use crate::documents;
 use crate::host::write_atomically;
 use crate::operator::directory::{ClusterDir, ROOT_KEY_FILE};
 use crate::operator::gitignore;
 use crate::problem::BadInput;
+use crate::spec::{Mistake, Mistakes, Role};
 use anyhow::{Context, Result, bail, ensure};
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -275,7 +276,7 @@ impl Inputs {
                     Some(url) => (file.clone(), url.clone()),
                     None => {
                         let path = find(file, "--download")?;
-                        let bytes = config::read_file(&path).map_err(Mistakes::from)?;
+                        let bytes = documents::read_file(&path).map_err(Mistakes::from)?;
                         (path, encoding_rs::UTF_8.decode(&bytes).0.into())
                     }
                 },

@@ -1,6 +1,6 @@
 //! What a machine is to be given, as a cloud-config, an Ignition config or Butane would say it.
 
-use crate::config::NODE_DOCUMENT_PATH;
+use crate::spec::NODE_DOCUMENT_PATH;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 

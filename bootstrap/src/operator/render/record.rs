@@ -1,8 +1,9 @@
 //! `render.yaml`: how a cluster directory is rendered. Fit for git.
 
 use super::Format;
-use crate::config::{self, Mistake, Mistakes, yaml};
+use crate::documents;
 use crate::host::write_atomically;
+use crate::spec::{Mistake, Mistakes, yaml};
 use serde::de::IntoDeserializer;
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
@@ -97,7 +98,7 @@ impl Record {
         }
         let refuse = |cause: String, fix| Mistake::new(&path.display().to_string(), None, cause, fix);
         let damaged = |cause: String| refuse(cause, "correct it, or restore it from version control");
-        let value = yaml::read(&config::read_file(&path)?).map_err(|error| damaged(error.to_string()))?;
+        let value = yaml::read(&documents::read_file(&path)?).map_err(|error| damaged(error.to_string()))?;
         if value["version"].as_u64().is_some_and(|version| version > VERSION.into()) {
             return Err(refuse("of a newer format".into(), "use the nodeseed that wrote it").into());
         }

@@ -2,8 +2,8 @@
 
 use super::cloud_config::around;
 use super::{Place, Search, Slot, text_of};
-use crate::config::Mistake;
-use crate::config::tree::Node;
+use crate::spec::Mistake;
+use crate::spec::tree::Node;
 use data_url::DataUrl;
 use std::collections::BTreeMap;
 

@@ -4,8 +4,8 @@ mod cloud_config;
 mod ignition;
 mod mime;
 
-use crate::config::tree::{self, Budget, Node};
-use crate::config::{Mistake, NODE_DOCUMENT_PATH};
+use crate::spec::tree::{self, Budget, Node};
+use crate::spec::{MAX_USER_DATA, Mistake, NODE_DOCUMENT_PATH};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -14,7 +14,6 @@ use std::path::Path;
 
 pub use mime::is_mime;
 
-pub const MAX_BYTES: usize = 4 << 20;
 pub const MAX_LEVELS: usize = 8;
 const MAX_PARTS: usize = 1000;
 pub const DROP_IN_DIRECTORY: &str = "/etc/nodeseed/config.d";
@@ -233,7 +232,7 @@ impl Search {
 
     /// None if it is damaged.
     fn inflate(&mut self, place: &Place, packed: &[u8]) -> Result<Option<Vec<u8>>, Mistake> {
-        let room = MAX_BYTES - self.size.saturating_sub(packed.len());
+        let room = MAX_USER_DATA - self.size.saturating_sub(packed.len());
         let mut bytes = Vec::new();
         let outcome = flate2::read::MultiGzDecoder::new(packed).take(room as u64 + 1).read_to_end(&mut bytes);
         self.resize(place, packed.len(), bytes.len())?;
@@ -242,7 +241,7 @@ impl Search {
 
     fn resize(&mut self, place: &Place, before: usize, after: usize) -> Result<(), Mistake> {
         self.size = self.size.saturating_sub(before) + after;
-        if self.size > MAX_BYTES {
+        if self.size > MAX_USER_DATA {
             let fix = "move large files out of the user-data, into the image or onto a server";
             return Err(place.mistake("larger than the limit of 4 MiB once unpacked", fix));
         }

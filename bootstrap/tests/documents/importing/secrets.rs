@@ -1,6 +1,7 @@
 //! No secret is written anywhere but in a private file.
 
 use super::{assert_yaml, command, import, import_small, run, small_with};
+use nodeseed::documents::ThisMachine;
 use nodeseed::operator::directory::ClusterDir;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -34,7 +35,7 @@ async fn secrets_become_private_files_that_resolve() {
         fs::read_dir(demo.join("secrets")).unwrap().map(|file| file.unwrap().metadata().unwrap().mode());
     assert_eq!(Vec::from_iter(modes.map(|mode| mode & 0o777)), [0o600; 8]);
     let mut spec = ClusterDir::load(&demo, &[]).unwrap().spec;
-    spec.resolve_secrets().await.unwrap();
+    spec.resolve_secrets(&ThisMachine).await.unwrap();
     assert_eq!(spec.k3s.token.unwrap().expose(), "hush-token");
     assert_eq!(spec.datastore.unwrap().endpoint.expose(), "mysql://me:hush-db@tcp(db:3306)/k3s");
     assert_eq!(spec.pools["server"].env["AWS_SECRET_ACCESS_KEY"].expose(), "hush-s3");

@@ -1,19 +1,17 @@
 //! Tells when a race is over, in the same way for every contender, and at little cost to the nodes.
 
+use super::is_server;
+use crate::block_on;
+use anyhow::{Context, Result, ensure};
+use nodeseed::kube::{Api, Credentials, nodes};
+use nodeseed::net::{self, Trust};
+use nodeseed::spec::{Endpoint, yaml};
+use nodeseed_lab::{Node, minutes};
+use serde_json::{Value, json};
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
-
-use anyhow::{Context, Result, ensure};
-use nodeseed::config::{Endpoint, yaml};
-use nodeseed::kube::{Api, Credentials, nodes};
-use nodeseed::net::{self, Trust};
-use nodeseed_lab::{Node, minutes};
-use serde_json::{Value, json};
-
-use super::is_server;
-use crate::block_on;
 
 const EVERY: Duration = Duration::from_millis(50);
 

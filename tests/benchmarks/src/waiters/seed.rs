@@ -1,17 +1,16 @@
 //! The seed's side: agents' long-polls, and a founder's publish.
 
-use std::io::{BufRead, BufReader, Read, Write};
-
+use super::{Door, Store, Tls};
+use crate::block_on;
 use anyhow::{Context, Result, ensure};
+use nodeseed::model::records::{Access, Ticket};
 use nodeseed::operator::directory::ClusterDir;
-use nodeseed::records::{self, Access, Ticket};
+use nodeseed::sealing;
 use nodeseed::seed::{Seed as _, SeedClient};
 use nodeseed_lab::{Cluster, Distribution, HOST, Lab, eventually, minutes};
 use nodeseed_protocol::{Contents, Edition, Request, RoleKey};
 use serde_json::json;
-
-use super::{Door, Store, Tls};
-use crate::block_on;
+use std::io::{BufRead, BufReader, Read, Write};
 
 /// About what kubeadm's authority, a token and their keys' names come to.
 const WAY_IN_BYTES: usize = 1300;
@@ -43,7 +42,7 @@ impl<'lab> Seed<'lab> {
         };
         let access = Access { server: ticket.clone(), agent: ticket, kubeconfig: json!({}) };
         let contents =
-            records::seal(&dir.keyring(), Edition { era: 1, revision: 1 }, &dir.spec, Some(&access));
+            sealing::seal(&dir.keyring(), Edition { era: 1, revision: 1 }, &dir.spec, Some(&access));
         Ok(Self { cluster, dir, contents })
     }
 

@@ -1,7 +1,7 @@
-use super::super::{config, layout};
 use super::*;
-use crate::config::{Join, Role};
+use crate::distro::k3s::{config, layout};
 use crate::distro::{Distribution, Installed};
+use crate::spec::{Join, Role};
 
 fn written(steps: &[Step]) -> Value {
     yaml::read(text(steps, layout::CONFIG).as_bytes()).unwrap()

@@ -3,11 +3,13 @@ mod membership;
 mod releases;
 
 use super::K3s;
-use crate::config::{NodeDocument, Spec, yaml};
 use crate::distro::{Node, Setup};
-use crate::host::{Content, Facts, Host, Step};
+use crate::host::Host;
+use crate::model::facts::Facts;
+use crate::model::records::Ticket;
+use crate::model::step::{Content, Step};
 use crate::problem::Problem;
-use crate::records::Ticket;
+use crate::spec::{NodeDocument, Spec, yaml};
 use serde_json::{Value, json};
 use std::os::unix::fs::PermissionsExt;
 use tempfile::TempDir;

@@ -1,7 +1,8 @@
-use super::super::launch::check_skew;
 use super::*;
+use crate::distro::k3s::launch::check_skew;
 use crate::distro::{Distribution, Installed};
-use crate::host::{Arch, Placement};
+use crate::model::facts::Arch;
+use crate::model::step::Placement;
 
 fn present(version: &str) -> Installed {
     Installed { version: version.parse().ok(), ..Installed::default() }

@@ -4,9 +4,10 @@ mod rules;
 mod tools;
 
 use super::{State, listed};
-use crate::config::{AddressChoice, Firewall};
-use crate::host::{Command, Host, Needs, ServiceState, Step};
+use crate::host::{Host, Needs};
+use crate::model::step::{Command, ServiceState, Step};
 use crate::problem::Problem;
+use crate::spec::{AddressChoice, Firewall};
 use anyhow::Result;
 use ipnet::IpNet;
 use rules::{Change, Record};

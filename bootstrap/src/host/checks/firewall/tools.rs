@@ -1,7 +1,8 @@
 //! How ufw and firewalld spell, list and change rules. A rule is the text that its tool lists.
 
 use super::rules::Change;
-use crate::host::{Command, Host, Step};
+use crate::host::Host;
+use crate::model::step::{Command, Step};
 use anyhow::Result;
 use ipnet::IpNet;
 use std::collections::BTreeSet;

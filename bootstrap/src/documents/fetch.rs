@@ -1,0 +1,59 @@
+//! Fetches `{env}`, `{file}` and `{exec}` values.
+
+use super::chart;
+use super::read::read_limited;
+use crate::problem::{BadInput, Problem};
+use crate::spec::{Fetch, Secret};
+use anyhow::ensure;
+use std::path::Path;
+use std::process::Stdio;
+use std::time::Duration;
+
+/// Long enough for a person to unlock a password manager.
+const EXEC_LIMIT: Duration = Duration::from_secs(300);
+
+/// This process's environment, files and programs.
+pub struct ThisMachine;
+
+impl Fetch for ThisMachine {
+    async fn secret(&self, secret: &Secret) -> anyhow::Result<String> {
+        fetch(secret).await
+    }
+
+    fn chart(&self, path: &Path) -> anyhow::Result<Vec<u8>> {
+        chart::pack(path)
+    }
+}
+
+async fn fetch(secret: &Secret) -> anyhow::Result<String> {
+    let bytes = match secret {
+        Secret::Text(text) => return Ok(text.clone()),
+        Secret::Env { env } => {
+            let unset = || BadInput(format!("the variable {env} is not set, or is not UTF-8; export it"));
+            return std::env::var(env).map_err(|_| unset().into());
+        }
+        Secret::File { file } => {
+            let home = file.strip_prefix("~").ok().zip(std::env::var_os("HOME"));
+            let path = home.map_or_else(|| file.clone(), |(rest, home)| Path::new(&home).join(rest));
+            let bytes = std::fs::File::open(&path).and_then(read_limited);
+            bytes.map_err(|error| BadInput(format!("cannot read {}: {error}", path.display())))?
+        }
+        Secret::Exec { exec } => run(exec).await?,
+    };
+    let (text, _, damaged) = encoding_rs::UTF_8.decode(&bytes);
+    ensure!(!damaged, BadInput("its source is not UTF-8 text".into()));
+    Ok(text.into())
+}
+
+/// Neither the arguments nor the command's stderr are shown: both may hold the secret.
+async fn run(argv: &[String]) -> anyhow::Result<Vec<u8>> {
+    let (program, arguments) = argv.split_first().ok_or_else(|| BadInput("`exec` is empty".into()))?;
+    let failed = |how: String| Problem::new(format!("{program} {how}"), "run the command by hand to see why");
+    let mut command = tokio::process::Command::new(program);
+    command.args(arguments).env_remove("NOTIFY_SOCKET").stdin(Stdio::null()).kill_on_drop(true);
+    let output = (tokio::time::timeout(EXEC_LIMIT, command.output()).await)
+        .map_err(|_| failed(format!("did not finish in {} seconds", EXEC_LIMIT.as_secs())))?
+        .map_err(|error| failed(format!("cannot be run: {error}")))?;
+    ensure!(output.status.success(), failed(format!("failed with {}", output.status)));
+    Ok(read_limited(&output.stdout[..])?)
+}

@@ -1,0 +1,24 @@
+//! Reads within the limit of a document's size.
+
+use crate::spec::Mistake;
+use crate::spec::tree::MAX_BYTES;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+pub fn read_file(path: &Path) -> Result<Vec<u8>, Mistake> {
+    File::open(path).and_then(read_limited).map_err(|error| {
+        let fix = "check the path, the file's size, and that this user may read it";
+        Mistake::new(&path.display().to_string(), None, format!("cannot be read: {error}"), fix)
+    })
+}
+
+/// Reads up to `MAX_BYTES`, and fails if there is more.
+pub fn read_limited(source: impl Read) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    source.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    if bytes.len() > MAX_BYTES {
+        return Err(io::Error::new(io::ErrorKind::FileTooLarge, "larger than the limit of 1 MiB"));
+    }
+    Ok(bytes)
+}

@@ -1,0 +1,120 @@
+//! Adds our cluster to a kubeconfig without losing anything that was there.
+
+use crate::problem::BadInput;
+use crate::spec::yaml;
+use anyhow::{Context, ensure};
+use serde_json::{Value, json};
+
+const LISTS: [&str; 3] = ["clusters", "users", "contexts"];
+const CREDENTIALS: [&str; 7] =
+    ["client-certificate", "client-key", "token", "tokenFile", "exec", "auth-provider", "username"];
+
+/// The merged text and our context's name. `ours` has one cluster, user and context, named alike.
+pub fn merged(existing: Option<&[u8]>, ours: &Value) -> anyhow::Result<(String, String)> {
+    merged_among(existing, &[], ours)
+}
+
+pub fn merged_among(
+    existing: Option<&[u8]>,
+    others: &[Value],
+    ours: &Value,
+) -> anyhow::Result<(String, String)> {
+    let existing = existing.unwrap_or_default();
+    let before = parse(existing)?;
+    // In kubectl an entry hides every later one of its name, whichever file that is in.
+    let mut everything = json!({});
+    for list in LISTS {
+        everything[list] =
+            [&before].into_iter().chain(others).flat_map(|it| entries(it, list)).cloned().collect();
+    }
+    let name = choose_name(&everything, ours)?;
+    let mut config = before.clone();
+    for list in LISTS {
+        let mut entry = ours[list][0].clone();
+        ensure!(entry.is_object(), "the cluster's kubeconfig has no {list}");
+        entry["name"] = json!(name);
+        if list == "contexts" {
+            yaml::merge(&mut entry, &json!({"context": {"cluster": name, "user": name}}));
+        }
+        // What the user has added to our earlier entry, such as a namespace, stays.
+        let mut renewed = named(&everything, list, &name).next().cloned().unwrap_or_default();
+        yaml::merge(&mut renewed, &entry);
+        let mut all = entries(&config, list).to_vec();
+        match all.iter_mut().find(|old| old["name"] == name) {
+            Some(old) => *old = renewed,
+            None => all.push(renewed),
+        }
+        config[list] = all.into();
+    }
+    yaml::merge(&mut config, &json!({"apiVersion": "v1", "kind": "Config", "current-context": name}));
+    // Writing loses comments, so a file that needs no change keeps its text.
+    let unchanged = str::from_utf8(existing).ok().filter(|_| config == before);
+    Ok((unchanged.map_or_else(|| yaml::write(&config), str::to_owned), name))
+}
+
+pub fn parse(bytes: &[u8]) -> anyhow::Result<Value> {
+    let refuse = |error| BadInput(format!("not a kubeconfig: {error}; repair it or move it away"));
+    Ok(parse_strictly(bytes).map_err(refuse)?)
+}
+
+fn parse_strictly(bytes: &[u8]) -> anyhow::Result<Value> {
+    let mut config = yaml::read(bytes)?;
+    ensure!(config.is_object() || config.is_null(), "it is not a map");
+    ensure!(config["kind"].is_null() || config["kind"] == "Config", "its kind is not Config");
+    for list in LISTS {
+        ensure!(config[list].is_array() || config[list].is_null(), "`{list}` is not a list");
+    }
+    restore_booleans(&mut config);
+    Ok(config)
+}
+
+/// kubectl reads a bare `yes` as true. We read it as text, and would write it back in quotes.
+fn restore_booleans(value: &mut Value) {
+    const FLAGS: [&str; 4] =
+        ["insecure-skip-tls-verify", "disable-compression", "provideClusterInfo", "colors"];
+    value.as_array_mut().into_iter().flatten().for_each(restore_booleans);
+    for (key, value) in value.as_object_mut().into_iter().flatten() {
+        match value.as_str().filter(|_| FLAGS.contains(&key.as_str())).map(str::to_lowercase).as_deref() {
+            Some("y" | "yes" | "on") => *value = true.into(),
+            Some("n" | "no" | "off") => *value = false.into(),
+            _ => restore_booleans(value),
+        }
+    }
+}
+
+fn entries<'a>(config: &'a Value, list: &str) -> &'a [Value] {
+    config[list].as_array().map_or(&[], Vec::as_slice)
+}
+
+fn named<'a>(config: &'a Value, list: &str, name: &str) -> impl Iterator<Item = &'a Value> {
+    entries(config, list).iter().filter(move |entry| entry["name"] == name)
+}
+
+/// The name that we used before, or else the first free one of `NAME`, `NAME-2`, and so on.
+fn choose_name(config: &Value, ours: &Value) -> anyhow::Result<String> {
+    let base = ours["clusters"][0]["name"].as_str().context("the cluster's kubeconfig has no name")?;
+    let contexts = || entries(config, "contexts").iter().map(|entry| &entry["context"]);
+    let is_ours = |name: &String| {
+        let authority = |entry: &Value| entry["cluster"]["certificate-authority-data"].clone();
+        let logs_in_otherwise = |user: &Value| {
+            CREDENTIALS
+                .iter()
+                .any(|key| !user["user"][key].is_null() && ours["users"][0]["user"][key].is_null())
+        };
+        let points_at_us =
+            |entry: &Value| ["cluster", "user"].iter().all(|key| entry["context"][key] == *name);
+        named(config, "clusters", name).next().is_some()
+            && named(config, "clusters", name).all(|it| authority(it) == authority(&ours["clusters"][0]))
+            && !named(config, "users", name).any(logs_in_otherwise)
+            && named(config, "contexts", name).all(points_at_us)
+            && !contexts().any(|context| context["user"] == *name && context["cluster"] != *name)
+    };
+    // A context may name a cluster or user from another file of $KUBECONFIG.
+    let is_free = |name: &String| {
+        LISTS.iter().all(|list| named(config, list, name).next().is_none())
+            && !contexts().any(|context| context["user"] == *name || context["cluster"] == *name)
+    };
+    let names = || (1..).map(|n| if n == 1 { base.to_owned() } else { format!("{base}-{n}") });
+    let in_use = LISTS.iter().map(|list| entries(config, list).len()).sum::<usize>();
+    names().take(3 * in_use + 8).find(is_ours).or_else(|| names().find(is_free)).context("no name is free")
+}

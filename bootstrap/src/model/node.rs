@@ -1,0 +1,59 @@
+//! A Node, as far as it matters to nodeseed.
+
+use crate::spec::{Span, Version};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+/// What tells one machine from another, also after it has been re-imaged.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Machine {
+    pub address: Option<IpAddr>,
+    /// The firmware's UUID, in lower case and without dashes.
+    pub board: Option<String>,
+    pub cards: BTreeSet<String>,
+}
+
+/// The little that matters of a Node.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Entry {
+    pub name: String,
+    pub id: Option<String>,
+    pub pool: Option<String>,
+    pub is_server: bool,
+    pub is_ready: bool,
+    /// Since when Kubernetes has missed its kubelet.
+    pub silent_since: Option<Timestamp>,
+    pub version: Option<Version>,
+    pub labels: Option<String>,
+    pub taints: Option<String>,
+    pub serial: Option<u64>,
+    pub renews: bool,
+    pub turn: Option<String>,
+    pub failure: Option<String>,
+    pub is_unschedulable: bool,
+    pub is_cordoned_by_keeper: bool,
+    pub leaving: Option<Span>,
+    pub patience: Option<Span>,
+    pub agrees: bool,
+    pub refusal: Option<String>,
+    pub machine: Machine,
+}
+
+impl Entry {
+    pub fn is_live(&self) -> bool {
+        self.silent_since.is_none()
+    }
+}
+
+/// As nodeseed allows them: also fit for a label's value and a URL's path.
+pub fn is_name(text: &str) -> bool {
+    let is_label = |part: &str| {
+        let inner =
+            part.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-');
+        inner && !part.is_empty() && !part.starts_with('-') && !part.ends_with('-')
+    };
+    text.len() <= 63 && text.split('.').all(is_label)
+}

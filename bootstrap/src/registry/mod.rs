@@ -1,0 +1,8 @@
+//! Pulls container images from registries.
+
+mod image_name;
+mod pull;
+mod repository;
+
+pub use image_name::ImageName;
+pub use pull::pull;

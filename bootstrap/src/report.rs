@@ -1,0 +1,130 @@
+//! Shows where the node stands: on its console, to systemd, to `node status` and at the seed.
+
+use crate::host::Host;
+use crate::log::{self, LOG, say};
+use crate::model::activity::Activity;
+use crate::model::status::{MachineIds, NodeStatus, Progress, Report, STATUS_PATH};
+use crate::model::trail::{Timeline, Trail};
+use crate::net::Retry;
+use crate::problem::Problem;
+use crate::secret::scrub;
+use crate::seed::{News, SeedClient};
+use nodeseed_protocol::{NodeKey, Purpose, RoleKey, Statement, sha256_hex};
+use std::cell::RefCell;
+use std::time::Duration;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, sleep_until};
+
+/// With the long-poll, this keeps an idle node under two requests a minute.
+pub const HEARTBEAT: Duration = Duration::from_secs(120);
+/// A join or a problem is told at once. Anything else gathers for this long, since a fleet boots together.
+const PACE: Duration = Duration::from_secs(1);
+
+pub struct Board {
+    host: Host,
+    status: watch::Sender<NodeStatus>,
+    timeline: RefCell<Timeline>,
+    /// What the lifecycle last failed on; and a symptom, which is more recent and so comes first.
+    problems: RefCell<(Option<Problem>, Option<Problem>)>,
+}
+
+impl Board {
+    pub fn new(host: Host) -> Self {
+        let status = NodeStatus { ids: machine_ids(&host), ready: Some(false), ..NodeStatus::default() };
+        let (timeline, problems) = Default::default();
+        Self { host, status: watch::Sender::new(status), timeline, problems }
+    }
+
+    pub fn step(&self) -> Activity {
+        self.status.borrow().progress.step
+    }
+
+    pub fn report(&self, progress: Progress) {
+        self.problems.borrow_mut().0 = progress.problem.clone();
+        self.update(|status| status.progress = progress);
+    }
+
+    pub fn show_symptom(&self, symptom: Option<Problem>) {
+        if self.problems.borrow().1 != symptom {
+            self.problems.borrow_mut().1 = symptom;
+            self.update(|_| {});
+        }
+    }
+
+    pub fn update(&self, change: impl FnOnce(&mut NodeStatus)) {
+        let before = self.status.borrow().clone();
+        let mut status = before.clone();
+        change(&mut status);
+        let (failure, symptom) = self.problems.borrow().clone();
+        status.progress.problem = symptom.or(failure);
+        status.healthy = status.progress.joined && status.progress.problem.is_none();
+        if status == before {
+            return;
+        }
+        let (was, is) = (&before.progress, &status.progress);
+        if was.problem != is.problem && is.problem.is_some() {
+            say(&status.standing());
+        } else if (was.step, &was.waiting_for) != (is.step, &is.waiting_for) {
+            say(&status.activity());
+        }
+        let detail = status.detail();
+        self.timeline.borrow_mut().note(is.step, detail.as_deref(), is.problem.is_some(), log::now_ms());
+        let line = scrub(&status.standing()).replace("\n ", ";").replace('\n', " ");
+        let _ = sd_notify::notify(&[sd_notify::NotifyState::Status(&line)]);
+        if let Err(error) = self.host.write(STATUS_PATH, 0o644, &serde_json::json!(status).to_string()) {
+            say(&format!("{error:#}"));
+        }
+        self.status.send_replace(status);
+    }
+
+    /// Tells the seed of each change, and again when the seed has lost its memory. Never returns.
+    pub async fn tell(
+        &self,
+        seed: &SeedClient,
+        key: &RoleKey,
+        node: &NodeKey,
+        mut news: watch::Receiver<News>,
+    ) {
+        let memory = |news: &News| news.as_ref()?.as_ref().ok().map(|view| (view.store_id.clone(), view.era));
+        let urgent = |status: &NodeStatus| (status.progress.joined, status.progress.problem.clone());
+        let (mut changes, mut lines) = (self.status.subscribe(), LOG.subscribe());
+        let mut retry = Retry::new();
+        loop {
+            let _ = news.wait_for(|news| memory(news).is_some()).await;
+            let (told, sent) = (memory(&news.borrow()), Instant::now());
+            let (timeline, log) = (self.timeline.borrow().clone(), lines.borrow_and_update().clone());
+            let trail = Some(Trail { sent_at_ms: log::now_ms(), timeline, log });
+            let report = Report { status: changes.borrow_and_update().clone(), trail };
+            let plain = serde_json::json!(report).to_string();
+            if seed.report(&Statement::seal(key, node, Purpose::Status, plain.as_bytes())).await.is_err() {
+                sleep(retry.next_delay()).await;
+                continue;
+            }
+            retry.reset();
+            let mut pressing = changes.clone();
+            let anything = async {
+                tokio::select! {
+                    _ = changes.changed() => {}
+                    _ = lines.changed() => {}
+                }
+                sleep_until(sent + PACE).await;
+            };
+            tokio::select! {
+                _ = pressing.wait_for(|status| urgent(status) != urgent(&report.status)) => {}
+                () = anything => {}
+                _ = news.wait_for(|news| memory(news).is_some_and(|now| Some(now) != told)) => {}
+                () = sleep(HEARTBEAT) => {}
+            }
+        }
+    }
+}
+
+fn machine_ids(host: &Host) -> MachineIds {
+    let digest = |id: String| sha256_hex(format!("nodeseed {id}"))[..16].to_owned();
+    let cards = Some(String::from_iter(host.cards())).filter(|cards| !cards.is_empty());
+    MachineIds {
+        machine: host.machine_id().map(digest),
+        hardware: host.hardware_id().map(digest),
+        cards: cards.map(digest),
+    }
+}

@@ -1,0 +1,58 @@
+//! Seals the records, with no more in the agents' than they may know.
+
+use crate::addons;
+use crate::distro::{self, Encryption};
+use crate::model::orders::Orders;
+use crate::model::records::{ADDONS, Access, DISKS, ENCRYPTION, SpecRecord};
+use crate::spec::{Pool, Role, Spec};
+use nodeseed_protocol::{Contents, Edition, Keyring, Record, Subject};
+use serde_json::{Value, json};
+
+/// Seals the spec for both roles and, once there is a cluster, the ways into it.
+pub fn seal(keys: &Keyring, edition: Edition, spec: &Spec, access: Option<&Access>) -> Contents {
+    let both = (spec, &Orders::default());
+    seal_apart(keys, edition, both, both, access)
+}
+
+/// As `seal`, for the time in which servers have a newer spec than agents.
+pub fn seal_apart(
+    keys: &Keyring,
+    edition: Edition,
+    (spec, orders): (&Spec, &Orders),
+    (agents_spec, agents_orders): (&Spec, &Orders),
+    access: Option<&Access>,
+) -> Contents {
+    let for_servers =
+        SpecRecord { spec: spec.clone(), agent_key: Some(keys.agent.expose()), orders: orders.clone() };
+    let for_agents =
+        SpecRecord { spec: agents_part(agents_spec), agent_key: None, orders: agents_orders.clone() };
+    let mut plain = vec![
+        (Subject::Spec(Role::Server), json!(for_servers)),
+        (Subject::Spec(Role::Agent), json!(for_agents)),
+    ];
+    if let Some(access) = access {
+        plain.push((Subject::Ticket(Role::Server), json!(access.server)));
+        plain.push((Subject::Ticket(Role::Agent), json!(access.agent)));
+        plain.push((Subject::Kubeconfig, access.kubeconfig.clone()));
+    }
+    let mut requires = vec![distro::of(spec).name()];
+    requires.extend(addons::are_named_in(spec).then_some(ADDONS));
+    let has_disks = |pool: &Pool| !pool.hooks.boot.is_empty() || !pool.host.require_mounts.is_empty();
+    requires.extend(spec.pools.values().chain(agents_spec.pools.values()).any(has_disks).then_some(DISKS));
+    let encrypts = access.is_some_and(|access| Encryption::of(spec, &access.server) == Encryption::Default);
+    let seal = |(subject, value): (Subject, Value)| {
+        let own = (encrypts && subject == Subject::Ticket(Role::Server)).then_some(ENCRYPTION);
+        let requires = Vec::from_iter(requires.iter().copied().chain(own));
+        Record::seal(keys, subject, edition, &requires, value.to_string().as_bytes())
+    };
+    Contents { records: plain.into_iter().map(seal).collect(), agent_bearer_hash: keys.agent.bearer_hash() }
+}
+
+/// What agents may know of the spec.
+pub fn agents_part(spec: &Spec) -> Spec {
+    let mut part = Spec { datastore: None, audit: None, ..spec.clone() };
+    part.pools.retain(|name, _| spec.role_of(name) == Some(Role::Agent));
+    addons::keep_agents_part(&mut part);
+    distro::of(spec).keep_agents_part(&mut part);
+    part
+}

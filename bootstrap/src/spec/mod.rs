@@ -1,0 +1,36 @@
+//! The documents that people write, and their validation.
+//!
+//! Bytes become a `tree` of text with line numbers; `shape` fits that to the `schema` and gives
+//! each scalar its type; `check` judges the meaning; only then does serde make the Rust types.
+
+mod addons;
+mod check;
+mod cluster;
+mod document;
+pub mod labels;
+pub mod manifest;
+mod mistake;
+pub mod names;
+mod overlay;
+mod range;
+mod read;
+pub mod releases;
+pub mod schema;
+mod secrets;
+mod set;
+mod shape;
+mod span;
+
+pub mod tree;
+mod values;
+pub mod yaml;
+
+pub use addons::*;
+pub use cluster::*;
+pub use document::*;
+pub use mistake::{Mistake, Mistakes};
+pub use range::AddressRange;
+pub use read::*;
+pub use secrets::Fetch;
+pub use span::Span;
+pub use values::*;

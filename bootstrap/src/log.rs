@@ -1,8 +1,8 @@
 //! What the process says: on its standard error, and in the log that its status carries.
 
-use crate::model::trail::Log;
-use crate::secret::scrub;
 use nix::time::{ClockId, clock_gettime};
+use nodeseed_core::model::trail::Log;
+use nodeseed_core::secret::scrub;
 use std::io::Write;
 use std::sync::LazyLock;
 use std::time::Duration;

@@ -1,6 +1,6 @@
 use clap::FromArgMatches;
 use nodeseed::cli::{self, Cli};
-use nodeseed::problem::Problem;
+use nodeseed_core::problem::Problem;
 use std::io::Write;
 use std::process::ExitCode;
 

@@ -2,13 +2,13 @@
 
 use crate::host::Host;
 use crate::log::{self, LOG, say};
-use crate::model::activity::Activity;
-use crate::model::status::{MachineIds, NodeStatus, Progress, Report, STATUS_PATH};
-use crate::model::trail::{Timeline, Trail};
 use crate::net::Retry;
-use crate::problem::Problem;
-use crate::secret::scrub;
 use crate::seed::{News, SeedClient};
+use nodeseed_core::model::activity::Activity;
+use nodeseed_core::model::status::{MachineIds, NodeStatus, Progress, Report, STATUS_PATH};
+use nodeseed_core::model::trail::{Timeline, Trail};
+use nodeseed_core::problem::Problem;
+use nodeseed_core::secret::scrub;
 use nodeseed_protocol::{NodeKey, Purpose, RoleKey, Statement, sha256_hex};
 use std::cell::RefCell;
 use std::time::Duration;

@@ -2,9 +2,9 @@
 
 use crate::addons;
 use crate::distro::{self, Encryption};
-use crate::model::orders::Orders;
-use crate::model::records::{ADDONS, Access, DISKS, ENCRYPTION, SpecRecord};
-use crate::spec::{Pool, Role, Spec};
+use nodeseed_core::model::orders::Orders;
+use nodeseed_core::model::records::{ADDONS, Access, DISKS, ENCRYPTION, SpecRecord};
+use nodeseed_core::spec::{Pool, Role, Spec};
 use nodeseed_protocol::{Contents, Edition, Keyring, Record, Subject};
 use serde_json::{Value, json};
 

@@ -1,10 +1,10 @@
 //! The client of the seed server.
 
 use crate::net::{self, Retry, Trust};
-use crate::problem::Problem;
-use crate::secret::conceal;
-use crate::spec::SeedAccess;
 use jiff::Timestamp;
+use nodeseed_core::problem::Problem;
+use nodeseed_core::secret::conceal;
+use nodeseed_core::spec::SeedAccess;
 use nodeseed_protocol::{
     Accepted, LONGEST_WAIT_SECONDS, Nodes, Refusal, RefusalKind, Request, RoleKey, Statement, View,
 };

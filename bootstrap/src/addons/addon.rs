@@ -2,9 +2,9 @@
 
 use super::{Supply, custom, presets};
 use crate::distro::{self, Node};
-use crate::spec::manifest::Reference;
-use crate::spec::{Cni, Endpoint, Role, Spec, Taint};
 use ipnet::IpNet;
+use nodeseed_core::spec::manifest::Reference;
+use nodeseed_core::spec::{Cni, Endpoint, Role, Spec, Taint};
 use nodeseed_protocol::sha256_hex;
 use serde::Serialize;
 use serde_json::{Value, json};

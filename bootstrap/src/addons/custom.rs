@@ -2,9 +2,9 @@
 
 use super::addon::{Addon, Chart, Manifest, Need, Source, Stage};
 use super::{Checksum, Supply, edit};
-use crate::secret::PLACEHOLDER;
-use crate::spec::manifest::{self, Reference};
-use crate::spec::{Custom, LocalChart, WaitFor, yaml};
+use nodeseed_core::secret::PLACEHOLDER;
+use nodeseed_core::spec::manifest::{self, Reference};
+use nodeseed_core::spec::{Custom, LocalChart, WaitFor, yaml};
 use serde_json::json;
 
 pub fn addons(list: &[Custom]) -> impl Iterator<Item = Addon> {

@@ -2,14 +2,16 @@
 
 use super::addon::{Context, Edit, Need, Source, Stage};
 use crate::distro::Node;
-use crate::secret::PLACEHOLDER;
+use nodeseed_core::secret::PLACEHOLDER;
 
 /// A YAML stream of the objects that nodeseed itself makes, with all else as comments.
 pub fn describe(node: &Node) -> String {
     let mut out = String::new();
     let comment = |out: &mut String, text: &str| out.extend(text.lines().map(|line| format!("# {line}\n")));
     let place = |source: &Source| match source {
-        Source::Download(supply) => crate::secret::without_credentials(&supply.source(&node.spec.artifacts)),
+        Source::Download(supply) => {
+            nodeseed_core::secret::without_credentials(&supply.source(&node.spec.artifacts))
+        }
         Source::Inline(_) => "the spec".into(),
     };
     for addon in Context::of(node).addons() {

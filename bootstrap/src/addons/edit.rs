@@ -1,8 +1,8 @@
 //! Looks into the objects of a manifest, and changes them.
 
 use super::addon::Edit;
-use crate::spec::manifest::Object;
 use anyhow::{Context, Result};
+use nodeseed_core::spec::manifest::Object;
 use serde_json::Value;
 
 pub(super) fn edit(objects: &mut [Object], Edit { kind, name, pointer, key, value }: &Edit) -> Result<()> {

@@ -8,11 +8,11 @@ use super::{Checksum, Supply};
 use crate::distro::{self, Node};
 use crate::host::{Host, write_atomically};
 use crate::kube::{Api, nodes};
-use crate::model::facts::Arch;
-use crate::model::step::{Command, Step};
-use crate::spec::manifest::{self, Reference};
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
+use nodeseed_core::model::facts::Arch;
+use nodeseed_core::model::step::{Command, Step};
+use nodeseed_core::spec::manifest::{self, Reference};
 use serde_json::{Value, json};
 use std::rc::Rc;
 

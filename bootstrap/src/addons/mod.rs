@@ -25,7 +25,7 @@ pub use supply::{Checksum, Supplies, Supply, supplies};
 
 use crate::distro::{self, Node};
 use crate::host::Needs;
-use crate::spec::{Addons, Calico, Cilium, Cni, KubeVip, Metallb, Spec};
+use nodeseed_core::spec::{Addons, Calico, Cilium, Cni, KubeVip, Metallb, Spec};
 
 /// Whether a nodeseed that knows no add-ons would misread the spec.
 pub fn are_named_in(spec: &Spec) -> bool {

@@ -4,8 +4,8 @@ use super::report::Pending;
 use super::volumes::Volumes;
 use crate::kube::Api;
 use crate::log::say;
-use crate::spec::manifest::{Object, Reference};
 use anyhow::{Context, Result};
+use nodeseed_core::spec::manifest::{Object, Reference};
 use serde_json::Value;
 
 pub const MANAGER: &str = "nodeseed";

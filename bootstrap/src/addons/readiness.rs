@@ -2,8 +2,8 @@
 
 use crate::kube::Api;
 use crate::kube::nodes::{self, has_condition};
-use crate::spec::manifest::Reference;
 use anyhow::{Result, bail};
+use nodeseed_core::spec::manifest::Reference;
 use serde_json::Value;
 
 pub fn is_workload(object: &Reference) -> bool {

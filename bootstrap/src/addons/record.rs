@@ -2,10 +2,10 @@
 
 use crate::kube::tokens::SYSTEM_SECRETS;
 use crate::kube::{Api, nodes};
-use crate::problem::Problem;
-use crate::spec::manifest::Reference;
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use nodeseed_core::problem::Problem;
+use nodeseed_core::spec::manifest::Reference;
 use nodeseed_protocol::Edition;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};

@@ -2,10 +2,10 @@
 
 use super::addon::Addon;
 use crate::log::say;
-use crate::model::addon_status::{AddonStatus, State};
-use crate::model::trail;
-use crate::problem::Problem;
-use crate::secret::scrub;
+use nodeseed_core::model::addon_status::{AddonStatus, State};
+use nodeseed_core::model::trail;
+use nodeseed_core::problem::Problem;
+use nodeseed_core::secret::scrub;
 use std::cell::RefCell;
 
 /// Of any one text, so that every add-on's status fits in one report to the seed.

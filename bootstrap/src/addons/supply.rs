@@ -3,10 +3,10 @@
 use super::addon::{Context, Source, Stage};
 use super::helm;
 use crate::distro::shared::artifact_source;
-use crate::model::facts::Arch;
-use crate::model::step::{Artifact, Placement, Step};
-use crate::spec::releases::Preset;
-use crate::spec::{Artifacts, Checksums, Spec, Version};
+use nodeseed_core::model::facts::Arch;
+use nodeseed_core::model::step::{Artifact, Placement, Step};
+use nodeseed_core::spec::releases::Preset;
+use nodeseed_core::spec::{Artifacts, Checksums, Spec, Version};
 use serde::Serialize;
 use std::collections::BTreeSet;
 

@@ -2,8 +2,8 @@
 
 use super::objects;
 use crate::kube::{Api, nodes};
-use crate::spec::manifest::Reference;
 use anyhow::Result;
+use nodeseed_core::spec::manifest::Reference;
 use serde_json::Value;
 
 pub const RELEASE_NAME: &str = "meta.helm.sh/release-name";

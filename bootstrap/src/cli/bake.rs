@@ -4,9 +4,9 @@ use crate::log::say;
 use crate::node::bake::{Pulls, bake};
 use crate::node::run::inline_brief;
 use crate::operator::directory::read_spec;
-use crate::problem::BadInput;
-use crate::spec::{self, Artifacts, DistributionName, Mistakes, Spec, tree};
 use anyhow::{Result, ensure};
+use nodeseed_core::problem::BadInput;
+use nodeseed_core::spec::{self, Artifacts, DistributionName, Mistakes, Spec, tree};
 use serde_json::json;
 use std::path::PathBuf;
 

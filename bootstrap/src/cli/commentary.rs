@@ -1,8 +1,8 @@
 //! A running account of a wait, in plain lines.
 
 use super::print;
-use crate::secret::scrub;
 use anyhow::Result;
+use nodeseed_core::secret::scrub;
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::time::Instant;

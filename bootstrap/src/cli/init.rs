@@ -1,7 +1,7 @@
 use crate::documents::directory::{self, SPEC_FILE};
 use crate::operator::directory::{ROOT_KEY_FILE, ROOT_KEY_VARIABLE, find_root_key};
 use crate::operator::scaffold;
-use crate::spec::{self, DistributionName, Mistakes, Release, tree};
+use nodeseed_core::spec::{self, DistributionName, Mistakes, Release, tree};
 use serde_json::json;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};

@@ -1,9 +1,9 @@
 use super::{DirArgs, print};
 use crate::operator::merge::merge_kubeconfig;
 use crate::operator::remote::Remote;
-use crate::problem::{BadInput, Problem};
-use crate::spec::yaml;
 use anyhow::Result;
+use nodeseed_core::problem::{BadInput, Problem};
+use nodeseed_core::spec::yaml;
 use serde_json::Value;
 use std::path::{Path, PathBuf};
 use tokio::signal::unix::{SignalKind, signal};

@@ -1,10 +1,10 @@
 use super::node::status;
 use super::{Timeout, print};
 use crate::host::Host;
-use crate::model::activity::Activity;
 use crate::node::leaving::{self, Request};
-use crate::spec::Span;
 use anyhow::{Result, ensure};
+use nodeseed_core::model::activity::Activity;
+use nodeseed_core::spec::Span;
 use std::time::Duration;
 
 #[derive(clap::Args)]

@@ -1,10 +1,10 @@
 use super::{Cli, examples, print};
 use crate::host::write_atomically;
-use crate::problem::BadInput;
 use anyhow::Result;
 use clap::{Command, CommandFactory};
 use clap_mangen::Man;
 use clap_mangen::roff::{Roff, bold, roman};
+use nodeseed_core::problem::BadInput;
 use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]

@@ -24,9 +24,9 @@ mod up;
 mod validate;
 
 use crate::operator::directory::ClusterDir;
-use crate::problem::{BadInput, TimedOut};
-use crate::spec::Span;
 use anyhow::Context;
+use nodeseed_core::problem::{BadInput, TimedOut};
+use nodeseed_core::spec::Span;
 use std::io::{ErrorKind, IsTerminal, Write};
 use std::path::PathBuf;
 use std::time::Duration;

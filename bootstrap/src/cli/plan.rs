@@ -1,15 +1,15 @@
 use super::print;
 use crate::host::write_under;
-use crate::model::facts::Facts;
-use crate::model::step::{Content, Step};
 use crate::node::run::inline_brief;
 use crate::operator::directory::read_spec;
 use crate::operator::gitignore;
 use crate::operator::plan::{Part, plan};
-use crate::problem::{BadInput, Problem};
-use crate::spec::Role;
 use crate::userdata;
 use anyhow::{Context, Result, ensure};
+use nodeseed_core::model::facts::Facts;
+use nodeseed_core::model::step::{Content, Step};
+use nodeseed_core::problem::{BadInput, Problem};
+use nodeseed_core::spec::Role;
 use serde_json::json;
 use std::path::{Path, PathBuf};
 

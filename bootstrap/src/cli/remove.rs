@@ -2,13 +2,13 @@ use super::commentary::Commentary;
 use super::{DirArgs, Timeout, print};
 use crate::keeper::departures::{self, Drain};
 use crate::kube::{Api, drain, nodes};
-use crate::model::marks;
-use crate::model::node::Entry;
 use crate::operator::admin::Admin;
 use crate::operator::remote::Remote;
-use crate::problem::BadInput;
-use crate::spec::{Span, Spec};
 use anyhow::{Result, bail, ensure};
+use nodeseed_core::model::marks;
+use nodeseed_core::model::node::Entry;
+use nodeseed_core::problem::BadInput;
+use nodeseed_core::spec::{Span, Spec};
 use serde_json::json;
 use std::time::{Duration, Instant};
 

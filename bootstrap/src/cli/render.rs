@@ -4,9 +4,9 @@ use crate::log::say;
 use crate::operator::directory::ClusterDir;
 use crate::operator::render::record::{self, Address, Change, HERE, Program, RECORD_FILE, Record};
 use crate::operator::render::{self, Format, Inputs, Output, Own, SEED, Scope, paths};
-use crate::problem::BadInput;
-use crate::spec::Mistakes;
 use anyhow::{Result, ensure};
+use nodeseed_core::problem::BadInput;
+use nodeseed_core::spec::Mistakes;
 use std::path::{Path, PathBuf};
 
 /// In the cluster directory, for what is to be served.

@@ -1,11 +1,11 @@
 use super::{DirArgs, Timeout, print};
 use crate::keeper::ledger::parse_spec;
-use crate::model::records::Brief;
 use crate::operator::remote::Remote;
 use crate::operator::{render, rotation};
-use crate::problem::BadInput;
 use crate::seed::Seed;
 use anyhow::{Result, ensure};
+use nodeseed_core::model::records::Brief;
+use nodeseed_core::problem::BadInput;
 use std::collections::BTreeSet;
 
 #[derive(clap::Args)]

@@ -1,4 +1,4 @@
-use crate::spec::schema::Kind;
+use nodeseed_core::spec::schema::Kind;
 
 #[derive(clap::Args)]
 pub struct Args {

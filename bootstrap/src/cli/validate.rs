@@ -1,8 +1,8 @@
 use crate::operator::directory;
-use crate::problem::BadInput;
-use crate::spec::schema::Kind;
-use crate::spec::{self, Mistake, Mistakes, NODE_DOCUMENT_PATH};
 use crate::userdata::{self, Found};
+use nodeseed_core::problem::BadInput;
+use nodeseed_core::spec::schema::Kind;
+use nodeseed_core::spec::{self, Mistake, Mistakes, NODE_DOCUMENT_PATH};
 use serde_json::json;
 use std::path::{Path, PathBuf};
 

@@ -2,10 +2,10 @@
 
 use super::{Cloud, Platform};
 use crate::host::Host;
-use crate::problem::Problem;
-use crate::spec::Pool;
-use crate::spec::names::INSTANCE_PLACEHOLDERS;
 use anyhow::{Context, Result, bail, ensure};
+use nodeseed_core::problem::Problem;
+use nodeseed_core::spec::Pool;
+use nodeseed_core::spec::names::INSTANCE_PLACEHOLDERS;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 

@@ -9,10 +9,10 @@ pub use platform::Platform;
 
 use crate::host::Host;
 use crate::net::{self, Trust};
-use crate::problem::Problem;
-use crate::spec::MAX_USER_DATA;
 use anyhow::{Context, Result, bail};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use nodeseed_core::problem::Problem;
+use nodeseed_core::spec::MAX_USER_DATA;
 use reqwest::{Client, RequestBuilder, Response, StatusCode};
 use serde_json::Value;
 use std::cell::{OnceCell, RefCell};

@@ -7,10 +7,10 @@ mod sql;
 mod tls;
 
 use crate::net;
-use crate::problem::Problem;
-use crate::rules::datastore::{Contents, Founder, Owner, Verdict, decide};
 use anyhow::{Context, Result, bail, ensure};
 use async_trait::async_trait;
+use nodeseed_core::problem::Problem;
+use nodeseed_core::rules::datastore::{Contents, Founder, Owner, Verdict, decide};
 use nodeseed_protocol::{Record, RoleKey};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;

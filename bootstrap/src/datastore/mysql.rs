@@ -3,11 +3,11 @@
 use super::sql::{self, DEFAULT_DATABASE};
 use super::{Store, Target, first_to_answer, tls};
 use crate::net;
-use crate::secret::conceal;
 use anyhow::{Context, Result, anyhow};
 use async_trait::async_trait;
 use mysql_async::prelude::Queryable;
 use mysql_async::{ClientIdentity, Conn, Error, OptsBuilder, Params, SslOpts};
+use nodeseed_core::secret::conceal;
 use percent_encoding::percent_decode_str;
 use std::collections::BTreeMap;
 

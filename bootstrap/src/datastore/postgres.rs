@@ -3,9 +3,9 @@
 use super::sql::{self, DEFAULT_DATABASE};
 use super::tls::{self, Verify};
 use super::{Store, Target, connect, first_to_answer};
-use crate::secret::conceal;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use async_trait::async_trait;
+use nodeseed_core::secret::conceal;
 use percent_encoding::percent_decode_str;
 use std::collections::BTreeMap;
 use tokio::io::{AsyncRead, AsyncWrite};

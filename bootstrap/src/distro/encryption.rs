@@ -1,8 +1,8 @@
 //! Whether a cluster's Secrets are encrypted at rest. Its founder decides, and the servers' tickets pass that on.
 
 use super::Setup;
-use crate::model::records::{Brief, Ticket};
-use crate::spec::{Role, Spec};
+use nodeseed_core::model::records::{Brief, Ticket};
+use nodeseed_core::spec::{Role, Spec};
 use serde::{Deserialize, Serialize};
 
 /// The API server's flag.

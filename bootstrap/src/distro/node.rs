@@ -1,12 +1,12 @@
 //! What a distribution is told about the node that it sets up.
 
 use crate::host::proxy;
-use crate::model::facts::Facts;
-use crate::model::{marks, node};
-use crate::problem::Problem;
-use crate::spec::labels::kubelet_may_set;
-use crate::spec::{DEFAULT_API_PORT, Endpoint, NodeDocument, Pool, Role, Spec, Taint, Version};
 use anyhow::Result;
+use nodeseed_core::model::facts::Facts;
+use nodeseed_core::model::{marks, node};
+use nodeseed_core::problem::Problem;
+use nodeseed_core::spec::labels::kubelet_may_set;
+use nodeseed_core::spec::{DEFAULT_API_PORT, Endpoint, NodeDocument, Pool, Role, Spec, Taint, Version};
 use serde_json::json;
 use std::collections::BTreeMap;
 use std::net::IpAddr;

@@ -1,11 +1,11 @@
 //! What both distributions do alike.
 
 use super::Node;
-use crate::model::step::Step;
-use crate::problem::Problem;
-use crate::spec::{Artifacts, Audit, Spec, yaml};
 use anyhow::{Context, Result};
 use ipnet::IpNet;
+use nodeseed_core::model::step::Step;
+use nodeseed_core::problem::Problem;
+use nodeseed_core::spec::{Artifacts, Audit, Spec, yaml};
 use serde_json::{Value, json};
 use std::path::PathBuf;
 use std::time::Duration;

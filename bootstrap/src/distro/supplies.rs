@@ -2,10 +2,10 @@
 
 use super::{Installed, Node, Setup, k3s, kubeadm};
 use crate::host::{Host, this_arch};
-use crate::model::facts::{Arch, Facts};
-use crate::model::step::{Artifact, Step};
-use crate::spec::{Artifacts, DistributionName, Spec, Version};
 use anyhow::Result;
+use nodeseed_core::model::facts::{Arch, Facts};
+use nodeseed_core::model::step::{Artifact, Step};
+use nodeseed_core::spec::{Artifacts, DistributionName, Spec, Version};
 use serde_json::json;
 use std::path::{Path, PathBuf};
 

@@ -1,10 +1,10 @@
 //! Packs a local Helm chart, so that it can travel in the spec.
 
 use super::read::read_limited;
-use crate::spec::tree::MAX_BYTES;
 use anyhow::{Context, Result, ensure};
 use flate2::Compression;
 use flate2::write::GzEncoder;
+use nodeseed_core::spec::tree::MAX_BYTES;
 use std::fs::{self, File};
 use std::path::Path;
 

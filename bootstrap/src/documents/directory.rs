@@ -1,6 +1,6 @@
 //! The names in a cluster directory, for whatever makes one.
 
-use crate::spec::Mistakes;
+use nodeseed_core::spec::Mistakes;
 
 pub const SPEC_FILE: &str = "cluster.yaml";
 pub const SECRETS_DIR: &str = "secrets";

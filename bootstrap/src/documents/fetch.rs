@@ -2,9 +2,9 @@
 
 use super::chart;
 use super::read::read_limited;
-use crate::problem::{BadInput, Problem};
-use crate::spec::{Fetch, Secret};
 use anyhow::ensure;
+use nodeseed_core::problem::{BadInput, Problem};
+use nodeseed_core::spec::{Fetch, Secret};
 use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;

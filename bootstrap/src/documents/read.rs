@@ -1,7 +1,7 @@
 //! Reads within the limit of a document's size.
 
-use crate::spec::Mistake;
-use crate::spec::tree::MAX_BYTES;
+use nodeseed_core::spec::Mistake;
+use nodeseed_core::spec::tree::MAX_BYTES;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;

@@ -1,13 +1,13 @@
 //! Picks the address that a node's peers use.
 
 use super::Host;
-use crate::problem::Problem;
-use crate::spec::AddressChoice;
 use anyhow::{Context, Result};
 use ipnet::IpNet;
 use nix::ifaddrs::getifaddrs;
 use nix::net::if_::InterfaceFlags;
 use nix::sys::socket::SockaddrStorage;
+use nodeseed_core::problem::Problem;
+use nodeseed_core::spec::AddressChoice;
 use std::net::{IpAddr, Ipv6Addr};
 
 const CONTAINER_INTERFACES: [&str; 17] = [

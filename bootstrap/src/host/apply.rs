@@ -1,8 +1,8 @@
 //! Carries out steps in order.
 
 use super::Host;
-use crate::model::step::{Content, ServiceState, Step};
 use anyhow::{Context, Result};
+use nodeseed_core::model::step::{Content, ServiceState, Step};
 use std::path::Path;
 
 /// A step calls this once it knows that it will change something, and before it does.

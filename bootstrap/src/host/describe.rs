@@ -1,8 +1,8 @@
 //! Steps' files, written where people can inspect them.
 
 use super::Host;
-use crate::model::step::{Content, Step};
 use anyhow::{Context, Result};
+use nodeseed_core::model::step::{Content, Step};
 use std::path::Path;
 
 /// Writes the steps' files and blocks under `directory`, owned by the caller, and does nothing else.

@@ -1,11 +1,11 @@
 //! Fetches files over HTTP, through the pool's proxy, picking up where a broken transfer ended.
 
 use super::{Host, proxy};
-use crate::model::status::Task;
 use crate::net::{self, Trust};
-use crate::problem::Problem;
-use crate::secret::without_credentials;
 use anyhow::{Context, Result, bail, ensure};
+use nodeseed_core::model::status::Task;
+use nodeseed_core::problem::Problem;
+use nodeseed_core::secret::without_credentials;
 use reqwest::header::{CONTENT_RANGE, LOCATION, RANGE};
 use reqwest::redirect::{Attempt, Policy};
 use reqwest::{Client, ClientBuilder, Response, StatusCode};

@@ -1,7 +1,7 @@
 //! What tells this machine from another that boots a copy of its disk.
 
 use super::Host;
-use crate::model::step::Step;
+use nodeseed_core::model::step::Step;
 use sha2::{Digest, Sha256};
 use std::collections::BTreeSet;
 

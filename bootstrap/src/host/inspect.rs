@@ -2,12 +2,12 @@
 
 use super::Host;
 use super::paths::LastLink;
-use crate::model::facts::{Arch, Facts, Init};
-use crate::problem::Problem;
-use crate::spec::AddressChoice;
 use anyhow::Result;
 use nix::errno::Errno;
 use nix::unistd::{AccessFlags, access};
+use nodeseed_core::model::facts::{Arch, Facts, Init};
+use nodeseed_core::problem::Problem;
+use nodeseed_core::spec::AddressChoice;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 

@@ -73,7 +73,7 @@ impl Host {
     }
 
     pub(crate) fn report(&self, line: impl ToString) {
-        (self.progress)(crate::secret::scrub(&line.to_string()));
+        (self.progress)(nodeseed_core::secret::scrub(&line.to_string()));
     }
 }
 

@@ -1,8 +1,8 @@
 //! What a distribution and a pool ask of a machine.
 
-use crate::model::step::Step;
-use crate::spec::{HostSettings, Role};
 use ipnet::IpNet;
+use nodeseed_core::model::step::Step;
+use nodeseed_core::spec::{HostSettings, Role};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 

@@ -2,12 +2,12 @@
 
 use super::Host;
 use super::atomic::Owner;
-use crate::problem::Problem;
 use anyhow::{Context, Result, bail, ensure};
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, open, openat};
 use nix::sys::stat::{Mode, fstat, mkdirat};
 use nix::unistd::{fchown, fsync, geteuid};
+use nodeseed_core::problem::Problem;
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::io::Read;

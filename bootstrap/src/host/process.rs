@@ -2,12 +2,12 @@
 
 use super::Host;
 use super::paths::LastLink;
-use crate::model::step::Command;
-use crate::problem::Problem;
-use crate::secret::scrub;
 use anyhow::{Context, Result, bail};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
+use nodeseed_core::model::step::Command;
+use nodeseed_core::problem::Problem;
+use nodeseed_core::secret::scrub;
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;

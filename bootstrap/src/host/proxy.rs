@@ -1,7 +1,7 @@
 //! The proxy variables, which programs read in either letter case.
 
-use crate::problem::Problem;
 use anyhow::Result;
+use nodeseed_core::problem::Problem;
 use reqwest::{NoProxy, Proxy};
 use std::collections::BTreeMap;
 

@@ -1,7 +1,7 @@
 //! The one slow thing that a machine is busy with, for those who watch it.
 
 use super::Host;
-use crate::model::status::Task;
+use nodeseed_core::model::status::Task;
 use std::cell::Cell;
 use std::rc::Rc;
 
@@ -30,7 +30,7 @@ impl Host {
     /// A task that begins while another is shown is taken for a part of that one.
     pub fn begin(&self, what: String) -> Busy<'_> {
         let audience = (!self.audience.is_taken.replace(true)).then_some(&*self.audience);
-        let busy = Busy { audience, what: crate::secret::scrub(&what) };
+        let busy = Busy { audience, what: nodeseed_core::secret::scrub(&what) };
         busy.show(None, None);
         busy
     }

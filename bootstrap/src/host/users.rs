@@ -1,9 +1,9 @@
 //! Users, found without glibc.
 
 use super::Host;
-use crate::model::step::Command;
-use crate::problem::Problem;
 use anyhow::Result;
+use nodeseed_core::model::step::Command;
+use nodeseed_core::problem::Problem;
 use std::path::PathBuf;
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -4,8 +4,8 @@ use super::jinja::way_out;
 use super::report::{Account, Origin};
 use super::unknown::Unknown;
 use crate::documents::directory::{SPEC_FILE, blame_the_options};
-use crate::spec::schema::API_VERSION;
-use crate::spec::{self, Mistake, Mistakes, Role, tree, yaml};
+use nodeseed_core::spec::schema::API_VERSION;
+use nodeseed_core::spec::{self, Mistake, Mistakes, Role, tree, yaml};
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
 

@@ -16,9 +16,9 @@ mod values;
 pub use report::Report;
 
 use crate::documents::directory::SPEC_FILE;
-use crate::spec::{self, Mistakes, Spec, tree};
 use draft::Draft;
 use inventory::Inventory;
+use nodeseed_core::spec::{self, Mistakes, Spec, tree};
 use std::collections::BTreeMap;
 use std::path::Path;
 use translate::Translator;

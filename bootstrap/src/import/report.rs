@@ -3,7 +3,7 @@
 use super::inventory::Variables;
 use super::playbook;
 use super::unknown::Unknown;
-use crate::spec::Mistake;
+use nodeseed_core::spec::Mistake;
 use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;

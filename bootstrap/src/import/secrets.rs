@@ -2,7 +2,7 @@
 
 use super::unknown::Unknown;
 use crate::documents::directory::{SECRETS_DIR, as_name};
-use crate::secret::looks_secret;
+use nodeseed_core::secret::looks_secret;
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
 

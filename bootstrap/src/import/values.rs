@@ -1,8 +1,8 @@
 //! Values as Ansible types them, and as the playbooks then take them.
 
 use super::unknown::{Unknown, fingerprint};
-use crate::spec::Mistake;
-use crate::spec::tree::{self, Content, Node};
+use nodeseed_core::spec::Mistake;
+use nodeseed_core::spec::tree::{self, Content, Node};
 use saphyr_parser::ScalarStyle;
 use serde_json::Value;
 

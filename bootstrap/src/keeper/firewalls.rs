@@ -5,9 +5,9 @@ use super::peers::{Addresses, await_change};
 use super::{Duty, LONGEST_WATCH};
 use crate::distro::shared::parse_networks;
 use crate::kube::{Api, nodes};
-use crate::model::marks::FIREWALL;
-use crate::model::orders::Peers;
 use anyhow::Result;
+use nodeseed_core::model::marks::FIREWALL;
+use nodeseed_core::model::orders::Peers;
 use serde_json::Value;
 use std::collections::BTreeSet;
 

@@ -3,10 +3,10 @@
 use super::{Duty, LONGEST_WATCH};
 use crate::distro;
 use crate::kube::{Api, nodes};
-use crate::model::marks;
-use crate::model::orders::Retired;
-use crate::spec::{Role, Spec, Taint};
 use anyhow::Result;
+use nodeseed_core::model::marks;
+use nodeseed_core::model::orders::Retired;
+use nodeseed_core::spec::{Role, Spec, Taint};
 use serde_json::{Value, json};
 
 /// Each has a digest in a label, so that the API server can pick out the Nodes that are behind.
@@ -99,7 +99,7 @@ fn retaint(node: &mut Value, wanted: &[Taint], retired: &Retired) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::marks;
+    use nodeseed_core::model::marks;
 
     fn spec() -> Spec {
         let pools = json!({

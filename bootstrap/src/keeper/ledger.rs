@@ -2,11 +2,11 @@
 
 use crate::kube::secrets::Slot;
 use crate::kube::{Api, tokens};
-use crate::model::changes::History;
-use crate::model::orders::Orders;
-use crate::spec::Spec;
 use anyhow::{Context, Result};
 use jiff::Timestamp;
+use nodeseed_core::model::changes::History;
+use nodeseed_core::model::orders::Orders;
+use nodeseed_core::spec::Spec;
 use nodeseed_protocol::{Edition, RoleKey};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};

@@ -4,10 +4,10 @@ use super::{BRISK, Duty, ROUND, view_in};
 use crate::distro;
 use crate::kube::Api;
 use crate::log::say;
-use crate::model::etcd::{EtcdMember, JoinNote};
 use crate::seed::{News, Seed, SeedClient};
-use crate::spec::{Role, Span, Spec};
 use anyhow::{Context, Result};
+use nodeseed_core::model::etcd::{EtcdMember, JoinNote};
+use nodeseed_core::spec::{Role, Span, Spec};
 use nodeseed_protocol::{Purpose, Request};
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -132,7 +132,7 @@ impl Absences {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::journal::Identity;
+    use nodeseed_core::model::journal::Identity;
 
     fn member(id: u8, reachable: bool) -> EtcdMember {
         EtcdMember {

@@ -4,8 +4,8 @@ use super::{Duty, LONGEST_WATCH, departures};
 use crate::host::Host;
 use crate::kube::{Api, nodes};
 use crate::log::say;
-use crate::model::node::{Entry, Machine};
 use anyhow::Result;
+use nodeseed_core::model::node::{Entry, Machine};
 use serde_json::{Value, json};
 use std::net::IpAddr;
 
@@ -63,7 +63,7 @@ pub async fn settle_claims(duty: &Duty, api: &Api) -> Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::marks::CARDS;
+    use nodeseed_core::model::marks::CARDS;
 
     fn holder(ready: &str, board: &str, cards: &str) -> Entry {
         nodes::entry(&json!({

@@ -2,8 +2,8 @@
 
 use crate::kube::Api;
 use crate::kube::secrets::Slot;
-use crate::spec::Role;
 use anyhow::{Result, ensure};
+use nodeseed_core::spec::Role;
 use nodeseed_protocol::Record;
 use serde::{Deserialize, Serialize};
 
@@ -24,7 +24,7 @@ pub fn secret(role: Role) -> &'static str {
 impl Parcel {
     pub async fn get(api: &Api, role: Role) -> Result<Option<Self>> {
         let parcel: Option<Self> = Slot::get(api, secret(role)).await?.read_clear()?;
-        parcel.iter().filter_map(|parcel| parcel.key.as_deref()).for_each(crate::secret::conceal);
+        parcel.iter().filter_map(|parcel| parcel.key.as_deref()).for_each(nodeseed_core::secret::conceal);
         Ok(parcel)
     }
 

@@ -4,8 +4,8 @@ use super::names::CLAIMS_NAMESPACE;
 use super::parcel;
 use crate::distro::{self, Node};
 use crate::kube::{Api, nodes, tokens};
-use crate::spec::Role;
 use anyhow::Result;
+use nodeseed_core::spec::Role;
 use serde_json::{Value, json};
 
 const RBAC: &str = "rbac.authorization.k8s.io";

@@ -2,8 +2,8 @@
 
 use super::Credentials;
 use crate::net::{self, Trust};
-use crate::spec::Endpoint;
 use anyhow::{Result, bail};
+use nodeseed_core::spec::Endpoint;
 use reqwest::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderValue};
 use reqwest::{RequestBuilder, Response, StatusCode};
 use serde_json::Value;
@@ -152,7 +152,7 @@ impl Api {
         format!("{}{path}", self.server)
     }
 
-    fn explain(&self, error: &reqwest::Error) -> crate::problem::Problem {
+    fn explain(&self, error: &reqwest::Error) -> nodeseed_core::problem::Problem {
         net::explain("the Kubernetes API", &self.server, error)
     }
 

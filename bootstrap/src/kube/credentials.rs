@@ -1,10 +1,10 @@
 //! Client certificates, read from and written as kubeconfigs.
 
 use crate::host::Host;
-use crate::secret::conceal;
-use crate::spec::{Endpoint, yaml};
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use nodeseed_core::secret::conceal;
+use nodeseed_core::spec::{Endpoint, yaml};
 use serde_json::{Value, json};
 
 #[derive(Clone, PartialEq)]

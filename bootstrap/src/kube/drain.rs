@@ -1,9 +1,9 @@
 //! Moves pods off a node, as far as their disruption budgets allow.
 
 use super::{Api, causes_of, nodes, status_of};
-use crate::model::marks::CORDONED;
-use crate::model::node::Entry;
 use anyhow::Result;
+use nodeseed_core::model::marks::CORDONED;
+use nodeseed_core::model::node::Entry;
 use reqwest::StatusCode;
 use serde_json::{Value, json};
 

@@ -1,8 +1,8 @@
 //! Adds our cluster to a kubeconfig without losing anything that was there.
 
-use crate::problem::BadInput;
-use crate::spec::yaml;
 use anyhow::{Context, ensure};
+use nodeseed_core::problem::BadInput;
+use nodeseed_core::spec::yaml;
 use serde_json::{Value, json};
 
 const LISTS: [&str; 3] = ["clusters", "users", "contexts"];

@@ -1,11 +1,11 @@
 //! Node objects.
 
 use super::Api;
-use crate::model::marks;
-use crate::model::node::{Entry, Machine};
-use crate::spec::{Span, Taint};
 use anyhow::{Context, Result};
 use jiff::Timestamp;
+use nodeseed_core::model::marks;
+use nodeseed_core::model::node::{Entry, Machine};
+use nodeseed_core::spec::{Span, Taint};
 use serde_json::{Value, json};
 use std::net::IpAddr;
 

@@ -1,9 +1,9 @@
 //! An API that any of several servers may answer.
 
 use super::{Api, Credentials, nodes, status_of};
-use crate::model::node::Entry;
-use crate::spec::{DEFAULT_API_PORT, Endpoint, Spec};
 use anyhow::{Result, anyhow};
+use nodeseed_core::model::node::Entry;
+use nodeseed_core::spec::{DEFAULT_API_PORT, Endpoint, Spec};
 use serde_json::Value;
 use std::cell::Cell;
 use std::net::IpAddr;

@@ -1,10 +1,10 @@
 //! Bootstrap tokens: the short-lived credential in a ticket.
 
 use super::{Api, nodes};
-use crate::secret::conceal;
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::{SignedDuration, Timestamp};
+use nodeseed_core::secret::conceal;
 use nodeseed_protocol::random_bytes;
 use serde_json::json;
 

@@ -2,8 +2,8 @@
 
 use super::resolver::Unresolved;
 use super::trust::PinMismatch;
-use crate::problem::Problem;
-use crate::secret::without_credentials;
+use nodeseed_core::problem::Problem;
+use nodeseed_core::secret::without_credentials;
 use rustls::CertificateError;
 use std::error::Error;
 use std::io::{self, ErrorKind};

@@ -13,8 +13,8 @@ pub use retry_after::{date_in, part_of, retry_after};
 pub(crate) use trust::provider as tls_provider;
 pub use trust::{Trust, spki_sha256};
 
-use crate::spec::Endpoint;
 use anyhow::{Context, Result};
+use nodeseed_core::spec::Endpoint;
 use rustls::pki_types::ServerName;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;

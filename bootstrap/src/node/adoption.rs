@@ -4,14 +4,14 @@ use super::local::facts;
 use crate::distro::{self, Node, Setup, Survey};
 use crate::host::Host;
 use crate::kube::Api;
-use crate::model::journal::{Identity, JOURNAL_PATH, Journal, Stage};
-use crate::model::records::Brief;
 use crate::net::Retry;
-use crate::problem::{BadInput, Problem};
 use crate::seed::{self, News, Seed, SeedClient};
-use crate::spec::{Addons, NodeDocument, Pool, Role, Spec};
 use crate::{keeper, sealing};
 use anyhow::{Context, Result, ensure};
+use nodeseed_core::model::journal::{Identity, JOURNAL_PATH, Journal, Stage};
+use nodeseed_core::model::records::Brief;
+use nodeseed_core::problem::{BadInput, Problem};
+use nodeseed_core::spec::{Addons, NodeDocument, Pool, Role, Spec};
 use nodeseed_protocol::{Edition, Request, RoleKey};
 use tokio::sync::watch;
 

@@ -4,13 +4,13 @@ use crate::addons;
 use crate::distro;
 use crate::distro::supplies::{self, BAKED_IMAGES};
 use crate::host::{Host, this_arch};
-use crate::model::facts::Facts;
-use crate::model::journal::{JOURNAL_PATH, Journal, Stage};
-use crate::model::step::Step;
-use crate::problem::Problem;
 use crate::registry::{self, ImageName};
-use crate::spec::{Artifacts, Registries, Spec, Version};
 use anyhow::{Result, ensure};
+use nodeseed_core::model::facts::Facts;
+use nodeseed_core::model::journal::{JOURNAL_PATH, Journal, Stage};
+use nodeseed_core::model::step::Step;
+use nodeseed_core::problem::Problem;
+use nodeseed_core::spec::{Artifacts, Registries, Spec, Version};
 use std::collections::BTreeSet;
 use std::path::Path;
 

@@ -2,9 +2,9 @@
 
 use super::local::LocalMachine;
 use crate::datastore::{self, Target};
-use crate::model::records::Brief;
-use crate::rules::datastore::{Founder, Verdict};
 use anyhow::Result;
+use nodeseed_core::model::records::Brief;
+use nodeseed_core::rules::datastore::{Founder, Verdict};
 
 impl LocalMachine {
     fn external_datastore<'a>(&self, brief: &'a Brief) -> Result<Option<(Target, Founder<'a>)>> {

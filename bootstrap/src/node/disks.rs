@@ -2,13 +2,13 @@
 
 use crate::distro::{self, Setup};
 use crate::host::Host;
-use crate::model::facts::Init;
-use crate::model::guard::{BOOTED_PATH, Datastore, GUARD_PATH, Guard, Requirement, SCRIPT_PATH};
-use crate::model::journal::JOURNAL_PATH;
-use crate::model::step::{ServiceState, Step};
-use crate::problem::Problem;
-use crate::spec::Pool;
 use anyhow::{Context, Result, bail, ensure};
+use nodeseed_core::model::facts::Init;
+use nodeseed_core::model::guard::{BOOTED_PATH, Datastore, GUARD_PATH, Guard, Requirement, SCRIPT_PATH};
+use nodeseed_core::model::journal::JOURNAL_PATH;
+use nodeseed_core::model::step::{ServiceState, Step};
+use nodeseed_core::problem::Problem;
+use nodeseed_core::spec::Pool;
 use nodeseed_protocol::random_id;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};

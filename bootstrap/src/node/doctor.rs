@@ -4,9 +4,9 @@ use super::run::{known_brief, read_document};
 use super::{blocking, local, pool};
 use crate::distro::{self, Node, Setup};
 use crate::host::{Finding, Host, Needs};
-use crate::model::journal::{JOURNAL_PATH, Journal};
-use crate::spec::{Release, Role};
 use anyhow::Result;
+use nodeseed_core::model::journal::{JOURNAL_PATH, Journal};
+use nodeseed_core::spec::{Release, Role};
 use std::path::Path;
 
 pub async fn examine(host: &Host, document: &Path) -> Result<Vec<Finding>> {

@@ -2,18 +2,18 @@
 
 use super::machine::Machine;
 use crate::distro;
-use crate::model::activity::Activity;
-use crate::model::journal::{Identity, Journal, Running, Stage};
-use crate::model::records::Brief;
-use crate::model::status::Progress;
 use crate::net::Retry;
-use crate::problem::Problem;
-use crate::rules::lifecycle::{
+use crate::seed::{News, Seed};
+use anyhow::{Context, Result};
+use nodeseed_core::model::activity::Activity;
+use nodeseed_core::model::journal::{Identity, Journal, Running, Stage};
+use nodeseed_core::model::records::Brief;
+use nodeseed_core::model::status::Progress;
+use nodeseed_core::problem::Problem;
+use nodeseed_core::rules::lifecycle::{
     Action, Awaited, Company, Lease, Observation, Outline, Service, Session, activity, next,
 };
-use crate::seed::{News, Seed};
-use crate::spec::Role;
-use anyhow::{Context, Result};
+use nodeseed_core::spec::Role;
 use nodeseed_protocol::{RefusalKind, Request, RoleKey, State, random_id};
 use std::mem::{Discriminant, discriminant};
 use std::time::Duration;
@@ -101,7 +101,7 @@ impl<'a, S: Seed, M: Machine> Driver<'a, S, M> {
     pub async fn run(mut self) {
         while !self.rekeyed {
             let seen = self.observe();
-            let action = next(&self.journal, &seen, Instant::now());
+            let action = next(&self.journal, &seen, Instant::now().into_std());
             let kind = discriminant(&action);
             if action == Action::Wait(Awaited::Nothing) && !self.session.refill_tried {
                 self.failure = None;

@@ -2,12 +2,12 @@
 
 use super::driver::{Driver, Outcome, Source};
 use super::machine::Machine;
-use crate::model::journal::{Claim, Publication, Stage};
-use crate::model::records::{Access, Brief, Storage};
-use crate::rules::lifecycle::{Company, Lease, Service};
 use crate::seed::{Seed, SeedError};
 use crate::{distro, sealing};
 use anyhow::{Context, Result, bail};
+use nodeseed_core::model::journal::{Claim, Publication, Stage};
+use nodeseed_core::model::records::{Access, Brief, Storage};
+use nodeseed_core::rules::lifecycle::{Company, Lease, Service};
 use nodeseed_protocol::{Accepted, Edition, Record, RefusalKind, Request, random_id};
 use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout_at};
@@ -70,7 +70,7 @@ impl<S: Seed, M: Machine> Driver<'_, S, M> {
         let Stage::Elected { claim } = self.journal.stage.clone() else { bail!("there is no claim to pin") };
         match renew(self.seed().context("there is no seed")?, &claim, true).await {
             Ok(end) => {
-                self.session.lease = Lease::Until(end);
+                self.session.lease = Lease::Until(end.into_std());
                 self.enter(Stage::Founding { claim: Some(claim) })
             }
             Err(error) if error.is(RefusalKind::ClaimLost) => self.enter(Stage::Blank),
@@ -84,7 +84,7 @@ impl<S: Seed, M: Machine> Driver<'_, S, M> {
         match self.seed().context("there is no seed")?.act(request).await {
             Ok(accepted) => {
                 self.attempt = random_id();
-                self.session.lease = Lease::Until(asked + lease_of(&accepted));
+                self.session.lease = Lease::Until((asked + lease_of(&accepted)).into_std());
                 let id = accepted.claim_id.context("the seed granted a claim without an id")?;
                 Ok(Some(Claim { id, store_id: accepted.store_id, era }))
             }
@@ -116,7 +116,7 @@ impl<S: Seed, M: Machine> Driver<'_, S, M> {
     async fn confirm_claim(&mut self, pin: bool) -> Result<bool> {
         let Some((seed, claim)) = self.held_claim() else { return Ok(true) };
         let renewal = renew(seed, &claim, pin).await;
-        self.session.lease = renewal.as_ref().map_or(Lease::Unconfirmed, |end| Lease::Until(*end));
+        self.session.lease = renewal.as_ref().map_or(Lease::Unconfirmed, |end| Lease::Until(end.into_std()));
         if renewal.as_ref().is_err_and(|error| error.is(RefusalKind::ClaimLost)) {
             self.enter(Stage::Founding { claim: None })?;
         }
@@ -130,7 +130,7 @@ impl<S: Seed, M: Machine> Driver<'_, S, M> {
         };
         tokio::select! {
             biased;
-            () = hold(seed, &claim, end) => None,
+            () = hold(seed, &claim, end.into()) => None,
             result = work => Some(result),
         }
     }

@@ -3,13 +3,13 @@
 use super::driver::{Driver, Outcome, Source};
 use super::founding::{RENEWALS_PER_LEASE, lease_of};
 use super::machine::Machine;
-use crate::model::etcd::JoinNote;
-use crate::model::journal::Stage;
-use crate::problem::Problem;
-use crate::rules::lifecycle::{Action, Service};
 use crate::seed::{Seed, SeedError};
-use crate::spec::Role;
 use anyhow::{Context, Result};
+use nodeseed_core::model::etcd::JoinNote;
+use nodeseed_core::model::journal::Stage;
+use nodeseed_core::problem::Problem;
+use nodeseed_core::rules::lifecycle::{Action, Service};
+use nodeseed_core::spec::Role;
 use nodeseed_protocol::{Purpose, RefusalKind, Request, Statement};
 use std::time::Duration;
 

@@ -1,11 +1,11 @@
 //! What the lifecycle asks of a machine. Every operation may be cut short and asked for again.
 
 use crate::keeper::parcel::Parcel;
-use crate::model::journal::{Departure, Identity, Journal};
-use crate::model::records::{Access, Brief};
-use crate::model::status::Progress;
-use crate::problem::Problem;
 use anyhow::Result;
+use nodeseed_core::model::journal::{Departure, Identity, Journal};
+use nodeseed_core::model::records::{Access, Brief};
+use nodeseed_core::model::status::Progress;
+use nodeseed_core::problem::Problem;
 
 /// Why a member cannot stay as it is.
 pub enum Summons {

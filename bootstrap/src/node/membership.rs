@@ -3,12 +3,12 @@
 use super::driver::{Driver, Source};
 use super::machine::{Machine, Outlook, Summons};
 use crate::keeper::parcel::Parcel;
-use crate::model::journal::{AgentKey, Departure, Journal, Stage};
-use crate::model::records::Brief;
-use crate::rules::lifecycle::Service;
 use crate::seed::Seed;
-use crate::spec::{Role, Secret, Span};
 use anyhow::{Context, Result, bail, ensure};
+use nodeseed_core::model::journal::{AgentKey, Departure, Journal, Stage};
+use nodeseed_core::model::records::Brief;
+use nodeseed_core::rules::lifecycle::Service;
+use nodeseed_core::spec::{Role, Secret, Span};
 use nodeseed_protocol::{RoleKey, State};
 use std::time::Duration;
 

@@ -6,10 +6,10 @@ use crate::host::Host;
 use crate::keeper::names::{self, CLAIMS};
 use crate::kube::Api;
 use crate::kube::reach::{Reach, endpoints};
-use crate::model::node::{Entry, Machine};
-use crate::model::records::Ticket;
-use crate::problem::Problem;
 use anyhow::{Result, bail, ensure};
+use nodeseed_core::model::node::{Entry, Machine};
+use nodeseed_core::model::records::Ticket;
+use nodeseed_core::problem::Problem;
 use std::time::Duration;
 
 const PATIENCE: Duration = Duration::from_secs(30);

@@ -2,11 +2,11 @@
 
 use crate::distro::{self, ETCD_PEER_PORT, Node};
 use crate::host::Host;
-use crate::model::etcd::EtcdMember;
-use crate::model::records::Ticket;
 use crate::net;
-use crate::problem::Problem;
 use anyhow::{Result, ensure};
+use nodeseed_core::model::etcd::EtcdMember;
+use nodeseed_core::model::records::Ticket;
+use nodeseed_core::problem::Problem;
 use std::time::Duration;
 use tokio::time::sleep;
 

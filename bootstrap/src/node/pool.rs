@@ -3,13 +3,13 @@
 use crate::distro::{self, Node, Setup};
 use crate::host::{Failed, Host, Needs, User};
 use crate::log::say;
-use crate::model::step::{Command, Content, Step};
-use crate::model::trail::shortened;
-use crate::problem::Problem;
-use crate::secret::scrub;
-use crate::spec::{AddressChoice, Role};
 use anyhow::{Result, bail};
 use ipnet::IpNet;
+use nodeseed_core::model::step::{Command, Content, Step};
+use nodeseed_core::model::trail::shortened;
+use nodeseed_core::problem::Problem;
+use nodeseed_core::secret::scrub;
+use nodeseed_core::spec::{AddressChoice, Role};
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
@@ -63,7 +63,7 @@ pub fn own_networks(node: &Node, subnets: impl IntoIterator<Item = IpNet>) -> BT
 }
 
 pub fn files(setup: &Setup) -> Vec<Step> {
-    let step = |file: &crate::spec::UserFile| Step::File {
+    let step = |file: &nodeseed_core::spec::UserFile| Step::File {
         path: file.path.clone(),
         mode: file.mode.map_or(0o600, |mode| mode.0),
         owner: file.owner.clone(),

@@ -2,7 +2,7 @@
 
 use crate::host::{Host, Process};
 use crate::log::say;
-use crate::model::facts::Init;
+use nodeseed_core::model::facts::Init;
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::Duration;

@@ -5,12 +5,12 @@ use super::{disks, pool};
 use crate::distro::{self, Setup};
 use crate::host::{Host, Needs};
 use crate::log::say;
-use crate::model::journal::{JOURNAL_PATH, Journal};
-use crate::model::status::STATUS_PATH;
-use crate::model::step::{ServiceState, Step};
-use crate::spec::{DistributionName, NODE_DOCUMENT_PATH, NodeDocument, Pool, Role, Spec, yaml};
 use anyhow::Result;
 use clap::ValueEnum;
+use nodeseed_core::model::journal::{JOURNAL_PATH, Journal};
+use nodeseed_core::model::status::STATUS_PATH;
+use nodeseed_core::model::step::{ServiceState, Step};
+use nodeseed_core::spec::{DistributionName, NODE_DOCUMENT_PATH, NodeDocument, Pool, Role, Spec, yaml};
 use serde_json::json;
 use std::path::Path;
 

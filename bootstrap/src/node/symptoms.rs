@@ -4,9 +4,9 @@ use super::disks;
 use super::local::LocalMachine;
 use crate::distro::{self, Node};
 use crate::host::{Host, Needs};
-use crate::model::activity::Activity;
 use crate::net;
-use crate::problem::Problem;
+use nodeseed_core::model::activity::Activity;
+use nodeseed_core::problem::Problem;
 use std::time::Duration;
 use tokio::time::{Instant, sleep};
 

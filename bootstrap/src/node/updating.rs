@@ -5,12 +5,12 @@ use super::{disks, pool};
 use crate::distro::shared::poll;
 use crate::distro::{Node, Setup};
 use crate::log::say;
-use crate::model::journal::Journal;
-use crate::model::marks;
-use crate::model::records::Brief;
-use crate::model::step::Step;
-use crate::problem::Problem;
 use anyhow::{Context, Result, ensure};
+use nodeseed_core::model::journal::Journal;
+use nodeseed_core::model::marks;
+use nodeseed_core::model::records::Brief;
+use nodeseed_core::model::step::Step;
+use nodeseed_core::problem::Problem;
 use serde_json::{Value, json};
 use std::time::Duration;
 

@@ -4,9 +4,9 @@ use super::local::LocalMachine;
 use super::pool;
 use crate::distro::{self, Distribution, Installed, Node, Setup};
 use crate::host::Host;
-use crate::model::records::Ticket;
-use crate::spec::{Release, Version};
 use anyhow::Result;
+use nodeseed_core::model::records::Ticket;
+use nodeseed_core::spec::{Release, Version};
 use std::os::unix::fs::MetadataExt;
 
 /// A cache, as asking the program would be most of what a reboot costs. One that is stale or unreadable costs only that.

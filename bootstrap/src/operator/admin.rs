@@ -3,10 +3,10 @@
 use crate::keeper::ledger::Ledger;
 use crate::kube::reach::{Reach, endpoints};
 use crate::kube::{Api, Credentials, status_of};
-use crate::model::records::{self, Brief};
 use crate::net::Retry;
-use crate::problem::Problem;
 use anyhow::{Context, Result};
+use nodeseed_core::model::records::{self, Brief};
+use nodeseed_core::problem::Problem;
 use nodeseed_protocol::{Record, RoleKey};
 use std::time::Duration;
 use tokio::time::{Instant, sleep};

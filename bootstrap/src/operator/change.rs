@@ -3,15 +3,15 @@
 use crate::distro::{self, Installed, Node, Setup};
 use crate::host::Needs;
 use crate::keeper::ledger::{Earlier, Ledger, parse_spec};
-use crate::model::facts::Facts;
-use crate::model::marks::taint_name;
-use crate::model::records::Ticket;
-use crate::model::step::Step;
 use crate::node::pool;
 use crate::sealing::agents_part;
-use crate::secret::{printable, scrub};
-use crate::spec::{NodeDocument, Pool, Release, Role, Spec, Version};
 use anyhow::{Context, Result};
+use nodeseed_core::model::facts::Facts;
+use nodeseed_core::model::marks::taint_name;
+use nodeseed_core::model::records::Ticket;
+use nodeseed_core::model::step::Step;
+use nodeseed_core::secret::{printable, scrub};
+use nodeseed_core::spec::{NodeDocument, Pool, Release, Role, Spec, Version};
 use serde::Serialize;
 use serde_json::{Value, json};
 use std::collections::{BTreeMap, BTreeSet};
@@ -196,7 +196,7 @@ pub fn record(ledger: &mut Ledger, to: &Spec) -> Result<()> {
 pub(super) mod tests {
     use super::*;
     use crate::documents::ThisMachine;
-    use crate::spec::yaml;
+    use nodeseed_core::spec::yaml;
 
     pub fn spec(distribution: &str, change: &str) -> Spec {
         let build = if distribution == "k3s" { "+k3s1" } else { "" };

@@ -1,9 +1,9 @@
 //! What a copy of the cluster directory can show of the changes that it has seen.
 
 use crate::host::write_atomically;
-use crate::model::changes::History;
-use crate::problem::BadInput;
 use anyhow::{Context, Result};
+use nodeseed_core::model::changes::History;
+use nodeseed_core::problem::BadInput;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 use std::io::ErrorKind;

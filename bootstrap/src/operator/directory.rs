@@ -5,8 +5,8 @@ use super::identity::Identity;
 use crate::documents;
 use crate::documents::directory::{SECRETS_DIR, SPEC_FILE};
 use crate::host::write_atomically;
-use crate::spec::{self, Mistake, Mistakes, Spec, tree, yaml};
 use anyhow::Context;
+use nodeseed_core::spec::{self, Mistake, Mistakes, Spec, tree, yaml};
 use nodeseed_protocol::{Keyring, RootKey, sha256_hex};
 use rcgen::{KeyPair, PublicKeyData};
 use std::os::unix::fs::DirBuilderExt;
@@ -92,7 +92,7 @@ impl ClusterDir {
     /// In the names of servers' files that are served. Nothing that an agent has gives it.
     pub fn served_token(&self) -> String {
         let token = self.root.password(&format!("served/{}", self.spec.generations.server))[..32].to_owned();
-        crate::secret::conceal(&token);
+        nodeseed_core::secret::conceal(&token);
         token
     }
 
@@ -162,6 +162,6 @@ pub fn exported_root_key() -> Result<Option<RootKey>, Mistake> {
 fn parse_root_key(source: &str, bytes: &[u8]) -> Result<RootKey, Mistake> {
     let key = encoding_rs::UTF_8.decode(bytes).0.parse::<RootKey>();
     let key = key.map_err(|error| Mistake::new(source, None, error.to_string(), "restore the root key"))?;
-    crate::secret::conceal(&key.expose());
+    nodeseed_core::secret::conceal(&key.expose());
     Ok(key)
 }

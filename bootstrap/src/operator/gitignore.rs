@@ -1,8 +1,8 @@
 //! Keeps keys out of git. Whoever writes one calls this first.
 
 use crate::host::write_atomically;
-use crate::problem::BadInput;
 use anyhow::{Context, Result, ensure};
+use nodeseed_core::problem::BadInput;
 use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
 use std::os::unix::fs::{MetadataExt, fchown};

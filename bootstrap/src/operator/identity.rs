@@ -3,7 +3,7 @@
 use super::directory::{ROOT_KEY_FILE, ROOT_KEY_VARIABLE};
 use crate::documents;
 use crate::host::write_atomically;
-use crate::spec::Mistake;
+use nodeseed_core::spec::Mistake;
 use serde::{Deserialize, Serialize};
 use std::path::Path;
 

@@ -3,8 +3,8 @@
 use super::gitignore;
 use crate::host::write_atomically;
 use crate::kube::kubeconfig::{merged_among, parse};
-use crate::problem::{BadInput, Problem};
 use anyhow::{Context, bail, ensure};
+use nodeseed_core::problem::{BadInput, Problem};
 use serde_json::Value;
 use std::fs::{self, DirBuilder, File, Metadata};
 use std::io::ErrorKind;

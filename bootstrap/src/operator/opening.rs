@@ -1,11 +1,11 @@
 //! `open`: the only way to allow founding, and only ever on one store.
 
-use crate::model::records::Brief;
-use crate::problem::Problem;
 use crate::sealing;
 use crate::seed::{Seed, SeedError};
-use crate::spec::Spec;
 use anyhow::Result;
+use nodeseed_core::model::records::Brief;
+use nodeseed_core::problem::Problem;
+use nodeseed_core::spec::Spec;
 use nodeseed_protocol::{Edition, Keyring, Request, State, View};
 use serde::{Deserialize, Serialize};
 

@@ -2,14 +2,14 @@
 
 use crate::distro::{self, Installed, Node, Setup};
 use crate::host::User;
-use crate::model::facts::{Facts, Init};
-use crate::model::records::Ticket;
-use crate::model::step::{Content, Step};
 use crate::node::{disks, pool};
 use crate::sealing::agents_part;
-use crate::secret::scrub;
-use crate::spec::{NodeDocument, Release, Spec, Version};
 use anyhow::Result;
+use nodeseed_core::model::facts::{Facts, Init};
+use nodeseed_core::model::records::Ticket;
+use nodeseed_core::model::step::{Content, Step};
+use nodeseed_core::secret::scrub;
+use nodeseed_core::spec::{NodeDocument, Release, Spec, Version};
 use nodeseed_protocol::{Role, RootKey};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]

@@ -2,10 +2,10 @@
 
 use super::change::{differences, example_node};
 use crate::distro::{self, FixedSetting};
-use crate::model::node::Entry;
-use crate::problem::BadInput;
-use crate::spec::{Cni, Release, Role, Spec, Version};
 use anyhow::{Result, ensure};
+use nodeseed_core::model::node::Entry;
+use nodeseed_core::problem::BadInput;
+use nodeseed_core::spec::{Cni, Release, Role, Spec, Version};
 use std::collections::{BTreeMap, BTreeSet};
 
 const NEVER_CHANGE: [&str; 7] =

@@ -5,9 +5,9 @@ use crate::documents;
 use crate::documents::directory::SPEC_FILE;
 use crate::host::write_atomically;
 use crate::keeper::ledger::{Ledger, parse_spec};
-use crate::problem::BadInput;
-use crate::spec::{self, Generations, Mistakes, Spec, tree};
 use anyhow::{Result, ensure};
+use nodeseed_core::problem::BadInput;
+use nodeseed_core::spec::{self, Generations, Mistakes, Spec, tree};
 use serde_json::json;
 use std::os::unix::fs::PermissionsExt;
 

@@ -1,10 +1,10 @@
 //! Keeps a checkout from undoing a change that it has not seen.
 
 use super::change::{Difference, differences, differences_in_clear};
-use crate::model::changes::History;
-use crate::problem::BadInput;
-use crate::spec::Spec;
 use anyhow::{Result, ensure};
+use nodeseed_core::model::changes::History;
+use nodeseed_core::problem::BadInput;
+use nodeseed_core::spec::Spec;
 use serde_json::Value;
 
 /// For a checkout that has no other proof of having seen the latest change.

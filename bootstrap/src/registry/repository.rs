@@ -3,11 +3,11 @@
 use super::ImageName;
 use crate::host::{Host, follow_unless_downgraded};
 use crate::net::Trust;
-use crate::problem::Problem;
-use crate::secret::without_credentials;
-use crate::spec::{Registries, RegistryAccess};
 use anyhow::{Context, Result, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use nodeseed_core::problem::Problem;
+use nodeseed_core::secret::without_credentials;
+use nodeseed_core::spec::{Registries, RegistryAccess};
 use reqwest::header::{ACCEPT, AUTHORIZATION, HeaderMap, HeaderValue, WWW_AUTHENTICATE};
 use reqwest::redirect::Policy;
 use reqwest::{Client, RequestBuilder, Response, StatusCode};

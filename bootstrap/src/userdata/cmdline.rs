@@ -1,10 +1,10 @@
 //! A pointer on the kernel's command line. Everyone on the machine can read that, so it holds no document itself.
 
 use crate::net::{self, Trust};
-use crate::problem::Problem;
-use crate::secret::without_credentials;
-use crate::spec::MAX_USER_DATA;
 use anyhow::{Result, ensure};
+use nodeseed_core::problem::Problem;
+use nodeseed_core::secret::without_credentials;
+use nodeseed_core::spec::MAX_USER_DATA;
 use nodeseed_protocol::sha256_hex;
 use reqwest::redirect::Policy;
 use std::time::Duration;
@@ -53,7 +53,7 @@ impl Pointer {
             }
             (Ok("http"), None) => refuse("nodeseed.url is plain HTTP with no checksum", add_sum),
             (Ok("http" | "https"), _) => {
-                token_in(&url).into_iter().for_each(crate::secret::conceal);
+                token_in(&url).into_iter().for_each(nodeseed_core::secret::conceal);
                 Ok(Some(Self { url, sha256 }))
             }
             _ => refuse(
@@ -100,6 +100,6 @@ mod tests {
         let url = format!("https://10.0.0.5/server.{}.user-data", "5a".repeat(16));
         let pointer = Pointer::parse(&format!("quiet nodeseed.url={url}")).unwrap().unwrap();
         assert_eq!(pointer.shown(), "https://10.0.0.5/server.*.user-data");
-        assert!(!crate::secret::scrub(&url).contains("5a5a"));
+        assert!(!nodeseed_core::secret::scrub(&url).contains("5a5a"));
     }
 }

@@ -1,9 +1,9 @@
 //! NoCloud and config drives: ISO 9660 or FAT, known by their labels.
 
 use crate::host::Host;
-use crate::model::step::{Command, Step};
-use crate::spec::Mistakes;
 use anyhow::{Context, Result};
+use nodeseed_core::model::step::{Command, Step};
+use nodeseed_core::spec::Mistakes;
 
 const MOUNT_POINT: &str = "/run/nodeseed/drive";
 const NO_CLOUD: &[&str] = &["user-data", "vendor-data"];

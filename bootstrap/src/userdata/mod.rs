@@ -10,8 +10,8 @@ pub use cmdline::{SHA256_PARAMETER, URL_PARAMETER};
 pub use sources::{KEPT_PATH, Located, Sources};
 
 use crate::documents;
-use crate::spec::tree::{self, Node};
-use crate::spec::{self, MAX_USER_DATA, Mistake, Mistakes, NodeDocument};
+use nodeseed_core::spec::tree::{self, Node};
+use nodeseed_core::spec::{self, MAX_USER_DATA, Mistake, Mistakes, NodeDocument};
 use std::io::Read;
 use std::path::Path;
 use unwrap::{Piece, Unwrapped};

@@ -4,7 +4,7 @@ use super::cmdline::{URL_PARAMETER, words};
 use crate::cloud;
 use crate::host::Host;
 use crate::host::routing::Ports;
-use crate::spec::UserDataSource;
+use nodeseed_core::spec::UserDataSource;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use std::collections::BTreeSet;

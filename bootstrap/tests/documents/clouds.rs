@@ -4,8 +4,8 @@ use crate::machine::Machine;
 use crate::machine::metadata::*;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use nodeseed::cloud::{Cloud, Instance, Platform};
-use nodeseed::problem::Problem;
-use nodeseed::spec::Pool;
+use nodeseed_core::problem::Problem;
+use nodeseed_core::spec::Pool;
 use serde_json::json;
 
 fn cloud(provider: Provider) -> (Cloud, MetadataDouble) {

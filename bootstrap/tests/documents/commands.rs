@@ -3,8 +3,8 @@
 use crate::CLUSTER;
 use nodeseed::cli::{exit_status, parse_duration};
 use nodeseed::operator::directory::ClusterDir;
-use nodeseed::problem::{BadInput, TimedOut};
-use nodeseed::spec::{Role, yaml};
+use nodeseed_core::problem::{BadInput, TimedOut};
+use nodeseed_core::spec::{Role, yaml};
 use nodeseed_protocol::{RoleKey, RootKey, bearer_matches, sha256_hex};
 use rcgen::PublicKeyData;
 use serde_json::{Value, json};

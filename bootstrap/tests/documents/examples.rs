@@ -4,7 +4,7 @@ use crate::commands::{command, run};
 use crate::git::Repository;
 use crate::help::parsed;
 use nodeseed::operator::directory::ClusterDir;
-use nodeseed::spec::{Role, yaml};
+use nodeseed_core::spec::{Role, yaml};
 use serde_json::{Value, json};
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -7,7 +7,7 @@ mod samples;
 mod secrets;
 
 use crate::commands::{command, run};
-use nodeseed::spec::yaml;
+use nodeseed_core::spec::yaml;
 use serde_json::Value;
 use std::fs;
 use tempfile::TempDir;

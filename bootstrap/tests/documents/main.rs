@@ -20,7 +20,7 @@ mod user_data;
 mod wrap;
 mod writing;
 
-use nodeseed::spec::{self, Mistake, NodeDocument, Spec, tree};
+use nodeseed_core::spec::{self, Mistake, NodeDocument, Spec, tree};
 
 const CLUSTER: &str = include_str!("samples/cluster.yaml");
 const JOIN: &str = include_str!("samples/join.yaml");

@@ -1,7 +1,7 @@
 //! Each mistake is found, once, at its key and line.
 
 use crate::{CLUSTER, JOIN, SMALL, cluster, node, small};
-use nodeseed::spec::Mistake;
+use nodeseed_core::spec::Mistake;
 use nodeseed_protocol::RootKey;
 
 /// Rows are `--set arguments, with ; between => the key at fault => part of the message`.

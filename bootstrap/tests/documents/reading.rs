@@ -1,8 +1,8 @@
 //! Files as people type and save them.
 
 use crate::{CLUSTER, SMALL, cluster, seeded, small};
-use nodeseed::spec::labels::kubelet_may_set;
-use nodeseed::spec::{Mode, Role, Secret};
+use nodeseed_core::spec::labels::kubelet_may_set;
+use nodeseed_core::spec::{Mode, Role, Secret};
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
@@ -90,7 +90,7 @@ fn roles_follow_the_pools() {
 
 #[test]
 fn a_machine_is_laid_over_its_pool() {
-    let pool = |value| serde_json::from_value::<nodeseed::spec::Pool>(value).unwrap();
+    let pool = |value| serde_json::from_value::<nodeseed_core::spec::Pool>(value).unwrap();
     let base = pool(json!({
         "name": "a", "kubectl": "k", "labels": {"a": "1", "b": "1"}, "taints": ["a:NoSchedule"],
         "kubeconfig": {"users": ["root"]}, "hooks": {"joined": ["one"]},

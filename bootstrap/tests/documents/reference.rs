@@ -1,6 +1,6 @@
 //! `docs/reference.md` is made from the JSON Schemas, and so from the types' doc comments.
 
-use nodeseed::spec::schema::Kind;
+use nodeseed_core::spec::schema::Kind;
 use regex_lite::Regex;
 use serde_json::Value;
 

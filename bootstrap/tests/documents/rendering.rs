@@ -2,8 +2,8 @@
 
 use crate::commands::{command, initialised, run};
 use crate::wrap::{gzip, multipart};
-use nodeseed::spec::yaml;
 use nodeseed::userdata;
+use nodeseed_core::spec::yaml;
 use nodeseed_protocol::sha256_hex;
 use serde_json::{Value, json};
 use std::fs;

@@ -1,6 +1,6 @@
 use crate::{JOIN, SMALL, cluster, node, small};
 use nodeseed::documents::ThisMachine;
-use nodeseed::secret::scrub;
+use nodeseed_core::secret::scrub;
 
 #[tokio::test]
 async fn references_become_text_and_only_lines_lose_their_newline() {
@@ -76,7 +76,7 @@ async fn a_node_learns_from_the_spec_which_values_came_by_reference() {
     let mut sent = serde_json::json!(spec);
     sent["pools"]["server"]["env"] = serde_json::json!({"DSN": "fetched-variable", "ZONE": "written-out"});
     sent["pools"]["server"]["files"][0]["content"] = "fetched-file\n".into();
-    serde_json::from_value::<nodeseed::spec::Spec>(sent).unwrap().conceal_secrets();
+    serde_json::from_value::<nodeseed_core::spec::Spec>(sent).unwrap().conceal_secrets();
     assert_eq!(scrub("fetched-variable fetched-file written-out"), "[secret] [secret] written-out");
     assert!(small("fetched: []").is_err());
 }

@@ -4,8 +4,8 @@ use crate::JOIN;
 use crate::machine::Machine;
 use crate::machine::metadata::{MetadataDouble, Provider};
 use crate::wrap::{cloud_config, gzip, literal};
-use nodeseed::spec::NODE_DOCUMENT_PATH;
 use nodeseed::userdata::{KEPT_PATH, Located, Sources};
+use nodeseed_core::spec::NODE_DOCUMENT_PATH;
 use nodeseed_protocol::sha256_hex;
 use std::net::Ipv4Addr;
 

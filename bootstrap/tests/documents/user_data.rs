@@ -1,10 +1,10 @@
 use crate::wrap::*;
 use crate::{JOIN, node};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use nodeseed::problem::BadInput;
-use nodeseed::spec::NodeDocument;
 use nodeseed::userdata;
 use nodeseed::userdata::unwrap::unwrap;
+use nodeseed_core::problem::BadInput;
+use nodeseed_core::spec::NodeDocument;
 use serde_json::json;
 
 pub fn load(bytes: impl AsRef<[u8]>) -> anyhow::Result<Option<NodeDocument>> {

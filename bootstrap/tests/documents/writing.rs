@@ -1,5 +1,5 @@
 use crate::seeded;
-use nodeseed::spec::yaml;
+use nodeseed_core::spec::yaml;
 use proptest::prelude::*;
 use serde_json::{Value, json};
 

@@ -4,11 +4,11 @@ use crate::machine::{Machine, assert_has};
 use crate::web::{Web, response};
 use nodeseed::distro::{self, supplies};
 use nodeseed::host::this_arch;
-use nodeseed::model::facts::Facts;
-use nodeseed::model::step::Step;
 use nodeseed::node::bake::{Pulls, bake};
 use nodeseed::operator::directory::read_spec;
-use nodeseed::spec::{Artifacts, Spec};
+use nodeseed_core::model::facts::Facts;
+use nodeseed_core::model::step::Step;
+use nodeseed_core::spec::{Artifacts, Spec};
 use nodeseed_protocol::sha256_hex;
 use serde_json::{Value, json};
 

@@ -7,8 +7,8 @@ mod postgres;
 
 use crate::machine::assert_has;
 use nodeseed::datastore::{Target, check, expect_cluster, reserve};
-use nodeseed::problem::Problem;
-use nodeseed::rules::datastore::{Founder, Verdict};
+use nodeseed_core::problem::Problem;
+use nodeseed_core::rules::datastore::{Founder, Verdict};
 use nodeseed_protocol::{Edition, Keyring, Record, Role, RootKey, Subject, sha256_hex};
 use std::io::Write;
 use std::process::{Child, Command, Stdio};

@@ -1,6 +1,6 @@
 use crate::machine::{Machine, assert_has, is_root};
 use nodeseed::host::{write_atomically, write_under};
-use nodeseed::model::step::{Artifact, Command, Content, Placement, Step};
+use nodeseed_core::model::step::{Artifact, Command, Content, Placement, Step};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, lchown};
 
 pub fn block(path: &str, text: &str) -> Step {
@@ -154,7 +154,7 @@ fn a_plan_is_written_inside_its_directory_and_runs_nothing() {
 
 #[test]
 fn a_step_is_one_line_with_no_secret() {
-    nodeseed::secret::conceal("hooks-own-password");
+    nodeseed_core::secret::conceal("hooks-own-password");
     let placement = Placement::File { path: "/bin/k3s".into(), mode: 0o755 };
     let source = "https://me:pw@mirror.test/k3s?sig=abc".into();
     let steps = [

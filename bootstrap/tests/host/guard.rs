@@ -2,9 +2,9 @@
 
 use crate::machine::Machine;
 use nodeseed::distro::Setup;
-use nodeseed::model::guard::SCRIPT_PATH;
 use nodeseed::node::disks;
-use nodeseed::spec::Spec;
+use nodeseed_core::model::guard::SCRIPT_PATH;
+use nodeseed_core::spec::Spec;
 use serde_json::{Value, json};
 use std::fs;
 use std::path::Path;
@@ -16,7 +16,7 @@ const DISK: &str = "/srv/it's a $disk";
 
 fn server(distribution: &str, settings: Value) -> Setup {
     let mut spec = json!({"name": "c", "distribution": distribution, "version": "v1.34.3"});
-    nodeseed::spec::yaml::merge(&mut spec, &settings);
+    nodeseed_core::spec::yaml::merge(&mut spec, &settings);
     Setup::of_pool(&serde_json::from_value::<Spec>(spec).unwrap(), "server")
 }
 

@@ -1,6 +1,6 @@
 use crate::machine::{Machine, assert_has, env};
 use crate::web::{Request, Web, response, serve};
-use nodeseed::model::step::{Artifact, Placement, Step};
+use nodeseed_core::model::step::{Artifact, Placement, Step};
 use sha2::{Digest, Sha256};
 
 const K3S: &str = "0123456789abcdefghijklmnopqrstuvwxyz";

@@ -1,8 +1,8 @@
 //! A fake root.
 
 use nodeseed::host::Host;
-use nodeseed::model::step::Step;
-use nodeseed::problem::Problem;
+use nodeseed_core::model::step::Step;
+use nodeseed_core::problem::Problem;
 use std::collections::BTreeMap;
 use std::fs;
 use std::os::unix::fs::MetadataExt;

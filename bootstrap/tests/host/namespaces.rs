@@ -4,7 +4,7 @@ use crate::files::block;
 use crate::machine::{Machine, assert_has, skipped};
 use nodeseed::host::Host;
 use nodeseed::host::routing::{self, Ports};
-use nodeseed::model::step::Step;
+use nodeseed_core::model::step::Step;
 use std::process::Command;
 
 const INSIDE: &str = "NODESEED_TEST_IN_NAMESPACES";

@@ -1,8 +1,8 @@
 use crate::machine::{Machine, SYSTEMCTL, assert_has, env};
 use nodeseed::host::{Needs, PeersKnown, Verdict};
-use nodeseed::problem::Problem;
-use nodeseed::spec::names::CHECKS;
-use nodeseed::spec::{Firewall, Role, Swap};
+use nodeseed_core::problem::Problem;
+use nodeseed_core::spec::names::CHECKS;
+use nodeseed_core::spec::{Firewall, Role, Swap};
 use std::collections::BTreeSet;
 
 const CONTROLLERS: &str = "/sys/fs/cgroup/cgroup.controllers";

@@ -1,6 +1,6 @@
 use crate::machine::{Machine, assert_has, env};
 use nodeseed::host::units::{shell_env_file, systemd_env_file};
-use nodeseed::model::step::Command;
+use nodeseed_core::model::step::Command;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use std::time::Duration;
@@ -36,7 +36,7 @@ async fn a_program_gets_its_words_variables_and_name_but_no_input() {
 
 #[tokio::test]
 async fn a_failure_shows_a_short_clean_tail_and_a_success_all_output() {
-    nodeseed::secret::conceal("the-join-token");
+    nodeseed_core::secret::conceal("the-join-token");
     let machine = Machine::new();
     machine.program(
         "loud",

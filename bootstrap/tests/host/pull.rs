@@ -2,8 +2,8 @@
 
 use crate::machine::{Machine, assert_has};
 use crate::web::{Web, response, serve};
-use nodeseed::model::facts::Arch;
-use nodeseed::problem::Problem;
+use nodeseed_core::model::facts::Arch;
+use nodeseed_core::problem::Problem;
 use nodeseed_protocol::sha256_hex;
 use serde_json::{Value, json};
 use std::collections::BTreeMap;

@@ -1,7 +1,7 @@
 use crate::machine::{Machine, SYSTEMCTL};
 use nodeseed::host::ServiceHealth;
-use nodeseed::model::step::ServiceState::*;
-use nodeseed::model::step::{Command, Step};
+use nodeseed_core::model::step::ServiceState::*;
+use nodeseed_core::model::step::{Command, Step};
 
 fn k3s(unit_path: &str, config: &str) -> Vec<Step> {
     vec![
@@ -115,7 +115,7 @@ async fn openrc_services_are_enabled_started_and_read() {
     machine.converges(&[Step::service("k3s", Disabled), Step::service("k3s", Stopped)]).await;
     assert_eq!(machine.calls(), ["rc-update del k3s default", "rc-service k3s stop"]);
 
-    nodeseed::secret::conceal("logged-password");
+    nodeseed_core::secret::conceal("logged-password");
     machine.write("/var/log/k3s.log", "one\ntwo\nbad logged-password\n");
     assert_eq!(machine.host.service_log("k3s", 2).await, "two\nbad [secret]");
 }

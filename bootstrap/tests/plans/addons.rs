@@ -3,13 +3,13 @@
 use crate::contract::{BOTH, spec};
 use nodeseed::addons::{Checksum, supplies};
 use nodeseed::documents::ThisMachine;
-use nodeseed::model::addon_status::AddonStatus;
-use nodeseed::model::facts::Arch;
-use nodeseed::model::status::NodeStatus;
 use nodeseed::operator::overview::Overview;
 use nodeseed::sealing::seal;
-use nodeseed::spec::DistributionName::{K3s, Kubeadm};
-use nodeseed::spec::{self, Spec, manifest, tree};
+use nodeseed_core::model::addon_status::AddonStatus;
+use nodeseed_core::model::facts::Arch;
+use nodeseed_core::model::status::NodeStatus;
+use nodeseed_core::spec::DistributionName::{K3s, Kubeadm};
+use nodeseed_core::spec::{self, Spec, manifest, tree};
 use nodeseed_protocol::*;
 use serde_json::json;
 use std::fs;
@@ -152,7 +152,7 @@ fn a_manifest_is_read_as_kubectl_reads_it_and_its_secrets_are_concealed() {
     let places: Vec<_> =
         objects.iter().map(|it| format!("{} in {}", it.reference, it.reference.namespace)).collect();
     assert_eq!(places, ["Secret a in given", "Pod b in own"]);
-    assert_eq!(nodeseed::secret::scrub("in-a-manifest"), "[secret]");
+    assert_eq!(nodeseed_core::secret::scrub("in-a-manifest"), "[secret]");
     let refusal = manifest::read(&format!("{text}\n---\nkind: Pod"), "given").err().unwrap();
     assert_eq!(format!("{refusal:#}"), "the document at its line 15: it has no apiVersion");
     let refusal = manifest::read(&"[".repeat(1001), "given").err().unwrap();

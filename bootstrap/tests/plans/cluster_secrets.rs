@@ -6,8 +6,8 @@ use nodeseed::distro::encrypts_secrets;
 use nodeseed::keeper::ledger::{Ledger, parse_spec};
 use nodeseed::keeper::parcel::Parcel;
 use nodeseed::kube::secrets::Slot;
-use nodeseed::model::records::{self, Brief};
 use nodeseed::operator::overview::{Overview, page};
+use nodeseed_core::model::records::{self, Brief};
 use nodeseed_protocol::{Keyring, Nodes, RootKey, State, View};
 use serde_json::{Value, json};
 

@@ -1,10 +1,10 @@
 //! Every test here runs against k3s and against kubeadm.
 
 use nodeseed::distro;
-use nodeseed::model::facts::Facts;
-use nodeseed::model::step::{Content, ServiceState, Step};
 use nodeseed::operator::plan::{Part, Phase, plan};
-use nodeseed::spec::{self, DistributionName, NodeDocument, Spec, tree};
+use nodeseed_core::model::facts::Facts;
+use nodeseed_core::model::step::{Content, ServiceState, Step};
+use nodeseed_core::spec::{self, DistributionName, NodeDocument, Spec, tree};
 use nodeseed_protocol::{Role, RootKey};
 
 pub const BOTH: [DistributionName; 2] = [DistributionName::K3s, DistributionName::Kubeadm];

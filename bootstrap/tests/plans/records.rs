@@ -2,11 +2,11 @@
 
 use crate::contract::{BOTH, spec};
 use nodeseed::distro;
-use nodeseed::model::records::{Access, Brief, Ticket};
-use nodeseed::model::status::{NodeStatus, Progress};
 use nodeseed::operator::overview::Overview;
 use nodeseed::sealing::seal;
-use nodeseed::spec::DistributionName;
+use nodeseed_core::model::records::{Access, Brief, Ticket};
+use nodeseed_core::model::status::{NodeStatus, Progress};
+use nodeseed_core::spec::DistributionName;
 use nodeseed_protocol::*;
 use serde_json::json;
 

@@ -1,10 +1,10 @@
 //! The files beside this one were made by the programs of the release e051846, in a lab. Never change them.
 
-use nodeseed::model::journal::{Journal, Stage};
-use nodeseed::model::records::{self, Brief};
 use nodeseed::operator::directory::ClusterDir;
 use nodeseed::operator::opening::{Decision, Found, Opened, decide};
-use nodeseed::spec::Role;
+use nodeseed_core::model::journal::{Journal, Stage};
+use nodeseed_core::model::records::{self, Brief};
+use nodeseed_core::spec::Role;
 use nodeseed_protocol::{Record, RoleKey, State, Subject};
 use serde_json::{Value, json};
 use std::fs;

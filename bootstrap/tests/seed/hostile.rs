@@ -1,9 +1,9 @@
 //! A seed that swaps, replays, alters and forges records, and holds an agent's key.
 
 use crate::victim::{Deed, Victim};
-use nodeseed::model::records::{Access, Ticket};
 use nodeseed::sealing::seal;
-use nodeseed::spec::{self, tree};
+use nodeseed_core::model::records::{Access, Ticket};
+use nodeseed_core::spec::{self, tree};
 use nodeseed_protocol::*;
 use serde_json::json;
 

@@ -1,11 +1,11 @@
 //! The real `open` and the seed's real rules, with a double of the way between them.
 
-use nodeseed::model::records::{Access, Ticket};
 use nodeseed::operator::opening::{Opened, open};
-use nodeseed::problem::Problem;
 use nodeseed::sealing;
 use nodeseed::seed::{Seed, SeedError};
-use nodeseed::spec::Spec;
+use nodeseed_core::model::records::{Access, Ticket};
+use nodeseed_core::problem::Problem;
+use nodeseed_core::spec::Spec;
 use nodeseed_protocol::*;
 use serde_json::{Value, json};
 use std::cell::{Cell, RefCell};

@@ -1,13 +1,13 @@
 //! The real driver, between a seed that says what it is told to and a machine that only takes notes.
 
 use anyhow::Result;
-use nodeseed::model::journal::{Departure, Identity, Journal};
-use nodeseed::model::records::{Access, Brief};
-use nodeseed::model::status::Progress;
 use nodeseed::net::Retry;
 use nodeseed::node::driver::{Driver, Source};
 use nodeseed::node::machine::{Machine, Outlook, Summons};
 use nodeseed::seed::{Seed, SeedError, follow};
+use nodeseed_core::model::journal::{Departure, Identity, Journal};
+use nodeseed_core::model::records::{Access, Brief};
+use nodeseed_core::model::status::Progress;
 use nodeseed_protocol::{Accepted, Request, RoleKey, View};
 use std::cell::RefCell;
 use std::time::Duration;

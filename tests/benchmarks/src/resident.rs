@@ -5,7 +5,7 @@ use crate::report::{Row, Samples};
 use crate::{block_on, megabytes};
 use anyhow::{Context, Result, ensure};
 use nodeseed::kube::nodes;
-use nodeseed::model::marks;
+use nodeseed_core::model::marks;
 use nodeseed_lab::{Cluster, Distribution, Lab, Node, eventually, minutes};
 use serde_json::{Value, json};
 use std::thread::sleep;

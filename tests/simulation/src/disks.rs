@@ -4,7 +4,7 @@ use crate::promises::Promise;
 use crate::removal::Removal;
 use crate::world::{MINUTE, Millis, World};
 use anyhow::Result;
-use nodeseed::model::guard::{self, Datastore, Guard, Requirement};
+use nodeseed_core::model::guard::{self, Datastore, Guard, Requirement};
 use std::path::Path;
 
 const MOUNT: &str = "/var/lib/etcd";

@@ -2,7 +2,7 @@
 
 use crate::world::{Disk, MINUTE, Millis, SECOND, World};
 use Fault::*;
-use nodeseed::model::status::Progress;
+use nodeseed_core::model::status::Progress;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {

@@ -6,11 +6,11 @@ use crate::removal::Removal;
 use crate::world::{MINUTE, World};
 use anyhow::Result;
 use nodeseed::keeper::members::{Absences, can_spare, voter_grace};
-use nodeseed::model::etcd::{EtcdMember, JoinNote};
-use nodeseed::model::journal::Departure;
 use nodeseed::node::machine::Summons;
 use nodeseed::sealing;
-use nodeseed::spec::Span;
+use nodeseed_core::model::etcd::{EtcdMember, JoinNote};
+use nodeseed_core::model::journal::Departure;
+use nodeseed_core::spec::Span;
 use nodeseed_protocol::{Caller, Edition, Purpose, Request};
 use tokio::time::Instant;
 

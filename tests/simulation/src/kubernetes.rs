@@ -2,7 +2,7 @@
 
 use crate::world::World;
 use anyhow::{Result, ensure};
-use nodeseed::model::records::{Access, Storage, Ticket};
+use nodeseed_core::model::records::{Access, Storage, Ticket};
 use serde_json::Value;
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -3,9 +3,9 @@
 use crate::kubernetes::ClusterId;
 use crate::promises::{Promise, explains};
 use crate::world::{MINUTE, Node, SECOND, World};
-use nodeseed::model::activity::Activity;
-use nodeseed::model::journal::Stage;
-use nodeseed::model::records::Storage;
+use nodeseed_core::model::activity::Activity;
+use nodeseed_core::model::journal::Stage;
+use nodeseed_core::model::records::Storage;
 use nodeseed_protocol::Phase;
 
 #[derive(Clone, Copy, Debug)]

@@ -6,11 +6,11 @@ use crate::process::Process;
 use crate::removal::Removal;
 use crate::world::{MINUTE, Millis, SECOND, World, pause};
 use anyhow::{Context, Result, bail, ensure};
-use nodeseed::model::guard::Guard;
-use nodeseed::model::journal::{Departure, Identity, Journal, Publication, Stage};
-use nodeseed::model::records::{Access, Brief, Storage};
-use nodeseed::model::status::Progress;
 use nodeseed::node::machine::{Machine, Outlook, Summons};
+use nodeseed_core::model::guard::Guard;
+use nodeseed_core::model::journal::{Departure, Identity, Journal, Publication, Stage};
+use nodeseed_core::model::records::{Access, Brief, Storage};
+use nodeseed_core::model::status::Progress;
 
 fn ticket_of(brief: &Brief) -> Result<ClusterId> {
     brief.cluster().map(ClusterId::named).context("there is no ticket")

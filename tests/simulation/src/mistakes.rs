@@ -6,7 +6,7 @@ use crate::process::add_machine;
 use crate::store::PLACE;
 use crate::world::{MINUTE, Millis, SECOND, Sim, World, pause};
 use nodeseed::operator::opening;
-use nodeseed::spec::Role;
+use nodeseed_core::spec::Role;
 use nodeseed_protocol::OPEN_LAPSES_AFTER_MS;
 
 const AWAY: Millis = 3 * MINUTE;

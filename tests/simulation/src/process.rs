@@ -5,11 +5,11 @@ use crate::link::Link;
 use crate::promises::Promise;
 use crate::world::{Millis, Sim, pause};
 use anyhow::Result;
-use nodeseed::model::journal::Journal;
 use nodeseed::net::Retry;
 use nodeseed::node::driver::{Driver, Source};
 use nodeseed::seed::follow;
-use nodeseed::spec::Role;
+use nodeseed_core::model::journal::Journal;
+use nodeseed_core::spec::Role;
 use std::future::pending;
 use tokio::sync::watch;
 

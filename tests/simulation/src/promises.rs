@@ -3,9 +3,9 @@
 use crate::kubernetes::ClusterId;
 use crate::store::Lease;
 use crate::world::{Millis, Node, SECOND, World};
-use nodeseed::model::journal::{Journal, Stage};
-use nodeseed::model::records::Storage;
-use nodeseed::model::status::Progress;
+use nodeseed_core::model::journal::{Journal, Stage};
+use nodeseed_core::model::records::Storage;
+use nodeseed_core::model::status::Progress;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Promise {

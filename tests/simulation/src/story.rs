@@ -7,9 +7,9 @@ use crate::process::add_machine;
 use crate::promises::{Promise, Violation};
 use crate::removal::Removal;
 use crate::world::{MINUTE, Millis, SECOND, Sim, Tally, World, pause};
-use nodeseed::model::activity::Activity;
-use nodeseed::model::records::Storage;
-use nodeseed::spec::Role;
+use nodeseed_core::model::activity::Activity;
+use nodeseed_core::model::records::Storage;
+use nodeseed_core::spec::Role;
 use tokio::task::{LocalSet, spawn_local};
 
 const TICK: Millis = 2 * SECOND;

@@ -3,9 +3,9 @@
 use super::{api_variables, apply, await_workload, inline, server_tolerations};
 use crate::addons::addon::{Addon, Context, Need, Source, Stage};
 use crate::addons::supply::Supply;
-use crate::spec::manifest::Reference;
-use crate::spec::releases::{CALICO, CALICO_FILES};
-use crate::spec::{Calico, Encapsulation, yaml};
+use nodeseed_core::spec::manifest::Reference;
+use nodeseed_core::spec::releases::{CALICO, CALICO_FILES};
+use nodeseed_core::spec::{Calico, Encapsulation, yaml};
 use serde_json::{Value, json};
 
 const API: &str = "operator.tigera.io/v1";

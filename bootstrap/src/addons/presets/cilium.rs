@@ -3,8 +3,8 @@
 use super::{apply, await_workload, inline, peer_name, server_tolerations};
 use crate::addons::addon::{Addon, Chart, Context, Source, Stage};
 use crate::addons::supply::Supply;
-use crate::spec::releases::{self, CILIUM};
-use crate::spec::{BalancingMode, Bgp, Cilium, Routing, Version, yaml};
+use nodeseed_core::spec::releases::{self, CILIUM};
+use nodeseed_core::spec::{BalancingMode, Bgp, Cilium, Routing, Version, yaml};
 use serde_json::{Value, json};
 
 const NAMESPACE: &str = "kube-system";

@@ -3,8 +3,8 @@
 use super::{CONTAINER, POD, api_variables, apply, await_workload};
 use crate::addons::addon::{Addon, Context, Edit, Need, Source, Stage};
 use crate::addons::supply::Supply;
-use crate::spec::releases::{FLANNEL, FLANNEL_FILE};
-use crate::spec::{Flannel, FlannelBackend};
+use nodeseed_core::spec::releases::{FLANNEL, FLANNEL_FILE};
+use nodeseed_core::spec::{Flannel, FlannelBackend};
 use serde_json::{Value, json};
 
 const DAEMON: &str = "kube-flannel-ds";

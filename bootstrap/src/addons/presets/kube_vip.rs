@@ -4,8 +4,8 @@ use super::{CONTAINER, apply, await_workload, inline, run_on_servers};
 use crate::addons::addon::{Addon, Context, Edit, Need, Source, Stage};
 use crate::addons::supply::Supply;
 use crate::distro::shared::comma_separated;
-use crate::spec::releases::{self, KUBE_VIP_PROVIDER, KUBE_VIP_PROVIDER_FILE};
-use crate::spec::{KubeVip, KubeVipCloudProvider};
+use nodeseed_core::spec::releases::{self, KUBE_VIP_PROVIDER, KUBE_VIP_PROVIDER_FILE};
+use nodeseed_core::spec::{KubeVip, KubeVipCloudProvider};
 use serde_json::json;
 
 const PROVIDER: &str = "kube-vip-cloud-provider";

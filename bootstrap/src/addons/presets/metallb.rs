@@ -3,8 +3,8 @@
 use super::{apply, await_workload, inline, peer_name, run_on_servers};
 use crate::addons::addon::{Addon, Context, Source, Stage};
 use crate::addons::supply::Supply;
-use crate::spec::releases::{self, METALLB};
-use crate::spec::{AddressRange, Metallb, MetallbBackend};
+use nodeseed_core::spec::releases::{self, METALLB};
+use nodeseed_core::spec::{AddressRange, Metallb, MetallbBackend};
 use serde_json::{Value, json};
 
 const NAMESPACE: &str = "metallb-system";

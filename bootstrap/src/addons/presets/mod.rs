@@ -13,8 +13,8 @@ pub use kube_vip::kube_vip;
 pub use metallb::metallb;
 
 use super::addon::{Context, Edit, Manifest, Need, Source, Stage};
-use crate::spec::manifest::Reference;
-use crate::spec::{BgpPeer, yaml};
+use nodeseed_core::spec::manifest::Reference;
+use nodeseed_core::spec::{BgpPeer, yaml};
 use serde_json::{Value, json};
 
 const POD: &str = "/spec/template/spec";

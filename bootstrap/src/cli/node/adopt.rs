@@ -3,14 +3,14 @@ use crate::cli::commentary::Commentary;
 use crate::cli::{Timeout, print};
 use crate::documents::read_file;
 use crate::host::Host;
-use crate::model::status::STATUS_PATH;
-use crate::model::step::{ServiceState, Step};
 use crate::node::adoption::{self, Adopted};
 use crate::node::run as resident;
 use crate::operator::change;
-use crate::problem::BadInput;
-use crate::spec::{Mistakes, NODE_DOCUMENT_PATH};
 use anyhow::{Context, Result};
+use nodeseed_core::model::status::STATUS_PATH;
+use nodeseed_core::model::step::{ServiceState, Step};
+use nodeseed_core::problem::BadInput;
+use nodeseed_core::spec::{Mistakes, NODE_DOCUMENT_PATH};
 
 const SERVICE: &str = "nodeseed";
 

@@ -3,11 +3,11 @@
 use crate::cli::commentary::Commentary;
 use crate::cli::print;
 use crate::log::say;
-use crate::model::status::NodeStatus;
 use crate::operator::overview::{Overview, Sighting};
-use crate::problem::Problem;
 use anyhow::Result;
 use console::{Term, measure_text_width};
+use nodeseed_core::model::status::NodeStatus;
+use nodeseed_core::problem::Problem;
 use serde_json::json;
 use std::cell::RefCell;
 
@@ -177,7 +177,7 @@ fn fitted(overview: &Overview, rows: usize, columns: usize) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::status::Progress;
+    use nodeseed_core::model::status::Progress;
 
     #[test]
     fn a_fleet_taller_than_the_terminal_shows_its_troubled_nodes() {

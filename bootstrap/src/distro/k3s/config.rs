@@ -5,14 +5,14 @@ use super::tokens::{self, WayIn};
 use super::{K3s, data, layout, registries};
 use crate::distro::{Distribution, Node, Setup, kube_vip, shared};
 use crate::host::units;
-use crate::model::facts::Init;
-use crate::model::records::Ticket;
-use crate::model::step::{Content, ServiceState, Step};
-use crate::problem::Problem;
-use crate::secret::conceal;
-use crate::spec::{Cni, Endpoint, Flannel, FlannelBackend, PassThrough, Swap, yaml};
 use anyhow::{Context, Result, ensure};
 use ipnet::IpNet;
+use nodeseed_core::model::facts::Init;
+use nodeseed_core::model::records::Ticket;
+use nodeseed_core::model::step::{Content, ServiceState, Step};
+use nodeseed_core::problem::Problem;
+use nodeseed_core::secret::conceal;
+use nodeseed_core::spec::{Cni, Endpoint, Flannel, FlannelBackend, PassThrough, Swap, yaml};
 use serde_json::{Value, json};
 
 /// Keys of `k3s.config` that hold a secret, and the variable that k3s also takes it from.

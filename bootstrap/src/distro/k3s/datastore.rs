@@ -6,9 +6,9 @@ use super::{config, layout};
 use crate::datastore::Target;
 use crate::distro::Setup;
 use crate::host::Host;
-use crate::rules::datastore::Founder;
-use crate::spec::Secret;
 use anyhow::{Context, Result};
+use nodeseed_core::rules::datastore::Founder;
+use nodeseed_core::spec::Secret;
 
 pub fn target(host: &Host, setup: &Setup) -> Result<Option<Target>> {
     let Some(endpoint) = config::datastore_endpoint(setup) else { return Ok(None) };

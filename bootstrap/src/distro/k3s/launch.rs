@@ -5,14 +5,14 @@ use super::{K3s, config, etcd, layout, messages};
 use crate::distro::{Distribution, Node, shared};
 use crate::host::Host;
 use crate::kube::{Api, Credentials, nodes};
-use crate::model::marks;
-use crate::model::records::Ticket;
-use crate::model::step::Step;
-use crate::problem::Problem;
-use crate::rules::datastore::Verdict;
-use crate::spec::{Version, yaml};
 use crate::{datastore, net};
 use anyhow::{Context, Result, bail, ensure};
+use nodeseed_core::model::marks;
+use nodeseed_core::model::records::Ticket;
+use nodeseed_core::model::step::Step;
+use nodeseed_core::problem::Problem;
+use nodeseed_core::rules::datastore::Verdict;
+use nodeseed_core::spec::{Version, yaml};
 use std::time::Duration;
 
 /// A small board needs minutes to unpack k3s and import its images.

@@ -2,8 +2,8 @@
 
 use super::options::Options;
 use crate::distro::Setup;
-use crate::model::facts::Init;
-use crate::spec::Role;
+use nodeseed_core::model::facts::Init;
+use nodeseed_core::spec::Role;
 
 pub const CONFIG: &str = "/etc/rancher/k3s/config.yaml";
 pub const REGISTRIES: &str = "/etc/rancher/k3s/registries.yaml";

@@ -1,6 +1,6 @@
 //! Tells from k3s's log that waiting longer is useless. A failing k3s is restarted, or retries, for ever.
 
-use crate::problem::Problem;
+use nodeseed_core::problem::Problem;
 
 const ALIKE: &str = "give every server the same `k3s.config` as the first";
 const RIGHT_TOKEN: &str =

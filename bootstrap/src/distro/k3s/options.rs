@@ -1,8 +1,8 @@
 //! The user's `k3s.config`: which keys reach a node, and how they lie over ours.
 
 use crate::distro::Setup;
-use crate::problem::Problem;
-use crate::spec::{K3s, Kubeadm, PassThrough, Spec};
+use nodeseed_core::problem::Problem;
+use nodeseed_core::spec::{K3s, Kubeadm, PassThrough, Spec};
 use serde_json::Value;
 
 /// An agent exits on any other key, where a server only warns.

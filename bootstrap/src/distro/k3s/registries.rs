@@ -1,8 +1,8 @@
 //! `registries.yaml`: mirrors and credentials for image pulls.
 
 use super::layout;
-use crate::model::step::{Content, Step};
-use crate::spec::{Registries, Secret, yaml};
+use nodeseed_core::model::step::{Content, Step};
+use nodeseed_core::spec::{Registries, Secret, yaml};
 use serde_json::{Value, json};
 
 /// With none in the spec, a file from the image or from `files` stays.

@@ -3,11 +3,11 @@
 use super::layout;
 use crate::distro::{Installed, Node, Setup, shared};
 use crate::host::Host;
-use crate::model::facts::Arch;
-use crate::model::step::{Artifact, Command, Placement, Step};
-use crate::problem::Problem;
-use crate::spec::{Artifacts, Release, Version};
 use anyhow::{Context, Result, ensure};
+use nodeseed_core::model::facts::Arch;
+use nodeseed_core::model::step::{Artifact, Command, Placement, Step};
+use nodeseed_core::problem::Problem;
+use nodeseed_core::spec::{Artifacts, Release, Version};
 use std::path::PathBuf;
 
 const DOWNLOADS: &str = "https://github.com/k3s-io/k3s/releases/download";

@@ -2,8 +2,8 @@
 
 use super::layout;
 use crate::distro::Node;
-use crate::model::facts::Init;
-use crate::model::step::Step;
+use nodeseed_core::model::facts::Init;
+use nodeseed_core::model::step::Step;
 use std::path::Path;
 
 pub fn steps(node: &Node, program: &Path) -> Vec<Step> {

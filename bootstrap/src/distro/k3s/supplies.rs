@@ -4,7 +4,7 @@ use super::release::{self, IMAGE_FORMATS};
 use crate::distro::supplies::{self, BAKED_IMAGES, Images};
 use crate::distro::{Installed, Node, Setup};
 use crate::host::Host;
-use crate::model::step::{Placement, Step};
+use nodeseed_core::model::step::{Placement, Step};
 use std::path::{Path, PathBuf};
 
 const IMAGE_LIST: &str = "k3s-images.txt";

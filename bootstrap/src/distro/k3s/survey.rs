@@ -5,8 +5,8 @@ use super::{layout, release};
 use crate::distro::{Setup, Survey, shared};
 use crate::host::Host;
 use crate::kube::{Api, Credentials, nodes};
-use crate::spec::{Cni, Endpoint, Release, Secret};
 use anyhow::{Context, Result};
+use nodeseed_core::spec::{Cni, Endpoint, Release, Secret};
 use serde_json::{Value, json};
 
 /// A server whose value for one of these differs from its peers' is refused, or undoes their work.

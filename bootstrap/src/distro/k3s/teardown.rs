@@ -3,12 +3,12 @@
 use super::{etcd, layout};
 use crate::distro::{Node, Setup};
 use crate::host::Host;
-use crate::model::etcd::EtcdMember;
-use crate::model::facts::Init;
-use crate::model::records::Ticket;
-use crate::model::step::{Command, ServiceState, Step};
-use crate::spec::Role;
 use anyhow::Result;
+use nodeseed_core::model::etcd::EtcdMember;
+use nodeseed_core::model::facts::Init;
+use nodeseed_core::model::records::Ticket;
+use nodeseed_core::model::step::{Command, ServiceState, Step};
+use nodeseed_core::spec::Role;
 
 const ROLES: [Role; 2] = [Role::Server, Role::Agent];
 

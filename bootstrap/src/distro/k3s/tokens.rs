@@ -3,11 +3,11 @@
 use super::{data, layout};
 use crate::distro::{Encryption, Node, Setup};
 use crate::host::Host;
-use crate::model::records::Ticket;
-use crate::problem::Problem;
-use crate::secret::conceal;
-use crate::spec::{Join, Role, Secret, Version};
 use anyhow::{Context, Result, bail, ensure};
+use nodeseed_core::model::records::Ticket;
+use nodeseed_core::problem::Problem;
+use nodeseed_core::secret::conceal;
+use nodeseed_core::spec::{Join, Role, Secret, Version};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 

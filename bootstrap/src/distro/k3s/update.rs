@@ -3,10 +3,10 @@
 use super::{config, data, launch, layout};
 use crate::distro::{Encryption, Node};
 use crate::host::Host;
-use crate::model::records::Ticket;
-use crate::model::step::{Content, ServiceState, Step};
-use crate::spec::yaml;
 use anyhow::Result;
+use nodeseed_core::model::records::Ticket;
+use nodeseed_core::model::step::{Content, ServiceState, Step};
+use nodeseed_core::spec::yaml;
 use serde_json::json;
 
 pub async fn restart(host: &Host, node: &Node, ticket: Option<&Ticket>) -> Result<()> {

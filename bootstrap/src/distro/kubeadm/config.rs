@@ -6,7 +6,7 @@ use crate::distro::encryption::PROVIDER_FLAG;
 use crate::distro::shared::{self, comma_separated};
 use crate::distro::{Distribution, Node, Setup, kube_vip};
 use crate::kube::nodes;
-use crate::spec::{PassThrough, Swap, Version, yaml};
+use nodeseed_core::spec::{PassThrough, Swap, Version, yaml};
 use serde_json::{Value, json};
 
 pub const AUDIT_POLICY: &str = "/etc/kubernetes/audit-policy.yaml";

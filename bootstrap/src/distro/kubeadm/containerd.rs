@@ -2,8 +2,8 @@
 
 use super::settings;
 use crate::distro::{Node, Setup};
-use crate::model::step::Step;
-use crate::spec::{Registries, RegistryAccess};
+use nodeseed_core::model::step::Step;
+use nodeseed_core::spec::{Registries, RegistryAccess};
 use serde_json::json;
 use std::collections::BTreeSet;
 

@@ -4,8 +4,8 @@ use super::{ADMIN_CONF, EXTERNAL_ETCD, config, external_etcd_files};
 use crate::datastore::Target;
 use crate::distro::Node;
 use crate::host::Host;
-use crate::rules::datastore::Founder;
 use anyhow::{Context, Result};
+use nodeseed_core::rules::datastore::Founder;
 use serde_json::Value;
 
 pub fn target(host: &Host, node: &Node) -> Result<Option<Target>> {

@@ -4,10 +4,10 @@ use super::{API_MANIFEST, config, settings};
 use crate::distro::encryption::PROVIDER_FLAG;
 use crate::distro::{Encryption, Setup};
 use crate::host::Host;
-use crate::secret::conceal;
-use crate::spec::yaml;
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
+use nodeseed_core::secret::conceal;
+use nodeseed_core::spec::yaml;
 use nodeseed_protocol::random_bytes;
 use serde_json::json;
 

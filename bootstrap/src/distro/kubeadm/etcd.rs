@@ -3,9 +3,9 @@
 use super::ticket::read_pki;
 use crate::distro::shared::peer_address;
 use crate::host::Host;
-use crate::model::etcd::EtcdMember;
 use crate::net::{self, Trust};
 use anyhow::{Context, Result, anyhow, ensure};
+use nodeseed_core::model::etcd::EtcdMember;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use std::cell::RefCell;

@@ -7,11 +7,11 @@ use crate::distro::shared::artifact_source;
 use crate::distro::supplies::archives_in;
 use crate::distro::{Installed, Node, Setup};
 use crate::host::{Host, units};
-use crate::model::facts::{Arch, Init};
-use crate::model::step::{Artifact, Command, Placement, ServiceState, Step};
-use crate::problem::Problem;
-use crate::spec::{Registries, Version};
 use anyhow::Result;
+use nodeseed_core::model::facts::{Arch, Init};
+use nodeseed_core::model::step::{Artifact, Command, Placement, ServiceState, Step};
+use nodeseed_core::problem::Problem;
+use nodeseed_core::spec::{Registries, Version};
 use std::path::PathBuf;
 
 const RUNC: &str = "v1.3.3";

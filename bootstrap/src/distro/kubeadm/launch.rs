@@ -9,10 +9,10 @@ use crate::distro::shared::poll;
 use crate::distro::{Distribution, Node, Setup, kube_vip};
 use crate::host::{Failed, Host};
 use crate::kube::{Api, nodes};
-use crate::model::etcd::EtcdMember;
-use crate::model::records::Ticket;
-use crate::model::step::{Command, ServiceState, Step};
 use anyhow::{Result, ensure};
+use nodeseed_core::model::etcd::EtcdMember;
+use nodeseed_core::model::records::Ticket;
+use nodeseed_core::model::step::{Command, ServiceState, Step};
 use tokio::net::TcpStream;
 
 pub async fn found(host: &Host, node: &Node) -> Result<()> {

@@ -1,6 +1,6 @@
 //! Turns what kubeadm and the kubelet print when they fail into a cause and its remedy.
 
-use crate::problem::Problem;
+use nodeseed_core::problem::Problem;
 
 const RUNTIME: &str = "read `journalctl -u containerd`, or correct `kubeadm.criSocket`";
 const REGISTRY: &str =

@@ -7,10 +7,10 @@ use super::{
     encryption, external_etcd_files,
 };
 use crate::distro::{Node, kube_vip, shared};
-use crate::model::step::{Command, ServiceState, Step};
-use crate::problem::Problem;
-use crate::spec::yaml;
 use anyhow::Result;
+use nodeseed_core::model::step::{Command, ServiceState, Step};
+use nodeseed_core::problem::Problem;
+use nodeseed_core::spec::yaml;
 use serde_json::json;
 use std::net::IpAddr;
 
@@ -133,7 +133,7 @@ fn run<'a>(
     config: String,
     command: &[&str],
     mut skipped: Vec<&'a str>,
-    theirs: &'a crate::spec::PassThrough,
+    theirs: &'a nodeseed_core::spec::PassThrough,
 ) -> Result<Vec<Step>> {
     let mut steps = files(node, config)?;
     // Only a user can have misspelt anything, and a join's configuration has little of theirs.

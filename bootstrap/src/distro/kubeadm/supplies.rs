@@ -5,8 +5,8 @@ use super::{config, containerd};
 use crate::distro::supplies::{self, BAKED_IMAGES, Images};
 use crate::distro::{Node, Setup};
 use crate::host::{Host, this_arch};
-use crate::model::step::Command;
 use anyhow::{Context, Result};
+use nodeseed_core::model::step::Command;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 

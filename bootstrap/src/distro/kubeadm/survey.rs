@@ -5,8 +5,8 @@ use super::{ADMIN_CONF, API_MANIFEST, KUBELET_CONF};
 use crate::distro::{Setup, Survey, shared};
 use crate::host::Host;
 use crate::kube::{Api, Credentials};
-use crate::spec::{Cni, Endpoint, Spec, yaml};
 use anyhow::{Context, Result};
+use nodeseed_core::spec::{Cni, Endpoint, Spec, yaml};
 use std::net::SocketAddr;
 
 const ADVERTISED: &str = "kubeadm.kubernetes.io/kube-apiserver.advertise-address.endpoint";

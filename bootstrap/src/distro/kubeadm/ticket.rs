@@ -4,10 +4,10 @@ use super::etcd::EtcdClient;
 use super::{PKI, encryption};
 use crate::distro::Encryption;
 use crate::host::Host;
-use crate::model::records::Ticket;
-use crate::secret::{PLACEHOLDER, TOKEN_PLACEHOLDER, conceal};
-use crate::spec::Role;
 use anyhow::{Context, Result};
+use nodeseed_core::model::records::Ticket;
+use nodeseed_core::secret::{PLACEHOLDER, TOKEN_PLACEHOLDER, conceal};
+use nodeseed_core::spec::Role;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 

@@ -8,9 +8,9 @@ use crate::distro::shared::poll;
 use crate::distro::{Distribution, Node, kube_vip};
 use crate::host::Host;
 use crate::kube::{Api, nodes};
-use crate::model::step::{Command, ServiceState, Step};
-use crate::spec::{Version, yaml};
 use anyhow::{Context, Result, bail, ensure};
+use nodeseed_core::model::step::{Command, ServiceState, Step};
+use nodeseed_core::spec::{Version, yaml};
 use nodeseed_protocol::sha256_hex;
 use serde_json::{Value, json};
 

@@ -2,10 +2,10 @@
 
 use super::{State, listed};
 use crate::host::{Host, Needs};
-use crate::model::facts::Init;
-use crate::model::step::{Command, ServiceState, Step};
-use crate::problem::Problem;
 use anyhow::{Context, Result, bail};
+use nodeseed_core::model::facts::Init;
+use nodeseed_core::model::step::{Command, ServiceState, Step};
+use nodeseed_core::problem::Problem;
 
 const UNIFIED: &str = "/sys/fs/cgroup/cgroup.controllers";
 const PI_COMMAND_LINES: [&str; 3] =

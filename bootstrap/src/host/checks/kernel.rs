@@ -5,10 +5,10 @@ use crate::host::addresses::is_container_interface;
 use crate::host::needs::{ACCEPT_RA_FILE, is_plain_name, single_spaced, swap_separators, sysctls_file};
 use crate::host::paths::LastLink;
 use crate::host::{Host, Needs};
-use crate::model::step::{Content, Step};
-use crate::problem::Problem;
 use anyhow::{Result, ensure};
 use nix::unistd::{AccessFlags, access};
+use nodeseed_core::model::step::{Content, Step};
+use nodeseed_core::problem::Problem;
 use std::collections::BTreeMap;
 
 /// A built-in module shows in /sys/module only if it has parameters. These show by their effect.

@@ -2,11 +2,11 @@
 
 use super::{State, listed};
 use crate::host::{Host, Needs};
-use crate::model::facts::Init;
-use crate::problem::Problem;
-use crate::spec::Role;
 use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
+use nodeseed_core::model::facts::Init;
+use nodeseed_core::problem::Problem;
+use nodeseed_core::spec::Role;
 
 /// 2026-12-01, before this program was written.
 const EARLIEST_TIME: Timestamp = Timestamp::constant(1_796_083_200, 0);

@@ -7,9 +7,9 @@ mod machine;
 mod swap;
 
 use super::{Host, Needs};
-use crate::problem::Problem;
-use crate::spec::names::CHECKS;
 use anyhow::{Result, bail};
+use nodeseed_core::problem::Problem;
+use nodeseed_core::spec::names::CHECKS;
 use serde::Serialize;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]

@@ -3,10 +3,10 @@
 use super::{State, listed};
 use crate::host::paths::LastLink;
 use crate::host::{Host, Needs};
-use crate::model::step::{Command, ServiceState, Step};
-use crate::problem::Problem;
-use crate::spec::Swap;
 use anyhow::{Context, Result, ensure};
+use nodeseed_core::model::step::{Command, ServiceState, Step};
+use nodeseed_core::problem::Problem;
+use nodeseed_core::spec::Swap;
 use std::path::Path;
 
 const FSTAB: &str = "/etc/fstab";

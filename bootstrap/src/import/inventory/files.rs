@@ -3,8 +3,8 @@
 use super::values::{self, VAULT_HEADER};
 use super::{Listing, Variable, Variables, ini, yaml};
 use crate::documents::read_file;
-use crate::spec::Mistake;
-use crate::spec::tree::{self, Budget, Content};
+use nodeseed_core::spec::Mistake;
+use nodeseed_core::spec::tree::{self, Budget, Content};
 use std::path::{Path, PathBuf};
 
 const YAML_ENDINGS: [&str; 3] = ["yml", "yaml", "json"];

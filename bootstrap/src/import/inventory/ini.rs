@@ -1,7 +1,7 @@
 //! The INI form of an inventory.
 
 use super::{Fault, Listing, Variable, Variables, values};
-use crate::spec::Mistake;
+use nodeseed_core::spec::Mistake;
 use serde_json::Value;
 
 enum Section {

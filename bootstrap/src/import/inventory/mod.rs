@@ -6,7 +6,7 @@ mod pattern;
 mod yaml;
 
 use super::values;
-use crate::spec::Mistake;
+use nodeseed_core::spec::Mistake;
 use serde_json::Value;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};

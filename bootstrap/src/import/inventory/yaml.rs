@@ -1,8 +1,8 @@
 //! The YAML form of an inventory, and of a file of variables.
 
 use super::{Listing, Variable, Variables, values};
-use crate::spec::Mistake;
-use crate::spec::tree::{Content, Entry, Node};
+use nodeseed_core::spec::Mistake;
+use nodeseed_core::spec::tree::{Content, Entry, Node};
 
 pub const DYNAMIC_FIX: &str = "import what `ansible-inventory -i INVENTORY --list --yaml` prints";
 

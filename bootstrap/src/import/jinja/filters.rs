@@ -3,10 +3,10 @@
 use super::{LARGEST_VALUE, pattern, to_json};
 use crate::import::unknown::Unknown;
 use crate::import::values;
-use crate::spec::yaml;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use minijinja::value::{Kwargs, Rest, Serde, ValueKind, ValueOrKwargs};
 use minijinja::{Environment, Error, ErrorKind, Value};
+use nodeseed_core::spec::yaml;
 use regex_lite::{Regex, RegexBuilder};
 use serde_json::Value as Json;
 

@@ -6,10 +6,10 @@ mod scope;
 
 use super::inventory::{Inventory, Variable};
 use super::values;
-use crate::spec::Mistake;
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::Serde;
 use minijinja::{Environment, Error, ErrorKind, UndefinedBehavior};
+use nodeseed_core::spec::Mistake;
 use regex_lite::Regex;
 use scope::Scope;
 use serde_json::Value;

@@ -2,9 +2,9 @@
 
 use super::{Evaluator, facts};
 use crate::import::unknown::{Unknown, fingerprint};
-use crate::secret::looks_secret;
 use minijinja::value::{Enumerator, Object, Rest, ValueOrKwargs};
 use minijinja::{Error, ErrorKind, Value};
+use nodeseed_core::secret::looks_secret;
 use std::sync::Arc;
 
 #[derive(Debug)]

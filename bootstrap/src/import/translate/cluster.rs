@@ -3,7 +3,7 @@
 use super::node::Node;
 use super::{Given, Member, Playbook, Result, Translator, values};
 use crate::documents::directory::as_name;
-use crate::spec::{DEFAULT_API_PORT, Endpoint, Mistake, Role};
+use nodeseed_core::spec::{DEFAULT_API_PORT, Endpoint, Mistake, Role};
 use serde_json::json;
 use std::path::Path;
 
@@ -94,7 +94,7 @@ impl Translator {
             self.account.implied(&token.origin);
         } else if password.starts_with("K10")
             || password.contains('\n')
-            || crate::spec::is_bootstrap_token(password)
+            || nodeseed_core::spec::is_bootstrap_token(password)
         {
             self.account
                 .leave(&token.origin, "not a plain password on one line, so the token is derived instead");
@@ -158,7 +158,7 @@ impl Translator {
             self.set("artifacts.directory", directory, &airgap);
         }
         let Some(manifests) = self.known("extra_manifests")? else { return Ok(()) };
-        let mut names: Vec<String> = crate::spec::names::PRESET_NAMES.map(String::from).into();
+        let mut names: Vec<String> = nodeseed_core::spec::names::PRESET_NAMES.map(String::from).into();
         for item in values::items(&manifests.value) {
             let path = self.evaluator.inventory.locate(&values::text(&item));
             let stem = path.file_stem().unwrap_or_default().to_string_lossy();

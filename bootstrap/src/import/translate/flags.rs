@@ -1,7 +1,7 @@
 //! What one host's k3s is told, by its environment, its `config.yaml` and its arguments.
 
 use super::{Given, Member, Result, Translator, Unknown, values};
-use crate::spec::Role;
+use nodeseed_core::spec::Role;
 use serde_json::Value;
 
 /// Beside any `*-arg`, these may be given many times.

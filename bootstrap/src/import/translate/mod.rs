@@ -16,7 +16,7 @@ use super::report::{Account, Origin};
 use super::secrets::Secrets;
 use super::unknown::Unknown;
 use super::values;
-use crate::spec::{Mistake, Role};
+use nodeseed_core::spec::{Mistake, Role};
 use serde_json::{Map, Value};
 use std::sync::Arc;
 

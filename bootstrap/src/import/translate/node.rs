@@ -8,8 +8,8 @@ use crate::distro::K3S_SECRET_FLAGS;
 use crate::import::draft::is_essential_flag;
 use crate::import::report::Origin;
 use crate::import::secrets::is_plain_variable;
-use crate::secret::looks_secret;
-use crate::spec::{Mistake, Role, Spec};
+use nodeseed_core::secret::looks_secret;
+use nodeseed_core::spec::{Mistake, Role, Spec};
 use serde_json::{Value, json};
 use std::net::IpAddr;
 

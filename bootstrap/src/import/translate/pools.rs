@@ -2,8 +2,8 @@
 
 use super::node::{Node, agent_accepts};
 use super::{Origin, Setting, Translator};
-use crate::spec::Role;
 use ipnet::IpNet;
+use nodeseed_core::spec::Role;
 use serde_json::json;
 use std::collections::BTreeSet;
 use std::net::IpAddr;

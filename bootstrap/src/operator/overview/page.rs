@@ -3,9 +3,9 @@
 use super::Overview;
 use super::sighting::{Sighting, Stint};
 use super::text::{BRIEFEST_MS, duration};
-use crate::model::activity::Activity;
 use anyhow::Result;
 use minijinja::value::Serde;
+use nodeseed_core::model::activity::Activity;
 use serde_json::{Value, json};
 
 /// What a node did before a rest this long is another story, and would dwarf the latest.

@@ -2,10 +2,10 @@
 
 use super::{Overview, Sighting};
 use crate::addons;
-use crate::model::activity::Activity;
-use crate::model::addon_status::AddonStatus;
 use crate::operator::change::example_server;
-use crate::spec::{Role, Spec};
+use nodeseed_core::model::activity::Activity;
+use nodeseed_core::model::addon_status::AddonStatus;
+use nodeseed_core::spec::{Role, Spec};
 
 const MOST_NAMED: usize = 5;
 /// What a machine in a warm pool says that it waits for. It is as it should be.

@@ -1,11 +1,11 @@
 //! One node as the operator hears of it. Any agent's key can make up a report, so its text is made harmless here.
 
-use crate::model::activity::Activity;
-use crate::model::status::{NodeStatus, Report};
-use crate::model::trail::Trail;
-use crate::problem::Problem;
 use crate::report::HEARTBEAT;
-use crate::secret::{printable, scrub};
+use nodeseed_core::model::activity::Activity;
+use nodeseed_core::model::status::{NodeStatus, Report};
+use nodeseed_core::model::trail::Trail;
+use nodeseed_core::problem::Problem;
+use nodeseed_core::secret::{printable, scrub};
 use nodeseed_protocol::{Heard, Keyring, Purpose};
 use serde::Serialize;
 use serde_json::Value;

@@ -2,10 +2,10 @@
 
 use super::Overview;
 use super::sighting::{Line, Sighting};
-use crate::model::activity::Activity;
-use crate::model::trail::shortened;
-use crate::problem::Problem;
 use console::{Alignment, Style, measure_text_width, pad_str, style};
+use nodeseed_core::model::activity::Activity;
+use nodeseed_core::model::trail::shortened;
+use nodeseed_core::problem::Problem;
 use std::fmt;
 
 /// One node's made-up name must not push every other row off the screen.

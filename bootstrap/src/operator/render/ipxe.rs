@@ -1,8 +1,8 @@
 //! An iPXE script whose kernel command line points at a pool's user-data.
 
 use super::Own;
-use crate::spec::Mistake;
 use crate::userdata::{SHA256_PARAMETER, URL_PARAMETER};
+use nodeseed_core::spec::Mistake;
 use nodeseed_protocol::sha256_hex;
 
 const IGNITION_PARAMETER: &str = "ignition.config.url";

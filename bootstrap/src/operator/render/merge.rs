@@ -1,10 +1,10 @@
 //! Adds our part to user-data that is the user's own, and changes nothing else in it.
 
 use super::payload::Additions;
-use crate::spec::tree::{self, Content, Node};
-use crate::spec::{MAX_USER_DATA, Mistake, yaml};
 use crate::userdata::unwrap::{self, GZIP_MAGIC};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use nodeseed_core::spec::tree::{self, Content, Node};
+use nodeseed_core::spec::{MAX_USER_DATA, Mistake, yaml};
 use nodeseed_protocol::sha256_hex;
 use serde_json::{Value, json};
 use std::io::Read;

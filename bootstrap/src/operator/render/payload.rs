@@ -1,7 +1,7 @@
 //! What a machine is to be given, as a cloud-config, an Ignition config or Butane would say it.
 
-use crate::spec::NODE_DOCUMENT_PATH;
 use base64::prelude::{BASE64_STANDARD, Engine};
+use nodeseed_core::spec::NODE_DOCUMENT_PATH;
 use serde_json::{Value, json};
 
 const SEED_CONFIG_PATH: &str = "/etc/nodeseed-server/seed.yaml";

@@ -3,7 +3,7 @@
 use super::Format;
 use crate::documents;
 use crate::host::write_atomically;
-use crate::spec::{Mistake, Mistakes, yaml};
+use nodeseed_core::spec::{Mistake, Mistakes, yaml};
 use serde::de::IntoDeserializer;
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};

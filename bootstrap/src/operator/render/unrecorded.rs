@@ -2,7 +2,7 @@
 
 use super::payload::DOWNLOADER;
 use super::record::RECORD_FILE;
-use crate::spec::yaml;
+use nodeseed_core::spec::yaml;
 use serde_json::Value;
 
 /// The options that went into `existing`. `plain` is the pool's user-data with none, as it would be now.

@@ -1,8 +1,8 @@
 //! cloud-config, and archives of it: our files as cloud-init's `write_files` would leave them, and our own key.
 
 use super::{Place, Search, Slot, from_base64, is_on, starts_with, text_of};
-use crate::spec::Mistake;
-use crate::spec::tree::{Content, Node};
+use nodeseed_core::spec::Mistake;
+use nodeseed_core::spec::tree::{Content, Node};
 use saphyr_parser::ScalarStyle;
 use std::borrow::Cow;
 use std::collections::BTreeMap;

@@ -2,9 +2,9 @@
 
 use super::cloud_config::around;
 use super::{Place, Search, Slot, text_of};
-use crate::spec::Mistake;
-use crate::spec::tree::Node;
 use data_url::DataUrl;
+use nodeseed_core::spec::Mistake;
+use nodeseed_core::spec::tree::Node;
 use std::collections::BTreeMap;
 
 pub(super) fn is_ignition(tree: &Node) -> bool {

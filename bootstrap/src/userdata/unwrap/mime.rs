@@ -1,9 +1,9 @@
 //! MIME. Parts are cut out here, one at a time: mailparse would build them all before any limit applied.
 
 use super::{Place, Search, Slot, from_base64, starts_with};
-use crate::spec::Mistake;
 use mailparse::body::Body;
 use mailparse::{MailHeader, MailHeaderMap, parse_content_type, parse_headers};
+use nodeseed_core::spec::Mistake;
 use std::borrow::Cow;
 
 const MAX_HEADER_BYTES: usize = 4096;

@@ -4,9 +4,9 @@ mod cloud_config;
 mod ignition;
 mod mime;
 
-use crate::spec::tree::{self, Budget, Node};
-use crate::spec::{MAX_USER_DATA, Mistake, NODE_DOCUMENT_PATH};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use nodeseed_core::spec::tree::{self, Budget, Node};
+use nodeseed_core::spec::{MAX_USER_DATA, Mistake, NODE_DOCUMENT_PATH};
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::io::Read;

@@ -1,7 +1,7 @@
 //! The playbooks' own sample inventories, and a user's.
 
 use super::{Imported, assert_yaml, import};
-use nodeseed::spec::yaml;
+use nodeseed_core::spec::yaml;
 use std::path::Path;
 
 const SAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../shared/samples/inventories");

@@ -5,7 +5,7 @@ use crate::block_on;
 use anyhow::{Context, Result, ensure};
 use nodeseed::kube::{Api, Credentials, nodes};
 use nodeseed::net::{self, Trust};
-use nodeseed::spec::{Endpoint, yaml};
+use nodeseed_core::spec::{Endpoint, yaml};
 use nodeseed_lab::{Node, minutes};
 use serde_json::{Value, json};
 use std::collections::{BTreeMap, BTreeSet};

@@ -3,10 +3,10 @@
 use super::{Door, Store, Tls};
 use crate::block_on;
 use anyhow::{Context, Result, ensure};
-use nodeseed::model::records::{Access, Ticket};
 use nodeseed::operator::directory::ClusterDir;
 use nodeseed::sealing;
 use nodeseed::seed::{Seed as _, SeedClient};
+use nodeseed_core::model::records::{Access, Ticket};
 use nodeseed_lab::{Cluster, Distribution, HOST, Lab, eventually, minutes};
 use nodeseed_protocol::{Contents, Edition, Request, RoleKey};
 use serde_json::json;

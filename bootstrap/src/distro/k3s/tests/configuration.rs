@@ -1,7 +1,7 @@
 use super::*;
 use crate::distro::k3s::{config, layout};
 use crate::distro::{Distribution, Installed};
-use crate::spec::{Join, Role};
+use nodeseed_core::spec::{Join, Role};
 
 fn written(steps: &[Step]) -> Value {
     yaml::read(text(steps, layout::CONFIG).as_bytes()).unwrap()
@@ -176,7 +176,7 @@ fn only_a_servers_ticket_holds_the_password() {
         "version": "v1.34.3+k3s1",
     });
     assert_eq!(way_in(Role::Agent), for_agents);
-    assert_eq!(crate::secret::scrub("the-password"), "[secret]");
+    assert_eq!(nodeseed_core::secret::scrub("the-password"), "[secret]");
 
     let (_root, half_written) = machine(&[("/srv/k3s/server/token", &token[..80])]);
     assert!(K3s.cluster_id(&half_written, &server).is_err());

@@ -1,8 +1,8 @@
 use super::*;
 use crate::distro::k3s::launch::check_skew;
 use crate::distro::{Distribution, Installed};
-use crate::model::facts::Arch;
-use crate::model::step::Placement;
+use nodeseed_core::model::facts::Arch;
+use nodeseed_core::model::step::Placement;
 
 fn present(version: &str) -> Installed {
     Installed { version: version.parse().ok(), ..Installed::default() }

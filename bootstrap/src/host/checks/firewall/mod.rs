@@ -5,11 +5,11 @@ mod tools;
 
 use super::{State, listed};
 use crate::host::{Host, Needs};
-use crate::model::step::{Command, ServiceState, Step};
-use crate::problem::Problem;
-use crate::spec::{AddressChoice, Firewall};
 use anyhow::Result;
 use ipnet::IpNet;
+use nodeseed_core::model::step::{Command, ServiceState, Step};
+use nodeseed_core::problem::Problem;
+use nodeseed_core::spec::{AddressChoice, Firewall};
 use rules::{Change, Record};
 use std::net::IpAddr;
 use tools::RuleSet;

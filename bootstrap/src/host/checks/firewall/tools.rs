@@ -2,9 +2,9 @@
 
 use super::rules::Change;
 use crate::host::Host;
-use crate::model::step::{Command, Step};
 use anyhow::Result;
 use ipnet::IpNet;
+use nodeseed_core::model::step::{Command, Step};
 use std::collections::BTreeSet;
 
 /// firewalld's stored and running rules are changed apart: a reload would drop those of the pod network.

@@ -48,7 +48,7 @@ impl From<Mistakes> for anyhow::Error {
 }
 
 /// Collects the mistakes of one document, and knows the line of each key.
-pub(super) struct Report {
+pub struct Report {
     file: String,
     lines: HashMap<String, Option<usize>>,
     found: Vec<Mistake>,
@@ -81,7 +81,7 @@ impl Report {
 
 /// The key `name` under `parent`, as `--set` takes it. A slip such as `TOKEN=abc` or `token:abc`
 /// makes a value part of a key, so the name is cut where it stops looking like one.
-pub(super) fn child_key(parent: &str, name: &str) -> String {
+pub fn child_key(parent: &str, name: &str) -> String {
     let end = name.find(|c: char| !c.is_ascii_alphanumeric() && !"-_./+*".contains(c)).unwrap_or(name.len());
     let has_port = name[end..].strip_prefix(':').is_some_and(|port| port.parse::<u16>().is_ok());
     let end = if name.starts_with("nsk1-") { "nsk1-".len() } else { end.min(100) };

@@ -5,7 +5,7 @@ use crate::model::journal::{Departure, Journal, Publication, Stage};
 use crate::model::records::Storage;
 use crate::spec::Role;
 use nodeseed_protocol::{Edition, State};
-use tokio::time::Instant;
+use std::time::Instant;
 
 #[derive(Clone, Debug)]
 pub struct Observation {

@@ -50,7 +50,7 @@ pub struct Entry {
 }
 
 impl Node {
-    pub(super) fn plain(text: &str, line: Option<usize>) -> Self {
+    pub fn plain(text: &str, line: Option<usize>) -> Self {
         Self { line, tag: None, content: Content::Scalar(text.into(), ScalarStyle::Plain) }
     }
 
@@ -59,7 +59,7 @@ impl Node {
     }
 
     /// The text of a scalar whose type the writer left open.
-    pub(super) fn unquoted(&self) -> Option<&str> {
+    pub fn unquoted(&self) -> Option<&str> {
         let is_plain = matches!(self.content, Content::Scalar(_, ScalarStyle::Plain));
         self.text().filter(|_| is_plain && self.tag.as_deref() != Some("str"))
     }

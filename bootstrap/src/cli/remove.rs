@@ -1,13 +1,14 @@
 use super::commentary::Commentary;
 use super::{DirArgs, Timeout, print};
-use crate::keeper::departures::{self, Drain};
+use crate::keeper::departures::refuse;
 use crate::kube::{Api, drain, nodes};
 use crate::operator::admin::Admin;
 use crate::operator::remote::Remote;
 use anyhow::{Result, bail, ensure};
 use nodeseed_core::model::marks;
-use nodeseed_core::model::node::Entry;
+use nodeseed_core::model::node::{Entry, Remaining};
 use nodeseed_core::problem::BadInput;
+use nodeseed_core::rules::departures::{self, Drain};
 use nodeseed_core::spec::{Span, Spec};
 use serde_json::json;
 use std::time::{Duration, Instant};
@@ -101,10 +102,10 @@ async fn remove(
 }
 
 /// Ends a drain that has failed, too: the keeper may be an older one, or have begun to count anew.
-async fn held_pod(api: &Api, node: &Entry, elapsed: Duration) -> Result<Option<drain::Remaining>> {
+async fn held_pod(api: &Api, node: &Entry, elapsed: Duration) -> Result<Option<Remaining>> {
     let left = drain::press(api, node).await?;
     if let Drain::Fails(reason) = departures::judge_drain(node, &left, elapsed) {
-        departures::refuse(api, node, &reason).await?;
+        refuse(api, node, &reason).await?;
     }
     Ok(left.into_iter().find(|pod| pod.hold.is_some()))
 }

@@ -1,9 +1,9 @@
 use super::{DirArgs, Timeout, print};
-use crate::keeper::ledger::parse_spec;
 use crate::operator::remote::Remote;
 use crate::operator::{render, rotation};
 use crate::seed::Seed;
 use anyhow::{Result, ensure};
+use nodeseed_core::model::ledger::parse_spec;
 use nodeseed_core::model::records::Brief;
 use nodeseed_core::problem::BadInput;
 use std::collections::BTreeSet;

@@ -7,9 +7,8 @@ use crate::log::say;
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use nodeseed_core::model::node;
+use nodeseed_core::rules::certificates::Reservations;
 use serde_json::{Value, json};
-use std::collections::BTreeMap;
-use std::time::Duration;
 use tokio::time::Instant;
 use x509_parser::certification_request::X509CertificationRequest;
 use x509_parser::pem::parse_x509_pem;
@@ -20,11 +19,6 @@ const OF_KUBELETS: (&str, &str) =
     ("fieldSelector", "spec.signerName=kubernetes.io/kube-apiserver-client-kubelet");
 /// Keeps what has been answered, which stays for an hour, out of every later list.
 const SEEN: &str = "nodeseed/seen";
-/// From its approval until its Node exists, nothing else shows that a name is taken.
-const RESERVATION: Duration = Duration::from_secs(30);
-
-#[derive(Default)]
-pub struct Reservations(BTreeMap<String, Instant>);
 
 pub async fn answer_requests(api: &Api, reservations: &mut Reservations) -> Result<()> {
     let list =
@@ -58,25 +52,15 @@ async fn judge(
     request: &Value,
     reservations: &mut Reservations,
 ) -> Result<Result<String, String>> {
-    let Some(name) = request["spec"]["request"].as_str().and_then(node_named) else {
-        return Ok(Err("the request is not for one node".into()));
-    };
+    let name = request["spec"]["request"].as_str().and_then(node_named);
     let token = request["spec"]["username"].as_str().and_then(|user| user.strip_prefix("system:bootstrap:"));
-    if api.get(&format!("{SYSTEM_SECRETS}/bootstrap-token-{}", token.unwrap_or_default())).await?.is_none() {
-        return Ok(Err(format!("the token that asks for {name} has been revoked")));
-    }
-    reservations.0.retain(|_, since| since.elapsed() < RESERVATION);
-    Ok(match nodes::find(api, &name).await? {
-        Some(holder) if holder.is_server => Err(format!("{name} is a server's name")),
-        Some(_) => Err(format!("another node is named {name}")),
-        None if reservations.0.contains_key(&name) => {
-            Err(format!("{name} has just been given to another machine"))
-        }
-        None => {
-            reservations.0.insert(name.clone(), Instant::now());
-            Ok(name)
-        }
-    })
+    let has_token =
+        api.get(&format!("{SYSTEM_SECRETS}/bootstrap-token-{}", token.unwrap_or_default())).await?.is_some();
+    let holder = match &name {
+        Some(name) => nodes::find(api, name).await?,
+        None => None,
+    };
+    Ok(reservations.judge(name, has_token, holder.as_ref(), Instant::now().into_std()))
 }
 
 /// The signer checks the rest: the organisation, the usages, and that there are no other names.

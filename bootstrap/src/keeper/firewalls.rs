@@ -1,8 +1,7 @@
 //! Tells the nodes that have a firewall where the other nodes are. Without such a node it does nothing.
 
-use super::ledger::Ledger;
 use super::peers::{Addresses, await_change};
-use super::{Duty, LONGEST_WATCH};
+use super::{Duty, LONGEST_WATCH, ledger};
 use crate::distro::shared::parse_networks;
 use crate::kube::{Api, nodes};
 use anyhow::Result;
@@ -34,7 +33,7 @@ async fn publish(duty: &Duty, api: &Api, peers: Option<Peers>) -> Result<()> {
     if duty.brief.orders.peers == peers {
         return Ok(());
     }
-    Ledger::change(api, &duty.brief.keyring()?.server, |ledger| {
+    ledger::change(api, &duty.brief.keyring()?.server, |ledger| {
         Ok(std::mem::replace(&mut ledger.orders.peers, peers.clone()) != peers)
     })
     .await

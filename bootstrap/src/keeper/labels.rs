@@ -5,9 +5,13 @@ use crate::distro;
 use crate::kube::{Api, nodes};
 use anyhow::Result;
 use nodeseed_core::model::marks;
+use nodeseed_core::model::node::Entry;
 use nodeseed_core::model::orders::Retired;
-use nodeseed_core::spec::{Role, Spec, Taint};
+use nodeseed_core::rules::labels::{follow_taints, is_foreign_taint, is_impostor, relabel};
+use nodeseed_core::spec::Spec;
+use serde::Deserialize;
 use serde_json::{Value, json};
+use std::collections::BTreeMap;
 
 /// Each has a digest in a label, so that the API server can pick out the Nodes that are behind.
 #[derive(Clone, Copy, PartialEq)]
@@ -61,39 +65,27 @@ pub async fn apply_and_wait(kind: Kind, duty: &Duty, api: &Api) -> Result<()> {
 }
 
 fn mended(kind: Kind, mut node: Value, spec: &Spec, pool: &str, retired: &Retired) -> Value {
-    // A Node names its own pool, and must not earn a server's labels by that.
-    let is_impostor = spec.role_of(pool) == Some(Role::Server) && !nodes::entry(&node).is_server;
+    let mut labels = BTreeMap::deserialize(&node["metadata"]["labels"]).unwrap_or_default();
     match kind {
-        _ if is_impostor => {}
-        Kind::Labels => relabel(&mut node, spec, pool, retired),
-        Kind::Taints => retaint(&mut node, &distro::taints_of(spec, pool), retired),
+        _ if is_impostor(&Entry { pool: Some(pool.into()), ..nodes::entry(&node) }, spec) => {}
+        Kind::Labels => {
+            let own = node["metadata"]["annotations"][marks::OWN_LABELS].as_str().unwrap_or_default();
+            relabel(&mut labels, own, spec.pool(pool), retired);
+        }
+        Kind::Taints => {
+            let wanted = distro::taints_of(spec, pool);
+            let is_foreign = |taint: &&Value| {
+                let text = |key: &str| taint[key].as_str().unwrap_or_default();
+                is_foreign_taint(text("key"), text("effect"), &wanted, retired)
+            };
+            let others = node["spec"]["taints"].as_array().into_iter().flatten().filter(is_foreign).cloned();
+            node["spec"]["taints"] = others.chain(wanted.iter().map(nodes::taint)).collect();
+            follow_taints(&mut labels, &wanted, retired);
+        }
     }
-    node["metadata"]["labels"][kind.mark()] = json!(kind.digest(spec, pool));
+    labels.insert(kind.mark().into(), kind.digest(spec, pool));
+    node["metadata"]["labels"] = json!(labels);
     node
-}
-
-fn relabel(node: &mut Value, spec: &Spec, pool: &str, retired: &Retired) {
-    let own = node["metadata"]["annotations"][marks::OWN_LABELS].as_str().unwrap_or_default().to_owned();
-    let is_pools = |key: &str| !own.split(',').any(|own| own == key) && key != marks::SERVER_LABEL;
-    let Some(labels) = node["metadata"]["labels"].as_object_mut() else { return };
-    labels.retain(|key, _| !(retired.labels.contains(key) && is_pools(key)));
-    let wanted = spec.pool(pool).labels.into_iter().filter(|(key, _)| is_pools(key));
-    labels.extend(wanted.map(|(key, value)| (key, json!(value))));
-}
-
-fn retaint(node: &mut Value, wanted: &[Taint], retired: &Retired) {
-    let is_others = |taint: &&Value| {
-        let text = |key: &str| taint[key].as_str().unwrap_or_default();
-        let name = format!("{}:{}", text("key"), text("effect"));
-        !retired.taints.contains(&name) && wanted.iter().all(|taint| marks::taint_name(taint) != name)
-    };
-    let others = node["spec"]["taints"].as_array().into_iter().flatten().filter(is_others).cloned();
-    node["spec"]["taints"] = others.chain(wanted.iter().map(nodes::taint)).collect();
-    if let Some(labels) = node["metadata"]["labels"].as_object_mut().filter(|_| wanted.is_empty())
-        && retired.taints.contains(&format!("{}:NoSchedule", marks::SERVER_LABEL))
-    {
-        labels.remove(marks::NO_LOAD_BALANCERS);
-    }
 }
 
 #[cfg(test)]

@@ -13,6 +13,7 @@ pub mod parcel;
 pub mod peers;
 pub mod rights;
 pub mod rollout;
+mod sweep;
 mod tickets;
 
 pub use tickets::{grant, servers};
@@ -26,6 +27,7 @@ use crate::report::Board;
 use crate::seed::{News, SeedClient};
 use anyhow::Result;
 use nodeseed_core::model::records::Brief;
+use nodeseed_core::rules::certificates::Reservations;
 use nodeseed_protocol::View;
 use peers::Addresses;
 use std::rc::Rc;
@@ -156,7 +158,7 @@ impl Office<'_> {
         let (seed, api) = (self.seed, self.api);
         let mut etcd = members::Watch::default();
         let mut departures = departures::Departures::default();
-        let mut reservations = certificates::Reservations::default();
+        let mut reservations = Reservations::default();
         let mut drains = rollout::Drains::default();
         let mut addresses = Addresses::default();
         let mend = |task, kind| {
@@ -196,7 +198,7 @@ impl Office<'_> {
             )
             .await),
             self.repeat("remove dead nodes", async |mut round| {
-                let pause = departures::sweep(&round.duty, api).await?;
+                let pause = sweep::sweep(&round.duty, api).await?;
                 round.pause(pause).await
             }),
             self.repeat("roll out a change", async |mut round| {

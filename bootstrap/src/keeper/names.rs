@@ -5,7 +5,8 @@ use crate::host::Host;
 use crate::kube::{Api, nodes};
 use crate::log::say;
 use anyhow::Result;
-use nodeseed_core::model::node::{Entry, Machine};
+use nodeseed_core::model::node::Machine;
+use nodeseed_core::rules::names::{Claim, judge_claim};
 use serde_json::{Value, json};
 use std::net::IpAddr;
 
@@ -28,29 +29,19 @@ fn claimant(claim: &Value) -> Machine {
     said.and_then(|said| serde_json::from_str(said).ok()).unwrap_or_default()
 }
 
-/// Local volumes are bound to a Node's name, so a machine that only reboots must find its own still there.
-pub fn may_pass(holder: &Entry, claimant: &Machine) -> bool {
-    let known = &holder.machine;
-    let has_its_address = known.address.is_some() && known.address == claimant.address;
-    // Clones may share a board's id, so all that both tell of must agree.
-    let board = known.board.as_ref().zip(claimant.board.as_ref()).map(|(one, other)| one == other);
-    let cards = (!known.cards.is_empty() && !claimant.cards.is_empty())
-        .then(|| !known.cards.is_disjoint(&claimant.cards));
-    let has_its_hardware = board.into_iter().chain(cards).min() == Some(true);
-    !holder.is_live() && (has_its_address || has_its_hardware)
-}
-
 pub async fn settle_claims(duty: &Duty, api: &Api) -> Result<()> {
     let claims = api.list_metadata(CLAIMS, &[("limit", "200")]).await?;
     for claim in nodes::items(&claims) {
         let name = nodes::name(claim);
-        match nodes::find(api, name).await?.filter(|node| !node.is_server) {
-            Some(holder) if may_pass(&holder, &claimant(claim)) => {
+        match judge_claim(nodes::find(api, name).await?.as_ref(), &claimant(claim)) {
+            Claim::RemoveHolder(holder) => {
                 say(&format!("keeper: {name} is silent, and its machine asks for the name again"));
-                departures::forget(duty, api, &[holder]).await?;
+                departures::forget(duty, api, std::slice::from_ref(holder)).await?;
             }
-            Some(_) => say(&format!("keeper: {name} keeps its name until `nodeseed remove` takes it out")),
-            None => {}
+            Claim::Refuse => {
+                say(&format!("keeper: {name} keeps its name until `nodeseed remove` takes it out"))
+            }
+            Claim::Ignore => {}
         }
         api.delete(&format!("{CLAIMS}/{name}")).await?;
     }
@@ -64,6 +55,8 @@ pub async fn settle_claims(duty: &Duty, api: &Api) -> Result<()> {
 mod tests {
     use super::*;
     use nodeseed_core::model::marks::CARDS;
+    use nodeseed_core::model::node::Entry;
+    use nodeseed_core::rules::names::may_pass;
 
     fn holder(ready: &str, board: &str, cards: &str) -> Entry {
         nodes::entry(&json!({

@@ -1,8 +1,6 @@
 //! Keeps the records fresh: the ledger's spec, a young token, and the servers that live.
 
-use super::ledger::{self, Ledger, parse_spec};
-use super::parcel::Parcel;
-use super::{Duty, ROUND, rollout};
+use super::{Duty, ROUND, ledger, parcel};
 use crate::distro::{self, Node};
 use crate::host::Host;
 use crate::kube::secrets::Slot;
@@ -13,9 +11,12 @@ use crate::sealing;
 use crate::seed::{Seed, SeedClient};
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
+use nodeseed_core::model::ledger::{Ledger, parse_spec};
 use nodeseed_core::model::marks;
 use nodeseed_core::model::orders::Orders;
-use nodeseed_core::model::records::{Access, Brief, Ticket};
+use nodeseed_core::model::records::{Access, Brief, Parcel, Ticket};
+use nodeseed_core::rules::rollout;
+use nodeseed_core::rules::tickets::is_fresh;
 use nodeseed_core::spec::Role;
 use nodeseed_protocol::{Edition, Record, Request, State, View};
 use serde_json::{Value, json};
@@ -60,7 +61,7 @@ pub async fn refresh(
     let slot = Slot::get(api, ledger::SECRET).await?;
     let found = slot.0.clone();
     let first = || Ledger { spec: json!(own.spec), orders: own.orders.clone(), ..Ledger::default() };
-    let mut ledger = Ledger::read(&slot, key)?.unwrap_or_else(first);
+    let mut ledger = ledger::read(&slot, key)?.unwrap_or_else(first);
     // Issuing seals it.
     ledger.stale |= slot.has_clear();
     if ledger.earlier.is_some() {
@@ -73,8 +74,8 @@ pub async fn refresh(
     let known = at_seed.unwrap_or_default().max(own.edition);
     let is_whole =
         |parcel: &Parcel| parcel.records.first().is_some_and(|record| record.edition == ledger.edition);
-    let records = match Parcel::get(api, Role::Server).await?.filter(is_whole) {
-        Some(parcel) if ledger.is_fresh(known, &servers, Timestamp::now()) => parcel.records,
+    let records = match parcel::get(api, Role::Server).await?.filter(is_whole) {
+        Some(parcel) if is_fresh(&ledger, known, &servers, Timestamp::now()) => parcel.records,
         _ => {
             let latest = known.max(ledger.edition);
             ledger.edition = Edition { revision: latest.revision + 1, ..latest };
@@ -118,9 +119,9 @@ async fn issue(duty: &Duty, api: &Api, ledger: &mut Ledger, slot: Slot) -> Resul
     let records = sealing::seal_apart(&keys, ledger.edition, for_servers, for_agents, Some(&access)).records;
     let agents_records = records.iter().filter(|record| record.is_for_agents()).cloned().collect();
     let key = (spec.generations.agent > 0).then(|| keys.agent.expose());
-    Parcel { key, records: agents_records }.put(api, Role::Agent).await?;
+    parcel::put(api, Role::Agent, &Parcel { key, records: agents_records }).await?;
     // Last, because it shows that the edition went out whole.
-    Parcel { key: None, records: records.clone() }.put(api, Role::Server).await?;
+    parcel::put(api, Role::Server, &Parcel { key: None, records: records.clone() }).await?;
     say(&format!("keeper: issued tickets, revision {}", ledger.edition.revision));
     Ok(records)
 }

@@ -3,24 +3,9 @@
 use super::{Api, causes_of, nodes, status_of};
 use anyhow::Result;
 use nodeseed_core::model::marks::CORDONED;
-use nodeseed_core::model::node::Entry;
+use nodeseed_core::model::node::{Entry, Remaining};
 use reqwest::StatusCode;
 use serde_json::{Value, json};
-
-/// A pod that has yet to go.
-#[derive(Clone, Debug)]
-pub struct Remaining {
-    /// As `namespace/name`.
-    pub pod: String,
-    /// Why it was not evicted. None when it was, and is stopping.
-    pub hold: Option<String>,
-}
-
-impl std::fmt::Display for Remaining {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "the pod {} {}", self.pod, self.hold.as_deref().unwrap_or("is stopping"))
-    }
-}
 
 /// Cordons the node and asks once for each pod to go. Returns what is still there, and why.
 pub async fn press(api: &Api, node: &Entry) -> Result<Vec<Remaining>> {

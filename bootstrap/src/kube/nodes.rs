@@ -8,6 +8,7 @@ use nodeseed_core::model::node::{Entry, Machine};
 use nodeseed_core::spec::{Span, Taint};
 use serde_json::{Value, json};
 use std::net::IpAddr;
+use std::time::Duration;
 
 pub const NODES: &str = "/api/v1/nodes";
 
@@ -63,6 +64,7 @@ pub fn entry(node: &Value) -> Entry {
     let board = node["status"]["nodeInfo"]["systemUUID"].as_str().filter(|id| !id.is_empty());
     Entry {
         name: name(node).into(),
+        resource_version: node["metadata"]["resourceVersion"].as_str().map(String::from),
         id: label(marks::ID),
         pool: label(marks::POOL),
         is_server: label(marks::SERVER_LABEL).is_some(),
@@ -121,4 +123,10 @@ pub async fn refuse_leave(api: &Api, name: &str, reason: &str) -> Result<()> {
     mark(api, name, json!({marks::LEAVING: null, marks::AGREES: null}), json!({marks::REFUSAL: reason}))
         .await
         .map(drop)
+}
+
+/// Returns when the Node has changed, or after `at_most`.
+pub async fn await_change_of(api: &Api, node: &Entry, at_most: Duration) -> Result<()> {
+    let metadata = json!({"name": node.name, "resourceVersion": node.resource_version});
+    api.await_change_of(NODES, &json!({"metadata": metadata}), at_most).await
 }

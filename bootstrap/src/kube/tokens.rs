@@ -3,13 +3,13 @@
 use super::{Api, nodes};
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
+use nodeseed_core::rules::tickets::TOKEN_LIFETIME;
 use nodeseed_core::secret::conceal;
 use nodeseed_protocol::random_bytes;
 use serde_json::json;
 
 pub const SYSTEM_SECRETS: &str = "/api/v1/namespaces/kube-system/secrets";
-pub const LIFETIME: SignedDuration = SignedDuration::from_hours(2);
 /// Tokens in this group may look at Nodes and ask for a name. Their certificate requests wait for the keeper.
 pub const GUESTS: &str = "system:bootstrappers:nodeseed";
 const DESCRIPTION: &str = "nodeseed ticket";
@@ -37,7 +37,7 @@ pub async fn create(api: &Api, group: &str) -> Result<String> {
             "description": DESCRIPTION,
             "token-id": id,
             "token-secret": secret,
-            "expiration": format!("{:.0}", Timestamp::now() + LIFETIME),
+            "expiration": format!("{:.0}", Timestamp::now() + TOKEN_LIFETIME),
             "usage-bootstrap-authentication": "true",
             "usage-bootstrap-signing": "true",
             "auth-extra-groups": group,

@@ -5,7 +5,6 @@ use super::machine::Summons;
 use crate::cloud::Cloud;
 use crate::distro::Node;
 use crate::host::Host;
-use crate::keeper::departures;
 use crate::kube::reach::Reach;
 use crate::kube::{nodes, status_of};
 use crate::log::say;
@@ -16,6 +15,7 @@ use nodeseed_core::model::marks;
 use nodeseed_core::model::records::Brief;
 use nodeseed_core::model::step::{Command, ServiceState, Step};
 use nodeseed_core::problem::Problem;
+use nodeseed_core::rules::departures;
 use nodeseed_core::spec::{LeaveOn, Span};
 use reqwest::StatusCode;
 use serde::{Deserialize, Serialize};
@@ -45,16 +45,6 @@ const SCOPES_PATH: &str = "/etc/systemd/system/cri-containerd-.scope.d/nodeseed-
 pub struct Request {
     pub deadline: Option<Span>,
     pub returns: bool,
-}
-
-impl Request {
-    /// Its deadline, and its patience. A machine that powers off cannot stay for a disruption budget.
-    fn terms(&self, usual: Span) -> (Span, Option<Span>) {
-        match self.deadline.or(self.returns.then_some(usual)) {
-            Some(deadline) => (deadline, None),
-            None => (Span::Never, Some(usual)),
-        }
-    }
 }
 
 #[derive(Default)]
@@ -177,7 +167,7 @@ impl LocalMachine {
         };
         Summons::Leave(tokio::select! {
             request = self.door.await_request() => {
-                let (deadline, patience) = request.terms(usual);
+                let (deadline, patience) = departures::terms(request.deadline, request.returns, usual);
                 self.door.patience.set(patience);
                 Departure { deadline, returns: request.returns }
             }
@@ -247,28 +237,10 @@ async fn refuse_if_last(reach: &Reach, node: &Node) -> Result<()> {
     reach
         .call(async |api| {
             let servers = nodes::list(api, marks::SERVER_LABEL).await?;
-            if !servers.iter().any(|server| server.is_live() && server.leaving.is_none()) {
+            if !departures::would_a_server_stay(&servers) {
                 nodes::refuse_leave(api, &node.name, "no other server would stay").await?;
             }
             Ok(())
         })
         .await
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_a_given_deadline_or_a_power_off_may_break_a_budget() {
-        let (usual, given) = (Span::Seconds(300), Span::Seconds(20));
-        for (deadline, returns, terms) in [
-            (None, false, (Span::Never, Some(usual))),
-            (None, true, (usual, None)),
-            (Some(given), false, (given, None)),
-            (Some(Span::Never), false, (Span::Never, None)),
-        ] {
-            assert_eq!(Request { deadline, returns }.terms(usual), terms);
-        }
-    }
 }

@@ -4,7 +4,7 @@ use super::firewall::Held;
 use super::leaving::{self, Door};
 use super::machine::{Machine, Outlook, Summons};
 use super::vigil::Vigil;
-use super::{adoption, blocking, booting, disks, naming, obstacles, pool, updating, version};
+use super::{adoption, blocking, booting, disks, naming, obstacles, pool, version};
 use crate::cloud::{Cloud, Instance};
 use crate::distro::shared::{comma_separated, poll};
 use crate::distro::{self, Distribution, Node, Setup};
@@ -435,7 +435,7 @@ impl Machine for LocalMachine {
 
     async fn settle(&self, brief: &Brief, journal: &Journal) -> Result<()> {
         let (host, node, _) = self.ready()?;
-        let serial = updating::serial(brief, journal, &node);
+        let serial = journal.serial(brief, &node.pool_name);
         if journal.adopted {
             // With no pool in its labels, it is given neither the pool's settings nor a turn to change.
             let labels = json!({marks::ID: node.id, marks::SERIAL: serial.to_string()});

@@ -1,9 +1,8 @@
 //! What the lifecycle asks of a machine. Every operation may be cut short and asked for again.
 
-use crate::keeper::parcel::Parcel;
 use anyhow::Result;
 use nodeseed_core::model::journal::{Departure, Identity, Journal};
-use nodeseed_core::model::records::{Access, Brief};
+use nodeseed_core::model::records::{Access, Brief, Parcel};
 use nodeseed_core::model::status::Progress;
 use nodeseed_core::problem::Problem;
 

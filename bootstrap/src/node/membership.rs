@@ -2,11 +2,10 @@
 
 use super::driver::{Driver, Source};
 use super::machine::{Machine, Outlook, Summons};
-use crate::keeper::parcel::Parcel;
 use crate::seed::Seed;
 use anyhow::{Context, Result, bail, ensure};
 use nodeseed_core::model::journal::{AgentKey, Departure, Journal, Stage};
-use nodeseed_core::model::records::Brief;
+use nodeseed_core::model::records::{Brief, Parcel};
 use nodeseed_core::rules::lifecycle::Service;
 use nodeseed_core::spec::{Role, Secret, Span};
 use nodeseed_protocol::{RoleKey, State};

@@ -3,10 +3,10 @@
 use crate::distro::{self, ETCD_PEER_PORT, Node};
 use crate::host::Host;
 use crate::net;
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use nodeseed_core::model::etcd::EtcdMember;
 use nodeseed_core::model::records::Ticket;
-use nodeseed_core::problem::Problem;
+use nodeseed_core::rules::etcd;
 use std::time::Duration;
 use tokio::time::sleep;
 
@@ -24,7 +24,7 @@ pub async fn find(host: &Host, node: &Node, ticket: &Ticket, is_first_look: bool
             listed.iter_mut().for_each(|member| member.reachable |= member.address == Some(address));
         }
         if listed.iter().any(|member| !member.reachable) {
-            return silent(node, &listed);
+            return Ok(etcd::obstacles(&listed, &node.name)?);
         }
     }
     loop {
@@ -37,21 +37,10 @@ pub async fn find(host: &Host, node: &Node, ticket: &Ticket, is_first_look: bool
             }
         };
         listed = tokio::select! {
-            members = distro.etcd_members(host, node, Some(ticket)) => return silent(node, &members?),
+            members = distro.etcd_members(host, node, Some(ticket)) => return Ok(etcd::obstacles(&members?, &node.name)?),
             fewer = removal => fewer,
         };
     }
-}
-
-fn silent(node: &Node, members: &[EtcdMember]) -> Result<Vec<u64>> {
-    ensure!(
-        !members.iter().any(|member| member.reachable && member.node == node.name),
-        Problem::new(
-            format!("another running server is named {}", node.name),
-            "give each machine its own host name, or set `name: \"server-{id}\"`",
-        )
-    );
-    Ok(members.iter().filter(|member| !member.reachable).map(|member| member.id).collect())
 }
 
 pub async fn await_vote(host: &Host, node: &Node) {

@@ -18,11 +18,6 @@ const PATIENCE: Duration = Duration::from_secs(180);
 /// Each look costs a process, and can only hasten a failure.
 const CRASH_CHECK: Duration = Duration::from_secs(2);
 
-/// That of the configuration which the node runs.
-pub fn serial(brief: &Brief, journal: &Journal, node: &Node) -> u64 {
-    journal.running.as_ref().map_or_else(|| brief.orders.serial(&node.pool_name), |running| running.serial)
-}
-
 impl LocalMachine {
     pub(super) async fn take_turn(&self, brief: &Brief, journal: &Journal, renews: bool) -> Result<bool> {
         self.duty.send_replace(None);
@@ -34,7 +29,7 @@ impl LocalMachine {
         if renews {
             distro.renew(&host, &node, brief.ticket.as_ref()).await?;
             self.await_health(brief, &node, false).await?;
-            if self.certificates()?.is_some_and(|validity| self.time_to(validity.renewal()).is_zero()) {
+            if self.certificates()?.is_some_and(|validity| validity.renewal() <= self.now()) {
                 say("the renewed certificates end soon too; does their authority?");
                 self.vigil.note_vain_renewal();
             }
@@ -93,7 +88,7 @@ impl LocalMachine {
         let was_ready = own.ok().flatten().is_some_and(|own| own.is_ready);
         say(&format!(
             "changing from configuration {} to {}",
-            serial(brief, journal, from),
+            journal.serial(brief, &from.pool_name),
             brief.orders.serial(&to.pool_name)
         ));
         host.prepare(&pool::needs(&to)).await?;

@@ -1,10 +1,11 @@
 //! A founded cluster as the operator changes it: through its API, with the kubeconfig that the servers sealed.
 
-use crate::keeper::ledger::Ledger;
+use crate::keeper::ledger;
 use crate::kube::reach::{Reach, endpoints};
 use crate::kube::{Api, Credentials, status_of};
 use crate::net::Retry;
 use anyhow::{Context, Result};
+use nodeseed_core::model::ledger::Ledger;
 use nodeseed_core::model::records::{self, Brief};
 use nodeseed_core::problem::Problem;
 use nodeseed_protocol::{Record, RoleKey};
@@ -35,12 +36,12 @@ impl Admin {
     }
 
     pub async fn ledger(&self) -> Result<Ledger> {
-        self.insist(async |api| Ledger::get(api, &self.server_key).await).await
+        self.insist(async |api| ledger::get(api, &self.server_key).await).await
     }
 
-    /// As `Ledger::change`.
+    /// As `ledger::change`.
     pub async fn change_ledger(&self, edit: impl Fn(&mut Ledger) -> Result<bool>) -> Result<()> {
-        self.call(async |api| Ledger::change(api, &self.server_key, &edit).await).await
+        self.call(async |api| ledger::change(api, &self.server_key, &edit).await).await
     }
 
     /// Fails at once if no server answers.

@@ -2,11 +2,11 @@
 
 use crate::distro::{self, Installed, Node, Setup};
 use crate::host::Needs;
-use crate::keeper::ledger::{Earlier, Ledger, parse_spec};
 use crate::node::pool;
 use crate::sealing::agents_part;
 use anyhow::{Context, Result};
 use nodeseed_core::model::facts::Facts;
+use nodeseed_core::model::ledger::{Earlier, Ledger, parse_spec};
 use nodeseed_core::model::marks::taint_name;
 use nodeseed_core::model::records::Ticket;
 use nodeseed_core::model::step::Step;

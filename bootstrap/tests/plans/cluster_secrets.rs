@@ -3,11 +3,11 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use nodeseed::addons::record::Record;
 use nodeseed::distro::encrypts_secrets;
-use nodeseed::keeper::ledger::{Ledger, parse_spec};
-use nodeseed::keeper::parcel::Parcel;
+use nodeseed::keeper::ledger;
 use nodeseed::kube::secrets::Slot;
 use nodeseed::operator::overview::{Overview, page};
-use nodeseed_core::model::records::{self, Brief};
+use nodeseed_core::model::ledger::parse_spec;
+use nodeseed_core::model::records::{self, Brief, Parcel};
 use nodeseed_protocol::{Keyring, Nodes, RootKey, State, View};
 use serde_json::{Value, json};
 
@@ -34,12 +34,12 @@ fn assert_holds_all_of(read: &Value, stored: &Value) {
 fn the_ledger_opens_and_is_the_same_once_sealed() {
     let (clear, key) = (slot(include_str!("format-1/nodeseed.json")), keys().server);
     let stored = document(&clear, "cluster.json");
-    let ledger = Ledger::read(&clear, &key).unwrap().unwrap();
+    let ledger = ledger::read(&clear, &key).unwrap().unwrap();
     assert_holds_all_of(&json!(ledger), &stored);
     assert_holds_all_of(&json!(parse_spec(&ledger.spec).unwrap()), &stored["spec"]);
 
     let sealed = clear.with_sealed(&key, &ledger);
-    let mut migrated = json!(Ledger::read(&sealed, &key).unwrap());
+    let mut migrated = json!(ledger::read(&sealed, &key).unwrap());
     assert!(!sealed.has_clear() && migrated["format"] == 2);
     migrated["format"] = json!(1);
     assert_holds_all_of(&migrated, &stored);

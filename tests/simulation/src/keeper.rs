@@ -5,11 +5,11 @@ use crate::promises::Promise;
 use crate::removal::Removal;
 use crate::world::{MINUTE, World};
 use anyhow::Result;
-use nodeseed::keeper::members::{Absences, can_spare, voter_grace};
 use nodeseed::node::machine::Summons;
 use nodeseed::sealing;
 use nodeseed_core::model::etcd::{EtcdMember, JoinNote};
 use nodeseed_core::model::journal::Departure;
+use nodeseed_core::rules::etcd::{Absences, can_spare, voter_grace};
 use nodeseed_core::spec::Span;
 use nodeseed_protocol::{Caller, Edition, Purpose, Request};
 use tokio::time::Instant;
@@ -37,7 +37,7 @@ impl World {
             return;
         };
         let members = self.etcd_members(id);
-        self.absences.note(&members, Instant::now());
+        self.absences.note(&members, Instant::now().into_std());
         if members.iter().all(|member| member.reachable) {
             return;
         }
@@ -45,7 +45,9 @@ impl World {
             self.view(Caller::Server).slot.and_then(|slot| slot.open(&self.keys.server, Purpose::Joining));
         let Some(note) = note.and_then(|note| serde_json::from_slice::<JoinNote>(&note).ok()) else { return };
         let grace = if self.lacks(Removal::Grace) { Span::Seconds(0) } else { voter_grace(&self.spec) };
-        let Some(member) = self.absences.removable(&members, &note, grace, Instant::now()) else { return };
+        let Some(member) = self.absences.removable(&members, &note, grace, Instant::now().into_std()) else {
+            return;
+        };
         let node: usize = member.node.parse().expect("members are named by number");
         // The rest of the five minutes may pass between two of the keeper's looks.
         if self.votes(node, id) && self.nodes[node].powered_off_at + 4 * MINUTE > self.now() {

@@ -1,5 +1,6 @@
 //! A node's durable record of who it is and what it has begun.
 
+use super::records::Brief;
 use crate::problem::Problem;
 use crate::secret::conceal;
 use crate::spec::{Role, Secret, Span, Spec};
@@ -162,6 +163,11 @@ impl Journal {
             return Err(Problem::new(cause, "install the newer nodeseed that wrote it"));
         }
         serde_json::from_str(stored).map_err(damaged)
+    }
+
+    /// That of the configuration which the node runs.
+    pub fn serial(&self, brief: &Brief, pool: &str) -> u64 {
+        self.running.as_ref().map_or_else(|| brief.orders.serial(pool), |running| running.serial)
     }
 
     pub fn is_member(&self) -> bool {

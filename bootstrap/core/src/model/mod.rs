@@ -8,6 +8,7 @@ pub mod etcd;
 pub mod facts;
 pub mod guard;
 pub mod journal;
+pub mod ledger;
 pub mod marks;
 pub mod node;
 pub mod orders;

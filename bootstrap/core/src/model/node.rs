@@ -20,6 +20,7 @@ pub struct Machine {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Entry {
     pub name: String,
+    pub resource_version: Option<String>,
     pub id: Option<String>,
     pub pool: Option<String>,
     pub is_server: bool,
@@ -56,4 +57,19 @@ pub fn is_name(text: &str) -> bool {
         inner && !part.is_empty() && !part.starts_with('-') && !part.ends_with('-')
     };
     text.len() <= 63 && text.split('.').all(is_label)
+}
+
+/// A pod that has yet to go.
+#[derive(Clone, Debug)]
+pub struct Remaining {
+    /// As `namespace/name`.
+    pub pod: String,
+    /// Why it was not evicted. None when it was, and is stopping.
+    pub hold: Option<String>,
+}
+
+impl std::fmt::Display for Remaining {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "the pod {} {}", self.pod, self.hold.as_deref().unwrap_or("is stopping"))
+    }
 }

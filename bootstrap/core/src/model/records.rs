@@ -155,3 +155,11 @@ pub enum Storage {
     /// Outside, and only the founder that began has its keys.
     Pinned,
 }
+
+/// A copy of the sealed records inside the cluster, for members that cannot get them from the seed.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Parcel {
+    /// The agents' key, once it has been rotated. This is how those that have joined outlive that.
+    pub key: Option<String>,
+    pub records: Vec<Record>,
+}

@@ -7,9 +7,11 @@ use super::volumes::{RELEASE_NAME, RELEASE_NAMESPACE, Volumes};
 use super::{Checksum, Supply};
 use crate::distro::{self, Node};
 use crate::host::{Host, write_atomically};
-use crate::kube::{Api, nodes};
+use crate::kube::{Api, labelled};
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
+use k8s_openapi::api::core::v1::Secret;
+use kube::ResourceExt;
 use nodeseed_core::model::facts::Arch;
 use nodeseed_core::model::step::{Command, Step};
 use nodeseed_core::spec::manifest::{self, Reference};
@@ -92,8 +94,11 @@ impl Release<'_> {
     }
 
     async fn mark(&self, object: &Reference, metadata: Value) -> Result<()> {
-        let path = objects::require(self.api, object).await?.path;
-        self.api.patch(&path, &json!({"metadata": metadata})).await.map(drop)
+        objects::require(self.api, object)
+            .await?
+            .patch(&object.name, &json!({"metadata": metadata}))
+            .await
+            .map(drop)
     }
 
     /// helm refuses a claim or a volume that an earlier add-on left, as after a rename. The next attempt has it.
@@ -147,27 +152,28 @@ impl Release<'_> {
         Ok(format!("{}/helm", supply.stored()))
     }
 
-    fn revisions(&self, selector: &str) -> (String, String) {
-        (
-            format!("/api/v1/namespaces/{}/secrets", self.namespace),
-            format!("owner=helm,name={}{selector}", self.name),
-        )
+    /// The names of helm's records of the revisions that `selector` picks.
+    async fn revisions(&self, selector: &str) -> Result<Vec<String>> {
+        let which = labelled(&format!("owner=helm,name={}{selector}", self.name));
+        Ok(self
+            .api
+            .within::<Secret>(self.namespace)
+            .list_metadata(&which)
+            .await?
+            .iter()
+            .map(ResourceExt::name_any)
+            .collect())
     }
 
-    /// Deletes helm's records of the revisions that `selector` picks.
     async fn forget(&self, selector: &str) -> Result<()> {
-        let (secrets, selector) = self.revisions(selector);
-        for secret in nodes::items(&self.api.list_metadata(&secrets, &[("labelSelector", &selector)]).await?)
-        {
-            self.api.delete(&format!("{secrets}/{}", nodes::name(secret))).await?;
+        for name in self.revisions(selector).await? {
+            self.api.within::<Secret>(self.namespace).delete(&name).await?;
         }
         Ok(())
     }
 
     async fn exists(&self) -> Result<bool> {
-        let (secrets, selector) = self.revisions("");
-        Ok(!nodes::items(&self.api.list_metadata(&secrets, &[("labelSelector", &selector)]).await?)
-            .is_empty())
+        Ok(!self.revisions("").await?.is_empty())
     }
 
     async fn contents(&self, helm: &str) -> Result<Vec<Reference>> {

@@ -2,11 +2,13 @@
 
 use super::report::Pending;
 use super::volumes::Volumes;
-use crate::kube::Api;
+use crate::kube::{Api, Objects};
 use crate::log::say;
-use anyhow::{Context, Result};
+use anyhow::Result;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroup, APIResource, APIResourceList};
+use kube::ResourceExt;
+use kube::api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind};
 use nodeseed_core::spec::manifest::{Object, Reference};
-use serde_json::Value;
 
 pub const MANAGER: &str = "nodeseed";
 /// helm's own, and honoured for manifests too.
@@ -14,30 +16,28 @@ pub const KEEP: (&str, &str) = ("helm.sh/resource-policy", "keep");
 
 /// Where the API serves an object.
 pub struct Location {
-    pub collection: String,
-    pub path: String,
+    pub objects: Objects<DynamicObject>,
     pub namespaced: bool,
 }
 
 /// None while the API does not serve its kind.
-pub async fn locate(api: &Api, object: &Reference) -> Result<Option<Location>> {
+async fn locate(api: &Api, object: &Reference) -> Result<Option<Location>> {
     let root = format!("/{}/{}", if object.group().is_empty() { "api" } else { "apis" }, object.api_version);
-    let served = api.get(&root).await?.unwrap_or_default();
-    let found = served["resources"].as_array().into_iter().flatten().find_map(|resource| {
-        let plural = resource["name"]
-            .as_str()
-            .filter(|name| resource["kind"] == object.kind && !name.contains('/'))?;
-        let namespaced = resource["namespaced"] == true;
-        let scope = if namespaced { format!("/namespaces/{}", object.namespace) } else { String::new() };
-        let collection = format!("{root}{scope}/{plural}");
-        Some(Location { path: format!("{collection}/{}", object.name), collection, namespaced })
-    });
-    Ok(found)
+    let served: APIResourceList = api.document(&root).await?.unwrap_or_default();
+    let found = served.resources.iter().find(|it| it.kind == object.kind && !it.name.contains('/'));
+    Ok(found.map(|&APIResource { ref name, namespaced, .. }| {
+        let version = object.api_version.rsplit('/').next().unwrap_or_default();
+        let kind = ApiResource::from_gvk_with_plural(
+            &GroupVersionKind::gvk(object.group(), version, &object.kind),
+            name,
+        );
+        Location { objects: api.dynamic(&kind, namespaced.then_some(&object.namespace)), namespaced }
+    }))
 }
 
-pub async fn require(api: &Api, object: &Reference) -> Result<Location> {
+pub async fn require(api: &Api, object: &Reference) -> Result<Objects<DynamicObject>> {
     let unserved = || Pending(format!("the API to serve {} in {}", object.kind, object.api_version));
-    Ok(locate(api, object).await?.ok_or_else(unserved)?)
+    Ok(locate(api, object).await?.ok_or_else(unserved)?.objects)
 }
 
 /// Takes out of `objects` those that went through. Like kubectl it goes on after a refusal, since a later
@@ -45,8 +45,9 @@ pub async fn require(api: &Api, object: &Reference) -> Result<Location> {
 pub async fn apply(api: &Api, objects: &mut Vec<Object>) -> Result<()> {
     let mut first_failure = None;
     for object in std::mem::take(objects) {
-        let applied =
-            async { api.apply(&require(api, &object.reference).await?.path, MANAGER, &object.text).await };
+        let applied = async {
+            require(api, &object.reference).await?.apply(&object.reference.name, MANAGER, &object.text).await
+        };
         if let Err(error) = applied.await {
             first_failure.get_or_insert(explain(error, &object.reference, "apply"));
             objects.push(object);
@@ -93,24 +94,20 @@ async fn prune_one(
     wanted: &[Reference],
     manager: Option<&str>,
 ) -> Result<bool> {
-    let Some(Location { path, namespaced, .. }) = locate_in_any_version(api, object).await? else {
+    let Some(Location { objects, namespaced }) = locate_in_any_version(api, object).await? else {
         return Ok(false);
     };
-    let Some(live) = api.get(&path).await? else { return Ok(false) };
-    let metadata = &live["metadata"];
+    let Some(live) = objects.get(&object.name).await? else { return Ok(false) };
     // An object with no fields of its own, such as a ServiceAccount, has no managers at all.
-    let managers = metadata["managedFields"].as_array().map_or(&[][..], Vec::as_slice);
-    let applied_by = |entry: &Value| manager.is_none_or(|manager| entry["manager"] == manager);
-    let is_ours = managers.is_empty() || managers.iter().any(applied_by);
-    if !is_ours
-        || metadata["annotations"][KEEP.0] == KEEP.1
-        || wanted.iter().any(|it| it.is_same(object, namespaced))
-    {
+    let is_ours =
+        live.managed_fields().is_empty() || manager.is_none_or(|manager| is_managed_by(&live, manager));
+    let is_kept = live.annotations().get(KEEP.0).is_some_and(|policy| policy == KEEP.1);
+    if !is_ours || is_kept || wanted.iter().any(|it| it.is_same(object, namespaced)) {
         return Ok(false);
     }
     // A Job would otherwise leave its pods behind.
-    api.delete(&format!("{path}?propagationPolicy=Background")).await?;
-    Ok(api.get(&path).await?.is_some())
+    objects.delete_with(&object.name, &DeleteParams::background()).await?;
+    Ok(objects.get(&object.name).await?.is_some())
 }
 
 /// An upgrade may have dropped the version in which it was applied.
@@ -119,12 +116,15 @@ pub async fn locate_in_any_version(api: &Api, object: &Reference) -> Result<Opti
     if found.is_some() || object.group().is_empty() {
         return Ok(found);
     }
-    let group = api.get(&format!("/apis/{}", object.group())).await?.unwrap_or_default();
-    for version in group["versions"].as_array().into_iter().flatten() {
-        let api_version = version["groupVersion"].as_str().context("the API names no version")?.into();
+    let group: APIGroup = api.document(&format!("/apis/{}", object.group())).await?.unwrap_or_default();
+    for api_version in group.versions.into_iter().map(|version| version.group_version) {
         if let Some(found) = locate(api, &Reference { api_version, ..object.clone() }).await? {
             return Ok(Some(found));
         }
     }
     Ok(None)
+}
+
+pub fn is_managed_by(object: &impl ResourceExt, manager: &str) -> bool {
+    object.managed_fields().iter().any(|entry| entry.manager.as_deref() == Some(manager))
 }

@@ -1,25 +1,26 @@
 //! Judges whether an object is ready.
 
-use crate::kube::Api;
-use crate::kube::nodes::{self, has_condition};
+use crate::kube::{Api, nodes, with_field};
 use anyhow::{Result, bail};
+use k8s_openapi::api::apps::v1::{DaemonSet, Deployment, StatefulSet};
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+use kube::api::DynamicObject;
 use nodeseed_core::spec::manifest::Reference;
-use serde_json::Value;
+use serde::de::DeserializeOwned;
 
 pub fn is_workload(object: &Reference) -> bool {
     let kinds = [("apps", "Deployment"), ("apps", "DaemonSet"), ("apps", "StatefulSet"), ("batch", "Job")];
     object.is_crd() || kinds.contains(&(object.group(), &object.kind))
 }
 
-pub async fn pods_on_silent_nodes(api: &Api, daemons: &Value) -> Result<u64> {
-    let metadata = &daemons["metadata"];
-    let pods = format!("/api/v1/namespaces/{}/pods", metadata["namespace"].as_str().unwrap_or_default());
-    let is_its = |pod: &Value| pod["metadata"]["ownerReferences"][0]["uid"] == metadata["uid"];
+pub async fn pods_on_silent_nodes(api: &Api, daemons: &DynamicObject) -> Result<i32> {
+    let pods = api.within::<Pod>(&daemons.namespace().unwrap_or_default());
     let mut count = 0;
     for node in nodes::list(api, "").await?.iter().filter(|node| !node.is_live()) {
-        let list =
-            api.list_metadata(&pods, &[("fieldSelector", &format!("spec.nodeName={}", node.name))]).await?;
-        count += u64::from(nodes::items(&list).iter().any(is_its));
+        let list = pods.list_metadata(&with_field("spec.nodeName", &node.name)).await?;
+        let mut owners = list.iter().filter_map(|pod| pod.owner_references().first());
+        count += i32::from(owners.any(|owner| Some(&owner.uid) == daemons.metadata.uid.as_ref()));
     }
     Ok(count)
 }
@@ -27,52 +28,108 @@ pub async fn pods_on_silent_nodes(api: &Api, daemons: &Value) -> Result<u64> {
 /// What is still awaited of it, if anything. `stranded` of its pods are on silent nodes, and are not awaited.
 pub fn shortfall(
     object: &Reference,
-    live: Option<&Value>,
+    live: Option<&DynamicObject>,
     condition: Option<&str>,
-    stranded: u64,
+    stranded: i32,
 ) -> Result<Option<String>> {
     let Some(live) = live else { return Ok(Some(format!("{object} to exist"))) };
-    let status = &live["status"];
-    let needs = |condition: &str| {
-        (!has_condition(live, condition, "True")).then(|| format!("{object} to be {condition}"))
-    };
-    let count = |value: &Value| value.as_u64().unwrap_or(0);
-    let (wanted, current, ready, in_all) = match (condition, object.kind.as_str()) {
+    let needs =
+        |condition: &str| (!has_condition(live, condition)).then(|| format!("{object} to be {condition}"));
+    let pods = match (condition, object.kind.as_str()) {
         (Some(condition), _) => return Ok(needs(condition)),
         _ if !is_workload(object) => return Ok(None),
         _ if object.is_crd() => return Ok(needs("Established")),
-        (_, "Job") if has_condition(live, "Failed", "True") => bail!("{object} has failed"),
+        (_, "Job") if has_condition(live, "Failed") => bail!("{object} has failed"),
         (_, "Job") => return Ok(needs("Complete")),
-        (_, "DaemonSet") => (
-            &status["desiredNumberScheduled"],
-            "updatedNumberScheduled",
-            "numberReady",
-            "currentNumberScheduled",
-        ),
-        _ => (&live["spec"]["replicas"], "updatedReplicas", "readyReplicas", "replicas"),
+        (_, "DaemonSet") => Pods::of_daemon_set(typed(live)?),
+        (_, "StatefulSet") => Pods::of_stateful_set(typed(live)?),
+        _ => Pods::of_deployment(typed(live)?),
     };
     // Until then its counts are those of its earlier form, or 0 of 0.
-    if count(&status["observedGeneration"]) < count(&live["metadata"]["generation"]) {
+    if pods.generation.unwrap_or(0) < live.metadata.generation.unwrap_or(0) {
         return Ok(Some(format!("{object} to be seen by its controller")));
     }
-    let strategy = &live["spec"]["updateStrategy"];
-    let rolls_by_hand = strategy["type"] == "OnDelete" || count(&strategy["rollingUpdate"]["partition"]) > 0;
-    let [wanted, current, ready, in_all] =
-        [wanted, &status[current], &status[ready], &status[in_all]].map(count);
-    let outdated = if rolls_by_hand { 0 } else { in_all.saturating_sub(current) };
-    let (ready, wanted) =
-        (ready.saturating_sub(outdated.saturating_sub(stranded)), wanted.saturating_sub(stranded));
+    let less = |count: i32, others: i32| (count - others).max(0);
+    let outdated = if pods.rolls_by_hand { 0 } else { less(pods.in_all, pods.updated) };
+    let (ready, wanted) = (less(pods.ready, less(outdated, stranded)), less(pods.wanted, stranded));
     Ok((ready < wanted).then(|| format!("{object}: {ready} of {wanted} pods are ready")))
+}
+
+/// The object may be of any kind, and kinds share only this convention.
+fn has_condition(live: &DynamicObject, kind: &str) -> bool {
+    let mut conditions = live.data["status"]["conditions"].as_array().into_iter().flatten();
+    conditions.any(|condition| condition["type"] == kind && condition["status"] == "True")
+}
+
+/// Through text, as kube reads them: a second reader of a pod's spec would be compiled in otherwise.
+fn typed<K: DeserializeOwned>(live: &DynamicObject) -> Result<K> {
+    Ok(serde_json::from_str(&serde_json::to_string(live)?)?)
+}
+
+/// A workload's pods, as its controller last counted them.
+struct Pods {
+    generation: Option<i64>,
+    wanted: i32,
+    in_all: i32,
+    updated: i32,
+    ready: i32,
+    rolls_by_hand: bool,
+}
+
+impl Pods {
+    fn of_deployment(Deployment { spec, status, .. }: Deployment) -> Self {
+        let status = status.unwrap_or_default();
+        Self {
+            generation: status.observed_generation,
+            wanted: spec.and_then(|spec| spec.replicas).unwrap_or(0),
+            in_all: status.replicas.unwrap_or(0),
+            updated: status.updated_replicas.unwrap_or(0),
+            ready: status.ready_replicas.unwrap_or(0),
+            rolls_by_hand: false,
+        }
+    }
+
+    fn of_stateful_set(StatefulSet { spec, status, .. }: StatefulSet) -> Self {
+        let (spec, status) = (spec.unwrap_or_default(), status.unwrap_or_default());
+        let strategy = spec.update_strategy.unwrap_or_default();
+        Self {
+            generation: status.observed_generation,
+            wanted: spec.replicas.unwrap_or(0),
+            in_all: status.replicas,
+            updated: status.updated_replicas.unwrap_or(0),
+            ready: status.ready_replicas.unwrap_or(0),
+            rolls_by_hand: strategy.type_.as_deref() == Some("OnDelete")
+                || strategy.rolling_update.and_then(|it| it.partition) > Some(0),
+        }
+    }
+
+    fn of_daemon_set(DaemonSet { spec, status, .. }: DaemonSet) -> Self {
+        let status = status.unwrap_or_default();
+        Self {
+            generation: status.observed_generation,
+            wanted: status.desired_number_scheduled,
+            in_all: status.current_number_scheduled,
+            updated: status.updated_number_scheduled.unwrap_or(0),
+            ready: status.number_ready,
+            rolls_by_hand: spec.and_then(|spec| spec.update_strategy?.type_).as_deref() == Some("OnDelete"),
+        }
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     fn awaited(kind: &str, spec: Value, status: Value) -> Option<String> {
         let live = json!({"metadata": {"generation": 2}, "spec": spec, "status": status});
-        shortfall(&Reference::new("apps/v1", kind, "default", "web"), Some(&live), None, 0).unwrap()
+        shortfall(
+            &Reference::new("apps/v1", kind, "default", "web"),
+            Some(&serde_json::from_value(live.clone()).unwrap()),
+            None,
+            0,
+        )
+        .unwrap()
     }
 
     #[test]
@@ -97,9 +154,11 @@ mod tests {
 
     #[test]
     fn a_daemon_set_does_not_wait_for_its_pods_on_silent_nodes() {
-        let live = json!({"status": {"desiredNumberScheduled": 4, "numberReady": 2}});
+        let live = json!({"metadata": {}, "status": {"desiredNumberScheduled": 4, "numberReady": 2}});
         let daemons = Reference::new("apps/v1", "DaemonSet", "default", "net");
-        let awaited = |stranded| shortfall(&daemons, Some(&live), None, stranded).unwrap();
+        let awaited = |stranded| {
+            shortfall(&daemons, Some(&serde_json::from_value(live.clone()).unwrap()), None, stranded).unwrap()
+        };
         assert_eq!(
             (awaited(1).unwrap().as_str(), awaited(2)),
             ("DaemonSet net: 2 of 3 pods are ready", None)

@@ -1,14 +1,15 @@
 //! What has been applied, kept in the cluster so that any keeper can go on from it.
 
-use crate::kube::tokens::SYSTEM_SECRETS;
-use crate::kube::{Api, nodes};
+use crate::kube::{Api, labelled, metadata, secrets};
 use anyhow::{Context, Result};
-use base64::prelude::{BASE64_STANDARD, Engine};
+use k8s_openapi::ByteString;
+use k8s_openapi::api::core::v1::Secret;
+use kube::ResourceExt;
+use kube::api::ObjectMeta;
 use nodeseed_core::problem::Problem;
 use nodeseed_core::spec::manifest::Reference;
 use nodeseed_protocol::Edition;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 
 const FORMAT: u32 = 1;
 const LABEL: &str = "nodeseed/addon";
@@ -47,48 +48,45 @@ fn secret_name(addon: &str) -> String {
 
 impl Record {
     pub async fn all(api: &Api) -> Result<Vec<Self>> {
-        nodes::items(&api.list(SYSTEM_SECRETS, &[("labelSelector", LABEL)]).await?)
-            .iter()
-            .map(Self::read)
-            .collect()
+        secrets::of(api).list(&labelled(LABEL)).await?.iter().map(Self::read).collect()
     }
 
     /// A blank one if there is none.
     pub async fn of(api: &Api, name: &str) -> Result<Self> {
-        match api.get(&format!("{SYSTEM_SECRETS}/{}", secret_name(name))).await? {
+        match secrets::of(api).get(&secret_name(name)).await? {
             Some(secret) => Self::read(&secret),
             None => Ok(Self { format: FORMAT, name: name.into(), ..Self::default() }),
         }
     }
 
-    pub fn read(secret: &Value) -> Result<Self> {
-        let bytes = BASE64_STANDARD.decode(secret["data"][KEY].as_str().unwrap_or_default())?;
-        let record = serde_json::from_slice::<Self>(&bytes).ok().filter(|record| record.format == FORMAT);
+    pub fn read(secret: &Secret) -> Result<Self> {
+        let bytes = secrets::value(secret, KEY).unwrap_or_default();
+        let record = serde_json::from_slice::<Self>(bytes).ok().filter(|record| record.format == FORMAT);
         let record = record.ok_or_else(|| {
-            let name = nodes::name(secret);
+            let name = secret.name_any();
             Problem::new(
                 format!("the Secret kube-system/{name} is damaged, or was written by a newer nodeseed"),
                 "upgrade nodeseed on this server; or delete the Secret, after which nothing that it lists is pruned",
             )
         })?;
-        Ok(Self {
-            resource_version: secret["metadata"]["resourceVersion"].as_str().map(String::from),
-            ..record
-        })
+        Ok(Self { resource_version: secret.resource_version(), ..record })
     }
 
     pub async fn write(&mut self, api: &Api) -> Result<()> {
-        let metadata = json!({"name": secret_name(&self.name), "labels": {LABEL: self.name}, "resourceVersion": self.resource_version});
-        let data = json!({KEY: BASE64_STANDARD.encode(serde_json::to_vec(self)?)});
-        let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data});
-        let written =
-            api.write(SYSTEM_SECRETS, &secret).await?.context("another keeper changed its record")?;
-        self.resource_version = written["metadata"]["resourceVersion"].as_str().map(String::from);
+        let metadata = ObjectMeta {
+            labels: Some([(LABEL.into(), self.name.clone())].into()),
+            resource_version: self.resource_version.clone(),
+            ..metadata(&secret_name(&self.name))
+        };
+        let data = Some([(KEY.into(), ByteString(serde_json::to_vec(self)?))].into());
+        let secret = Secret { metadata, data, ..Secret::default() };
+        let written = secrets::of(api).write(&secret).await?.context("another keeper changed its record")?;
+        self.resource_version = written.resource_version();
         Ok(())
     }
 
     pub async fn delete(&self, api: &Api) -> Result<()> {
-        api.delete(&format!("{SYSTEM_SECRETS}/{}", secret_name(&self.name))).await
+        secrets::of(api).delete(&secret_name(&self.name)).await
     }
 
     /// Begins anew with these objects. Those that it had, and has no longer, become stale.

@@ -8,15 +8,18 @@ use super::report::{Pending, Report, Show};
 use super::{Supply, edit, readiness};
 use crate::distro::{self, Node};
 use crate::host::Host;
-use crate::kube::{Api, nodes};
+use crate::kube::{Api, metadata, pods, with_field};
 use crate::log::say;
 use crate::net::Retry;
 use anyhow::{Context, Result, bail, ensure};
+use k8s_openapi::api::apps::v1::DaemonSet;
+use k8s_openapi::api::core::v1::Namespace;
+use kube::ResourceExt;
+use kube::api::ListParams;
 use nodeseed_core::model::addon_status::{LEFT_OUT, State};
 use nodeseed_core::problem::Problem;
 use nodeseed_core::spec::manifest::{self, Object, Reference};
 use nodeseed_protocol::Edition;
-use serde_json::{Value, json};
 use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
@@ -148,9 +151,10 @@ impl Round<'_> {
         for (index, stage) in addon.stages.iter().enumerate().skip(record.done) {
             match stage {
                 Stage::Namespace(name) => {
-                    let namespace =
-                        json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
-                    self.api.write("/api/v1/namespaces", &namespace).await?;
+                    self.api
+                        .all()
+                        .write(&Namespace { metadata: metadata(name), ..Namespace::default() })
+                        .await?;
                 }
                 Stage::Apply(manifest) => {
                     let objects = match unapplied.remove(&index) {
@@ -303,14 +307,14 @@ impl Round<'_> {
     }
 
     async fn await_object(&self, record: &Record, object: &Reference, condition: Option<&str>) -> Result<()> {
-        let collection = objects::require(self.api, object).await?.collection;
-        let selector = format!("metadata.name={}", object.name);
+        let (objects, which) =
+            (objects::require(self.api, object).await?, with_field("metadata.name", &object.name));
         let is_own_job =
             object.kind == "Job" && record.objects.iter().chain(&record.released).any(|it| it == object);
         let (since, mut stranded) = (Instant::now(), None);
         loop {
-            let list = self.api.list(&collection, &[("fieldSelector", &selector)]).await?;
-            let live = nodes::items(&list).first();
+            let list = objects.list(&which).await?;
+            let live = list.items.first();
             let mut awaited = readiness::shortfall(object, live, condition, stranded.unwrap_or(0))?;
             if let Some(daemons) = live.filter(|_| object.kind == "DaemonSet" && awaited.is_some())
                 && stranded.is_none()
@@ -324,24 +328,21 @@ impl Round<'_> {
             // The next attempt reads the record again, which the operator may have deleted.
             let patience = LOOK_AGAIN.checked_sub(since.elapsed()).ok_or_else(|| Pending(awaited.clone()))?;
             self.report.waiting(&record.name, &awaited);
-            self.api.await_event(&collection, ("fieldSelector", &selector), &list, patience).await?;
+            objects.await_change(&which, &list.metadata, patience).await?;
         }
     }
 
     /// A cluster may have had its pod network from its user before flannel was the default.
     async fn refuse_other_network(&self, record: &Record) -> Result<()> {
-        for daemon in nodes::items(&self.api.list("/apis/apps/v1/daemonsets", &[]).await?) {
-            let mut volumes = daemon["spec"]["template"]["spec"]["volumes"].as_array().into_iter().flatten();
-            let is_cni = |volume: &Value| {
-                volume["hostPath"]["path"].as_str().is_some_and(|it| it.starts_with("/etc/cni"))
-            };
-            let mut managers = daemon["metadata"]["managedFields"].as_array().into_iter().flatten();
-            let is_own = record.objects.iter().any(|own| own.name == nodes::name(daemon))
-                && managers.any(|entry| entry["manager"] == MANAGER);
+        for daemon in self.api.all::<DaemonSet>().list(&ListParams::default()).await? {
+            let mut paths =
+                pods::host_paths(daemon.spec.as_ref().and_then(|spec| spec.template.spec.as_ref()));
+            let is_own = record.objects.iter().any(|own| own.name == daemon.name_any())
+                && objects::is_managed_by(&daemon, MANAGER);
             ensure!(
-                is_own || !volumes.any(is_cni),
+                is_own || !paths.any(|path| path.starts_with("/etc/cni")),
                 Problem::new(
-                    format!("the DaemonSet {} {LEFT_OUT}", nodes::name(daemon)),
+                    format!("the DaemonSet {} {LEFT_OUT}", daemon.name_any()),
                     "write `cni: none` to keep it, or `cni: flannel` to install flannel all the same"
                 )
             );

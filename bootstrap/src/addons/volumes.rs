@@ -1,10 +1,12 @@
 //! Finds the claims and volumes of the cluster, and the objects whose deletion would take one along.
 
 use super::objects;
-use crate::kube::{Api, nodes};
+use crate::kube::Api;
 use anyhow::Result;
+use k8s_openapi::Resource;
+use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
+use kube::api::{ListParams, ObjectMeta};
 use nodeseed_core::spec::manifest::Reference;
-use serde_json::Value;
 
 pub const RELEASE_NAME: &str = "meta.helm.sh/release-name";
 pub const RELEASE_NAMESPACE: &str = "meta.helm.sh/release-namespace";
@@ -13,13 +15,13 @@ const INSTALLERS: [&str; 2] = ["HelmChart", "HelmRelease"];
 
 pub struct Volume {
     pub reference: Reference,
-    metadata: Value,
+    metadata: ObjectMeta,
 }
 
 impl Volume {
     /// The name and namespace of the Helm release that made it.
     pub fn release(&self) -> Option<(&str, &str)> {
-        let annotation = |key: &str| self.metadata["annotations"][key].as_str();
+        let annotation = |key: &str| self.metadata.annotations.as_ref()?.get(key).map(String::as_str);
         annotation(RELEASE_NAME).zip(annotation(RELEASE_NAMESPACE))
     }
 }
@@ -34,21 +36,23 @@ pub struct Volumes {
 impl Volumes {
     pub async fn find(api: &Api) -> Result<Self> {
         let (mut found, mut unvisited) = (Self::default(), Vec::new());
-        for kind in ["PersistentVolumeClaim", "PersistentVolume"] {
-            let list = api.list_metadata(&format!("/api/v1/{}s", kind.to_lowercase()), &[]).await?;
-            for item in nodes::items(&list) {
-                let metadata = item["metadata"].clone();
-                unvisited.extend(owners(&metadata));
-                let reference = Reference::new("v1", kind, text(&metadata["namespace"]), nodes::name(item));
-                found.all.push(Volume { reference, metadata });
-            }
+        let everything = ListParams::default();
+        let claims = api.all::<PersistentVolumeClaim>().list_metadata(&everything).await?;
+        let volumes = api.all::<PersistentVolume>().list_metadata(&everything).await?;
+        let claims = claims.into_iter().map(|claim| (PersistentVolumeClaim::KIND, claim.metadata));
+        for (kind, metadata) in
+            claims.chain(volumes.into_iter().map(|it| (PersistentVolume::KIND, it.metadata)))
+        {
+            unvisited.extend(owners(&metadata));
+            let reference = Reference::new("v1", kind, text(&metadata.namespace), text(&metadata.name));
+            found.all.push(Volume { reference, metadata });
         }
         while let Some(owner) = unvisited.pop() {
             if !found.is_owner(&owner)
                 && let Some(place) = objects::locate_in_any_version(api, &owner).await?
-                && let Some(live) = api.get(&place.path).await?
+                && let Some(live) = place.objects.get(&owner.name).await?
             {
-                unvisited.extend(owners(&live["metadata"]));
+                unvisited.extend(owners(&live.metadata));
                 found.owners.push((owner, place.namespaced));
             }
         }
@@ -66,18 +70,16 @@ impl Volumes {
     }
 }
 
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
+fn text(value: &Option<String>) -> &str {
+    value.as_deref().unwrap_or_default()
 }
 
 /// A pod's own claim is scratch space, which goes at its every restart.
-fn owners(metadata: &Value) -> Vec<Reference> {
-    let listed = metadata["ownerReferences"].as_array().into_iter().flatten();
-    let reference = |owner: &Value| {
-        let [version, kind, name] = ["apiVersion", "kind", "name"].map(|key| text(&owner[key]));
-        Reference::new(version, kind, text(&metadata["namespace"]), name)
-    };
-    listed.filter(|owner| owner["kind"] != "Pod").map(reference).collect()
+fn owners(metadata: &ObjectMeta) -> Vec<Reference> {
+    let listed = metadata.owner_references.iter().flatten().filter(|owner| owner.kind != "Pod");
+    listed
+        .map(|owner| Reference::new(&owner.api_version, &owner.kind, text(&metadata.namespace), &owner.name))
+        .collect()
 }
 
 #[cfg(test)]
@@ -95,6 +97,7 @@ mod tests {
                 {"apiVersion": "v1", "kind": "Pod", "name": "scratch"},
             ],
         });
+        let metadata: ObjectMeta = serde_json::from_value(metadata).unwrap();
         let volumes = Volumes {
             owners: owners(&metadata).into_iter().map(|owner| (owner, true)).collect(),
             all: vec![Volume {

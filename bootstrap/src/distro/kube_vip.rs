@@ -4,8 +4,13 @@
 use super::shared::poll;
 use super::{Node, Setup};
 use crate::host::Host;
-use crate::kube::{Api, Credentials, nodes};
+use crate::kube::{Api, Credentials, SYSTEM, metadata_in, pods};
 use anyhow::{Context, Result, ensure};
+use k8s_openapi::api::core::v1::{
+    Capabilities, Container, EnvVar, HostAlias, HostPathVolumeSource, Pod, PodSpec, SecurityContext, Volume,
+    VolumeMount,
+};
+use kube::api::ObjectMeta;
 use nodeseed_core::model::step::{Command, Step};
 use nodeseed_core::problem::Problem;
 use nodeseed_core::spec::{BgpPeer, KubeVip, Secret, releases, yaml};
@@ -43,32 +48,52 @@ pub fn sans(node: &Node) -> Vec<String> {
 pub fn step(node: &Node, directory: &str, kubeconfig: &str) -> Option<Step> {
     let path = format!("{directory}/{FILE}");
     let Some(vip) = of(node) else { return node.is_server().then(|| Step::remove(path)) };
+    Some(Step::private_file(path, yaml::write(&json!(pod(node, vip, kubeconfig)))))
+}
+
+fn pod(node: &Node, vip: &KubeVip, kubeconfig: &str) -> Pod {
     // The kubelet would expand `$(NAME)`.
-    let variable = |(name, value): (String, String)| json!({"name": name, "value": value.replace('$', "$$")});
+    let variable = |(name, value): (String, String)| EnvVar {
+        name,
+        value: Some(value.replace('$', "$$")),
+        value_from: None,
+    };
+    let capabilities = Capabilities {
+        add: Some(vec!["NET_ADMIN".into(), "NET_RAW".into()]),
+        drop: Some(vec!["ALL".into()]),
+    };
+    let container = Container {
+        name: "kube-vip".into(),
+        image: Some(releases::kube_vip_image(vip)),
+        image_pull_policy: Some("IfNotPresent".into()),
+        args: Some(vec!["manager".into()]),
+        env: Some(variables(node, vip).into_iter().map(variable).collect()),
+        security_context: Some(SecurityContext { capabilities: Some(capabilities), ..Default::default() }),
+        volume_mounts: Some(vec![VolumeMount {
+            name: "kubeconfig".into(),
+            mount_path: "/etc/kubernetes/admin.conf".into(),
+            read_only: Some(true),
+            ..Default::default()
+        }]),
+        ..Container::default()
+    };
+    // Without the type, a missing file would be made a directory.
+    let host_path = Some(HostPathVolumeSource { path: kubeconfig.into(), type_: Some("File".into()) });
     let loopback = if node.address().is_ipv6() { "::1" } else { "127.0.0.1" };
-    let pod = json!({
-        "apiVersion": "v1",
-        "kind": "Pod",
-        "metadata": {"name": "kube-vip", "namespace": "kube-system", "labels": {"app.kubernetes.io/name": "kube-vip"}},
-        "spec": {
-            "hostNetwork": true,
-            "priorityClassName": "system-node-critical",
-            // kube-vip asks `kubernetes:PORT` for its lease, which must be this server's own API.
-            "hostAliases": [{"ip": loopback, "hostnames": ["kubernetes"]}],
-            "containers": [{
-                "name": "kube-vip",
-                "image": releases::kube_vip_image(vip),
-                "imagePullPolicy": "IfNotPresent",
-                "args": ["manager"],
-                "env": variables(node, vip).into_iter().map(variable).collect::<Vec<_>>(),
-                "securityContext": {"capabilities": {"add": ["NET_ADMIN", "NET_RAW"], "drop": ["ALL"]}},
-                "volumeMounts": [{"name": "kubeconfig", "mountPath": "/etc/kubernetes/admin.conf", "readOnly": true}],
-            }],
-            // Without the type, a missing file would be made a directory.
-            "volumes": [{"name": "kubeconfig", "hostPath": {"path": kubeconfig, "type": "File"}}],
-        },
-    });
-    Some(Step::private_file(path, yaml::write(&pod)))
+    let spec = PodSpec {
+        host_network: Some(true),
+        priority_class_name: Some("system-node-critical".into()),
+        // kube-vip asks `kubernetes:PORT` for its lease, which must be this server's own API.
+        host_aliases: Some(vec![HostAlias {
+            ip: loopback.into(),
+            hostnames: Some(vec!["kubernetes".into()]),
+        }]),
+        containers: vec![container],
+        volumes: Some(vec![Volume { name: "kubeconfig".into(), host_path, ..Volume::default() }]),
+        ..PodSpec::default()
+    };
+    let labels = Some([("app.kubernetes.io/name".into(), "kube-vip".into())].into());
+    Pod { metadata: ObjectMeta { labels, ..metadata_in(SYSTEM, "kube-vip") }, spec: Some(spec), status: None }
 }
 
 fn variables(node: &Node, vip: &KubeVip) -> BTreeMap<String, String> {
@@ -122,11 +147,11 @@ fn peer(BgpPeer { address, asn, password, multihop }: &BgpPeer) -> String {
 pub async fn await_address(node: &Node, own: &Credentials, kubeconfig: &str) -> Result<()> {
     let Some(vip) = of(node) else { return Ok(()) };
     let (local, floating) = (Api::new(own)?, own.clone().aimed_at(&node.api_at(vip.address)));
-    let mirror = format!("/api/v1/namespaces/kube-system/pods/kube-vip-{}", node.name);
+    let mirror = format!("kube-vip-{}", node.name);
     poll(&format!("kube-vip to hold {}", vip.address), PATIENCE, async || {
-        let pod = local.get(&mirror).await?.context("its pod is not there")?;
-        let is_current = pod["spec"]["volumes"][0]["hostPath"]["path"] == kubeconfig;
-        ensure!(is_current && nodes::has_condition(&pod, "Ready", "True"), "its pod has not started again");
+        let pod = local.within::<Pod>(SYSTEM).get(&mirror).await?.context("its pod is not there")?;
+        let is_current = pods::host_paths(pod.spec.as_ref()).next() == Some(kubeconfig);
+        ensure!(is_current && pods::is_ready(&pod), "its pod has not started again");
         Api::new(&floating)?.ready().await
     })
     .await

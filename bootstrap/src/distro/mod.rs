@@ -16,7 +16,7 @@ pub use node::{Node, Setup};
 
 use crate::datastore::Target;
 use crate::host::{Host, Needs};
-use crate::kube::{Api, Credentials};
+use crate::kube::{Api, Credentials, nodes};
 use anyhow::Result;
 use async_trait::async_trait;
 use nodeseed_core::model::etcd::EtcdMember;
@@ -201,7 +201,7 @@ pub trait Distribution {
     -> Result<Vec<EtcdMember>>;
     /// Deletes a Node that holds no etcd member, and frees its name.
     async fn remove_node(&self, api: &Api, name: &str) -> Result<()> {
-        api.delete(&crate::kube::nodes::path(name)).await
+        nodes::of(api).delete(name).await
     }
     /// Removes the member, and its Node if it has one.
     async fn remove_member(&self, host: &Host, node: &Node, api: &Api, member: &EtcdMember) -> Result<()>;

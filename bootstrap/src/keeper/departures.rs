@@ -2,7 +2,7 @@
 
 use super::{BRISK, Duty, LONGEST_WATCH, ledger};
 use crate::distro;
-use crate::kube::{Api, drain, nodes};
+use crate::kube::{Api, drain, labelled, nodes};
 use crate::log::say;
 use anyhow::Result;
 use nodeseed_core::model::marks;
@@ -17,11 +17,12 @@ use tokio::time::{Instant, sleep};
 pub struct Departures(BTreeMap<String, Instant>);
 
 pub async fn see_off(duty: &Duty, api: &Api, departures: &mut Departures) -> Result<()> {
-    let list = api.list(nodes::NODES, &[("labelSelector", marks::LEAVING)]).await?;
-    let leaving: Vec<Entry> = nodes::items(&list).iter().map(nodes::entry).collect();
+    let which = labelled(marks::LEAVING);
+    let list = nodes::of(api).list(&which).await?;
+    let leaving: Vec<Entry> = list.iter().map(nodes::entry).collect();
     departures.0.retain(|name, _| leaving.iter().any(|node| node.name == *name));
     if leaving.is_empty() {
-        return api.await_change(nodes::NODES, marks::LEAVING, &list, LONGEST_WATCH).await;
+        return nodes::of(api).await_change(&which, &list.metadata, LONGEST_WATCH).await;
     }
     // This server gives up the lease when it hears that it leaves.
     for node in leaving.iter().filter(|node| node.name != duty.node.name) {

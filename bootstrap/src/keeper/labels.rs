@@ -2,16 +2,16 @@
 
 use super::{Duty, LONGEST_WATCH};
 use crate::distro;
-use crate::kube::{Api, nodes};
+use crate::kube::{Api, labelled, nodes, status_of};
 use anyhow::Result;
+use k8s_openapi::api::core::v1 as core;
+use kube::ResourceExt;
 use nodeseed_core::model::marks;
-use nodeseed_core::model::node::Entry;
 use nodeseed_core::model::orders::Retired;
 use nodeseed_core::rules::labels::{follow_taints, is_foreign_taint, is_impostor, relabel};
 use nodeseed_core::spec::Spec;
-use serde::Deserialize;
+use reqwest::StatusCode;
 use serde_json::{Value, json};
-use std::collections::BTreeMap;
 
 /// Each has a digest in a label, so that the API server can pick out the Nodes that are behind.
 #[derive(Clone, Copy, PartialEq)]
@@ -51,47 +51,58 @@ pub async fn apply_and_wait(kind: Kind, duty: &Duty, api: &Api) -> Result<()> {
         marks::OWN,
         digests.join(",")
     );
-    let list = api.list(nodes::NODES, &[("labelSelector", &selector), ("limit", "50")]).await?;
-    if nodes::items(&list).is_empty() {
-        return api.await_change(nodes::NODES, &selector, &list, LONGEST_WATCH).await;
+    let which = labelled(&selector).limit(50);
+    let list = nodes::of(api).list(&which).await?;
+    if list.items.is_empty() {
+        return nodes::of(api).await_change(&which, &list.metadata, LONGEST_WATCH).await;
     }
-    for node in nodes::items(&list) {
-        let pool = nodes::entry(node).pool.unwrap_or_default();
-        let retired = orders.retired.get(&pool).cloned().unwrap_or_default();
-        // One that has changed meanwhile is in the next list.
-        api.write(nodes::NODES, &mended(kind, node.clone(), spec, &pool, &retired)).await?;
+    for node in &list {
+        let pool = node.labels().get(marks::POOL).map_or("", String::as_str);
+        let retired = orders.retired.get(pool).cloned().unwrap_or_default();
+        match nodes::of(api).patch(&node.name_any(), &mending(kind, node, spec, pool, &retired)).await {
+            // One that has changed meanwhile is in the next list.
+            Err(error) if status_of(&error) != Some(StatusCode::CONFLICT) => return Err(error),
+            _ => {}
+        }
     }
     Ok(())
 }
 
-fn mended(kind: Kind, mut node: Value, spec: &Spec, pool: &str, retired: &Retired) -> Value {
-    let mut labels = BTreeMap::deserialize(&node["metadata"]["labels"]).unwrap_or_default();
+/// A merge patch, which holds only for this version of the Node.
+fn mending(kind: Kind, node: &core::Node, spec: &Spec, pool: &str, retired: &Retired) -> Value {
+    let mut patch = json!({"metadata": {"resourceVersion": node.resource_version()}});
+    let mut labels = node.labels().clone();
     match kind {
-        _ if is_impostor(&Entry { pool: Some(pool.into()), ..nodes::entry(&node) }, spec) => {}
+        _ if is_impostor(spec, pool, nodes::entry(node).is_server) => {}
         Kind::Labels => {
-            let own = node["metadata"]["annotations"][marks::OWN_LABELS].as_str().unwrap_or_default();
+            let own = node.annotations().get(marks::OWN_LABELS).map_or("", String::as_str);
             relabel(&mut labels, own, spec.pool(pool), retired);
         }
         Kind::Taints => {
             let wanted = distro::taints_of(spec, pool);
-            let is_foreign = |taint: &&Value| {
-                let text = |key: &str| taint[key].as_str().unwrap_or_default();
-                is_foreign_taint(text("key"), text("effect"), &wanted, retired)
-            };
-            let others = node["spec"]["taints"].as_array().into_iter().flatten().filter(is_foreign).cloned();
-            node["spec"]["taints"] = others.chain(wanted.iter().map(nodes::taint)).collect();
+            let mut taints = node.spec.as_ref().and_then(|spec| spec.taints.clone()).unwrap_or_default();
+            taints.retain(|taint| is_foreign_taint(&taint.key, &taint.effect, &wanted, retired));
+            taints.extend(wanted.iter().map(nodes::taint));
+            patch["spec"] = json!({"taints": taints});
             follow_taints(&mut labels, &wanted, retired);
         }
     }
     labels.insert(kind.mark().into(), kind.digest(spec, pool));
-    node["metadata"]["labels"] = json!(labels);
-    node
+    let keys = node.labels().keys().chain(labels.keys());
+    patch["metadata"]["labels"] = keys.map(|key| (key, json!(labels.get(key)))).collect();
+    patch
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use nodeseed_core::model::marks;
+
+    fn mended(kind: Kind, mut node: Value, spec: &Spec, pool: &str, retired: &Retired) -> Value {
+        let patch = mending(kind, &serde_json::from_str(&node.to_string()).unwrap(), spec, pool, retired);
+        nodeseed_core::spec::yaml::merge(&mut node, &patch);
+        node
+    }
 
     fn spec() -> Spec {
         let pools = json!({

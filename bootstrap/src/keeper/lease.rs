@@ -1,34 +1,40 @@
 //! The Kubernetes Lease that makes one server the keeper.
 
-use crate::kube::Api;
+use crate::kube::{Api, Objects, SYSTEM, metadata};
 use anyhow::{Context, Result, bail};
+use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use nodeseed_core::rules::lease::{Bid, Candidate, DURATION, PATIENCE, RENEWAL, holder_name};
-use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout};
 
-const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases";
 const NAME: &str = "nodeseed-keeper";
 
-pub struct Lease<'a> {
-    api: &'a Api,
+pub struct KeeperLease<'a> {
+    leases: Objects<Lease>,
     holder: &'a str,
     reaches_seed: &'a dyn Fn() -> bool,
-    object: Value,
+    object: Lease,
 }
 
-impl<'a> Lease<'a> {
+impl<'a> KeeperLease<'a> {
     pub fn new(api: &'a Api, holder: &'a str, reaches_seed: &'a dyn Fn() -> bool) -> Self {
-        Self { api, holder, reaches_seed, object: Value::Null }
+        Self { leases: api.within(SYSTEM), holder, reaches_seed, object: Lease::default() }
+    }
+
+    fn current_holder(&self) -> Option<&str> {
+        self.object.spec.as_ref()?.holder_identity.as_deref()
     }
 
     pub async fn acquire(&mut self) -> Result<()> {
         let mut candidate = Candidate::new(self.holder, Instant::now().into_std());
         loop {
-            let blank =
-                json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": NAME}});
-            let object = self.api.get(&format!("{LEASES}/{NAME}")).await?.unwrap_or(blank);
+            let object = self
+                .leases
+                .get(NAME)
+                .await?
+                .unwrap_or_else(|| Lease { metadata: metadata(NAME), spec: None });
             let has_changed = std::mem::replace(&mut self.object, object) != self.object;
-            let holder = self.object["spec"]["holderIdentity"].as_str();
+            let holder = self.current_holder();
             let bid = candidate.bid(holder, has_changed, (self.reaches_seed)(), Instant::now().into_std());
             if bid != Bid::Wait && self.write().await? {
                 if bid == Bid::TakeOver {
@@ -43,12 +49,9 @@ impl<'a> Lease<'a> {
 
     /// Spares the next keeper the wait. If this is lost, the Lease runs out.
     pub async fn release(mut self) {
-        if self.object["spec"]["holderIdentity"]
-            .as_str()
-            .is_some_and(|holder| holder.starts_with(self.holder))
-        {
-            self.object["spec"] = json!({});
-            let _ = timeout(RENEWAL, self.api.write(LEASES, &self.object)).await;
+        if self.current_holder().is_some_and(|holder| holder.starts_with(self.holder)) {
+            self.object.spec = Some(LeaseSpec::default());
+            let _ = timeout(RENEWAL, self.leases.write(&self.object)).await;
         }
     }
 
@@ -63,12 +66,13 @@ impl<'a> Lease<'a> {
     }
 
     async fn write(&mut self) -> Result<bool> {
-        self.object["spec"] = json!({
-            "holderIdentity": holder_name(self.holder, (self.reaches_seed)()),
-            "leaseDurationSeconds": DURATION.as_secs(),
-            "renewTime": format!("{:.6}", jiff::Timestamp::now()),
+        self.object.spec = Some(LeaseSpec {
+            holder_identity: Some(holder_name(self.holder, (self.reaches_seed)())),
+            lease_duration_seconds: Some(DURATION.as_secs().try_into()?),
+            renew_time: Some(MicroTime(k8s_openapi::jiff::Timestamp::now())),
+            ..LeaseSpec::default()
         });
-        let Some(written) = self.api.write(LEASES, &self.object).await? else { return Ok(false) };
+        let Some(written) = self.leases.write(&self.object).await? else { return Ok(false) };
         self.object = written;
         Ok(true)
     }

@@ -54,7 +54,6 @@ pub async fn summon(api: &Api, key: &RoleKey, ids: &[String]) -> Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use base64::prelude::{BASE64_STANDARD, Engine};
     use nodeseed_core::model::ledger::parse_spec;
     use nodeseed_core::model::orders::Orders;
     use nodeseed_protocol::{Edition, RootKey};
@@ -65,7 +64,7 @@ mod tests {
     }
 
     fn blank() -> Slot {
-        Slot(json!({"metadata": {"name": SECRET}}))
+        Slot::blank(SECRET)
     }
 
     fn ledger(token: &str, serial: u64, revision: u64) -> Ledger {
@@ -80,9 +79,8 @@ mod tests {
     #[test]
     fn only_the_server_key_opens_it() {
         let slot = put_back(&ledger("the-servers-token", 0, 1), blank(), &key(1));
-        for data in slot.0["data"].as_object().unwrap().values() {
-            let bytes = BASE64_STANDARD.decode(data.as_str().unwrap()).unwrap();
-            assert!(!String::from_utf8_lossy(&bytes).contains("the-servers-token"));
+        for data in slot.0.data.as_ref().unwrap().values() {
+            assert!(!String::from_utf8_lossy(&data.0).contains("the-servers-token"));
         }
         assert_eq!(read(&slot, &key(1)).unwrap().unwrap().spec["k3s"]["token"], "the-servers-token");
         assert!(read(&slot, &key(2)).is_err());
@@ -105,7 +103,7 @@ mod tests {
             ("an operator went back through it", ledger("former", 3, 7), ("former", 3, 7)),
         ] {
             let mut slot = blank().with_sealed(&key(1), &sealed);
-            slot.0["data"]["cluster.json"] = blank().with_clear(&clear).0["data"]["cluster.json"].take();
+            slot.0.data.as_mut().unwrap().extend(blank().with_clear(&clear).0.data.unwrap());
             let Ledger { spec, orders, edition, history, .. } = read(&slot, &key(1)).unwrap().unwrap();
             let found = (spec["k3s"]["token"].as_str().unwrap(), orders.serial("server"), edition.revision);
             assert_eq!((found, &history), (wanted, &sealed.history), "{story}");

@@ -97,7 +97,7 @@ async fn serve(
 ) -> Result<()> {
     let api = duty.api()?;
     let reaches_seed = || view_in(&news.borrow()).is_some();
-    let mut lease = lease::Lease::new(&api, &duty.node.id, &reaches_seed);
+    let mut lease = lease::KeeperLease::new(&api, &duty.node.id, &reaches_seed);
     let term = async {
         lease.acquire().await?;
         rights::grant(&api, &duty.node).await?;
@@ -169,8 +169,8 @@ impl Office<'_> {
         };
         tokio::join!(
             self.repeat("keep the tickets fresh", async |mut round| {
-                let (secret, busy) = tickets::refresh(seed, &round.duty, api, round.view.as_ref()).await?;
-                round.until_news(tickets::await_change(api, &secret, busy)).await
+                let (version, busy) = tickets::refresh(seed, &round.duty, api, round.view.as_ref()).await?;
+                round.until_news(tickets::await_change(api, version.as_deref(), busy)).await
             }),
             self.repeat("replace a server", async |mut round| {
                 let pause =

@@ -2,37 +2,44 @@
 
 use super::{Duty, LONGEST_WATCH, departures};
 use crate::host::Host;
-use crate::kube::{Api, nodes};
+use crate::kube::{Api, Objects, metadata, nodes};
 use crate::log::say;
 use anyhow::Result;
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::ResourceExt;
+use kube::api::{ListParams, ObjectMeta};
 use nodeseed_core::model::node::Machine;
 use nodeseed_core::rules::names::{Claim, judge_claim};
-use serde_json::{Value, json};
+use serde_json::json;
 use std::net::IpAddr;
 
 pub const CLAIMS_NAMESPACE: &str = "nodeseed-names";
-/// Each is named as the Node that its maker wants gone, and says which machine that is.
-pub const CLAIMS: &str = "/apis/coordination.k8s.io/v1/namespaces/nodeseed-names/leases";
 const CLAIMANT: &str = "nodeseed/machine";
 
 pub fn machine(host: &Host, address: IpAddr) -> Machine {
     Machine { address: Some(address), board: host.hardware_id(), cards: host.cards() }
 }
 
-pub fn claim(name: &str, claimant: &Machine) -> Value {
-    let metadata = json!({"name": name, "annotations": {CLAIMANT: json!(claimant).to_string()}});
-    json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata})
+/// Each is named as the Node that its maker wants gone, and says which machine that is.
+pub fn claims(api: &Api) -> Objects<Lease> {
+    api.within(CLAIMS_NAMESPACE)
 }
 
-fn claimant(claim: &Value) -> Machine {
-    let said = claim["metadata"]["annotations"][CLAIMANT].as_str();
+pub fn claim(name: &str, claimant: &Machine) -> Lease {
+    let annotations = Some([(CLAIMANT.into(), json!(claimant).to_string())].into());
+    Lease { metadata: ObjectMeta { annotations, ..metadata(name) }, spec: None }
+}
+
+fn claimant(claim: &impl ResourceExt) -> Machine {
+    let said = claim.annotations().get(CLAIMANT);
     said.and_then(|said| serde_json::from_str(said).ok()).unwrap_or_default()
 }
 
 pub async fn settle_claims(duty: &Duty, api: &Api) -> Result<()> {
-    let claims = api.list_metadata(CLAIMS, &[("limit", "200")]).await?;
-    for claim in nodes::items(&claims) {
-        let name = nodes::name(claim);
+    let which = ListParams::default().limit(200);
+    let list = claims(api).list_metadata(&which).await?;
+    for claim in &list {
+        let name = &claim.name_any();
         match judge_claim(nodes::find(api, name).await?.as_ref(), &claimant(claim)) {
             Claim::RemoveHolder(holder) => {
                 say(&format!("keeper: {name} is silent, and its machine asks for the name again"));
@@ -43,10 +50,10 @@ pub async fn settle_claims(duty: &Duty, api: &Api) -> Result<()> {
             }
             Claim::Ignore => {}
         }
-        api.delete(&format!("{CLAIMS}/{name}")).await?;
+        claims(api).delete(name).await?;
     }
-    if nodes::items(&claims).is_empty() {
-        api.await_change(CLAIMS, "", &claims, LONGEST_WATCH).await?;
+    if list.items.is_empty() {
+        claims(api).await_change(&which, &list.metadata, LONGEST_WATCH).await?;
     }
     Ok(())
 }
@@ -59,14 +66,14 @@ mod tests {
     use nodeseed_core::rules::names::may_pass;
 
     fn holder(ready: &str, board: &str, cards: &str) -> Entry {
-        nodes::entry(&json!({
+        let node = json!({
             "metadata": {"name": "n", "annotations": {CARDS: cards}},
             "status": {
                 "conditions": [{"type": "Ready", "status": ready}],
                 "addresses": [{"type": "InternalIP", "address": "10.0.0.1"}],
-                "nodeInfo": {"systemUUID": board},
-            },
-        }))
+                "nodeInfo": {"systemUUID": board}},
+        });
+        nodes::entry(&serde_json::from_str(&node.to_string()).unwrap())
     }
 
     #[test]
@@ -95,7 +102,7 @@ mod tests {
 
     #[test]
     fn a_claim_that_names_no_machine_gets_nothing() {
-        let nameless = claimant(&json!({"metadata": {"name": "n"}}));
+        let nameless = claimant(&Lease { metadata: metadata("n"), spec: None });
         assert!(!may_pass(&holder("Unknown", "AA-01", "c1"), &nameless));
     }
 }

@@ -4,7 +4,9 @@ use crate::distro::{self, Node};
 use crate::host::Host;
 use crate::kube::{Api, nodes};
 use anyhow::Result;
-use serde_json::Value;
+use k8s_openapi::api::core::v1 as core;
+use kube::ResourceExt;
+use kube::api::{ListParams, ObjectList, PartialObjectMeta};
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::time::Duration;
@@ -16,21 +18,28 @@ const LONGEST_WATCH: Duration = Duration::from_secs(300);
 const PAUSE: Duration = Duration::from_secs(1);
 const PAUSE_FOR_EACH_NODE: Duration = Duration::from_millis(20);
 
+pub type NodeList = ObjectList<PartialObjectMeta<core::Node>>;
+
 /// Each Node's addresses, by its name, with the version at which they were read.
 #[derive(Default)]
-pub struct Addresses(BTreeMap<String, (Value, Vec<IpAddr>)>);
+pub struct Addresses(BTreeMap<String, (Option<String>, Vec<IpAddr>)>);
 
 impl Addresses {
     /// Of every Node and etcd member, dead or alive, and the list of Nodes that they came from.
-    pub async fn gather(&mut self, host: &Host, node: &Node, api: &Api) -> Result<(BTreeSet<IpAddr>, Value)> {
-        let list = api.list_metadata(nodes::NODES, &[]).await?;
-        let names = BTreeSet::from_iter(nodes::items(&list).iter().map(nodes::name));
-        self.0.retain(|name, _| names.contains(name.as_str()));
-        for item in nodes::items(&list) {
-            let (name, version) = (nodes::name(item), &item["metadata"]["resourceVersion"]);
-            if self.0.get(name).is_none_or(|(read_at, _)| read_at != version) {
-                let whole = api.get(&nodes::path(name)).await?.unwrap_or_default();
-                self.0.insert(name.into(), (version.clone(), addresses_of(&whole)));
+    pub async fn gather(
+        &mut self,
+        host: &Host,
+        node: &Node,
+        api: &Api,
+    ) -> Result<(BTreeSet<IpAddr>, NodeList)> {
+        let list = nodes::of(api).list_metadata(&ListParams::default()).await?;
+        let names = BTreeSet::from_iter(list.iter().map(ResourceExt::name_any));
+        self.0.retain(|name, _| names.contains(name));
+        for item in &list {
+            let (name, version) = (item.name_any(), item.resource_version());
+            if self.0.get(&name).is_none_or(|(read_at, _)| *read_at != version) {
+                let whole = nodes::of(api).get(&name).await?.unwrap_or_default();
+                self.0.insert(name, (version, addresses_of(&whole)));
             }
         }
         let mut all = BTreeSet::from_iter(self.0.values().flat_map(|(_, addresses)| addresses.clone()));
@@ -44,15 +53,14 @@ impl Addresses {
 }
 
 /// Returns when a Node of `list` has changed, or one has come.
-pub async fn await_change(api: &Api, list: &Value) -> Result<()> {
-    tokio::time::sleep(PAUSE + PAUSE_FOR_EACH_NODE * nodes::items(list).len() as u32).await;
-    api.await_change(nodes::NODES, "", list, LONGEST_WATCH).await
+pub async fn await_change(api: &Api, list: &NodeList) -> Result<()> {
+    tokio::time::sleep(PAUSE + PAUSE_FOR_EACH_NODE * list.items.len() as u32).await;
+    nodes::of(api).await_change(&ListParams::default(), &list.metadata, LONGEST_WATCH).await
 }
 
-fn addresses_of(node: &Value) -> Vec<IpAddr> {
+fn addresses_of(node: &core::Node) -> Vec<IpAddr> {
     // A host name among them is no address.
-    let all = node["status"]["addresses"].as_array().into_iter().flatten();
-    let addresses = all.filter_map(|entry| entry["address"].as_str()?.parse::<IpAddr>().ok());
+    let addresses = nodes::addresses(node).filter_map(|entry| entry.address.parse::<IpAddr>().ok());
     addresses
         .map(|address| address.to_canonical())
         .filter(|it| !it.is_unspecified())

@@ -3,22 +3,24 @@
 use super::names::CLAIMS_NAMESPACE;
 use super::parcel;
 use crate::distro::{self, Node};
-use crate::kube::{Api, nodes, tokens};
+use crate::kube::{Api, Objects, SYSTEM, metadata, tokens};
 use anyhow::Result;
+use k8s_openapi::api::core::v1::Namespace;
+use k8s_openapi::api::rbac::v1::{
+    self as rbac, ClusterRole, ClusterRoleBinding, PolicyRule, RoleBinding, RoleRef, Subject,
+};
+use kube::ResourceExt;
 use nodeseed_core::spec::Role;
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::json;
+use std::fmt::Debug;
 
 const RBAC: &str = "rbac.authorization.k8s.io";
 const GUESTS: &str = "nodeseed:guests";
 
 pub async fn grant(api: &Api, node: &Node) -> Result<()> {
-    let rule = |group: &str, resource: &str, verbs: &[&str]| json!({"apiGroups": [group], "resources": [resource], "verbs": verbs});
-    let only = |mut rule: Value, names: &[&str]| {
-        rule["resourceNames"] = json!(names);
-        rule
-    };
-    let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": CLAIMS_NAMESPACE}});
-    put(api, "/api/v1/namespaces", &namespace).await?;
+    put(api.all(), Namespace { metadata: metadata(CLAIMS_NAMESPACE), ..Namespace::default() }).await?;
     let mut everywhere = vec![rule("", "nodes", &["get"])];
     if distro::of(&node.spec).requests_certificates() {
         everywhere.push(rule(
@@ -29,36 +31,73 @@ pub async fn grant(api: &Api, node: &Node) -> Result<()> {
         let of_this_minor = format!("kubelet-config-1.{}", node.version.minor);
         let names = ["kubeadm-config", "kubelet-config", &of_this_minor, "kube-proxy"];
         let configs = only(rule("", "configmaps", &["get"]), &names);
-        allow(api, Some("kube-system"), GUESTS, tokens::GUESTS, &[configs]).await?;
+        allow(api, Some(SYSTEM), GUESTS, tokens::GUESTS, &[configs]).await?;
     }
     allow(api, None, GUESTS, tokens::GUESTS, &everywhere).await?;
     let claims = rule("coordination.k8s.io", "leases", &["create"]);
     allow(api, Some(CLAIMS_NAMESPACE), GUESTS, tokens::GUESTS, &[claims]).await?;
     let parcel = only(rule("", "secrets", &["get"]), &[parcel::secret(Role::Agent)]);
-    allow(api, Some("kube-system"), "nodeseed:nodes", "system:nodes", &[parcel]).await
+    allow(api, Some(SYSTEM), "nodeseed:nodes", "system:nodes", &[parcel]).await
 }
 
-async fn allow(api: &Api, namespace: Option<&str>, name: &str, group: &str, rules: &[Value]) -> Result<()> {
-    let (kind, place) = match namespace {
-        Some(namespace) => ("Role", format!("/apis/{RBAC}/v1/namespaces/{namespace}/role")),
-        None => ("ClusterRole", format!("/apis/{RBAC}/v1/clusterrole")),
-    };
-    let (version, metadata) = (format!("{RBAC}/v1"), json!({"name": name}));
-    let role = json!({"apiVersion": version, "kind": kind, "metadata": metadata, "rules": rules});
-    let binding = json!({
-        "apiVersion": version,
-        "kind": format!("{kind}Binding"),
-        "metadata": metadata,
-        "roleRef": {"apiGroup": RBAC, "kind": kind, "name": name},
-        "subjects": [{"apiGroup": RBAC, "kind": "Group", "name": group}],
-    });
-    put(api, &format!("{place}s"), &role).await?;
-    put(api, &format!("{place}bindings"), &binding).await
+fn owned(words: &[&str]) -> Vec<String> {
+    words.iter().map(|&word| word.into()).collect()
 }
 
-async fn put(api: &Api, collection: &str, object: &Value) -> Result<()> {
-    if api.write(collection, object).await?.is_none() {
-        api.patch(&format!("{collection}/{}", nodes::name(object)), object).await?;
+fn rule(group: &str, resource: &str, verbs: &[&str]) -> PolicyRule {
+    PolicyRule {
+        api_groups: Some(owned(&[group])),
+        resources: Some(owned(&[resource])),
+        verbs: owned(verbs),
+        ..PolicyRule::default()
+    }
+}
+
+fn only(rule: PolicyRule, names: &[&str]) -> PolicyRule {
+    PolicyRule { resource_names: Some(owned(names)), ..rule }
+}
+
+async fn allow(
+    api: &Api,
+    namespace: Option<&str>,
+    name: &str,
+    group: &str,
+    rules: &[PolicyRule],
+) -> Result<()> {
+    let rules = Some(rules.to_vec());
+    let subjects = Some(vec![Subject {
+        api_group: Some(RBAC.into()),
+        kind: "Group".into(),
+        name: group.into(),
+        namespace: None,
+    }]);
+    let role = |kind: &str| RoleRef { api_group: RBAC.into(), kind: kind.into(), name: name.into() };
+    match namespace {
+        Some(namespace) => {
+            put(api.within(namespace), rbac::Role { metadata: metadata(name), rules }).await?;
+            put(
+                api.within(namespace),
+                RoleBinding { metadata: metadata(name), role_ref: role("Role"), subjects },
+            )
+            .await
+        }
+        None => {
+            put(api.all(), ClusterRole { metadata: metadata(name), rules, aggregation_rule: None }).await?;
+            put(
+                api.all(),
+                ClusterRoleBinding { metadata: metadata(name), role_ref: role("ClusterRole"), subjects },
+            )
+            .await
+        }
+    }
+}
+
+async fn put<K>(objects: Objects<K>, object: K) -> Result<()>
+where
+    K: ResourceExt + Clone + Debug + Serialize + DeserializeOwned,
+{
+    if objects.write(&object).await?.is_none() {
+        objects.patch(&object.name_any(), &json!(object)).await?;
     }
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use super::{BRISK, Duty, ROUND};
 use crate::distro;
-use crate::kube::{Api, drain, nodes};
+use crate::kube::{Api, drain, labelled, nodes};
 use crate::log::say;
 use anyhow::Result;
 use nodeseed_core::model::marks::{self, DRAINING, GRANTED};
@@ -48,10 +48,7 @@ pub async fn advance(duty: &Duty, api: &Api, drains: &mut Drains) -> Result<Dura
         let has_turns = nodes.iter().any(|node| node.turn.is_some());
         // Halted until `apply` takes the failure off that Node.
         if let Some(failed) = nodes.iter().find(|node| node.failure.is_some()).filter(|_| !has_turns) {
-            let node = nodes::get(api, &failed.name).await?;
-            if nodes::entry(&node).failure.is_some() {
-                api.await_change_of(nodes::NODES, &node, 6 * ROUND).await?;
-            }
+            nodes::await_change_of(api, failed, 6 * ROUND).await?;
             return Ok(pause);
         }
         let moves = has_turns || orders.servers_differ;
@@ -76,8 +73,7 @@ async fn has_work(api: &Api, orders: &Orders) -> Result<bool> {
     let marked = [marks::RENEWS, marks::TURN, marks::CORDONED].map(String::from);
     for selector in orders.serials.iter().map(behind).chain(marked) {
         // From the API server's cache.
-        let query = [("labelSelector", selector.as_str()), ("resourceVersion", "0")];
-        if !nodes::items(&api.list_metadata(nodes::NODES, &query).await?).is_empty() {
+        if !nodes::of(api).list_metadata(&labelled(&selector).at("0")).await?.items.is_empty() {
             return Ok(true);
         }
     }

@@ -3,9 +3,8 @@
 use super::{Duty, ROUND, ledger, parcel};
 use crate::distro::{self, Node};
 use crate::host::Host;
-use crate::kube::secrets::Slot;
-use crate::kube::tokens::{self, SYSTEM_SECRETS};
-use crate::kube::{Api, nodes};
+use crate::kube::secrets::{self, Slot};
+use crate::kube::{Api, nodes, tokens};
 use crate::log::say;
 use crate::sealing;
 use crate::seed::{Seed, SeedClient};
@@ -19,7 +18,7 @@ use nodeseed_core::rules::rollout;
 use nodeseed_core::rules::tickets::is_fresh;
 use nodeseed_core::spec::Role;
 use nodeseed_protocol::{Edition, Record, Request, State, View};
-use serde_json::{Value, json};
+use serde_json::json;
 use std::net::IpAddr;
 
 pub async fn servers(node: &Node, api: &Api) -> Result<Vec<IpAddr>> {
@@ -44,13 +43,13 @@ pub async fn grant(host: &Host, node: &Node, api: &Api, servers: Vec<IpAddr>) ->
     Ok(Access { server: ticket(Role::Server).await?, agent: ticket(Role::Agent).await?, kubeconfig })
 }
 
-/// Returns the ledger's Secret as it was found, and whether servers are changing.
+/// Returns the version at which it found the ledger's Secret, and whether servers are changing.
 pub async fn refresh(
     seed: &SeedClient,
     duty: &Duty,
     api: &Api,
     view: Option<&View>,
-) -> Result<(Value, bool)> {
+) -> Result<(Option<String>, bool)> {
     let (own, key) = (&duty.brief, &duty.brief.keyring()?.server);
     // The lifecycle refills an empty seed. One that holds another cluster is left alone.
     let at_seed = view
@@ -59,7 +58,7 @@ pub async fn refresh(
         .filter(|offered| offered.edition.era == own.edition.era && offered.cluster() == own.cluster())
         .map(|offered| offered.edition);
     let slot = Slot::get(api, ledger::SECRET).await?;
-    let found = slot.0.clone();
+    let found = slot.0.metadata.resource_version.clone();
     let first = || Ledger { spec: json!(own.spec), orders: own.orders.clone(), ..Ledger::default() };
     let mut ledger = ledger::read(&slot, key)?.unwrap_or_else(first);
     // Issuing seals it.
@@ -91,8 +90,10 @@ pub async fn refresh(
     Ok((found, ledger.earlier.is_some()))
 }
 
-pub async fn await_change(api: &Api, secret: &Value, servers_change: bool) -> Result<()> {
-    api.await_change_of(SYSTEM_SECRETS, secret, if servers_change { super::BRISK } else { ROUND }).await
+pub async fn await_change(api: &Api, version: Option<&str>, servers_change: bool) -> Result<()> {
+    secrets::of(api)
+        .await_change_of(ledger::SECRET, version, if servers_change { super::BRISK } else { ROUND })
+        .await
 }
 
 async fn issue(duty: &Duty, api: &Api, ledger: &mut Ledger, slot: Slot) -> Result<Vec<Record>> {

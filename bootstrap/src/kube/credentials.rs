@@ -1,10 +1,13 @@
 //! Client certificates, read from and written as kubeconfigs.
 
 use crate::host::Host;
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use kube::config::{self, AuthInfo, Cluster, Kubeconfig, NamedAuthInfo, NamedCluster, NamedContext};
 use nodeseed_core::secret::conceal;
 use nodeseed_core::spec::{Endpoint, yaml};
+use secrecy::ExposeSecret;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 #[derive(Clone, PartialEq)]
@@ -28,19 +31,32 @@ impl Credentials {
 
     /// `read` gets the files that the kubeconfig names.
     pub fn of(config: &Value, read: impl Fn(&str) -> Result<Option<String>>) -> Result<Self> {
-        let (cluster, user) = (&config["clusters"][0]["cluster"], &config["users"][0]["user"]);
-        let pem = |holder: &Value, key: &str| -> Result<String> {
-            match (holder[format!("{key}-data")].as_str(), holder[key].as_str()) {
-                (Some(data), _) => Ok(String::from_utf8(BASE64_STANDARD.decode(data)?)?),
-                (None, Some(file)) => read(file)?.with_context(|| format!("{file} is not there yet")),
-                (None, None) => anyhow::bail!("it holds no {key}"),
-            }
+        // serde's own message may quote a key.
+        let config = Kubeconfig::deserialize(config).ok().context("it is not a kubeconfig")?;
+        let cluster = config.clusters.into_iter().next().and_then(|it| it.cluster).unwrap_or_default();
+        let user = config.auth_infos.into_iter().next().and_then(|it| it.auth_info).unwrap_or_default();
+        let pem = |key: &str, data: Option<&str>, file: Option<String>| match (data, file) {
+            (Some(data), _) => Ok(String::from_utf8(BASE64_STANDARD.decode(data)?)?),
+            (None, Some(file)) => read(&file)?.with_context(|| format!("{file} is not there yet")),
+            (None, None) => bail!("it holds no {key}"),
         };
         let credentials = Self {
-            server: cluster["server"].as_str().context("it names no server")?.into(),
-            authority: pem(cluster, "certificate-authority")?,
-            certificate: pem(user, "client-certificate")?,
-            key: pem(user, "client-key")?,
+            server: cluster.server.context("it names no server")?,
+            authority: pem(
+                "certificate-authority",
+                cluster.certificate_authority_data.as_deref(),
+                cluster.certificate_authority,
+            )?,
+            certificate: pem(
+                "client-certificate",
+                user.client_certificate_data.as_deref(),
+                user.client_certificate,
+            )?,
+            key: pem(
+                "client-key",
+                user.client_key_data.as_ref().map(ExposeSecret::expose_secret),
+                user.client_key,
+            )?,
         };
         conceal(&credentials.key);
         Ok(credentials)
@@ -64,13 +80,50 @@ impl Credentials {
     /// A kubeconfig whose cluster, user and context all have this name.
     pub fn kubeconfig(&self, name: &str) -> Value {
         let data = |pem: &str| BASE64_STANDARD.encode(pem);
-        json!({
+        let cluster = Cluster {
+            server: Some(self.server.clone()),
+            certificate_authority_data: Some(data(&self.authority)),
+            ..Cluster::default()
+        };
+        let user = AuthInfo {
+            client_certificate_data: Some(data(&self.certificate)),
+            client_key_data: Some(data(&self.key).into()),
+            ..AuthInfo::default()
+        };
+        let context = config::Context { cluster: name.into(), user: Some(name.into()), ..Default::default() };
+        json!(Kubeconfig {
+            api_version: Some("v1".into()),
+            kind: Some("Config".into()),
+            clusters: vec![NamedCluster { name: name.into(), cluster: Some(cluster), ..Default::default() }],
+            auth_infos: vec![NamedAuthInfo {
+                name: name.into(),
+                auth_info: Some(user),
+                ..Default::default()
+            }],
+            contexts: vec![NamedContext { name: name.into(), context: Some(context), ..Default::default() }],
+            current_context: Some(name.into()),
+            ..Kubeconfig::default()
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_kubeconfig_has_the_released_form_and_reads_back() {
+        let [server, authority, certificate, key] = ["https://a:6443", "A", "B", "C"].map(String::from);
+        let credentials = Credentials { server, authority, certificate, key };
+        let released = json!({
             "apiVersion": "v1",
             "kind": "Config",
-            "clusters": [{"name": name, "cluster": {"server": self.server, "certificate-authority-data": data(&self.authority)}}],
-            "users": [{"name": name, "user": {"client-certificate-data": data(&self.certificate), "client-key-data": data(&self.key)}}],
-            "contexts": [{"name": name, "context": {"cluster": name, "user": name}}],
-            "current-context": name,
-        })
+            "clusters": [{"name": "n", "cluster": {"server": "https://a:6443", "certificate-authority-data": "QQ=="}}],
+            "users": [{"name": "n", "user": {"client-certificate-data": "Qg==", "client-key-data": "Qw=="}}],
+            "contexts": [{"name": "n", "context": {"cluster": "n", "user": "n"}}],
+            "current-context": "n",
+        });
+        assert_eq!(credentials.kubeconfig("n"), released);
+        assert!(Credentials::of(&released, |_| Ok(None)).unwrap() == credentials);
     }
 }

@@ -1,6 +1,9 @@
 //! An API that any of several servers may answer.
 
-use super::{Api, Credentials, nodes, status_of};
+use super::api::Api;
+use super::credentials::Credentials;
+use super::nodes;
+use super::transport::status_of;
 use anyhow::{Result, anyhow};
 use nodeseed_core::model::node::Entry;
 use nodeseed_core::spec::{DEFAULT_API_PORT, Endpoint, Spec};

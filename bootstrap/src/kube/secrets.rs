@@ -1,7 +1,11 @@
 //! Secrets in `kube-system` that hold one JSON document: in clear, which is format 1, or sealed, which is 2.
 
-use super::tokens::SYSTEM_SECRETS;
-use super::{Api, nodes};
+use super::api::{Api, SYSTEM};
+use super::objects::{Objects, metadata};
+use k8s_openapi::ByteString;
+use k8s_openapi::api::core::v1::Secret;
+use kube::ResourceExt;
+
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use nodeseed_protocol::{RoleKey, seal, unseal};
@@ -13,49 +17,62 @@ use serde_json::{Value, json};
 const CLEAR: (&str, u32) = ("cluster.json", 1);
 const SEALED: (&str, u32) = ("cluster.sealed", 2);
 
+pub fn of(api: &Api) -> Objects<Secret> {
+    api.within(SYSTEM)
+}
+
+pub fn value<'a>(secret: &'a Secret, key: &str) -> Option<&'a [u8]> {
+    Some(&secret.data.as_ref()?.get(key)?.0)
+}
+
 /// One version of such a Secret, which may not exist yet.
-pub struct Slot(pub Value);
+pub struct Slot(pub Secret);
 
 impl Slot {
     pub async fn get(api: &Api, name: &str) -> Result<Self> {
-        let blank = || json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}});
-        Ok(Self(api.get(&format!("{SYSTEM_SECRETS}/{name}")).await?.unwrap_or_else(blank)))
+        Ok(of(api).get(name).await?.map_or_else(|| Self::blank(name), Self))
+    }
+
+    pub fn blank(name: &str) -> Self {
+        Self(Secret { metadata: metadata(name), ..Secret::default() })
     }
 
     pub fn has_clear(&self) -> bool {
-        self.0["data"][CLEAR.0].is_string()
+        value(&self.0, CLEAR.0).is_some()
     }
 
     pub fn read_clear<T: DeserializeOwned>(&self) -> Result<Option<T>> {
-        self.read(CLEAR, |data| BASE64_STANDARD.decode(data).ok())
+        self.read(CLEAR, |data| Some(data.into()))
     }
 
     pub fn read_sealed<T: DeserializeOwned>(&self, key: &RoleKey) -> Result<Option<T>> {
-        self.read(SEALED, |data| unseal(key, &self.purpose(), data))
+        self.read(SEALED, |data| unseal(key, &self.purpose(), &BASE64_STANDARD.encode(data)))
     }
 
     fn read<T: DeserializeOwned>(
         &self,
         (key, format): (&str, u32),
-        open: impl FnOnce(&str) -> Option<Vec<u8>>,
+        open: impl FnOnce(&[u8]) -> Option<Vec<u8>>,
     ) -> Result<Option<T>> {
-        let Some(data) = self.0["data"][key].as_str() else { return Ok(None) };
+        let Some(data) = value(&self.0, key) else { return Ok(None) };
         // serde's own message may quote a secret.
         let document = open(data).and_then(|bytes| serde_json::from_slice::<Value>(&bytes).ok());
         let content = document.filter(|it| it["format"] == format).and_then(|it| T::deserialize(it).ok());
-        let name = nodes::name(&self.0);
+        let name = self.0.name_any();
         content.map(Some).with_context(|| {
             format!("the Secret kube-system/{name} is damaged, or was written by a newer nodeseed")
         })
     }
 
     pub fn with_clear(self, content: &impl Serialize) -> Self {
-        self.with(CLEAR, content, |plain| BASE64_STANDARD.encode(plain))
+        self.with(CLEAR, content, <[u8]>::to_vec)
     }
 
     pub fn with_sealed(self, key: &RoleKey, content: &impl Serialize) -> Self {
         let purpose = self.purpose();
-        self.with(SEALED, content, |plain| seal(key, &purpose, plain))
+        self.with(SEALED, content, |plain| {
+            BASE64_STANDARD.decode(seal(key, &purpose, plain)).expect("it seals to base64")
+        })
     }
 
     /// The other form is dropped.
@@ -63,21 +80,21 @@ impl Slot {
         mut self,
         (key, format): (&str, u32),
         content: &impl Serialize,
-        to_base64: impl FnOnce(&[u8]) -> String,
+        encode: impl FnOnce(&[u8]) -> Vec<u8>,
     ) -> Self {
         let mut document = json!(content);
         document["format"] = json!(format);
-        self.0["data"] = json!({key: to_base64(document.to_string().as_bytes())});
+        self.0.data = Some([(key.into(), ByteString(encode(document.to_string().as_bytes())))].into());
         self
     }
 
     /// Keeps anything else that the key has sealed from passing for this Secret.
     fn purpose(&self) -> String {
-        json!(["secret", nodes::name(&self.0)]).to_string()
+        json!(["secret", self.0.name_any()]).to_string()
     }
 
     /// False when another writer was first.
     pub async fn write(self, api: &Api) -> Result<bool> {
-        Ok(api.write(SYSTEM_SECRETS, &self.0).await?.is_some())
+        Ok(of(api).write(&self.0).await?.is_some())
     }
 }

@@ -1,25 +1,35 @@
 //! Bootstrap tokens: the short-lived credential in a ticket.
 
-use super::{Api, nodes};
+use super::api::Api;
+use super::objects::{metadata, with_field};
+use super::secrets;
 use anyhow::{Context, Result};
-use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Secret;
+use kube::ResourceExt;
 use nodeseed_core::rules::tickets::TOKEN_LIFETIME;
 use nodeseed_core::secret::conceal;
 use nodeseed_protocol::random_bytes;
-use serde_json::json;
 
-pub const SYSTEM_SECRETS: &str = "/api/v1/namespaces/kube-system/secrets";
 /// Tokens in this group may look at Nodes and ask for a name. Their certificate requests wait for the keeper.
 pub const GUESTS: &str = "system:bootstrappers:nodeseed";
+const TYPE: &str = "bootstrap.kubernetes.io/token";
 const DESCRIPTION: &str = "nodeseed ticket";
+
+fn secret_name(id: &str) -> String {
+    format!("bootstrap-token-{id}")
+}
+
+pub async fn exists(api: &Api, id: &str) -> Result<bool> {
+    Ok(secrets::of(api).get(&secret_name(id)).await?.is_some())
+}
 
 /// Deletes the tokens of every ticket. The user's own stay.
 pub async fn revoke(api: &Api) -> Result<()> {
-    let tokens = api.list(SYSTEM_SECRETS, &[("fieldSelector", "type=bootstrap.kubernetes.io/token")]).await?;
-    let ours = BASE64_STANDARD.encode(DESCRIPTION);
-    for token in nodes::items(&tokens).iter().filter(|token| token["data"]["description"] == ours) {
-        api.delete(&format!("{SYSTEM_SECRETS}/{}", nodes::name(token))).await?;
+    for token in secrets::of(api).list(&with_field("type", TYPE)).await? {
+        if secrets::value(&token, "description") == Some(DESCRIPTION.as_bytes()) {
+            secrets::of(api).delete(&token.name_any()).await?;
+        }
     }
     Ok(())
 }
@@ -28,22 +38,22 @@ pub async fn revoke(api: &Api) -> Result<()> {
 pub async fn create(api: &Api, group: &str) -> Result<String> {
     let (id, secret) = (random_text::<6>(), random_text::<16>());
     conceal(&secret);
-    let object = json!({
-        "apiVersion": "v1",
-        "kind": "Secret",
-        "metadata": {"name": format!("bootstrap-token-{id}")},
-        "type": "bootstrap.kubernetes.io/token",
-        "stringData": {
-            "description": DESCRIPTION,
-            "token-id": id,
-            "token-secret": secret,
-            "expiration": format!("{:.0}", Timestamp::now() + TOKEN_LIFETIME),
-            "usage-bootstrap-authentication": "true",
-            "usage-bootstrap-signing": "true",
-            "auth-extra-groups": group,
-        },
-    });
-    api.write(SYSTEM_SECRETS, &object).await?.context("a bootstrap token with the same id exists")?;
+    let data = [
+        ("description", DESCRIPTION),
+        ("token-id", &id),
+        ("token-secret", &secret),
+        ("expiration", &format!("{:.0}", Timestamp::now() + TOKEN_LIFETIME)),
+        ("usage-bootstrap-authentication", "true"),
+        ("usage-bootstrap-signing", "true"),
+        ("auth-extra-groups", group),
+    ];
+    let object = Secret {
+        metadata: metadata(&secret_name(&id)),
+        type_: Some(TYPE.into()),
+        string_data: Some(data.map(|(key, value)| (key.into(), value.into())).into()),
+        ..Secret::default()
+    };
+    secrets::of(api).write(&object).await?.context("a bootstrap token with the same id exists")?;
     Ok(format!("{id}.{secret}"))
 }
 

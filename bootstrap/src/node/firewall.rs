@@ -16,7 +16,7 @@ use nodeseed_core::model::journal::Journal;
 use nodeseed_core::model::marks::FIREWALL;
 use nodeseed_core::model::records::Brief;
 use nodeseed_protocol::{Edition, Purpose, RoleKey};
-use serde_json::{Value, json};
+use serde_json::json;
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::Duration;
@@ -98,7 +98,7 @@ impl LocalMachine {
     }
 
     /// Returns the list of Nodes, if it went by one.
-    async fn admit_peers(&self, held: &Held, memory: &mut Memory) -> Result<Option<Value>> {
+    async fn admit_peers(&self, held: &Held, memory: &mut Memory) -> Result<Option<peers::NodeList>> {
         let (host, node, _) = self.ready()?;
         let own = pool::own_networks(&node, host.subnets(node.address())?);
         let mut needs = Needs { peers: own.clone(), ..pool::needs(&node) };
@@ -145,7 +145,7 @@ impl LocalMachine {
         mut needs: Needs,
         held: &Held,
         memory: &mut Memory,
-    ) -> Result<Option<Value>> {
+    ) -> Result<Option<peers::NodeList>> {
         if !host.has_firewall(&needs).await {
             return Ok(None);
         }

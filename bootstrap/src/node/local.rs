@@ -17,6 +17,8 @@ use crate::net;
 use crate::report::Board;
 use crate::seed::SeedClock;
 use anyhow::{Context, Result, ensure};
+use kube::ResourceExt;
+use kube::api::ListParams;
 use nodeseed_core::model::facts::Facts;
 use nodeseed_core::model::journal::{Departure, Identity, JOURNAL_PATH, Journal, Stage};
 use nodeseed_core::model::records::{Access, Brief, Storage, Ticket};
@@ -179,7 +181,7 @@ impl LocalMachine {
             labels = json!(node.pool.labels);
             let current = nodes::get(&api, &node.name).await?;
             labels[marks::SERVER_LABEL] =
-                json!(current["metadata"]["labels"][marks::SERVER_LABEL].as_str().unwrap_or_default());
+                json!(current.labels().get(marks::SERVER_LABEL).map_or("", String::as_str));
             if node.taints().is_empty() && !node.pool.labels.contains_key(marks::NO_LOAD_BALANCERS) {
                 labels[marks::NO_LOAD_BALANCERS] = Value::Null;
             }
@@ -195,8 +197,8 @@ impl LocalMachine {
             return Ok(());
         }
         poll("the keeper to label this node", PATIENCE, async || {
-            let labels = &nodes::get(&api, &node.name).await?["metadata"]["labels"];
-            let missing = restricted.iter().find(|(key, value)| labels[key] != **value);
+            let own = nodes::get(&api, &node.name).await?;
+            let missing = restricted.iter().find(|(key, value)| own.labels().get(*key) != Some(value));
             missing.map_or(Ok(()), |(key, _)| Err(anyhow::anyhow!("{key} is not set")))
         })
         .await
@@ -361,8 +363,8 @@ impl Machine for LocalMachine {
         if node.spec.datastore.is_none() && distro.etcd_members(&host, &node, None).await?.len() > 1 {
             return Ok(true);
         }
-        let list = self.api()?.list_metadata(nodes::NODES, &[("limit", "2")]).await?;
-        Ok(nodes::items(&list).iter().any(|other| nodes::name(other) != node.name))
+        let list = nodes::of(&self.api()?).list_metadata(&ListParams::default().limit(2)).await?;
+        Ok(list.iter().any(|other| other.name_any() != node.name))
     }
 
     async fn obstacles(&self, brief: &Brief) -> Result<Vec<u64>> {

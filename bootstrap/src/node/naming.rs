@@ -3,7 +3,7 @@
 use crate::distro::shared::poll;
 use crate::distro::{self, Node};
 use crate::host::Host;
-use crate::keeper::names::{self, CLAIMS};
+use crate::keeper::names;
 use crate::kube::Api;
 use crate::kube::reach::{Reach, endpoints};
 use anyhow::{Result, bail, ensure};
@@ -21,7 +21,7 @@ pub fn as_guest(node: &Node, ticket: &Ticket) -> Result<Option<Reach>> {
     let others: Vec<_> = ticket.servers.iter().copied().filter(|server| *server != node.address()).collect();
     let apis = endpoints(&node.spec, &others)
         .into_iter()
-        .map(|at| Api::as_guest(&at, &guest.authority, &guest.token));
+        .map(|at| Api::with_token(&at, &guest.authority, &guest.token));
     Ok(Some(Reach::new(apis.collect::<Result<_>>()?)))
 }
 
@@ -38,7 +38,7 @@ pub async fn await_name(host: &Host, node: &Node, ticket: &Ticket) -> Result<()>
         Joining::Refused(problem) => bail!(problem),
         Joining::Claim => {
             let claim = names::claim(&node.name, &machine);
-            reach.call(async |api| api.write(CLAIMS, &claim).await).await?;
+            reach.call(async |api| names::claims(api).write(&claim).await).await?;
             poll("the keeper to free this node's name", PATIENCE, async || {
                 ensure!(holder().await?.is_none(), "a Node still has it");
                 Ok(())

@@ -6,12 +6,13 @@ use crate::distro::shared::poll;
 use crate::distro::{Node, Setup};
 use crate::log::say;
 use anyhow::{Context, Result, ensure};
+use k8s_openapi::api::coordination::v1::Lease;
 use nodeseed_core::model::journal::Journal;
 use nodeseed_core::model::marks;
 use nodeseed_core::model::records::Brief;
 use nodeseed_core::model::step::Step;
 use nodeseed_core::problem::Problem;
-use serde_json::{Value, json};
+use serde_json::json;
 use std::time::Duration;
 
 const PATIENCE: Duration = Duration::from_secs(180);
@@ -103,15 +104,14 @@ impl LocalMachine {
     /// A Node's conditions outlast a restart, so only a new heartbeat shows that the kubelet is back.
     async fn await_health(&self, brief: &Brief, node: &Node, must_be_ready: bool) -> Result<()> {
         let (api, reach) = (self.api()?, self.reach(brief)?);
-        let lease = format!("/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/{}", node.name);
-        let mut first: Option<Value> = None;
+        let mut first = None;
         let healthy = poll("this node to be healthy", PATIENCE, async || {
             if node.is_server() {
                 api.ready().await?;
             }
-            let beat =
-                reach.call(async |api| api.get(&lease).await).await?.unwrap_or_default()["spec"]["renewTime"]
-                    .take();
+            let lease =
+                reach.call(async |api| api.within::<Lease>("kube-node-lease").get(&node.name).await).await?;
+            let beat = lease.and_then(|lease| lease.spec?.renew_time);
             ensure!(*first.get_or_insert_with(|| beat.clone()) != beat, "its kubelet sends no heartbeat");
             let own = reach.entry(&node.name).await?.context("its Node is gone")?;
             ensure!(

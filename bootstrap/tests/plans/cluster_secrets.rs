@@ -1,6 +1,5 @@
 //! The Secrets of a cluster that the first release formed, with the root key of 32 ones, open whole.
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use nodeseed::addons::record::Record;
 use nodeseed::distro::encrypts_secrets;
 use nodeseed::keeper::ledger;
@@ -20,7 +19,7 @@ fn slot(text: &str) -> Slot {
 }
 
 fn document(slot: &Slot, key: &str) -> Value {
-    serde_json::from_slice(&BASE64_STANDARD.decode(slot.0["data"][key].as_str().unwrap()).unwrap()).unwrap()
+    serde_json::from_slice(&slot.0.data.as_ref().unwrap()[key].0).unwrap()
 }
 
 fn assert_holds_all_of(read: &Value, stored: &Value) {

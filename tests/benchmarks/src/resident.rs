@@ -92,9 +92,9 @@ fn processor_time_after_reboot(agent: &Node) -> Result<f64> {
 /// In each round the keeper gives every Node another label, and looks through them all for dead ones.
 fn keepers_memory(cluster: &Cluster, server: &Node, rounds: u32) -> Result<Vec<f64>> {
     let api = api_of(server)?;
-    let real = block_on(nodes::get(&api, AGENTS[0]))?;
+    let real = json!(block_on(nodes::get(&api, AGENTS[0]))?);
     for number in 0..NODES - AGENTS.len() - 1 {
-        block_on(api.write(nodes::NODES, &made_up(&real, number)))?;
+        block_on(nodes::of(&api).write(&serde_json::from_value(made_up(&real, number))?))?;
     }
     let round = |round| {
         cluster

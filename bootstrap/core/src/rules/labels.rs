@@ -1,14 +1,13 @@
 //! Which labels and taints of a Node are its pool's to give and to take away.
 
 use crate::model::marks::{NO_LOAD_BALANCERS, SERVER_LABEL, taint_name};
-use crate::model::node::Entry;
 use crate::model::orders::Retired;
 use crate::spec::{Pool, Role, Spec, Taint};
 use std::collections::BTreeMap;
 
 /// A Node names its own pool, and must not earn a server's labels by that.
-pub fn is_impostor(node: &Entry, spec: &Spec) -> bool {
-    !node.is_server && node.pool.as_ref().is_some_and(|pool| spec.role_of(pool) == Some(Role::Server))
+pub fn is_impostor(spec: &Spec, pool: &str, is_server: bool) -> bool {
+    !is_server && spec.role_of(pool) == Some(Role::Server)
 }
 
 /// `own` has the keys that the machine's own document sets, with commas between them.

@@ -1,6 +1,6 @@
 //! Calico, through the Tigera operator.
 
-use super::{api_variables, apply, await_workload, inline, server_tolerations};
+use super::{api_variables, apply, await_workload, config_map, inline, server_tolerations};
 use crate::addons::addon::{Addon, Context, Need, Source, Stage};
 use crate::addons::supply::Supply;
 use nodeseed_core::spec::manifest::Reference;
@@ -29,12 +29,7 @@ pub fn calico(context: &Context, calico: &Calico) -> Addon {
         .into();
     if calico.ebpf {
         // Ahead of the operator, which reads it only as it starts.
-        let endpoint = json!({
-            "apiVersion": "v1",
-            "kind": "ConfigMap",
-            "metadata": {"name": "kubernetes-services-endpoint", "namespace": OPERATOR},
-            "data": api_variables(context).into_iter().collect::<Value>(),
-        });
+        let endpoint = config_map(OPERATOR, "kubernetes-services-endpoint", api_variables(context));
         sources.insert(0, inline(&[endpoint]));
     }
     let object =

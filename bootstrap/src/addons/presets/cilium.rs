@@ -1,6 +1,6 @@
 //! Cilium, from its Helm chart.
 
-use super::{apply, await_workload, inline, peer_name, server_tolerations};
+use super::{apply, await_workload, inline, password_secret, peer_name, server_tolerations};
 use crate::addons::addon::{Addon, Chart, Context, Source, Stage};
 use crate::addons::supply::Supply;
 use nodeseed_core::spec::releases::{self, CILIUM};
@@ -172,11 +172,7 @@ fn bgp(context: &Context, cilium: &Cilium, bgp: &Bgp) -> Vec<Value> {
         }
         if let Some(password) = &peer.password {
             let secret = format!("cilium-bgp-{name}");
-            let metadata = json!({"name": secret, "namespace": NAMESPACE});
-            let data = json!({"password": password.expose()});
-            objects.push(
-                json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": data}),
-            );
+            objects.push(password_secret(NAMESPACE, &secret, None, password.expose()));
             config["authSecretRef"] = secret.into();
         }
         objects.push(object("CiliumBGPPeerConfig", &name, config));

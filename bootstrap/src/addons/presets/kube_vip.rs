@@ -1,9 +1,10 @@
 //! kube-vip's part in the cluster. Its pod is each server's own: see `distro::kube_vip`.
 
-use super::{CONTAINER, apply, await_workload, inline, run_on_servers};
+use super::{CONTAINER, apply, await_workload, config_map, inline, run_on_servers};
 use crate::addons::addon::{Addon, Context, Edit, Need, Source, Stage};
 use crate::addons::supply::Supply;
 use crate::distro::shared::comma_separated;
+use crate::kube::SYSTEM;
 use nodeseed_core::spec::releases::{self, KUBE_VIP_PROVIDER, KUBE_VIP_PROVIDER_FILE};
 use nodeseed_core::spec::{KubeVip, KubeVipCloudProvider};
 use serde_json::json;
@@ -25,12 +26,7 @@ fn cloud_provider(context: &Context, provider: &KubeVipCloudProvider) -> Addon {
     let version = provider.version.unwrap_or(KUBE_VIP_PROVIDER.default);
     let manifest =
         Supply::of_preset(&KUBE_VIP_PROVIDER, version, KUBE_VIP_PROVIDER_FILE, &provider.checksums);
-    let pool = json!({
-        "apiVersion": "v1",
-        "kind": "ConfigMap",
-        "metadata": {"name": "kubevip", "namespace": "kube-system"},
-        "data": {"range-global": comma_separated(&provider.addresses)},
-    });
+    let pool = config_map(SYSTEM, "kubevip", vec![("range-global", comma_separated(&provider.addresses))]);
     // Upstream's `Always` fails in an air gap.
     let pull = Edit {
         kind: "Deployment",

@@ -1,6 +1,6 @@
 //! MetalLB.
 
-use super::{apply, await_workload, inline, peer_name, run_on_servers};
+use super::{apply, await_workload, inline, password_secret, peer_name, run_on_servers};
 use crate::addons::addon::{Addon, Context, Source, Stage};
 use crate::addons::supply::Supply;
 use nodeseed_core::spec::releases::{self, METALLB};
@@ -79,13 +79,12 @@ fn objects(metallb: &Metallb) -> Vec<Value> {
         }
         if let Some(password) = &peer.password {
             spec["passwordSecret"] = json!({"name": name, "namespace": NAMESPACE});
-            objects.push(json!({
-                "apiVersion": "v1",
-                "kind": "Secret",
-                "metadata": spec["passwordSecret"],
-                "type": "kubernetes.io/basic-auth",
-                "stringData": {"password": password.expose()},
-            }));
+            objects.push(password_secret(
+                NAMESPACE,
+                &name,
+                Some("kubernetes.io/basic-auth"),
+                password.expose(),
+            ));
         }
         objects.push(object("v1beta2", "BGPPeer", &name, spec));
     }

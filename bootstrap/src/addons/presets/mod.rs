@@ -13,6 +13,8 @@ pub use kube_vip::kube_vip;
 pub use metallb::metallb;
 
 use super::addon::{Context, Edit, Manifest, Need, Source, Stage};
+use crate::kube::metadata_in;
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use nodeseed_core::spec::manifest::Reference;
 use nodeseed_core::spec::{BgpPeer, yaml};
 use serde_json::{Value, json};
@@ -60,4 +62,18 @@ fn api_variables(context: &Context) -> Vec<(&'static str, String)> {
 /// By its address, so that a change to the list leaves the other sessions alone.
 fn peer_name(peer: &BgpPeer) -> String {
     format!("peer-{}", peer.address).replace(['.', ':'], "-").trim_end_matches('-').into()
+}
+
+fn config_map(namespace: &str, name: &str, data: Vec<(&str, String)>) -> Value {
+    let data = Some(data.into_iter().map(|(key, value)| (key.into(), value)).collect());
+    json!(ConfigMap { metadata: metadata_in(namespace, name), data, ..ConfigMap::default() })
+}
+
+fn password_secret(namespace: &str, name: &str, kind: Option<&str>, password: &str) -> Value {
+    json!(Secret {
+        metadata: metadata_in(namespace, name),
+        type_: kind.map(String::from),
+        string_data: Some([("password".into(), password.into())].into()),
+        ..Secret::default()
+    })
 }

@@ -121,8 +121,8 @@ pub fn parse(answer: &[u8]) -> Result<Vec<EtcdMember>> {
 pub async fn remove(host: &Host, node: &Node, api: &Api, member: &EtcdMember) -> Result<()> {
     let is_gone =
         async || anyhow::Ok(as_known_here(host, node).await?.iter().all(|other| other.id != member.id));
-    let path = nodes::path(&member.node);
-    if member.node.is_empty() || api.get(&path).await?.is_none() {
+
+    if member.node.is_empty() || nodes::find(api, &member.node).await?.is_none() {
         let cause =
             format!("etcd member {:x} has no Node, and k3s removes a member only with its Node", member.id);
         let fix = match member.learner {
@@ -132,7 +132,7 @@ pub async fn remove(host: &Host, node: &Node, api: &Api, member: &EtcdMember) ->
         ensure!(is_gone().await?, Problem::new(cause, fix));
         return Ok(());
     }
-    api.delete(&path).await?;
+    nodes::of(api).delete(&member.node).await?;
     shared::poll("k3s to remove the etcd member", REMOVAL, async || {
         // A server's own etcd stops once it is removed.
         let gone =

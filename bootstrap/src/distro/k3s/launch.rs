@@ -7,7 +7,6 @@ use crate::host::Host;
 use crate::kube::{Api, Credentials, nodes};
 use crate::{datastore, net};
 use anyhow::{Context, Result, bail, ensure};
-use nodeseed_core::model::marks;
 use nodeseed_core::model::records::Ticket;
 use nodeseed_core::model::step::Step;
 use nodeseed_core::problem::Problem;
@@ -125,10 +124,7 @@ async fn arrived(host: &Host, node: &Node) -> Result<()> {
     }
     let own = nodes::get(&api, &node.name).await?;
     // k3s adds the label a little later, and others find the servers by it.
-    ensure!(
-        !node.is_server() || own["metadata"]["labels"][marks::SERVER_LABEL].is_string(),
-        "k3s has not marked the Node as a server"
-    );
+    ensure!(!node.is_server() || nodes::entry(&own).is_server, "k3s has not marked the Node as a server");
     if config::has_etcd(node) {
         let members = etcd::as_known_here(host, node).await?;
         let votes = members.iter().any(|member| member.node == node.name && !member.learner);

@@ -25,8 +25,7 @@ use super::{
 };
 use crate::datastore::Target;
 use crate::host::{Host, Needs};
-use crate::kube::tokens::SYSTEM_SECRETS;
-use crate::kube::{Api, Credentials, nodes};
+use crate::kube::{Api, Credentials, nodes, secrets};
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 use ipnet::IpNet;
@@ -245,8 +244,8 @@ impl Distribution for K3s {
 
     async fn remove_node(&self, api: &Api, name: &str) -> Result<()> {
         // k3s deletes the password by itself, but only some time after the Node.
-        api.delete(&format!("{SYSTEM_SECRETS}/{name}.node-password.k3s")).await?;
-        api.delete(&nodes::path(name)).await
+        secrets::of(api).delete(&format!("{name}.node-password.k3s")).await?;
+        nodes::of(api).delete(name).await
     }
 
     async fn halt(&self, host: &Host, setup: &Setup) -> Result<()> {

@@ -6,6 +6,7 @@ use crate::distro::{Setup, Survey, shared};
 use crate::host::Host;
 use crate::kube::{Api, Credentials, nodes};
 use anyhow::{Context, Result};
+use kube::ResourceExt;
 use nodeseed_core::spec::{Cni, Endpoint, Release, Secret};
 use serde_json::{Value, json};
 
@@ -20,7 +21,7 @@ pub async fn survey(host: &Host, setup: &Setup) -> Result<Survey> {
         Credentials::read(host, &layout::in_data_dir(setup, "agent/kubelet.kubeconfig"))?.node_name()?;
     let admin = Credentials::read(host, layout::ADMIN_KUBECONFIG)?;
     let own = nodes::get(&Api::new(&admin)?, &name).await?;
-    let arguments = own["metadata"]["annotations"]["k3s.io/node-args"].as_str().unwrap_or("[]");
+    let arguments = own.annotations().get("k3s.io/node-args").map_or("[]", String::as_str);
     let arguments: Vec<String> = serde_json::from_str(arguments).context("its Node's k3s.io/node-args")?;
 
     let is_sqlite = is_on_sqlite(host, setup);

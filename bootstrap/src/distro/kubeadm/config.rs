@@ -146,7 +146,7 @@ fn registered(node: &Node, mut document: Value) -> Value {
     if data::has_etcd(node) && !ignored.iter().any(|check| check.eq_ignore_ascii_case("all")) {
         ignored.push(format!("DirAvailable-{}", data::etcd_volume(node).to_string_lossy().replace('/', "-")));
     }
-    let taints: Vec<Value> = node.taints().iter().map(nodes::taint).collect();
+    let taints: Vec<_> = node.taints().iter().map(nodes::taint).collect();
     document["nodeRegistration"] = json!({
         "name": node.name,
         "criSocket": cri_socket(node),

@@ -366,7 +366,7 @@ impl Distribution for Kubeadm {
     async fn remove_member(&self, host: &Host, node: &Node, api: &Api, member: &EtcdMember) -> Result<()> {
         // The Node first: once the member is gone, nothing would remind a later keeper of it.
         if !member.node.is_empty() {
-            api.delete(&nodes::path(&member.node)).await?;
+            nodes::of(api).delete(&member.node).await?;
         }
         EtcdClient::of_this_server(host)?.remove(&[node.address()], member.id).await
     }

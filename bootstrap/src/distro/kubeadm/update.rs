@@ -7,8 +7,12 @@ use super::{
 use crate::distro::shared::poll;
 use crate::distro::{Distribution, Node, kube_vip};
 use crate::host::Host;
-use crate::kube::{Api, nodes};
+use crate::kube::{Api, SYSTEM, pods};
 use anyhow::{Context, Result, bail, ensure};
+use k8s_openapi::api::apps::v1::DaemonSet;
+use k8s_openapi::api::core::v1::{ConfigMap, Pod};
+use kube::ResourceExt;
+use kube::api::ObjectList;
 use nodeseed_core::model::step::{Command, ServiceState, Step};
 use nodeseed_core::spec::{Version, yaml};
 use nodeseed_protocol::sha256_hex;
@@ -58,16 +62,16 @@ pub async fn update(host: &Host, from: &Node, to: &Node) -> Result<()> {
 async fn await_control_plane(host: &Host, node: &Node) -> Result<()> {
     let api = Api::new(&Kubeadm.credentials(host, node)?)?;
     poll("the control plane under the restarted kubelet", 3 * PATIENCE, async || {
-        let known = api.list(&format!("{}/proxy/pods", nodes::path(&node.name)), &[]).await?;
-        let is_part = |pod: &&Value| {
-            let metadata = &pod["metadata"];
-            metadata["labels"]["tier"] == "control-plane"
-                && metadata["annotations"]["kubernetes.io/config.source"] == "file"
+        let known: Option<ObjectList<Pod>> =
+            api.document(&format!("/api/v1/nodes/{}/proxy/pods", node.name)).await?;
+        let is_part = |pod: &Pod| {
+            pod.labels().get("tier").is_some_and(|tier| tier == "control-plane")
+                && pod.annotations().get("kubernetes.io/config.source").is_some_and(|source| source == "file")
         };
-        let parts: Vec<&Value> = nodes::items(&known).iter().filter(is_part).collect();
+        let parts = Vec::from_iter(known.into_iter().flatten().filter(is_part));
         ensure!(parts.len() >= HOLD_CERTIFICATES.len(), "the kubelet has yet to read the manifests");
-        match parts.iter().find(|pod| !nodes::has_condition(pod, "Ready", "True")) {
-            Some(pod) => bail!("{} is not ready", nodes::name(pod)),
+        match parts.iter().find(|pod| !pods::is_ready(pod)) {
+            Some(pod) => bail!("{} is not ready", pod.name_any()),
             None => Ok(()),
         }
     })
@@ -75,9 +79,9 @@ async fn await_control_plane(host: &Host, node: &Node) -> Result<()> {
 }
 
 pub async fn stored_configuration(api: &Api) -> Result<Value> {
-    let map = api.get("/api/v1/namespaces/kube-system/configmaps/kubeadm-config").await?;
+    let map = api.within::<ConfigMap>(SYSTEM).get("kubeadm-config").await?;
     let map = map.context("the ConfigMap kube-system/kubeadm-config is missing")?;
-    yaml::read(map["data"]["ClusterConfiguration"].as_str().unwrap_or_default().as_bytes())
+    yaml::read(map.data.unwrap_or_default().remove("ClusterConfiguration").unwrap_or_default().as_bytes())
 }
 
 /// Stores the spec where `kubeadm upgrade` and joiners read it. Returns the control plane's version, which stays.
@@ -100,7 +104,7 @@ async fn share_configuration(host: &Host, from: &Node, to: &Node) -> Result<Vers
     if proxy_changes {
         let annotations = json!({RESTARTED_FOR: sha256_hex(json!(settings(to).proxy).to_string())});
         let patch = json!({"spec": {"template": {"metadata": {"annotations": annotations}}}});
-        api.patch("/apis/apps/v1/namespaces/kube-system/daemonsets/kube-proxy", &patch).await?;
+        api.within::<DaemonSet>(SYSTEM).patch("kube-proxy", &patch).await?;
     }
     Ok(version)
 }
@@ -132,6 +136,7 @@ pub async fn renew(host: &Host, node: &Node) -> Result<()> {
     for name in HOLD_CERTIFICATES {
         let path = format!("{MANIFESTS}/{name}.yaml");
         let Some(manifest) = host.read(&path)? else { continue };
+        // Not as a `Pod`, which would drop the fields of a newer release.
         let mut pod = yaml::read(manifest.as_bytes())?;
         pod["metadata"]["annotations"][RESTARTED_FOR] = json!(mark);
         host.apply(&[Step::file(path, 0o600, yaml::write(&pod))]).await?;
@@ -139,12 +144,10 @@ pub async fn renew(host: &Host, node: &Node) -> Result<()> {
     let api = Api::new(&credentials)?;
     for name in HOLD_CERTIFICATES {
         poll(&format!("{name} to restart"), 2 * PATIENCE, async || {
-            let pod = api
-                .get(&format!("/api/v1/namespaces/kube-system/pods/{name}-{}", node.name))
-                .await?
-                .unwrap_or_default();
-            ensure!(pod["metadata"]["annotations"][RESTARTED_FOR] == mark, "the earlier one still runs");
-            ensure!(nodes::has_condition(&pod, "Ready", "True"), "it is not ready");
+            let pod =
+                api.within::<Pod>(SYSTEM).get(&format!("{name}-{}", node.name)).await?.unwrap_or_default();
+            ensure!(pod.annotations().get(RESTARTED_FOR) == Some(&mark), "the earlier one still runs");
+            ensure!(pods::is_ready(&pod), "it is not ready");
             Ok(())
         })
         .await?;

@@ -113,7 +113,9 @@ impl Way for Floor<'_> {
         let api = api_of(founder)?;
         // The last thing that init makes before its add-ons.
         let last = "/apis/rbac.authorization.k8s.io/v1/namespaces/kube-public/rolebindings/kubeadm:bootstrap-signer-clusterinfo";
-        poll("the token's rights", || block_on(api.get(last))?.context("they are missing"))?;
+        poll("the token's rights", || {
+            block_on(api.document::<serde_json::Value>(last))?.context("they are missing")
+        })?;
         for node in joiners {
             for (to, from) in Self::handed_over(node.name()) {
                 fs::create_dir_all(node.disk_path(&to).parent().context("it has no directory")?)?;

@@ -29,7 +29,9 @@ pub fn poll<T>(what: &str, mut check: impl FnMut() -> Result<T>) -> Result<T> {
 pub fn api_of(server: &Node) -> Result<Api> {
     let config = yaml::read(&fs::read(server.disk_path("/etc/kubernetes/admin.conf"))?)?;
     let own = Endpoint { host: server.address().to_string(), port: 6443 };
-    Api::new(&Credentials::of(&config, |_| Ok(None))?.aimed_at(&own))
+    let credentials = Credentials::of(&config, |_| Ok(None))?.aimed_at(&own);
+    // The client starts a task.
+    block_on(async { Api::new(&credentials) })
 }
 
 fn live_servers(all: &[Node]) -> impl Iterator<Item = &Node> {
@@ -56,7 +58,7 @@ impl Sight {
     pub fn await_ready(&self, server: &Node, node: &Node) -> Result<()> {
         poll(&format!("{} to be Ready", node.name()), || {
             let found = block_on(nodes::get(&self.apis[server.name()], node.name()))?;
-            ensure!(nodes::has_condition(&found, "Ready", "True"), "it is not");
+            ensure!(nodes::entry(&found).is_ready, "it is not");
             Ok(())
         })
     }

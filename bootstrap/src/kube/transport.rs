@@ -1,0 +1,92 @@
+//! Carries kube's requests over our own HTTP client. Its stock connector resolves names through glibc, which
+//! crashes a static binary.
+
+use crate::net;
+use anyhow::{Result, anyhow};
+use kube::client::Body;
+use kube::core::Status;
+use nodeseed_core::problem::Problem;
+use reqwest::StatusCode;
+use std::time::Duration;
+use tower::BoxError;
+
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// In a request's extensions, in place of the usual time limit. None for a watch.
+#[derive(Clone, Copy)]
+pub struct Patience(pub Option<Duration>);
+
+#[derive(Debug, thiserror::Error)]
+#[error("the Kubernetes API answered {status} for {path} {}", answer.message)]
+struct Refused {
+    status: StatusCode,
+    path: String,
+    answer: Status,
+}
+
+#[derive(Clone)]
+pub struct Transport {
+    pub http: reqwest::Client,
+    pub server: String,
+}
+
+impl Transport {
+    pub fn into_client(self) -> kube::Client {
+        kube::Client::new(tower::service_fn(move |request| self.clone().send(request)), "default")
+    }
+
+    async fn send(self, request: http::Request<Body>) -> Result<http::Response<reqwest::Body>, BoxError> {
+        let explain = |error| net::explain("the Kubernetes API", &self.server, &error);
+        let (head, body) = request.into_parts();
+        let request = self.http.request(head.method, format!("{}{}", self.server, head.uri));
+        let mut request = request.headers(head.headers).body(body.collect_bytes().await?).build()?;
+        let Patience(limit) = head.extensions.get().copied().unwrap_or(Patience(Some(PATIENCE)));
+        *request.timeout_mut() = limit;
+
+        let response = self.http.execute(request).await.map_err(explain)?;
+        let status = response.status();
+        if !status.is_success() {
+            let answer = response.json().await.unwrap_or_default();
+            return Err(Refused { status, path: head.uri.path().into(), answer }.into());
+        }
+        Ok(match limit {
+            Some(_) => http::Response::new(response.bytes().await.map_err(explain)?.into()),
+            None => response.into(),
+        })
+    }
+}
+
+/// Takes the transport's own errors out of kube's.
+pub fn explain(error: kube::Error) -> anyhow::Error {
+    match error {
+        kube::Error::Service(error) => match error.downcast::<Problem>() {
+            Ok(problem) => (*problem).into(),
+            Err(error) => {
+                error.downcast::<Refused>().map_or_else(anyhow::Error::from_boxed, |it| (*it).into())
+            }
+        },
+        // serde's own message may quote a secret.
+        kube::Error::SerdeError(_) => anyhow!("the Kubernetes API gave an answer that nodeseed cannot read"),
+        kube::Error::ReadEvents(_) => anyhow!("a watch on the Kubernetes API was cut"),
+        other => other.into(),
+    }
+}
+
+/// None in place of a refusal with the status `expected`.
+pub fn unless<T>(expected: StatusCode, answer: Result<T, kube::Error>) -> Result<Option<T>> {
+    match answer.map_err(explain) {
+        Err(error) if status_of(&error) == Some(expected) => Ok(None),
+        answer => answer.map(Some),
+    }
+}
+
+/// What the API answered, if it did.
+pub fn status_of(error: &anyhow::Error) -> Option<StatusCode> {
+    error.downcast_ref::<Refused>().map(|refused| refused.status)
+}
+
+/// The details of a refusal, such as the disruption budget that forbids an eviction.
+pub fn causes_of(error: &anyhow::Error) -> impl Iterator<Item = &str> {
+    let details = error.downcast_ref::<Refused>().and_then(|refused| refused.answer.details.as_ref());
+    details.into_iter().flat_map(|details| &details.causes).map(|cause| cause.message.as_str())
+}

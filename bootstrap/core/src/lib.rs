@@ -8,3 +8,4 @@ pub mod problem;
 pub mod rules;
 pub mod secret;
 pub mod spec;
+pub mod text;

@@ -1,6 +1,6 @@
 //! Whether the keeper has carried a change of the add-ons out. Until it has, their statuses may be of the earlier spec.
 
-use super::addon::Context;
+use super::catalog;
 use super::record::Record;
 use crate::distro::Node;
 use nodeseed_protocol::Edition;
@@ -16,7 +16,7 @@ pub struct Change {
 impl Change {
     /// From a server of each spec.
     pub fn new(from: &Node, to: &Node, before: Edition) -> Self {
-        let [from, to] = [from, to].map(|server| Context::of(server).addons());
+        let [from, to] = [from, to].map(|server| catalog::of(server));
         let mut touched: BTreeMap<_, _> = from.iter().map(|addon| (addon.name.clone(), None)).collect();
         for addon in to {
             match from.iter().any(|old| old.name == addon.name && old.stages == addon.stages) {

@@ -1,7 +1,8 @@
 //! The user's own manifests and charts, as add-ons.
 
 use super::addon::{Addon, Chart, Manifest, Need, Source, Stage};
-use super::{Checksum, Supply, edit};
+use super::edit;
+use super::supply::{Checksum, Supply};
 use nodeseed_core::secret::PLACEHOLDER;
 use nodeseed_core::spec::manifest::{self, Reference};
 use nodeseed_core::spec::{Custom, LocalChart, WaitFor, yaml};

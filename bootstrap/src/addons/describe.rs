@@ -1,6 +1,7 @@
 //! What the keeper would do, for `plan --addons`.
 
-use super::addon::{Context, Edit, Need, Source, Stage};
+use super::addon::{Edit, Need, Source, Stage};
+use super::catalog;
 use crate::distro::Node;
 use nodeseed_core::secret::PLACEHOLDER;
 
@@ -14,7 +15,7 @@ pub fn describe(node: &Node) -> String {
         }
         Source::Inline(_) => "the spec".into(),
     };
-    for addon in Context::of(node).addons() {
+    for addon in catalog::of(node) {
         let after = addon.after.last().map(|name| format!(", after {name}")).unwrap_or_default();
         comment(&mut out, &format!("==== {}{after}", addon.name));
         for stage in &addon.stages {

@@ -2,9 +2,10 @@
 //! pod network and no untainted node.
 
 use super::addon::{Chart, Source};
+use super::discovery;
 use super::objects::{self, KEEP};
+use super::supply::{Checksum, Supply};
 use super::volumes::{RELEASE_NAME, RELEASE_NAMESPACE, Volumes};
-use super::{Checksum, Supply};
 use crate::distro::{self, Node};
 use crate::host::{Host, write_atomically};
 use crate::kube::{Api, labelled};
@@ -94,7 +95,7 @@ impl Release<'_> {
     }
 
     async fn mark(&self, object: &Reference, metadata: Value) -> Result<()> {
-        objects::require(self.api, object)
+        discovery::require(self.api, object)
             .await?
             .patch(&object.name, &json!({"metadata": metadata}))
             .await
@@ -148,7 +149,7 @@ impl Release<'_> {
             return Ok("helm".into());
         }
         let supply = supply(self.node.facts.arch);
-        super::round::fetch(self.host, self.node, &supply).await?;
+        super::supply::fetch(self.host, self.node, &supply).await?;
         Ok(format!("{}/helm", supply.stored()))
     }
 

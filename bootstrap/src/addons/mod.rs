@@ -1,27 +1,37 @@
 //! The manifests and charts that make a cluster ready to use.
 //!
-//! A spec becomes a list of `Addon`s, which are data; `presets` knows the built-in ones. `keep` carries them out.
+//! A spec becomes a list of `Addon`s, which are data; `presets` knows the built-in ones. `reconcile` carries them out.
 
 mod addon;
+mod awaiting;
+mod catalog;
 mod change;
+mod context;
 mod custom;
 mod describe;
+mod discovery;
 mod edit;
 mod helm;
+mod install;
 mod objects;
 mod presets;
 mod readiness;
+mod reconcile;
 pub mod record;
+mod removal;
 mod report;
 mod round;
+mod supplies;
 mod supply;
 mod volumes;
 
 pub use addon::Addon;
+pub use catalog::{names, of};
 pub use change::Change;
 pub use describe::describe;
-pub use round::reconcile;
-pub use supply::{Checksum, Supplies, Supply, supplies};
+pub use reconcile::reconcile;
+pub use supplies::{Supplies, supplies};
+pub use supply::{Checksum, Supply};
 
 use crate::distro::{self, Node};
 use crate::host::Needs;
@@ -30,15 +40,6 @@ use nodeseed_core::spec::{Addons, Calico, Cilium, Cni, KubeVip, Metallb, Spec};
 /// Whether a nodeseed that knows no add-ons would misread the spec.
 pub fn are_named_in(spec: &Spec) -> bool {
     !spec.addons.is_empty() || spec.cni.as_ref().is_some_and(|cni| *cni != Cni::None)
-}
-
-/// The add-ons of this server's spec.
-pub fn of(server: &Node) -> Vec<Addon> {
-    addon::Context::of(server).addons()
-}
-
-pub fn names(server: &Node) -> Vec<String> {
-    of(server).into_iter().map(|addon| addon.name).collect()
 }
 
 /// Agents learn which add-ons there are, for their firewalls and their way in, and none of their settings.

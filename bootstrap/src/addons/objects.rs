@@ -1,44 +1,18 @@
 //! Applies and deletes objects of any kind.
 
+use super::discovery::{Location, locate_in_any_version, require};
 use super::report::Pending;
 use super::volumes::Volumes;
-use crate::kube::{Api, Objects};
+use crate::kube::Api;
 use crate::log::say;
 use anyhow::Result;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroup, APIResource, APIResourceList};
 use kube::ResourceExt;
-use kube::api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind};
+use kube::api::DeleteParams;
 use nodeseed_core::spec::manifest::{Object, Reference};
 
 pub const MANAGER: &str = "nodeseed";
 /// helm's own, and honoured for manifests too.
 pub const KEEP: (&str, &str) = ("helm.sh/resource-policy", "keep");
-
-/// Where the API serves an object.
-pub struct Location {
-    pub objects: Objects<DynamicObject>,
-    pub namespaced: bool,
-}
-
-/// None while the API does not serve its kind.
-async fn locate(api: &Api, object: &Reference) -> Result<Option<Location>> {
-    let root = format!("/{}/{}", if object.group().is_empty() { "api" } else { "apis" }, object.api_version);
-    let served: APIResourceList = api.document(&root).await?.unwrap_or_default();
-    let found = served.resources.iter().find(|it| it.kind == object.kind && !it.name.contains('/'));
-    Ok(found.map(|&APIResource { ref name, namespaced, .. }| {
-        let version = object.api_version.rsplit('/').next().unwrap_or_default();
-        let kind = ApiResource::from_gvk_with_plural(
-            &GroupVersionKind::gvk(object.group(), version, &object.kind),
-            name,
-        );
-        Location { objects: api.dynamic(&kind, namespaced.then_some(&object.namespace)), namespaced }
-    }))
-}
-
-pub async fn require(api: &Api, object: &Reference) -> Result<Objects<DynamicObject>> {
-    let unserved = || Pending(format!("the API to serve {} in {}", object.kind, object.api_version));
-    Ok(locate(api, object).await?.ok_or_else(unserved)?.objects)
-}
 
 /// Takes out of `objects` those that went through. Like kubectl it goes on after a refusal, since a later
 /// object may be what an earlier one lacks.
@@ -108,21 +82,6 @@ async fn prune_one(
     // A Job would otherwise leave its pods behind.
     objects.delete_with(&object.name, &DeleteParams::background()).await?;
     Ok(objects.get(&object.name).await?.is_some())
-}
-
-/// An upgrade may have dropped the version in which it was applied.
-pub async fn locate_in_any_version(api: &Api, object: &Reference) -> Result<Option<Location>> {
-    let found = locate(api, object).await?;
-    if found.is_some() || object.group().is_empty() {
-        return Ok(found);
-    }
-    let group: APIGroup = api.document(&format!("/apis/{}", object.group())).await?.unwrap_or_default();
-    for api_version in group.versions.into_iter().map(|version| version.group_version) {
-        if let Some(found) = locate(api, &Reference { api_version, ..object.clone() }).await? {
-            return Ok(Some(found));
-        }
-    }
-    Ok(None)
 }
 
 pub fn is_managed_by(object: &impl ResourceExt, manager: &str) -> bool {

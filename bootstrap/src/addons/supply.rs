@@ -1,25 +1,16 @@
-//! The files that add-ons download, and the container images that they name.
+//! A file that an add-on downloads.
 
-use super::addon::{Context, Source, Stage};
-use super::helm;
-use crate::distro::shared::artifact_source;
-use nodeseed_core::model::facts::Arch;
+use crate::distro::Node;
+use crate::distro::supplies::artifact_source;
+use crate::host::Host;
+use anyhow::Result;
 use nodeseed_core::model::step::{Artifact, Placement, Step};
 use nodeseed_core::spec::releases::Preset;
-use nodeseed_core::spec::{Artifacts, Checksums, Spec, Version};
+use nodeseed_core::spec::{Artifacts, Checksums, Version};
 use serde::Serialize;
-use std::collections::BTreeSet;
+use tokio::sync::Mutex;
 
 pub(super) const STORE: &str = "/var/lib/nodeseed/addons";
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Supplies {
-    /// Only servers use them.
-    pub files: Vec<Supply>,
-    pub images: Vec<String>,
-    /// The add-ons that have images beyond `images`, which only their files can tell.
-    pub unlisted: Vec<String>,
-}
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Supply {
@@ -97,26 +88,9 @@ impl Supply {
     }
 }
 
-/// Needs no secret resolved.
-pub fn supplies(spec: &Spec, arch: Arch) -> Supplies {
-    let (mut supplies, mut images, mut needs_helm) = (Supplies::default(), BTreeSet::new(), false);
-    for addon in (Context { spec, pods: Vec::new(), api: None, server_taints: Vec::new() }).addons() {
-        for stage in &addon.stages {
-            let sources = match stage {
-                Stage::Apply(manifest) => &manifest.sources[..],
-                Stage::Install(chart) => std::slice::from_ref(&chart.source),
-                _ => &[],
-            };
-            needs_helm |= matches!(stage, Stage::Install(_));
-            for source in sources {
-                if let Source::Download(supply) = source {
-                    supplies.files.push(supply.clone());
-                }
-            }
-        }
-        supplies.unlisted.extend((!addon.names_every_image).then_some(addon.name));
-        images.extend(addon.images);
-    }
-    supplies.files.extend(needs_helm.then(|| helm::supply(arch)));
-    Supplies { images: images.into_iter().collect(), ..supplies }
+/// One at a time, since all of them stage their files in one directory.
+pub async fn fetch(host: &Host, node: &Node, supply: &Supply) -> Result<()> {
+    static TURN: Mutex<()> = Mutex::const_new(());
+    let _turn = TURN.lock().await;
+    host.apply(&supply.steps(&node.spec.artifacts)).await.map(drop)
 }

@@ -1,6 +1,6 @@
 //! Finds the claims and volumes of the cluster, and the objects whose deletion would take one along.
 
-use super::objects;
+use super::discovery;
 use crate::kube::Api;
 use anyhow::Result;
 use k8s_openapi::Resource;
@@ -49,7 +49,7 @@ impl Volumes {
         }
         while let Some(owner) = unvisited.pop() {
             if !found.is_owner(&owner)
-                && let Some(place) = objects::locate_in_any_version(api, &owner).await?
+                && let Some(place) = discovery::locate_in_any_version(api, &owner).await?
                 && let Some(live) = place.objects.get(&owner.name).await?
             {
                 unvisited.extend(owners(&live.metadata));

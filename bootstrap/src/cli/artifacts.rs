@@ -1,7 +1,7 @@
 use super::fetching::{self, Fetching};
 use super::{DirArgs, print};
 use crate::addons::{self, Checksum};
-use crate::distro::{self, Installed, Node, shared, supplies};
+use crate::distro::{self, Installed, Node, supplies};
 use crate::host::Host;
 use crate::operator::directory::read_spec;
 use crate::registry::{self, ImageName};
@@ -125,7 +125,9 @@ fn files(spec: &Spec, node: &Node) -> Result<Vec<File>> {
         };
         let (artifacts, path) = (&node.spec.artifacts, format!("/{}", supply.path()));
         let url = match artifacts.mirror {
-            Some(_) => shared::artifact_source(artifacts, &supply.project, &supply.version, &supply.file, ""),
+            Some(_) => {
+                supplies::artifact_source(artifacts, &supply.project, &supply.version, &supply.file, "")
+            }
             None => supply.url.clone(),
         };
         File { from: artifact(url), to: artifact(path), pinned }

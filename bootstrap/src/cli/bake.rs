@@ -1,8 +1,8 @@
 use super::fetching::{self, Fetching};
 use super::print;
 use crate::log::say;
-use crate::node::bake::{Pulls, bake};
-use crate::node::run::inline_brief;
+use crate::node::document::inline_brief;
+use crate::node::image::bake::{Pulls, bake};
 use crate::operator::directory::read_spec;
 use anyhow::{Result, ensure};
 use nodeseed_core::problem::BadInput;

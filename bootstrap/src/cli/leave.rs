@@ -1,7 +1,8 @@
 use super::node::status;
 use super::{Timeout, print};
 use crate::host::Host;
-use crate::node::leaving::{self, Request};
+use crate::node::control_socket::{self, Request};
+use crate::node::power_off;
 use anyhow::{Result, ensure};
 use nodeseed_core::model::activity::Activity;
 use nodeseed_core::spec::Span;
@@ -21,7 +22,7 @@ pub struct Args {
 
 pub async fn run(host: &Host, args: Args) -> Result<()> {
     let step = || status(host).map(|status| status.progress.step);
-    if args.if_powering_off && !(leaving::is_powering_off(host).await? && status(host)?.progress.joined) {
+    if args.if_powering_off && !(power_off::is_powering_off(host).await? && status(host)?.progress.joined) {
         return Ok(());
     }
     ensure!(
@@ -38,7 +39,7 @@ pub async fn run(host: &Host, args: Args) -> Result<()> {
         tokio::select! {
             biased;
             () = gone => print("this node has left the cluster\n"),
-            refused = leaving::ask(&request) => match refused? {},
+            refused = control_socket::ask(&request) => match refused? {},
         }
     };
     args.timeout.limit(left, || "it has not left yet, and goes on trying".into()).await

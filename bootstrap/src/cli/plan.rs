@@ -1,6 +1,6 @@
 use super::print;
 use crate::host::write_under;
-use crate::node::run::inline_brief;
+use crate::node::document::inline_brief;
 use crate::operator::directory::read_spec;
 use crate::operator::gitignore;
 use crate::operator::plan::{Part, plan};

@@ -1,10 +1,10 @@
 //! kube-vip as a static pod on each server. So it needs no keeper, pod network or kube-proxy, and each server
 //! names its own interface.
 
-use super::shared::poll;
 use super::{Node, Setup};
 use crate::host::Host;
 use crate::kube::{Api, Credentials, SYSTEM, metadata_in, pods};
+use crate::net::poll;
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1::{
     Capabilities, Container, EnvVar, HostAlias, HostPathVolumeSource, Pod, PodSpec, SecurityContext, Volume,

@@ -1,36 +1,26 @@
 //! What differs between k3s and kubeadm. Nothing outside this module asks which one it is.
 
+mod audit;
 mod data;
 mod encryption;
+pub mod etcd;
 mod k3s;
 mod kube_vip;
 mod kubeadm;
+pub mod networks;
 mod node;
-pub mod shared;
 pub mod supplies;
+mod survey;
+mod traits;
 
 pub use data::{DataLayout, FixedSetting, LocalDatastore, Runtime};
 pub use encryption::{Encryption, encrypts_secrets};
 pub use k3s::SECRET_KEYS as K3S_SECRET_FLAGS;
 pub use node::{Node, Setup};
+pub use survey::Survey;
+pub use traits::{Distribution, Guest, Installed};
 
-use crate::datastore::Target;
-use crate::host::{Host, Needs};
-use crate::kube::{Api, Credentials, nodes};
-use anyhow::Result;
-use async_trait::async_trait;
-use nodeseed_core::model::etcd::EtcdMember;
-use nodeseed_core::model::records::{Storage, Ticket};
-use nodeseed_core::model::step::Step;
-use nodeseed_core::problem::Problem;
-use nodeseed_core::rules::datastore::{Founder, Verdict};
-use nodeseed_core::spec::{DistributionName, Endpoint, Join, Role, Spec, Taint, Version};
-use nodeseed_protocol::RootKey;
-use serde_json::Value;
-use std::collections::BTreeSet;
-use std::net::IpAddr;
-
-pub const ETCD_PEER_PORT: u16 = 2380;
+use nodeseed_core::spec::{DistributionName, Role, Spec, Taint};
 
 pub fn of(spec: &Spec) -> &'static dyn Distribution {
     match spec.distribution {
@@ -44,165 +34,4 @@ pub fn taints_of(spec: &Spec, pool: &str) -> Vec<Taint> {
     spec.pool(pool)
         .taints
         .unwrap_or_else(|| of(spec).default_taints(spec.role_of(pool).unwrap_or(Role::Agent)))
-}
-
-/// What lets a node that has not joined look at the API.
-pub struct Guest {
-    pub authority: String,
-    pub token: String,
-}
-
-/// What the machine already has of a distribution.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Installed {
-    pub version: Option<Version>,
-    /// Programs and services that are there, by names that the distribution chooses.
-    pub parts: BTreeSet<String>,
-}
-
-/// A server as `node adopt` finds it.
-pub struct Survey {
-    /// The setup's, with what new nodes must have in common with this cluster.
-    pub spec: Spec,
-    pub name: String,
-    pub address: IpAddr,
-    /// Why no further server can join it.
-    pub lacks: Option<&'static str>,
-}
-
-/// The plain methods turn a spec into steps, for `plan` and `node run` alike. The async ones look at the
-/// running node or drive it, and may be cut short and called again.
-#[async_trait(?Send)]
-pub trait Distribution {
-    fn name(&self) -> &'static str;
-    fn storage(&self, spec: &Spec) -> Storage;
-    /// Fills in the passwords that the user left out.
-    fn derive_secrets(&self, spec: &mut Spec, root: &RootKey);
-    /// Takes out of the spec whatever only servers may know.
-    fn keep_agents_part(&self, spec: &mut Spec);
-    /// The ticket that a `join` section amounts to.
-    fn ticket_for(&self, join: &Join, role: Role) -> Result<Ticket>;
-    /// For `plan`.
-    fn placeholder_way_in(&self, role: Role) -> Value;
-    /// What the servers run, where the spec may name only a channel.
-    fn cluster_version(&self, _ticket: &Ticket) -> Option<Version> {
-        None
-    }
-    /// The pod and service networks in force: the spec's, or the defaults.
-    fn networks(&self, node: &Node) -> (Vec<ipnet::IpNet>, Vec<ipnet::IpNet>);
-    /// Whether its kubectl passes over `~/.kube/config` unless `KUBECONFIG` names it.
-    fn needs_kubeconfig_variable(&self) -> bool {
-        false
-    }
-    /// Whether flannel is part of it, and so no add-on.
-    fn has_flannel(&self) -> bool {
-        false
-    }
-    /// Where any node's own network reaches the API when the spec names no endpoint.
-    fn api_from_any_node(&self, node: &Node) -> Endpoint;
-    /// What a node gets when its pool leaves `taints` out.
-    fn default_taints(&self, role: Role) -> Vec<Taint>;
-
-    /// Any of these exists once a founding or a join has begun, and none after `wipe`.
-    fn state_paths(&self, setup: &Setup) -> Vec<std::path::PathBuf>;
-    fn data_layout(&self, setup: &Setup) -> DataLayout;
-    /// What the user's own settings say of encrypting Secrets, if anything. Ours then stand aside.
-    fn custom_encryption(&self, setup: &Setup) -> Option<bool>;
-    /// Adds to `needs` what the distribution asks of the host.
-    fn needs(&self, node: &Node, needs: &mut Needs);
-    /// Programs, services and the configuration that needs no ticket. Starts no cluster.
-    fn install_steps(&self, node: &Node, installed: &Installed) -> Result<Vec<Step>>;
-    /// Must not enable anything at boot.
-    fn found_steps(&self, node: &Node) -> Result<Vec<Step>>;
-    fn join_steps(&self, node: &Node, ticket: &Ticket) -> Result<Vec<Step>>;
-    /// Runs a founded or joined node now and at boot. Changes nothing when nothing has changed.
-    fn start_steps(&self, node: &Node, ticket: Option<&Ticket>) -> Result<Vec<Step>>;
-
-    async fn installed(&self, host: &Host, setup: &Setup) -> Result<Installed>;
-    /// The version for a machine that is not yet a node. Refuses an image with a later minor version.
-    async fn choose_version(&self, host: &Host, setup: &Setup, installed: &Installed) -> Result<Version>;
-    /// The version that a member changes to.
-    async fn next_version(&self, host: &Host, setup: &Setup, installed: &Installed) -> Result<Version> {
-        self.choose_version(host, setup, installed).await
-    }
-    /// Applies `install_steps`, and does what else can be done ahead of the ticket.
-    async fn install(&self, host: &Host, node: &Node, installed: &Installed) -> Result<()>;
-    /// Pulls the container images that founding or joining would, so that no server does so after waiting for another.
-    async fn pull_ahead(&self, _host: &Host, _node: &Node) -> Result<()> {
-        Ok(())
-    }
-    /// The datastore as this server would reach it, if that is outside the cluster.
-    fn external_datastore(&self, host: &Host, node: &Node) -> Result<Option<Target>>;
-    /// What this server has of a cluster that may be in such a datastore, apart from nodeseed's own key.
-    fn founder(&self, host: &Host, node: &Node) -> Result<Founder<'static>>;
-    /// Returns when the API is ready, this Node exists, and the cluster's keys are flushed to disk.
-    async fn found(&self, host: &Host, node: &Node, datastore: Verdict) -> Result<()>;
-    /// Returns when this Node exists and, on a server with embedded etcd, votes. Fails within minutes.
-    async fn join(&self, host: &Host, node: &Node, ticket: &Ticket) -> Result<()>;
-    /// After a failed join: true only when it is certain that the cluster does not count on this node.
-    async fn withdraw(&self, host: &Host, node: &Node, ticket: &Ticket) -> Result<bool>;
-    /// Points a member at the ticket's servers, where `start_steps` cannot. Restarts nothing.
-    async fn repoint(&self, host: &Host, node: &Node, ticket: &Ticket) -> Result<()>;
-    /// Makes the kubelet register afresh.
-    async fn restart(&self, host: &Host, node: &Node, ticket: Option<&Ticket>) -> Result<()>;
-    /// Takes a member from one spec to another, once `install` has run for that.
-    async fn update(&self, host: &Host, from: &Node, to: &Node, ticket: Option<&Ticket>) -> Result<()>;
-    /// Gives the node new certificates, and has its programs use them.
-    async fn renew(&self, host: &Host, node: &Node, ticket: Option<&Ticket>) -> Result<()>;
-    /// The service that holds the kubelet.
-    fn service(&self, setup: &Setup) -> &'static str;
-    /// Why it last exited, from the end of its log. None for an exit that is part of starting.
-    fn explain_exit(&self, log: &str) -> Option<Problem>;
-    /// Why it exits again and again since it was last started, if it does. Once may be a peer that was starting.
-    async fn crash(&self, host: &Host, node: &Node) -> Option<Problem> {
-        host.service_health(self.service(node)).await.ok().filter(|health| health.restarts >= 2)?;
-        self.explain_exit(&host.service_log(self.service(node), 100).await)
-    }
-    /// The spec's endpoint, if this node cannot join without it.
-    fn joins_through(&self, node: &Node) -> Option<Endpoint>;
-    /// Looks at a running server that nodeseed did not build, and changes nothing.
-    async fn survey(&self, host: &Host, setup: &Setup) -> Result<Survey>;
-    /// The keys of the spec, beyond those of every distribution, that a founded cluster keeps.
-    fn fixed_keys(&self) -> &'static [&'static str];
-    /// What locates the node's data or identifies its cluster, as the node would run it.
-    fn fixed_settings(&self, node: &Node) -> Vec<FixedSetting>;
-    /// What `update` changes that `found_steps` and `join_steps` do not show.
-    fn settings_from_cluster(&self, _spec: &Spec) -> Value {
-        Value::Null
-    }
-    /// Stops the services and their containers, now and at boot, and keeps the data.
-    async fn halt(&self, host: &Host, setup: &Setup) -> Result<()>;
-    /// Halts, and erases the cluster's state from this machine alone. Programs and images stay.
-    async fn wipe(&self, host: &Host, setup: &Setup) -> Result<()>;
-    /// What `node reset` removes beyond `wipe`, to leave a blank image.
-    fn reset_steps(&self, setup: &Setup) -> Vec<Step>;
-
-    /// An administrator's on a server, aimed at this machine; the kubelet's on an agent.
-    fn credentials(&self, host: &Host, node: &Node) -> Result<Credentials>;
-    /// The groups of a ticket's bootstrap token, with commas between them.
-    fn token_groups(&self, role: Role) -> &'static str;
-    fn guest(&self, ticket: &Ticket) -> Option<Guest>;
-    /// Whether kubelets get their certificates through Kubernetes' own requests, and renew them so.
-    fn requests_certificates(&self) -> bool;
-    /// On a server: the cluster's identity.
-    fn cluster_id(&self, host: &Host, node: &Node) -> Result<String>;
-    /// On a server: a ticket's opaque part, given a fresh bootstrap token.
-    fn way_in(&self, host: &Host, node: &Node, role: Role, token: &str) -> Result<Value>;
-
-    /// The embedded etcd's members: as this server knows them or, given a ticket, as its peers do.
-    async fn etcd_members(
-        &self,
-        host: &Host,
-        node: &Node,
-        ticket: Option<&Ticket>,
-    ) -> Result<Vec<EtcdMember>>;
-    /// The same with none of them asked whether it answers.
-    async fn etcd_roster(&self, host: &Host, node: &Node, ticket: Option<&Ticket>)
-    -> Result<Vec<EtcdMember>>;
-    /// Deletes a Node that holds no etcd member, and frees its name.
-    async fn remove_node(&self, api: &Api, name: &str) -> Result<()> {
-        nodes::of(api).delete(name).await
-    }
-    /// Removes the member, and its Node if it has one.
-    async fn remove_member(&self, host: &Host, node: &Node, api: &Api, member: &EtcdMember) -> Result<()>;
 }

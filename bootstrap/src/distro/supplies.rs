@@ -97,3 +97,20 @@ pub(super) fn archives(host: &Host, directory: &Path, endings: &[&str]) -> Vec<P
         .map(|name| directory.join(name))
         .collect()
 }
+
+/// Where `PROJECT/VERSION/FILE` comes from: the air-gap directory, the mirror, or else `official`/FILE.
+pub fn artifact_source(
+    artifacts: &Artifacts,
+    project: &str,
+    version: &str,
+    file: &str,
+    official: &str,
+) -> String {
+    match (&artifacts.directory, &artifacts.mirror) {
+        (Some(directory), _) => directory.join(project).join(version).join(file).display().to_string(),
+        (None, Some(mirror)) => {
+            format!("{}/{project}/{}/{file}", mirror.trim_end_matches('/'), version.replace('+', "%2B"))
+        }
+        (None, None) => format!("{official}/{file}"),
+    }
+}

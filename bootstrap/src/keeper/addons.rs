@@ -1,6 +1,6 @@
 //! Keeps the add-ons that the latest spec names.
 
-use super::Duty;
+use super::context::Duty;
 use crate::addons::{self, Addon};
 use crate::distro::Node;
 use crate::kube::Api;

@@ -1,6 +1,6 @@
 //! Answers the certificate requests that agents make with a ticket's token: only a free name is given.
 
-use super::LONGEST_WATCH;
+use super::context::LONGEST_WATCH;
 use crate::kube::{Api, nodes, tokens, with_field};
 use crate::log::say;
 use anyhow::Result;

@@ -1,6 +1,7 @@
 //! Takes out the nodes that ask to leave, or were told to.
 
-use super::{BRISK, Duty, LONGEST_WATCH, ledger};
+use super::context::{BRISK, Duty, LONGEST_WATCH};
+use super::ledger;
 use crate::distro;
 use crate::kube::{Api, drain, labelled, nodes};
 use crate::log::say;

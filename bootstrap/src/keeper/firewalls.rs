@@ -1,8 +1,9 @@
 //! Tells the nodes that have a firewall where the other nodes are. Without such a node it does nothing.
 
+use super::context::{Duty, LONGEST_WATCH};
+use super::ledger;
 use super::peers::{Addresses, await_change};
-use super::{Duty, LONGEST_WATCH, ledger};
-use crate::distro::shared::parse_networks;
+use crate::distro::networks::parse_networks;
 use crate::kube::{Api, labelled, nodes};
 use anyhow::Result;
 use kube::ResourceExt;

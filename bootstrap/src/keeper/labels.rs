@@ -1,6 +1,6 @@
 //! Gives each Node its pool's labels and taints, and takes away those that the pool has dropped.
 
-use super::{Duty, LONGEST_WATCH};
+use super::context::{Duty, LONGEST_WATCH};
 use crate::distro;
 use crate::kube::{Api, labelled, nodes, status_of};
 use anyhow::Result;

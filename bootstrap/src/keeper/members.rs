@@ -1,6 +1,6 @@
 //! Removes a dead server's etcd member, and only for a replacement that waits.
 
-use super::{BRISK, Duty, ROUND, view_in};
+use super::context::{BRISK, Duty, ROUND, view_in};
 use crate::distro;
 use crate::kube::Api;
 use crate::log::say;
@@ -52,7 +52,7 @@ pub(super) async fn clear_the_way(
 ) -> Result<Duration> {
     let distro = distro::of(&duty.brief.spec);
     if !duty.brief.spec.has_embedded_etcd() {
-        return Ok(super::LONGEST_WATCH);
+        return Ok(super::context::LONGEST_WATCH);
     }
     // A look at a dead member takes seconds. While it has not answered this one either, the last one stands.
     let look = tokio::select! {

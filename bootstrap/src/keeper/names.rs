@@ -1,6 +1,7 @@
 //! Hands a silent agent's name back to the same machine. A server's, or a live node's, is never given.
 
-use super::{Duty, LONGEST_WATCH, departures};
+use super::context::{Duty, LONGEST_WATCH};
+use super::departures;
 use crate::host::Host;
 use crate::kube::{Api, Objects, metadata, nodes};
 use crate::log::say;

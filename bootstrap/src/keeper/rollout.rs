@@ -1,6 +1,6 @@
 //! Gives nodes their turns to change or to renew certificates: servers one at a time, then agents in batches.
 
-use super::{BRISK, Duty, ROUND};
+use super::context::{BRISK, Duty, ROUND};
 use crate::distro;
 use crate::kube::{Api, drain, labelled, nodes};
 use crate::log::say;

@@ -1,6 +1,7 @@
 //! Removes the nodes that have been silent for longer than their pool allows.
 
-use super::{Duty, LONGEST_WATCH, ROUND, departures};
+use super::context::{Duty, LONGEST_WATCH, ROUND};
+use super::departures;
 use crate::kube::{Api, nodes};
 use crate::log::say;
 use anyhow::Result;

@@ -1,6 +1,7 @@
 //! Keeps the records fresh: the ledger's spec, a young token, and the servers that live.
 
-use super::{Duty, ROUND, ledger, parcel};
+use super::context::{Duty, ROUND};
+use super::{ledger, parcel};
 use crate::distro::{self, Node};
 use crate::host::Host;
 use crate::kube::secrets::{self, Slot};
@@ -92,7 +93,7 @@ pub async fn refresh(
 
 pub async fn await_change(api: &Api, version: Option<&str>, servers_change: bool) -> Result<()> {
     secrets::of(api)
-        .await_change_of(ledger::SECRET, version, if servers_change { super::BRISK } else { ROUND })
+        .await_change_of(ledger::SECRET, version, if servers_change { super::context::BRISK } else { ROUND })
         .await
 }
 

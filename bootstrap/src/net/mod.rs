@@ -1,12 +1,14 @@
 //! Builds every HTTP client, so that none resolves a name through glibc, which crashes a static binary.
 
 mod explain;
+mod poll;
 mod resolver;
 mod retry;
 mod retry_after;
 mod trust;
 
 pub use explain::explain;
+pub use poll::poll;
 pub use resolver::resolve;
 pub use retry::Retry;
 pub use retry_after::{date_in, part_of, retry_after};

@@ -6,8 +6,10 @@ use rustls::client::{ClientConfig, WantsClientCert};
 use rustls::crypto::{WebPkiSupportedAlgorithms, ring, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
-use rustls::{CertificateError, ConfigBuilder, DigitallySignedStruct, OtherError, RootCertStore};
-use rustls::{SignatureScheme, WantsVerifier};
+use rustls::{
+    CertificateError, ConfigBuilder, DigitallySignedStruct, OtherError, RootCertStore, SignatureScheme,
+    WantsVerifier,
+};
 use sha2::{Digest, Sha256};
 use std::sync::Arc;
 

@@ -1,6 +1,7 @@
 //! `node adopt`: a server that something else built offers its cluster through the seed.
 
-use super::local::facts;
+use super::facts::facts;
+use super::pool::hands_off;
 use crate::distro::{self, Node, Setup, Survey};
 use crate::host::Host;
 use crate::kube::Api;
@@ -11,7 +12,7 @@ use anyhow::{Context, Result, ensure};
 use nodeseed_core::model::journal::{Identity, JOURNAL_PATH, Journal, Stage};
 use nodeseed_core::model::records::Brief;
 use nodeseed_core::problem::{BadInput, Problem};
-use nodeseed_core::spec::{Addons, NodeDocument, Pool, Role, Spec};
+use nodeseed_core::spec::{Addons, NodeDocument, Role, Spec};
 use nodeseed_protocol::{Edition, Request, RoleKey};
 use tokio::sync::watch;
 
@@ -21,12 +22,6 @@ pub struct Adopted {
     pub specs: (Spec, Spec),
     /// Why no further server can join.
     pub lacks: Option<&'static str>,
-}
-
-/// Of its pool an adopted server takes only what helps to find its files, and changes nothing on it.
-pub(super) fn hands_off(pool: &Pool) -> Pool {
-    let Pool { k3s, kubeadm, ready_port, drain_deadline, .. } = pool.clone();
-    Pool { k3s, kubeadm, ready_port, drain_deadline, ..Pool::default() }
 }
 
 /// The document's secrets must be resolved. `on_wait` hears what it waits for.

@@ -1,7 +1,7 @@
 //! `node doctor`: the host's checks, against as much as the node knows of its cluster.
 
-use super::run::{known_brief, read_document};
-use super::{blocking, local, pool};
+use super::document::{known_brief, read_document};
+use super::{blocking, facts, pool};
 use crate::distro::{self, Node, Setup};
 use crate::host::{Finding, Host, Needs};
 use anyhow::Result;
@@ -23,8 +23,8 @@ async fn needs(host: &Host, document: &Path) -> Result<Needs> {
         return Ok(Needs { settings: document.node.host, ..pool::basic_needs(document.role) });
     };
     let mut setup = Setup::new(&document, &brief.spec)?;
-    local::instance(host, &setup, true).await?.fill(&mut setup.pool)?;
-    let facts = local::facts(host, &setup, journal.identity.as_ref()).await?;
+    facts::instance(host, &setup, true).await?.fill(&mut setup.pool)?;
+    let facts = facts::facts(host, &setup, journal.identity.as_ref()).await?;
     let version = match setup.spec.version {
         Release::Exact(version) => version,
         Release::Channel(_) => {

@@ -1,29 +1,21 @@
 //! A node's life: from a blank machine to a member of its cluster.
+//!
+//! `driver` carries out the lifecycle's decisions on any machine, and the simulation runs it too. `life` is the
+//! real machine under it.
 
 pub mod adoption;
-pub mod bake;
 pub mod blocking;
-mod booting;
-mod certificates;
-mod datastore;
+pub mod control_socket;
 pub mod disks;
 pub mod doctor;
+pub mod document;
 pub mod driver;
-mod firewall;
-mod founding;
-mod joining;
-pub mod leaving;
-pub mod local;
-pub mod machine;
-mod membership;
-mod naming;
-mod obstacles;
+mod facts;
+pub mod image;
+mod life;
+pub mod lock;
 pub mod pool;
-mod provisioning;
+pub mod power_off;
 mod readiness;
-pub mod reset;
 pub mod run;
-mod symptoms;
-mod updating;
 mod version;
-mod vigil;

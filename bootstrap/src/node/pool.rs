@@ -9,7 +9,7 @@ use nodeseed_core::model::step::{Command, Content, Step};
 use nodeseed_core::model::trail::shortened;
 use nodeseed_core::problem::Problem;
 use nodeseed_core::secret::scrub;
-use nodeseed_core::spec::{AddressChoice, Role};
+use nodeseed_core::spec::{AddressChoice, Pool, Role};
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
@@ -145,4 +145,10 @@ fn completing_shell(user: &User) -> Option<&'static str> {
 pub fn profile(name: &str, user: &User, text: String) -> Step {
     let file = completing_shell(user).map_or(".profile".into(), |shell| format!(".{shell}rc"));
     Step::Block { path: user.home.join(file), owner: Some(name.into()), text }
+}
+
+/// Of its pool an adopted server takes only what helps to find its files, and changes nothing on it.
+pub fn hands_off(pool: &Pool) -> Pool {
+    let Pool { k3s, kubeadm, ready_port, drain_deadline, .. } = pool.clone();
+    Pool { k3s, kubeadm, ready_port, drain_deadline, ..Pool::default() }
 }

@@ -1,7 +1,7 @@
 //! `GET /readyz` on a server: may a load balancer use it, and an instance refresh go on?
 
 use crate::distro;
-use crate::keeper::Duty;
+use crate::keeper::context::Duty;
 use crate::kube::Api;
 use crate::log::say;
 use crate::net::Retry;

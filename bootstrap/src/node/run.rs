@@ -1,62 +1,28 @@
 //! `node run`: finds the document, then runs the lifecycle, the keeper and the status side by side.
 
-use super::driver::{Driver, Source};
-use super::local::LocalMachine;
-use super::machine::Machine;
-use super::{blocking, disks, readiness};
+use super::document::inline_brief;
+use super::driver::machine::Machine;
+use super::driver::state::{Driver, Source};
+use super::life::local::LocalMachine;
+use super::life::{firewall, symptoms};
+use super::{blocking, disks, driver, readiness};
 use crate::documents::ThisMachine;
 use crate::host::Host;
+use crate::keeper;
 use crate::log::say;
 use crate::net::Retry;
 use crate::report::Board;
 use crate::seed::{self, SeedClient};
 use crate::userdata::Sources;
-use crate::{distro, keeper};
 use anyhow::{Context, Result};
 use nodeseed_core::model::activity::Activity;
 use nodeseed_core::model::journal::{JOURNAL_PATH, Journal, Stage};
-use nodeseed_core::model::records::Brief;
 use nodeseed_core::model::status::Progress;
 use nodeseed_core::problem::Problem;
-use nodeseed_core::spec::{NodeDocument, Spec};
 use nodeseed_protocol::{RoleKey, random_bytes};
-use serde_json::json;
 use std::path::Path;
 use std::rc::Rc;
 use tokio::sync::watch;
-
-/// The brief of a document that has no seed.
-pub fn inline_brief(document: &NodeDocument) -> Result<Option<Brief>> {
-    if let Some(spec) = &document.cluster {
-        return Ok(Some(Brief::without_seed(spec.clone(), None)));
-    }
-    let Some(join) = &document.join else { return Ok(None) };
-    let spec: Spec = serde_json::from_value(json!({
-        "name": "kubernetes",
-        "distribution": document.distribution,
-        "version": document.version,
-        "endpoint": join.endpoint,
-        "artifacts": document.artifacts.clone().unwrap_or_default(),
-        "registries": document.registries.clone().unwrap_or_default(),
-    }))?;
-    let ticket = distro::of(&spec).ticket_for(join, document.role)?;
-    Ok(Some(Brief::without_seed(spec, Some(ticket))))
-}
-
-/// What the node knows of its cluster without asking anyone. The document's secrets must be resolved.
-pub fn known_brief(document: &NodeDocument, journal: &Journal) -> Result<Option<Brief>> {
-    match &document.seed {
-        Some(seed) => Brief::open(&journal.records, &journal.key_for(&seed.key.expose().parse()?)),
-        None => inline_brief(document),
-    }
-}
-
-/// The document that the service has found, or can find without the network.
-pub async fn read_document(path: &Path) -> Result<Option<NodeDocument>> {
-    let Some(mut found) = Sources::new(&Host::new(), path).find_at_hand()? else { return Ok(None) };
-    found.document.resolve_secrets(&ThisMachine).await?;
-    Ok(Some(found.document))
-}
 
 /// Never returns: a node with nobody watching says what is wrong, and keeps trying.
 pub async fn run(host: Host, path: &Path) {
@@ -131,12 +97,12 @@ async fn live(host: &Host, sources: &mut Sources, board: &Rc<Board>) -> Result<E
         let brief = inline_brief(&document)?.context("the document has none of seed, cluster and join")?;
         let source = Source::<SeedClient>::Document { role: document.role, brief };
         tokio::join!(
-            Driver::new(&machine, source, journal, jitter)?.run(),
+            driver::run(Driver::new(&machine, source, journal, jitter)?),
             keeper::run_alone(duties.clone()),
             readiness::serve(duties),
-            machine.follow_peers(None, None),
+            firewall::follow_peers(&machine, None, None),
             blocking::keep_current(host),
-            machine.watch_symptoms(),
+            symptoms::watch_symptoms(&machine),
         );
         return Ok(Ending::NewKey);
     };
@@ -155,35 +121,14 @@ async fn live(host: &Host, sources: &mut Sources, board: &Rc<Board>) -> Result<E
             board.tell(&client, &key, &node_key, news.clone()),
             keeper::run(&client, duties.clone(), news.clone()),
             readiness::serve(duties.clone()),
-            machine.follow_peers(Some(&key), Some(news.clone())),
+            firewall::follow_peers(&machine, Some(&key), Some(news.clone())),
             blocking::keep_current(host),
-            machine.watch_symptoms(),
+            symptoms::watch_symptoms(&machine),
         )
     };
     tokio::select! {
-        () = Driver::new(&machine, source, journal, jitter)?.run() => {}
+        () = driver::run(Driver::new(&machine, source, journal, jitter)?) => {}
         _ = beside => {}
     }
     Ok(Ending::NewKey)
-}
-
-pub fn require_root() -> Result<()> {
-    let refusal = Problem::new("this changes the machine, which takes root", "run it with sudo");
-    if nix::unistd::geteuid().is_root() { Ok(()) } else { Err(refusal.into()) }
-}
-
-/// Held by whoever changes this node, so that two never do at once.
-pub fn lock(host: &Host) -> Result<std::fs::File> {
-    const LOCK_PATH: &str = "/run/nodeseed/lock";
-    require_root()?;
-    host.write(LOCK_PATH, 0o600, "")?;
-    let file = std::fs::File::open(LOCK_PATH)?;
-    let held = |_| {
-        Problem::new(
-            "another nodeseed is at work on this node",
-            "`nodeseed node status` shows where it stands",
-        )
-    };
-    file.try_lock().map_err(held)?;
-    Ok(file)
 }

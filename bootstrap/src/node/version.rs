@@ -1,8 +1,6 @@
 //! Which version a node has, and which it is to run.
 
-use super::local::LocalMachine;
-use super::pool;
-use crate::distro::{self, Distribution, Installed, Node, Setup};
+use crate::distro::{self, Distribution, Installed, Setup};
 use crate::host::Host;
 use anyhow::Result;
 use nodeseed_core::model::records::Ticket;
@@ -92,23 +90,6 @@ pub async fn choose(
         note_channel(host, setup, version)?;
     }
     Ok(version)
-}
-
-impl LocalMachine {
-    /// A node that was prepared before there was a cluster may have another release than the founder.
-    pub(super) async fn take_clusters_version(&self, ticket: &Ticket) -> Result<()> {
-        let (host, node, distro) = self.ready()?;
-        let version = choose(&host, &node, &recall(&host, distro, &node).await?, Some(ticket)).await?;
-        if version == node.version {
-            return Ok(());
-        }
-        let node = Node { version, ..Node::clone(&node) };
-        host.prepare(&pool::needs(&node)).await?;
-        distro.install(&host, &node, &distro.installed(&host, &node).await?).await?;
-        self.board.update(|status| status.version = Some(version.to_string()));
-        self.prepared.replace(Some((host, node.into())));
-        Ok(())
-    }
 }
 
 #[cfg(test)]

@@ -4,7 +4,7 @@ use crate::machine::{Machine, assert_has};
 use crate::web::{Web, response};
 use nodeseed::distro::{self, supplies};
 use nodeseed::host::this_arch;
-use nodeseed::node::bake::{Pulls, bake};
+use nodeseed::node::image::bake::{Pulls, bake};
 use nodeseed::operator::directory::read_spec;
 use nodeseed_core::model::facts::Facts;
 use nodeseed_core::model::step::Step;

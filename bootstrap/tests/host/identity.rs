@@ -1,7 +1,7 @@
 //! What tells clones apart, and what an image must lose.
 
 use crate::machine::Machine;
-use nodeseed::node::reset;
+use nodeseed::node::image::reset;
 
 #[test]
 fn the_fingerprint_follows_the_board_unless_its_id_is_a_placeholder() {

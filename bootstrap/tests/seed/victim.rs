@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 use nodeseed::net::Retry;
-use nodeseed::node::driver::{Driver, Source};
-use nodeseed::node::machine::{Machine, Outlook, Summons};
+use nodeseed::node::driver::machine::{Machine, Outlook, Summons};
+use nodeseed::node::driver::state::{Driver, Source};
 use nodeseed::seed::{Seed, SeedError, follow};
 use nodeseed_core::model::journal::{Departure, Identity, Journal};
 use nodeseed_core::model::records::{Access, Brief};
@@ -58,7 +58,7 @@ impl Victim {
             news.changed().await.unwrap();
             let source = Source::Seed { seed: seed.clone(), key: self.key.clone(), news };
             let journal = self.journal.borrow().clone();
-            Driver::new(self, source, journal, 1).unwrap().run().await;
+            nodeseed::node::driver::run(Driver::new(self, source, journal, 1).unwrap()).await;
         };
         let life = async { tokio::join!(follow(&seed, &reporter, Retry::seeded(1)), drive) };
         timeout(Duration::from_secs(30), life).await.unwrap_err();

@@ -5,7 +5,7 @@ use crate::promises::Promise;
 use crate::removal::Removal;
 use crate::world::{MINUTE, World};
 use anyhow::Result;
-use nodeseed::node::machine::Summons;
+use nodeseed::node::driver::machine::Summons;
 use nodeseed::sealing;
 use nodeseed_core::model::etcd::{EtcdMember, JoinNote};
 use nodeseed_core::model::journal::Departure;

@@ -6,7 +6,7 @@ use crate::process::Process;
 use crate::removal::Removal;
 use crate::world::{MINUTE, Millis, SECOND, World, pause};
 use anyhow::{Context, Result, bail, ensure};
-use nodeseed::node::machine::{Machine, Outlook, Summons};
+use nodeseed::node::driver::machine::{Machine, Outlook, Summons};
 use nodeseed_core::model::guard::Guard;
 use nodeseed_core::model::journal::{Departure, Identity, Journal, Publication, Stage};
 use nodeseed_core::model::records::{Access, Brief, Storage};

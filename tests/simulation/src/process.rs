@@ -6,7 +6,7 @@ use crate::promises::Promise;
 use crate::world::{Millis, Sim, pause};
 use anyhow::Result;
 use nodeseed::net::Retry;
-use nodeseed::node::driver::{Driver, Source};
+use nodeseed::node::driver::state::{Driver, Source};
 use nodeseed::seed::follow;
 use nodeseed_core::model::journal::Journal;
 use nodeseed_core::spec::Role;
@@ -80,7 +80,7 @@ impl Process {
         tokio::select! {
             biased;
             () = follow(&seed, &sender, Retry::seeded(jitter / 2)) => {}
-            () = driver.run() => {}
+            () = nodeseed::node::driver::run(driver) => {}
         }
         Ok(())
     }

@@ -1,7 +1,8 @@
 //! Calico, through the Tigera operator.
 
-use super::{api_variables, apply, await_workload, config_map, inline, server_tolerations};
-use crate::addons::addon::{Addon, Context, Need, Source, Stage};
+use super::parts::{api_variables, apply, await_workload, config_map, inline, server_tolerations};
+use crate::addons::addon::{Addon, Need, Source, Stage};
+use crate::addons::context::Context;
 use crate::addons::supply::Supply;
 use nodeseed_core::spec::manifest::Reference;
 use nodeseed_core::spec::releases::{CALICO, CALICO_FILES};

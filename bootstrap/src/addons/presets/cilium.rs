@@ -1,7 +1,8 @@
 //! Cilium, from its Helm chart.
 
-use super::{apply, await_workload, inline, password_secret, peer_name, server_tolerations};
-use crate::addons::addon::{Addon, Chart, Context, Source, Stage};
+use super::parts::{apply, await_workload, inline, password_secret, peer_name, server_tolerations};
+use crate::addons::addon::{Addon, Chart, Source, Stage};
+use crate::addons::context::Context;
 use crate::addons::supply::Supply;
 use nodeseed_core::spec::releases::{self, CILIUM};
 use nodeseed_core::spec::{BalancingMode, Bgp, Cilium, Routing, Version, yaml};

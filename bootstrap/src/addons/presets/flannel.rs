@@ -1,7 +1,8 @@
 //! flannel, for a distribution that has none of its own.
 
-use super::{CONTAINER, POD, api_variables, apply, await_workload};
-use crate::addons::addon::{Addon, Context, Edit, Need, Source, Stage};
+use super::parts::{CONTAINER, POD, api_variables, apply, await_workload};
+use crate::addons::addon::{Addon, Edit, Need, Source, Stage};
+use crate::addons::context::Context;
 use crate::addons::supply::Supply;
 use nodeseed_core::spec::releases::{FLANNEL, FLANNEL_FILE};
 use nodeseed_core::spec::{Flannel, FlannelBackend};

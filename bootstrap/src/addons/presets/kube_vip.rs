@@ -1,12 +1,13 @@
 //! kube-vip's part in the cluster. Its pod is each server's own: see `distro::kube_vip`.
 
-use super::{CONTAINER, apply, await_workload, config_map, inline, run_on_servers};
-use crate::addons::addon::{Addon, Context, Edit, Need, Source, Stage};
+use super::parts::{CONTAINER, apply, await_workload, config_map, inline, run_on_servers};
+use crate::addons::addon::{Addon, Edit, Need, Source, Stage};
+use crate::addons::context::Context;
 use crate::addons::supply::Supply;
-use crate::distro::shared::comma_separated;
 use crate::kube::SYSTEM;
 use nodeseed_core::spec::releases::{self, KUBE_VIP_PROVIDER, KUBE_VIP_PROVIDER_FILE};
 use nodeseed_core::spec::{KubeVip, KubeVipCloudProvider};
+use nodeseed_core::text::comma_separated;
 use serde_json::json;
 
 const PROVIDER: &str = "kube-vip-cloud-provider";

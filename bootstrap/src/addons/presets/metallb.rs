@@ -1,7 +1,8 @@
 //! MetalLB.
 
-use super::{apply, await_workload, inline, password_secret, peer_name, run_on_servers};
-use crate::addons::addon::{Addon, Context, Source, Stage};
+use super::parts::{apply, await_workload, inline, password_secret, peer_name, run_on_servers};
+use crate::addons::addon::{Addon, Source, Stage};
+use crate::addons::context::Context;
 use crate::addons::supply::Supply;
 use nodeseed_core::spec::releases::{self, METALLB};
 use nodeseed_core::spec::{AddressRange, Metallb, MetallbBackend};

@@ -4,7 +4,7 @@ use crate::cli::{Timeout, print};
 use crate::documents::read_file;
 use crate::host::Host;
 use crate::node::adoption::{self, Adopted};
-use crate::node::run as resident;
+use crate::node::{document, lock};
 use crate::operator::change;
 use anyhow::{Context, Result};
 use nodeseed_core::model::status::STATUS_PATH;
@@ -20,7 +20,7 @@ pub async fn run(host: &Host, document: &Document, timeout: &Timeout) -> Result<
     let missing = || {
         BadInput(format!("no node document at {}\nfix: name server.user-data with --config", path.display()))
     };
-    let found = resident::read_document(path).await?.ok_or_else(missing)?;
+    let found = document::read_document(path).await?.ok_or_else(missing)?;
     let mut steps = Vec::new();
     if document.config.is_some() {
         let bytes = read_file(path).map_err(Mistakes::from)?;
@@ -39,7 +39,7 @@ pub async fn run(host: &Host, document: &Document, timeout: &Timeout) -> Result<
         commentary.awaited.replace(format!("still waiting for {awaited}"));
     };
     let adoption = async {
-        let _lock = resident::lock(host)?;
+        let _lock = lock::lock(host)?;
         adoption::adopt(host, &found, on_wait).await
     };
     let adopted = timeout.limit(adoption, || commentary.awaited.borrow().clone()).await;

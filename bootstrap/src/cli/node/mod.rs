@@ -3,7 +3,8 @@ mod adopt;
 use super::{Timeout, confirm, print};
 use crate::host::{Host, Verdict};
 use crate::log::say;
-use crate::node::{disks, doctor, reset, run as resident};
+use crate::node::image::reset;
+use crate::node::{disks, doctor, document, lock, run as resident};
 use anyhow::{Context, Result, ensure};
 use nodeseed_core::model::status::{NodeStatus, STATUS_PATH};
 use nodeseed_core::model::step::Step;
@@ -102,7 +103,7 @@ pub async fn run(args: Args) -> Result<()> {
     match args.command {
         Command::Run(document) => {
             document.check()?;
-            let _lock = resident::lock(&host)?;
+            let _lock = lock::lock(&host)?;
             resident::run(host, document.path()).await;
             Ok(())
         }
@@ -129,7 +130,7 @@ pub async fn run(args: Args) -> Result<()> {
         }
         Command::Adopt { document, timeout } => adopt::run(&host, &document, &timeout).await,
         Command::AcceptDisks { yes } => {
-            resident::require_root()?;
+            lock::require_root()?;
             if !yes {
                 confirm(
                     "If this is not its cluster's data, this server will serve another cluster.",
@@ -150,7 +151,7 @@ pub async fn run(args: Args) -> Result<()> {
                 )?;
             }
             let host = host.with_progress(Rc::new(|line| say(&line)));
-            reset::reset(&host, resident::read_document(document.path()).await.ok().flatten().as_ref())
+            reset::reset(&host, document::read_document(document.path()).await.ok().flatten().as_ref())
                 .await?;
             if !keep_document {
                 // What is under `seed` is no copy but cloud-init's source, which only an image must lose.

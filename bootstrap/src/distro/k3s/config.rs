@@ -3,7 +3,8 @@
 use super::options::Options;
 use super::tokens::{self, WayIn};
 use super::{K3s, data, layout, registries};
-use crate::distro::{Distribution, Node, Setup, kube_vip, shared};
+use crate::distro::traits::Settings;
+use crate::distro::{Node, Setup, audit, kube_vip};
 use crate::host::units;
 use anyhow::{Context, Result, ensure};
 use ipnet::IpNet;
@@ -13,6 +14,7 @@ use nodeseed_core::model::step::{Content, ServiceState, Step};
 use nodeseed_core::problem::Problem;
 use nodeseed_core::secret::conceal;
 use nodeseed_core::spec::{Cni, Endpoint, Flannel, FlannelBackend, PassThrough, Swap, yaml};
+use nodeseed_core::text;
 use serde_json::{Value, json};
 
 /// Keys of `k3s.config` that hold a secret, and the variable that k3s also takes it from.
@@ -70,8 +72,8 @@ pub fn check_families(node: &Node) -> Result<()> {
     let fits = families.eq(node.facts.addresses.iter().take(pods.len()).map(|address| address.is_ipv6()));
     let cause = format!(
         "this node's addresses ({}) do not match the families of the pod networks ({})",
-        shared::comma_separated(&node.facts.addresses),
-        shared::comma_separated(&pods)
+        text::comma_separated(&node.facts.addresses),
+        text::comma_separated(&pods)
     );
     let fix = "give the machine an address of each family, and let `address` choose one of the first";
     ensure!(fits || Options::of(node).get("node-ip").is_some(), Problem::new(cause, fix));
@@ -215,7 +217,7 @@ impl Draft {
             self.set("disable-kube-proxy", true);
         }
         if let Some(audit) = &spec.audit {
-            let (policy, flags) = shared::audit(audit, layout::AUDIT_POLICY);
+            let (policy, flags) = audit::policy_and_flags(audit, layout::AUDIT_POLICY);
             self.files.push(policy);
             self.set_list("kube-apiserver-arg", flags.iter().map(|(flag, value)| format!("{flag}={value}")));
         }

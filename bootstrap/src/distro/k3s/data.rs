@@ -3,7 +3,8 @@
 use super::options::Options;
 use super::{K3s, config, layout};
 use crate::distro::encryption::PROVIDER_FLAG;
-use crate::distro::{DataLayout, Distribution, Encryption, FixedSetting, LocalDatastore, Node, Setup};
+use crate::distro::traits::Settings;
+use crate::distro::{DataLayout, Encryption, FixedSetting, LocalDatastore, Node, Setup};
 use crate::host::Host;
 use serde_json::Value;
 use std::path::PathBuf;

@@ -2,7 +2,8 @@
 
 use super::tokens::{SERVER_CA, Token, WayIn};
 use super::{config, layout};
-use crate::distro::{ETCD_PEER_PORT, Node, shared};
+use crate::distro::Node;
+use crate::distro::etcd::{self, ETCD_PEER_PORT};
 use crate::host::Host;
 use crate::kube::{Api, Credentials, nodes};
 use crate::net::{self, Trust};
@@ -110,7 +111,7 @@ pub fn parse(answer: &[u8]) -> Result<Vec<EtcdMember>> {
     let convert = |member: Listed| EtcdMember {
         id: member.id,
         node: member.name.rsplit_once('-').map_or(member.name.as_str(), |(node, _)| node).into(),
-        address: member.peer_urls.first().and_then(|url| shared::peer_address(url)),
+        address: member.peer_urls.first().and_then(|url| etcd::peer_address(url)),
         learner: member.learner,
         reachable: false,
     };
@@ -133,7 +134,7 @@ pub async fn remove(host: &Host, node: &Node, api: &Api, member: &EtcdMember) ->
         return Ok(());
     }
     nodes::of(api).delete(&member.node).await?;
-    shared::poll("k3s to remove the etcd member", REMOVAL, async || {
+    net::poll("k3s to remove the etcd member", REMOVAL, async || {
         // A server's own etcd stops once it is removed.
         let gone =
             is_gone().await.or_else(|error| if member.node == node.name { Ok(true) } else { Err(error) })?;

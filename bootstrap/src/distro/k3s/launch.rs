@@ -2,7 +2,8 @@
 
 use super::tokens::{Token, WayIn};
 use super::{K3s, config, etcd, layout, messages};
-use crate::distro::{Distribution, Node, shared};
+use crate::distro::Node;
+use crate::distro::traits::{Data, Membership};
 use crate::host::Host;
 use crate::kube::{Api, Credentials, nodes};
 use crate::{datastore, net};
@@ -12,6 +13,7 @@ use nodeseed_core::model::step::Step;
 use nodeseed_core::problem::Problem;
 use nodeseed_core::rules::datastore::Verdict;
 use nodeseed_core::spec::{Version, yaml};
+use nodeseed_core::text;
 use std::time::Duration;
 
 /// A small board needs minutes to unpack k3s and import its images.
@@ -74,7 +76,7 @@ async fn choose_server(host: &Host, node: &Node, ticket: &mut Ticket) -> Result<
     ensure!(
         host.exists(layout::in_data_dir(node, "server/db/etcd/member/wal")),
         Problem::new(
-            format!("no k3s server answers at {}", shared::comma_separated(&targets)),
+            format!("no k3s server answers at {}", text::comma_separated(&targets)),
             "check that a server is up, and the load balancer and firewalls on the way"
         )
     );
@@ -95,7 +97,7 @@ pub async fn start(host: &Host, node: &Node, steps: &[Step]) -> Result<()> {
     };
     let arrival = tokio::select! {
         biased;
-        arrival = shared::poll("k3s", PATIENCE, async || arrived(host, node).await) => arrival,
+        arrival = net::poll("k3s", PATIENCE, async || arrived(host, node).await) => arrival,
         problem = failure => bail!(problem),
     };
     if arrival.is_err() {

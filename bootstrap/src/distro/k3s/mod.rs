@@ -19,9 +19,10 @@ mod tests;
 mod tokens;
 mod update;
 
+use super::traits::{Data, Etcd, Install, Membership, Service, Settings, Teardown, Tickets, Upkeep};
 use super::{
     DataLayout, Distribution, Encryption, FixedSetting, Guest, Installed, Node, Setup, Survey, kube_vip,
-    shared,
+    networks,
 };
 use crate::datastore::Target;
 use crate::host::{Host, Needs};
@@ -44,14 +45,11 @@ pub use config::SECRET_KEYS;
 
 pub struct K3s;
 
-#[async_trait(?Send)]
-impl Distribution for K3s {
+impl Distribution for K3s {}
+
+impl Settings for K3s {
     fn name(&self) -> &'static str {
         "k3s"
-    }
-
-    fn storage(&self, spec: &Spec) -> Storage {
-        if spec.datastore.is_some() { Storage::Shared } else { Storage::Embedded }
     }
 
     fn derive_secrets(&self, spec: &mut Spec, root: &RootKey) {
@@ -63,30 +61,18 @@ impl Distribution for K3s {
         options::keep_agents_part(spec);
     }
 
-    fn ticket_for(&self, join: &Join, role: Role) -> Result<Ticket> {
-        tokens::ticket_for(join, role)
-    }
-
-    fn placeholder_way_in(&self, _role: Role) -> Value {
-        tokens::placeholder_way_in()
-    }
-
-    fn cluster_version(&self, ticket: &Ticket) -> Option<Version> {
-        tokens::WayIn::of(ticket).ok()?.version
-    }
-
     fn networks(&self, node: &Node) -> (Vec<IpNet>, Vec<IpNet>) {
         let mut node = node.clone();
         Options::of(&node).adopt_networks(&mut node.setup.spec);
-        shared::networks(&node, ["fd00:42::/56", "fd00:43::/112"])
-    }
-
-    fn needs_kubeconfig_variable(&self) -> bool {
-        true
+        networks::in_force(&node, ["fd00:42::/56", "fd00:43::/112"])
     }
 
     fn has_flannel(&self) -> bool {
         true
+    }
+
+    fn default_taints(&self, _role: Role) -> Vec<Taint> {
+        Vec::new()
     }
 
     /// A server's API listens there, and an agent's balancer.
@@ -95,8 +81,14 @@ impl Distribution for K3s {
         Endpoint { host: loopback.into(), port: 6444 }
     }
 
-    fn default_taints(&self, _role: Role) -> Vec<Taint> {
-        Vec::new()
+    fn needs_kubeconfig_variable(&self) -> bool {
+        true
+    }
+}
+
+impl Data for K3s {
+    fn storage(&self, spec: &Spec) -> Storage {
+        if spec.datastore.is_some() { Storage::Shared } else { Storage::Embedded }
     }
 
     fn state_paths(&self, setup: &Setup) -> Vec<PathBuf> {
@@ -112,6 +104,17 @@ impl Distribution for K3s {
         data::custom_encryption(setup)
     }
 
+    fn external_datastore(&self, host: &Host, node: &Node) -> Result<Option<Target>> {
+        datastore::target(host, node)
+    }
+
+    fn founder(&self, host: &Host, node: &Node) -> Result<Founder<'static>> {
+        datastore::founder(host, node)
+    }
+}
+
+#[async_trait(?Send)]
+impl Install for K3s {
     fn needs(&self, node: &Node, needs: &mut Needs) {
         let options = Options::of(node);
         needs.tcp_ports.push(10250);
@@ -119,7 +122,7 @@ impl Distribution for K3s {
             needs.tcp_ports.push(node.api_port());
         }
         if config::has_etcd(node) {
-            needs.tcp_ports.extend([2379, super::ETCD_PEER_PORT]);
+            needs.tcp_ports.extend([2379, super::etcd::ETCD_PEER_PORT]);
         }
         // An agent is not told which backend the servers chose, nor whether nodes share their images.
         needs.tcp_ports.push(5001);
@@ -137,20 +140,6 @@ impl Distribution for K3s {
         config::check(node)?;
         kube_vip::check(node)?;
         Ok(release::steps(node, installed))
-    }
-
-    fn found_steps(&self, node: &Node) -> Result<Vec<Step>> {
-        config::steps(node, None, true)
-    }
-
-    fn join_steps(&self, node: &Node, ticket: &Ticket) -> Result<Vec<Step>> {
-        config::steps(node, Some(ticket), tokens::WayIn::of(ticket)?.encryption == Encryption::Default)
-    }
-
-    fn start_steps(&self, node: &Node, _ticket: Option<&Ticket>) -> Result<Vec<Step>> {
-        let states = [ServiceState::Enabled, ServiceState::Running];
-        let service = states.map(|state| Step::service(layout::service(node.role), state));
-        Ok(config::kube_vip(node).into_iter().chain(service).collect())
     }
 
     async fn installed(&self, host: &Host, setup: &Setup) -> Result<Installed> {
@@ -175,13 +164,47 @@ impl Distribution for K3s {
             None => applied,
         }
     }
+}
 
-    fn external_datastore(&self, host: &Host, node: &Node) -> Result<Option<Target>> {
-        datastore::target(host, node)
+impl Tickets for K3s {
+    fn ticket_for(&self, join: &Join, role: Role) -> Result<Ticket> {
+        tokens::ticket_for(join, role)
     }
 
-    fn founder(&self, host: &Host, node: &Node) -> Result<Founder<'static>> {
-        datastore::founder(host, node)
+    fn placeholder_way_in(&self, _role: Role) -> Value {
+        tokens::placeholder_way_in()
+    }
+
+    fn cluster_version(&self, ticket: &Ticket) -> Option<Version> {
+        tokens::WayIn::of(ticket).ok()?.version
+    }
+
+    fn token_groups(&self, _role: Role) -> &'static str {
+        "system:bootstrappers:k3s:default-node-token,system:bootstrappers:nodeseed"
+    }
+
+    fn guest(&self, ticket: &Ticket) -> Option<Guest> {
+        let way_in = tokens::WayIn::of(ticket).ok()?;
+        Some(Guest { authority: way_in.authority?, token: way_in.guest? })
+    }
+
+    fn cluster_id(&self, host: &Host, node: &Node) -> Result<String> {
+        Ok(tokens::Token::of_server(host, node)?.ca_hash)
+    }
+
+    fn way_in(&self, host: &Host, node: &Node, role: Role, token: &str) -> Result<Value> {
+        tokens::way_in(host, node, role, token)
+    }
+}
+
+#[async_trait(?Send)]
+impl Membership for K3s {
+    fn found_steps(&self, node: &Node) -> Result<Vec<Step>> {
+        config::steps(node, None, true)
+    }
+
+    fn join_steps(&self, node: &Node, ticket: &Ticket) -> Result<Vec<Step>> {
+        config::steps(node, Some(ticket), tokens::WayIn::of(ticket)?.encryption == Encryption::Default)
     }
 
     async fn found(&self, host: &Host, node: &Node, datastore: Verdict) -> Result<()> {
@@ -196,14 +219,52 @@ impl Distribution for K3s {
         teardown::withdraw(host, node, ticket).await
     }
 
-    async fn repoint(&self, host: &Host, node: &Node, ticket: &Ticket) -> Result<()> {
-        update::repoint(host, node, ticket).await
+    fn joins_through(&self, node: &Node) -> Option<Endpoint> {
+        config::joins_through(node)
+    }
+
+    async fn survey(&self, host: &Host, setup: &Setup) -> Result<Survey> {
+        survey::survey(host, setup).await
+    }
+
+    async fn remove_node(&self, api: &Api, name: &str) -> Result<()> {
+        // k3s deletes the password by itself, but only some time after the Node.
+        secrets::of(api).delete(&format!("{name}.node-password.k3s")).await?;
+        nodes::of(api).delete(name).await
+    }
+}
+
+#[async_trait(?Send)]
+impl Service for K3s {
+    fn start_steps(&self, node: &Node, _ticket: Option<&Ticket>) -> Result<Vec<Step>> {
+        let states = [ServiceState::Enabled, ServiceState::Running];
+        let service = states.map(|state| Step::service(layout::service(node.role), state));
+        Ok(config::kube_vip(node).into_iter().chain(service).collect())
+    }
+
+    fn service(&self, setup: &Setup) -> &'static str {
+        layout::service(setup.role)
+    }
+
+    fn explain_exit(&self, log: &str) -> Option<Problem> {
+        Some(messages::explain_exit(log))
     }
 
     async fn restart(&self, host: &Host, node: &Node, ticket: Option<&Ticket>) -> Result<()> {
         update::restart(host, node, ticket).await
     }
 
+    async fn repoint(&self, host: &Host, node: &Node, ticket: &Ticket) -> Result<()> {
+        update::repoint(host, node, ticket).await
+    }
+
+    fn credentials(&self, host: &Host, node: &Node) -> Result<Credentials> {
+        Credentials::read(host, &layout::kubeconfig(node))
+    }
+}
+
+#[async_trait(?Send)]
+impl Upkeep for K3s {
     async fn update(&self, host: &Host, from: &Node, to: &Node, ticket: Option<&Ticket>) -> Result<()> {
         if registries::step(&from.spec.registries).is_some()
             && registries::step(&to.spec.registries).is_none()
@@ -218,20 +279,8 @@ impl Distribution for K3s {
         update::restart(host, node, ticket).await
     }
 
-    fn service(&self, setup: &Setup) -> &'static str {
-        layout::service(setup.role)
-    }
-
-    fn explain_exit(&self, log: &str) -> Option<Problem> {
-        Some(messages::explain_exit(log))
-    }
-
-    fn joins_through(&self, node: &Node) -> Option<Endpoint> {
-        config::joins_through(node)
-    }
-
-    async fn survey(&self, host: &Host, setup: &Setup) -> Result<Survey> {
-        survey::survey(host, setup).await
+    fn requests_certificates(&self) -> bool {
+        false
     }
 
     fn fixed_keys(&self) -> &'static [&'static str] {
@@ -241,52 +290,10 @@ impl Distribution for K3s {
     fn fixed_settings(&self, node: &Node) -> Vec<FixedSetting> {
         data::fixed_settings(node)
     }
+}
 
-    async fn remove_node(&self, api: &Api, name: &str) -> Result<()> {
-        // k3s deletes the password by itself, but only some time after the Node.
-        secrets::of(api).delete(&format!("{name}.node-password.k3s")).await?;
-        nodes::of(api).delete(name).await
-    }
-
-    async fn halt(&self, host: &Host, setup: &Setup) -> Result<()> {
-        teardown::halt(host).await?;
-        kube_vip::release_address(host, setup).await
-    }
-
-    async fn wipe(&self, host: &Host, setup: &Setup) -> Result<()> {
-        self.halt(host, setup).await?;
-        host.apply(&teardown::wipe_steps(host, setup)).await.map(drop)
-    }
-
-    fn reset_steps(&self, _setup: &Setup) -> Vec<Step> {
-        teardown::reset_steps()
-    }
-
-    fn credentials(&self, host: &Host, node: &Node) -> Result<Credentials> {
-        Credentials::read(host, &layout::kubeconfig(node))
-    }
-
-    fn token_groups(&self, _role: Role) -> &'static str {
-        "system:bootstrappers:k3s:default-node-token,system:bootstrappers:nodeseed"
-    }
-
-    fn guest(&self, ticket: &Ticket) -> Option<Guest> {
-        let way_in = tokens::WayIn::of(ticket).ok()?;
-        Some(Guest { authority: way_in.authority?, token: way_in.guest? })
-    }
-
-    fn requests_certificates(&self) -> bool {
-        false
-    }
-
-    fn cluster_id(&self, host: &Host, node: &Node) -> Result<String> {
-        Ok(tokens::Token::of_server(host, node)?.ca_hash)
-    }
-
-    fn way_in(&self, host: &Host, node: &Node, role: Role, token: &str) -> Result<Value> {
-        tokens::way_in(host, node, role, token)
-    }
-
+#[async_trait(?Send)]
+impl Etcd for K3s {
     async fn etcd_members(
         &self,
         host: &Host,
@@ -307,5 +314,22 @@ impl Distribution for K3s {
 
     async fn remove_member(&self, host: &Host, node: &Node, api: &Api, member: &EtcdMember) -> Result<()> {
         etcd::remove(host, node, api, member).await
+    }
+}
+
+#[async_trait(?Send)]
+impl Teardown for K3s {
+    async fn halt(&self, host: &Host, setup: &Setup) -> Result<()> {
+        teardown::halt(host).await?;
+        kube_vip::release_address(host, setup).await
+    }
+
+    async fn wipe(&self, host: &Host, setup: &Setup) -> Result<()> {
+        self.halt(host, setup).await?;
+        host.apply(&teardown::wipe_steps(host, setup)).await.map(drop)
+    }
+
+    fn reset_steps(&self, _setup: &Setup) -> Vec<Step> {
+        teardown::reset_steps()
     }
 }

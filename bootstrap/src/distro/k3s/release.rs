@@ -1,7 +1,7 @@
 //! Which k3s a node runs, and where it comes from.
 
 use super::layout;
-use crate::distro::{Installed, Node, Setup, shared};
+use crate::distro::{Installed, Node, Setup, supplies};
 use crate::host::Host;
 use anyhow::{Context, Result, ensure};
 use nodeseed_core::model::facts::Arch;
@@ -118,7 +118,7 @@ async fn resolve(host: &Host, artifacts: &Artifacts, channel: &str) -> Result<Ve
 pub fn source(node: &Node, file: &str) -> String {
     let tag = node.version.to_string();
     let official = format!("{DOWNLOADS}/{}", tag.replace('+', "%2B"));
-    shared::artifact_source(&node.spec.artifacts, "k3s", &tag, file, &official)
+    supplies::artifact_source(&node.spec.artifacts, "k3s", &tag, file, &official)
 }
 
 pub fn install(node: &Node, file: &str, placement: Placement) -> Step {

@@ -2,7 +2,7 @@
 
 use super::tokens::Token;
 use super::{layout, release};
-use crate::distro::{Setup, Survey, shared};
+use crate::distro::{Setup, Survey, networks, survey};
 use crate::host::Host;
 use crate::kube::{Api, Credentials, nodes};
 use anyhow::{Context, Result};
@@ -25,7 +25,7 @@ pub async fn survey(host: &Host, setup: &Setup) -> Result<Survey> {
     let arguments: Vec<String> = serde_json::from_str(arguments).context("its Node's k3s.io/node-args")?;
 
     let is_sqlite = is_on_sqlite(host, setup);
-    shared::check_datastore(&setup.spec, !is_sqlite && !host.exists(layout::in_data_dir(setup, ETCD)))?;
+    survey::check_datastore(&setup.spec, !is_sqlite && !host.exists(layout::in_data_dir(setup, ETCD)))?;
     let mut spec = setup.spec.clone();
     spec.version =
         Release::Exact(release::installed(host, setup).await?.version.context("k3s is not installed")?);
@@ -41,10 +41,10 @@ pub async fn survey(host: &Host, setup: &Setup) -> Result<Survey> {
     let [pods, services] = spec.distribution.default_ipv4_networks();
     let networks = [("cluster-cidr", pods), ("service-cidr", services)].map(|(flag, default)| {
         spec.k3s.config.remove(flag);
-        let found = shared::parse_networks(&values(&arguments, flag).join(","));
+        let found = networks::parse_networks(&values(&arguments, flag).join(","));
         if found.is_empty() { vec![default] } else { found }
     });
-    shared::take_networks(&mut spec, networks);
+    survey::take_networks(&mut spec, networks);
     let has_flannel = values(&arguments, "flannel-backend").last() != Some(&"none");
     spec.cni =
         if has_flannel { spec.cni.filter(|cni| matches!(cni, Cni::Flannel(_))) } else { Some(Cni::None) };

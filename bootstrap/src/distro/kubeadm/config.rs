@@ -3,10 +3,11 @@
 use super::ticket::{Discovery, WayIn};
 use super::{DISCOVERY_CONF, EXTERNAL_ETCD, PATCHES, data, encryption, endpoint, settings};
 use crate::distro::encryption::PROVIDER_FLAG;
-use crate::distro::shared::{self, comma_separated};
-use crate::distro::{Distribution, Node, Setup, kube_vip};
+use crate::distro::traits::Settings;
+use crate::distro::{Node, Setup, audit, kube_vip};
 use crate::kube::nodes;
 use nodeseed_core::spec::{PassThrough, Swap, Version, yaml};
+use nodeseed_core::text::comma_separated;
 use serde_json::{Value, json};
 
 pub const AUDIT_POLICY: &str = "/etc/kubernetes/audit-policy.yaml";
@@ -181,8 +182,8 @@ fn cluster(node: &Node) -> Value {
         cluster["etcd"] = json!({"external": external});
     }
     if let Some(audit) = &node.spec.audit {
-        let (_, flags) = shared::audit(audit, AUDIT_POLICY);
-        let log = shared::audit_log_path(audit);
+        let (_, flags) = audit::policy_and_flags(audit, AUDIT_POLICY);
+        let log = audit::log_path(audit);
         let logs = log.parent().unwrap_or(&log);
         cluster["apiServer"]["extraArgs"] = flags.into_iter().collect();
         cluster["apiServer"]["extraVolumes"] = json!([

@@ -1,7 +1,7 @@
 //! Stacked etcd's membership, through its JSON gateway.
 
 use super::ticket::read_pki;
-use crate::distro::shared::peer_address;
+use crate::distro::etcd::peer_address;
 use crate::host::Host;
 use crate::net::{self, Trust};
 use anyhow::{Context, Result, anyhow, ensure};

@@ -3,8 +3,7 @@
 use super::config::{CONTAINERD_SOCKET, cri_socket};
 use super::supplies::baked_archives;
 use super::{KUBELET, containerd, settings};
-use crate::distro::shared::artifact_source;
-use crate::distro::supplies::archives_in;
+use crate::distro::supplies::{archives_in, artifact_source};
 use crate::distro::{Installed, Node, Setup};
 use crate::host::{Host, units};
 use anyhow::Result;

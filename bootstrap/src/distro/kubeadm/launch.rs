@@ -5,10 +5,11 @@ use super::{
     ADMIN_CONF, BOOTSTRAP_CONF, CONFIG, DISCOVERY_CONF, ETCD_MANIFEST, KUBELET, KUBELET_CONF, Kubeadm,
     PATCHES, PATIENCE, config, encryption, etcd_data, messages, steps, update,
 };
-use crate::distro::shared::poll;
-use crate::distro::{Distribution, Node, Setup, kube_vip};
+use crate::distro::traits::{Data, Etcd, Service};
+use crate::distro::{Node, Setup, kube_vip};
 use crate::host::{Failed, Host};
 use crate::kube::{Api, nodes};
+use crate::net::poll;
 use anyhow::{Result, ensure};
 use nodeseed_core::model::etcd::EtcdMember;
 use nodeseed_core::model::records::Ticket;

@@ -15,12 +15,14 @@ mod survey;
 mod ticket;
 mod update;
 
-use super::shared::{self, poll};
-use super::{DataLayout, Distribution, FixedSetting, Guest, Installed, Node, Setup, Survey, kube_vip};
+use super::traits::{Data, Etcd, Install, Membership, Service, Settings, Teardown, Tickets, Upkeep};
+use super::{
+    DataLayout, Distribution, FixedSetting, Guest, Installed, Node, Setup, Survey, kube_vip, networks,
+};
 use crate::datastore::Target;
 use crate::host::{Host, Needs};
 use crate::kube::{Api, Credentials, nodes, tokens};
-use crate::net;
+use crate::net::{self, poll};
 use anyhow::{Context, Result, bail};
 use async_trait::async_trait;
 use data::etcd_data;
@@ -86,14 +88,11 @@ fn way_to_etcd(host: &Host, node: &Node, ticket: Option<&Ticket>) -> Result<(Etc
     Ok((etcd, steps::others(node, &ticket.servers)))
 }
 
-#[async_trait(?Send)]
-impl Distribution for Kubeadm {
+impl Distribution for Kubeadm {}
+
+impl Settings for Kubeadm {
     fn name(&self) -> &'static str {
         "kubeadm"
-    }
-
-    fn storage(&self, spec: &Spec) -> Storage {
-        if spec.datastore.is_some() { Storage::Pinned } else { Storage::Embedded }
     }
 
     fn derive_secrets(&self, _: &mut Spec, _: &RootKey) {}
@@ -106,29 +105,23 @@ impl Distribution for Kubeadm {
         spec.kubeadm.join.remove("controlPlane");
     }
 
-    fn ticket_for(&self, join: &Join, _: Role) -> Result<Ticket> {
-        let hash =
-            join.ca_hash.as_deref().context("joining with kubeadm needs `join.caHash`")?.to_lowercase();
-        let mut way_in = WayIn::new(join.token.expose(), Discovery::Hash(hash.clone()));
-        way_in.certificate_key = join.certificate_key.as_ref().map(|key| key.expose().into());
-        Ok(Ticket { cluster: hash, servers: Vec::new(), way_in: json!(way_in) })
-    }
-
-    fn placeholder_way_in(&self, role: Role) -> Value {
-        json!(WayIn::placeholder(role))
-    }
-
     fn networks(&self, node: &Node) -> (Vec<IpNet>, Vec<IpNet>) {
-        shared::networks(node, ["fd00:10:244::/56", "fd00:10:96::/112"])
-    }
-
-    fn api_from_any_node(&self, node: &Node) -> Endpoint {
-        endpoint(node)
+        networks::in_force(node, ["fd00:10:244::/56", "fd00:10:96::/112"])
     }
 
     fn default_taints(&self, role: Role) -> Vec<Taint> {
         let taint = Taint { key: marks::SERVER_LABEL.into(), value: String::new(), effect: "NoSchedule" };
         if role == Role::Server { vec![taint] } else { Vec::new() }
+    }
+
+    fn api_from_any_node(&self, node: &Node) -> Endpoint {
+        endpoint(node)
+    }
+}
+
+impl Data for Kubeadm {
+    fn storage(&self, spec: &Spec) -> Storage {
+        if spec.datastore.is_some() { Storage::Pinned } else { Storage::Embedded }
     }
 
     fn state_paths(&self, setup: &Setup) -> Vec<PathBuf> {
@@ -146,6 +139,17 @@ impl Distribution for Kubeadm {
         encryption::is_custom(setup).then_some(true)
     }
 
+    fn external_datastore(&self, host: &Host, node: &Node) -> Result<Option<Target>> {
+        datastore::target(host, node)
+    }
+
+    fn founder(&self, host: &Host, _: &Node) -> Result<Founder<'static>> {
+        Ok(datastore::founder(host))
+    }
+}
+
+#[async_trait(?Send)]
+impl Install for Kubeadm {
     fn needs(&self, node: &Node, needs: &mut Needs) {
         needs.tcp_ports.extend([10250, 10256]);
         needs.state_dirs.extend(["/etc/kubernetes".into(), etcd_data(node)]);
@@ -163,18 +167,6 @@ impl Distribution for Kubeadm {
     fn install_steps(&self, node: &Node, installed: &Installed) -> Result<Vec<Step>> {
         kube_vip::check(node)?;
         install::steps(node, installed)
-    }
-
-    fn found_steps(&self, node: &Node) -> Result<Vec<Step>> {
-        steps::found(node, &[], encryption::configuration(PLACEHOLDER))
-    }
-
-    fn join_steps(&self, node: &Node, ticket: &Ticket) -> Result<Vec<Step>> {
-        steps::join(node, &WayIn::of(ticket)?, &ticket.servers, &[])
-    }
-
-    fn start_steps(&self, node: &Node, ticket: Option<&Ticket>) -> Result<Vec<Step>> {
-        Ok(steps::start(node, ticket.map_or(&[], |ticket| &ticket.servers)))
     }
 
     async fn installed(&self, host: &Host, setup: &Setup) -> Result<Installed> {
@@ -227,93 +219,19 @@ impl Distribution for Kubeadm {
         }
         Ok(())
     }
+}
 
-    fn external_datastore(&self, host: &Host, node: &Node) -> Result<Option<Target>> {
-        datastore::target(host, node)
+impl Tickets for Kubeadm {
+    fn ticket_for(&self, join: &Join, _: Role) -> Result<Ticket> {
+        let hash =
+            join.ca_hash.as_deref().context("joining with kubeadm needs `join.caHash`")?.to_lowercase();
+        let mut way_in = WayIn::new(join.token.expose(), Discovery::Hash(hash.clone()));
+        way_in.certificate_key = join.certificate_key.as_ref().map(|key| key.expose().into());
+        Ok(Ticket { cluster: hash, servers: Vec::new(), way_in: json!(way_in) })
     }
 
-    fn founder(&self, host: &Host, _: &Node) -> Result<Founder<'static>> {
-        Ok(datastore::founder(host))
-    }
-
-    async fn found(&self, host: &Host, node: &Node, _: Verdict) -> Result<()> {
-        launch::found(host, node).await
-    }
-
-    async fn join(&self, host: &Host, node: &Node, ticket: &Ticket) -> Result<()> {
-        launch::join(host, node, ticket).await
-    }
-
-    async fn withdraw(&self, host: &Host, node: &Node, ticket: &Ticket) -> Result<bool> {
-        launch::withdraw(host, node, ticket).await
-    }
-
-    async fn repoint(&self, host: &Host, node: &Node, ticket: &Ticket) -> Result<()> {
-        match steps::members_hosts(node, &ticket.servers) {
-            Some(Step::Block { text, .. }) => host.put_block_in_pods(&text),
-            _ => Ok(()),
-        }
-    }
-
-    async fn restart(&self, host: &Host, _: &Node, _: Option<&Ticket>) -> Result<()> {
-        host.apply(&update::restart_kubelet()).await.map(drop)
-    }
-
-    async fn update(&self, host: &Host, from: &Node, to: &Node, _: Option<&Ticket>) -> Result<()> {
-        update::update(host, from, to).await
-    }
-
-    async fn renew(&self, host: &Host, node: &Node, _: Option<&Ticket>) -> Result<()> {
-        update::renew(host, node).await
-    }
-
-    fn service(&self, _: &Setup) -> &'static str {
-        KUBELET
-    }
-
-    fn explain_exit(&self, log: &str) -> Option<Problem> {
-        messages::of_kubelet(log)
-    }
-
-    fn joins_through(&self, node: &Node) -> Option<Endpoint> {
-        node.spec.endpoint.clone()
-    }
-
-    async fn survey(&self, host: &Host, setup: &Setup) -> Result<Survey> {
-        survey::survey(host, setup).await
-    }
-
-    fn fixed_keys(&self) -> &'static [&'static str] {
-        // Every kubeconfig on every node names the endpoint.
-        &["endpoint", "kubeProxy"]
-    }
-
-    fn fixed_settings(&self, node: &Node) -> Vec<FixedSetting> {
-        data::fixed_settings(node)
-    }
-
-    fn settings_from_cluster(&self, spec: &Spec) -> Value {
-        json!(spec.kubeadm.kubelet)
-    }
-
-    async fn halt(&self, host: &Host, setup: &Setup) -> Result<()> {
-        launch::halt(host, setup).await
-    }
-
-    async fn wipe(&self, host: &Host, setup: &Setup) -> Result<()> {
-        launch::wipe(host, setup).await
-    }
-
-    fn reset_steps(&self, setup: &Setup) -> Vec<Step> {
-        [install::reset_steps(setup), vec![Step::remove("/var/lib/cni"), Step::remove("/var/log/pods")]]
-            .concat()
-    }
-
-    fn credentials(&self, host: &Host, node: &Node) -> Result<Credentials> {
-        match node.role {
-            Role::Server => Ok(Credentials::read(host, ADMIN_CONF)?.aimed_at(&node.api_at(node.address()))),
-            Role::Agent => Credentials::read(host, KUBELET_CONF),
-        }
+    fn placeholder_way_in(&self, role: Role) -> Value {
+        json!(WayIn::placeholder(role))
     }
 
     fn token_groups(&self, role: Role) -> &'static str {
@@ -331,10 +249,6 @@ impl Distribution for Kubeadm {
         Some(Guest { authority, token })
     }
 
-    fn requests_certificates(&self) -> bool {
-        true
-    }
-
     fn cluster_id(&self, host: &Host, _: &Node) -> Result<String> {
         Ok(format!("sha256:{}", net::spki_sha256(&ticket::read_pki(host, "ca.crt")?)?))
     }
@@ -342,7 +256,102 @@ impl Distribution for Kubeadm {
     fn way_in(&self, host: &Host, node: &Node, role: Role, token: &str) -> Result<Value> {
         Ok(json!(WayIn::gather(host, role, token, node.spec.datastore.is_none())?))
     }
+}
 
+#[async_trait(?Send)]
+impl Membership for Kubeadm {
+    fn found_steps(&self, node: &Node) -> Result<Vec<Step>> {
+        steps::found(node, &[], encryption::configuration(PLACEHOLDER))
+    }
+
+    fn join_steps(&self, node: &Node, ticket: &Ticket) -> Result<Vec<Step>> {
+        steps::join(node, &WayIn::of(ticket)?, &ticket.servers, &[])
+    }
+
+    async fn found(&self, host: &Host, node: &Node, _: Verdict) -> Result<()> {
+        launch::found(host, node).await
+    }
+
+    async fn join(&self, host: &Host, node: &Node, ticket: &Ticket) -> Result<()> {
+        launch::join(host, node, ticket).await
+    }
+
+    async fn withdraw(&self, host: &Host, node: &Node, ticket: &Ticket) -> Result<bool> {
+        launch::withdraw(host, node, ticket).await
+    }
+
+    fn joins_through(&self, node: &Node) -> Option<Endpoint> {
+        node.spec.endpoint.clone()
+    }
+
+    async fn survey(&self, host: &Host, setup: &Setup) -> Result<Survey> {
+        survey::survey(host, setup).await
+    }
+}
+
+#[async_trait(?Send)]
+impl Service for Kubeadm {
+    fn start_steps(&self, node: &Node, ticket: Option<&Ticket>) -> Result<Vec<Step>> {
+        Ok(steps::start(node, ticket.map_or(&[], |ticket| &ticket.servers)))
+    }
+
+    fn service(&self, _: &Setup) -> &'static str {
+        KUBELET
+    }
+
+    fn explain_exit(&self, log: &str) -> Option<Problem> {
+        messages::of_kubelet(log)
+    }
+
+    async fn restart(&self, host: &Host, _: &Node, _: Option<&Ticket>) -> Result<()> {
+        host.apply(&update::restart_kubelet()).await.map(drop)
+    }
+
+    async fn repoint(&self, host: &Host, node: &Node, ticket: &Ticket) -> Result<()> {
+        match steps::members_hosts(node, &ticket.servers) {
+            Some(Step::Block { text, .. }) => host.put_block_in_pods(&text),
+            _ => Ok(()),
+        }
+    }
+
+    fn credentials(&self, host: &Host, node: &Node) -> Result<Credentials> {
+        match node.role {
+            Role::Server => Ok(Credentials::read(host, ADMIN_CONF)?.aimed_at(&node.api_at(node.address()))),
+            Role::Agent => Credentials::read(host, KUBELET_CONF),
+        }
+    }
+}
+
+#[async_trait(?Send)]
+impl Upkeep for Kubeadm {
+    async fn update(&self, host: &Host, from: &Node, to: &Node, _: Option<&Ticket>) -> Result<()> {
+        update::update(host, from, to).await
+    }
+
+    async fn renew(&self, host: &Host, node: &Node, _: Option<&Ticket>) -> Result<()> {
+        update::renew(host, node).await
+    }
+
+    fn requests_certificates(&self) -> bool {
+        true
+    }
+
+    fn fixed_keys(&self) -> &'static [&'static str] {
+        // Every kubeconfig on every node names the endpoint.
+        &["endpoint", "kubeProxy"]
+    }
+
+    fn fixed_settings(&self, node: &Node) -> Vec<FixedSetting> {
+        data::fixed_settings(node)
+    }
+
+    fn settings_from_cluster(&self, spec: &Spec) -> Value {
+        json!(spec.kubeadm.kubelet)
+    }
+}
+
+#[async_trait(?Send)]
+impl Etcd for Kubeadm {
     async fn etcd_members(
         &self,
         host: &Host,
@@ -369,5 +378,21 @@ impl Distribution for Kubeadm {
             nodes::of(api).delete(&member.node).await?;
         }
         EtcdClient::of_this_server(host)?.remove(&[node.address()], member.id).await
+    }
+}
+
+#[async_trait(?Send)]
+impl Teardown for Kubeadm {
+    async fn halt(&self, host: &Host, setup: &Setup) -> Result<()> {
+        launch::halt(host, setup).await
+    }
+
+    async fn wipe(&self, host: &Host, setup: &Setup) -> Result<()> {
+        launch::wipe(host, setup).await
+    }
+
+    fn reset_steps(&self, setup: &Setup) -> Vec<Step> {
+        [install::reset_steps(setup), vec![Step::remove("/var/lib/cni"), Step::remove("/var/log/pods")]]
+            .concat()
     }
 }

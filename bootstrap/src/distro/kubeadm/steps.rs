@@ -6,7 +6,7 @@ use super::{
     ADMIN_CONF, CONFIG, DISCOVERY_CONF, EXTERNAL_ETCD, KUBELET, MANIFESTS, PATCHES, PKI, SUPER_ADMIN_CONF,
     encryption, external_etcd_files,
 };
-use crate::distro::{Node, kube_vip, shared};
+use crate::distro::{Node, audit, kube_vip};
 use anyhow::Result;
 use nodeseed_core::model::step::{Command, ServiceState, Step};
 use nodeseed_core::problem::Problem;
@@ -118,7 +118,7 @@ fn files(node: &Node, config: String) -> Result<Vec<Step>> {
     let owner = super::install::owner(node);
     let mut steps = vec![Step::Directory { path: MANIFESTS.into(), mode: 0o755, owner }];
     if let Some(audit) = node.spec.audit.as_ref().filter(|_| node.is_server()) {
-        steps.push(shared::audit(audit, AUDIT_POLICY).0);
+        steps.push(audit::policy_and_flags(audit, AUDIT_POLICY).0);
     }
     for (_, file, text) in node.spec.datastore.iter().flat_map(external_etcd_files) {
         steps.push(Step::private_file(format!("{EXTERNAL_ETCD}/{file}"), text));

@@ -2,7 +2,7 @@
 
 use super::update::stored_configuration;
 use super::{ADMIN_CONF, API_MANIFEST, KUBELET_CONF};
-use crate::distro::{Setup, Survey, shared};
+use crate::distro::{Setup, Survey, networks, survey};
 use crate::host::Host;
 use crate::kube::{Api, Credentials};
 use anyhow::{Context, Result};
@@ -19,7 +19,7 @@ pub async fn survey(host: &Host, setup: &Setup) -> Result<Survey> {
     let local = Endpoint { host: own.ip().to_string(), port: own.port() };
     let stored =
         stored_configuration(&Api::new(&Credentials::read(host, ADMIN_CONF)?.aimed_at(&local))?).await?;
-    shared::check_datastore(&setup.spec, stored["etcd"]["external"].is_object())?;
+    survey::check_datastore(&setup.spec, stored["etcd"]["external"].is_object())?;
 
     let stable =
         stored["controlPlaneEndpoint"].as_str().and_then(|endpoint| endpoint.parse::<Endpoint>().ok());
@@ -34,7 +34,8 @@ pub async fn survey(host: &Host, setup: &Setup) -> Result<Survey> {
         fetched: None,
         ..setup.spec.clone()
     };
-    let networks = |key: &str| shared::parse_networks(stored["networking"][key].as_str().unwrap_or_default());
-    shared::take_networks(&mut spec, ["podSubnet", "serviceSubnet"].map(networks));
+    let networks =
+        |key: &str| networks::parse_networks(stored["networking"][key].as_str().unwrap_or_default());
+    survey::take_networks(&mut spec, ["podSubnet", "serviceSubnet"].map(networks));
     Ok(Survey { spec, name: Credentials::read(host, KUBELET_CONF)?.node_name()?, address: own.ip(), lacks })
 }

@@ -4,10 +4,11 @@ use super::config::{self, Arguments};
 use super::{
     ADMIN_CONF, CONFIG, KUBELET, Kubeadm, MANIFESTS, PATCHES, PATIENCE, PKI, encryption, settings, steps,
 };
-use crate::distro::shared::poll;
-use crate::distro::{Distribution, Node, kube_vip};
+use crate::distro::traits::Service;
+use crate::distro::{Node, kube_vip};
 use crate::host::Host;
 use crate::kube::{Api, SYSTEM, pods};
+use crate::net::poll;
 use anyhow::{Context, Result, bail, ensure};
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::{ConfigMap, Pod};

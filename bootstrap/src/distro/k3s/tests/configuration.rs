@@ -1,6 +1,7 @@
 use super::*;
+use crate::distro::Installed;
 use crate::distro::k3s::{config, layout};
-use crate::distro::{Distribution, Installed};
+use crate::distro::traits::{Install, Membership, Settings, Tickets};
 use nodeseed_core::spec::{Join, Role};
 
 fn written(steps: &[Step]) -> Value {

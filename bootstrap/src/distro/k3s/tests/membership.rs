@@ -1,6 +1,6 @@
-use super::super::messages::verdict;
 use super::*;
-use crate::distro::Distribution;
+use crate::distro::k3s::messages::verdict;
+use crate::distro::traits::{Membership, Teardown};
 use rustls::pki_types::PrivateKeyDer;
 use std::sync::Arc;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};

@@ -1,6 +1,7 @@
 use super::*;
+use crate::distro::Installed;
 use crate::distro::k3s::launch::check_skew;
-use crate::distro::{Distribution, Installed};
+use crate::distro::traits::Install;
 use nodeseed_core::model::facts::Arch;
 use nodeseed_core::model::step::Placement;
 

@@ -1,5 +1,6 @@
-//! Reads the dates of a certificate.
+//! The dates of this node's certificates.
 
+use super::local::LocalMachine;
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 use nodeseed_core::rules::certificates::Validity;
@@ -11,6 +12,22 @@ pub fn validity(certificate: &str) -> Result<Validity> {
     let [from, until] =
         [validity.not_before, validity.not_after].map(|time| Timestamp::from_second(time.timestamp()));
     Ok(Validity { from: from?, until: until? })
+}
+
+/// By the seed's clock too, since certificates made under a clock that runs ahead are not valid yet.
+pub fn now(machine: &LocalMachine) -> Timestamp {
+    Timestamp::now().min(machine.seeds_clock.now().unwrap_or(Timestamp::MAX))
+}
+
+/// Shows the dates, and returns those of the certificates that nodeseed must renew.
+pub fn renewable(machine: &LocalMachine) -> Result<Option<Validity>> {
+    let (host, node, distro) = machine.ready()?;
+    let credentials = distro.credentials(&host, &node)?;
+    let (own, authority) = (validity(&credentials.certificate)?, validity(&credentials.authority)?);
+    machine.board.update(|status| {
+        (status.certificates_expire, status.authority_expires) = (Some(own.until), Some(authority.until));
+    });
+    Ok((node.is_server() || !distro.requests_certificates()).then_some(own))
 }
 
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! What a joining server sees of etcd: the dead members in its way, and then its own vote.
 
-use crate::distro::{self, ETCD_PEER_PORT, Node};
+use crate::distro::etcd::ETCD_PEER_PORT;
+use crate::distro::{self, Node};
 use crate::host::Host;
 use crate::net;
 use anyhow::Result;

@@ -1,10 +1,10 @@
 //! Looks, beside the lifecycle, for what its programs would report only after minutes, or never.
 
-use super::disks;
 use super::local::LocalMachine;
 use crate::distro::{self, Node};
 use crate::host::{Host, Needs};
 use crate::net;
+use crate::node::disks;
 use nodeseed_core::model::activity::Activity;
 use nodeseed_core::problem::Problem;
 use std::time::Duration;
@@ -16,28 +16,26 @@ const BENEFIT_OF_DOUBT: Duration = Duration::from_secs(3);
 /// A service that has run this long has got over its crash.
 const RECOVERY: Duration = Duration::from_secs(8);
 
-impl LocalMachine {
-    /// Never returns. While all is well it starts no process and sends nothing.
-    pub(super) async fn watch_symptoms(&self) {
-        use Activity::{Founding, Joined, Joining, Publishing, Settling};
-        let (mut service, mut endpoint) = (Service::default(), Lapse::default());
-        loop {
-            sleep(ROUND).await;
-            let step = self.board.step();
-            let is_watched = matches!(step, Founding | Publishing | Joining | Settling | Joined);
-            let Some((host, node, _)) = self.ready().ok().filter(|_| is_watched) else {
-                (service, endpoint) = Default::default();
-                self.board.show_symptom(None);
-                continue;
-            };
-            let seeds_time = self.seeds_clock.now();
-            let needs = Needs { seeds_time, settings: node.pool.host.clone(), ..Needs::new(node.role) };
-            let (crash, silence) =
-                tokio::join!(service.look(&host, &node, step), endpoint.judge(silent_endpoint(&node, step)));
-            let is_suspect = step == Joined && (node.is_server() || crash.is_some());
-            let missing = is_suspect.then(|| disks::objection(&host).ok().flatten()).flatten();
-            self.board.show_symptom(missing.or(crash).or(host.clock_problem(&needs)).or(silence));
-        }
+/// Never returns. While all is well it starts no process and sends nothing.
+pub async fn watch_symptoms(machine: &LocalMachine) {
+    use Activity::{Founding, Joined, Joining, Publishing, Settling};
+    let (mut service, mut endpoint) = (Service::default(), Lapse::default());
+    loop {
+        sleep(ROUND).await;
+        let step = machine.board.step();
+        let is_watched = matches!(step, Founding | Publishing | Joining | Settling | Joined);
+        let Some((host, node, _)) = machine.ready().ok().filter(|_| is_watched) else {
+            (service, endpoint) = Default::default();
+            machine.board.show_symptom(None);
+            continue;
+        };
+        let seeds_time = machine.seeds_clock.now();
+        let needs = Needs { seeds_time, settings: node.pool.host.clone(), ..Needs::new(node.role) };
+        let (crash, silence) =
+            tokio::join!(service.look(&host, &node, step), endpoint.judge(silent_endpoint(&node, step)));
+        let is_suspect = step == Joined && (node.is_server() || crash.is_some());
+        let missing = is_suspect.then(|| disks::objection(&host).ok().flatten()).flatten();
+        machine.board.show_symptom(missing.or(crash).or(host.clock_problem(&needs)).or(silence));
     }
 }
 

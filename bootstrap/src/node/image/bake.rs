@@ -40,7 +40,7 @@ pub async fn bake(
     host.apply(&Vec::from_iter(supplies::artifacts(&node, &installed)?.into_iter().map(Step::Install)))
         .await?;
 
-    super::version::note_channel(host, &node, version)?;
+    crate::node::version::note_channel(host, &node, version)?;
 
     let addons = addons::supplies(spec, arch);
     for file in &addons.files {

@@ -1,10 +1,10 @@
 //! `node reset`: back to a blank image.
 
-use super::run::known_brief;
-use super::{disks, pool};
 use crate::distro::{self, Setup};
 use crate::host::{Host, Needs};
 use crate::log::say;
+use crate::node::document::known_brief;
+use crate::node::{disks, pool};
 use anyhow::Result;
 use clap::ValueEnum;
 use nodeseed_core::model::journal::{JOURNAL_PATH, Journal};
@@ -25,7 +25,7 @@ const USER_DATA_COPIES: [&str; 4] = ["user-data", "vendor-", "cloud-config", "ob
 /// Tells the cluster nothing. A damaged journal or document is no obstacle: this is their remedy.
 pub async fn reset(host: &Host, document: Option<&NodeDocument>) -> Result<()> {
     host.apply(&[Step::service("nodeseed", ServiceState::Stopped)]).await?;
-    let _lock = super::run::lock(host)?;
+    let _lock = crate::node::lock::lock(host)?;
     let journal = host.read(JOURNAL_PATH).ok().flatten().and_then(|text| Journal::parse(&text).ok());
     let journal = journal.unwrap_or_else(|| Journal::new(String::new()));
     let known =
@@ -40,7 +40,7 @@ pub async fn reset(host: &Host, document: Option<&NodeDocument>) -> Result<()> {
         host.apply(&[distro.reset_steps(setup), users_files(host, setup)].concat()).await?;
     }
     disks::forget(host).await?;
-    super::blocking::remove(host).await?;
+    crate::node::blocking::remove(host).await?;
     host.close_firewall().await?;
     let is_state = |name: &String| !DOWNLOADED.contains(&name.as_str());
     let state = host.list(STATE).into_iter().filter(is_state).map(|name| format!("{STATE}/{name}"));
@@ -49,9 +49,12 @@ pub async fn reset(host: &Host, document: Option<&NodeDocument>) -> Result<()> {
     // The journal goes last, so that a reset cut short still knows what the node was.
     paths.sort_by_key(|path| path == JOURNAL_PATH);
     let state = paths.into_iter().map(Step::remove).collect();
-    host.apply(&[Needs::removal(), disks::removal(host), super::leaving::power_off_removal(), state].concat())
-        .await
-        .map(drop)
+    host.apply(
+        &[Needs::removal(), disks::removal(host), crate::node::power_off::power_off_removal(), state]
+            .concat(),
+    )
+    .await
+    .map(drop)
 }
 
 /// Removes the node document, and the copies that cloud-init keeps of the user-data which carried it.

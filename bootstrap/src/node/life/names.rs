@@ -1,11 +1,11 @@
 //! Makes sure, with the ticket's token, that a joining node takes no other node's name.
 
-use crate::distro::shared::poll;
 use crate::distro::{self, Node};
 use crate::host::Host;
 use crate::keeper::names;
 use crate::kube::Api;
 use crate::kube::reach::{Reach, endpoints};
+use crate::net::poll;
 use anyhow::{Result, bail, ensure};
 use nodeseed_core::model::records::Ticket;
 use nodeseed_core::problem::Problem;

@@ -1,0 +1,28 @@
+//! Says each of the keeper's failures once, and paces the attempts that follow it.
+
+use crate::log::say;
+use crate::net::Retry;
+use anyhow::Result;
+use tokio::time::sleep;
+
+/// By task: what was last said, and the next pause.
+#[derive(Default)]
+pub struct Complaints(std::collections::BTreeMap<&'static str, (String, Retry)>);
+
+impl Complaints {
+    /// Whether it failed.
+    pub async fn note(&mut self, task: &'static str, result: Result<()>) -> bool {
+        let Err(error) = result else {
+            self.0.remove(task);
+            return false;
+        };
+        let (said, retry) = self.0.entry(task).or_insert_with(|| (String::new(), Retry::new()));
+        let complaint = format!("keeper: cannot {task}: {error:#}");
+        if *said != complaint {
+            say(&complaint);
+            *said = complaint;
+        }
+        sleep(retry.next_delay()).await;
+        true
+    }
+}

@@ -1,0 +1,246 @@
+//! What the driver knows, and the ways in which it changes the journal.
+
+use super::machine::Machine;
+use crate::net::Retry;
+use crate::seed::{News, Seed};
+use anyhow::{Context, Result};
+use nodeseed_core::model::activity::Activity;
+use nodeseed_core::model::journal::{Identity, Journal, Running, Stage};
+use nodeseed_core::model::records::Brief;
+use nodeseed_core::model::status::Progress;
+use nodeseed_core::problem::Problem;
+use nodeseed_core::rules::lifecycle::{Action, Company, Service, Session, activity};
+use nodeseed_core::spec::Role;
+use nodeseed_protocol::{RoleKey, State, random_id};
+use std::mem::{Discriminant, discriminant};
+use std::time::Duration;
+use tokio::sync::watch;
+
+/// Where a node learns about its cluster.
+#[expect(clippy::large_enum_variant, reason = "there is one in a process")]
+pub enum Source<S> {
+    /// `news` is kept current by `seed::follow`.
+    Seed {
+        seed: S,
+        key: RoleKey,
+        news: watch::Receiver<News>,
+    },
+    Document {
+        role: Role,
+        brief: Brief,
+    },
+}
+
+pub enum Outcome {
+    Done,
+    /// Try again when the seed has news, or after a while. Says what is awaited.
+    Later(String),
+}
+
+pub struct Driver<'a, S, M> {
+    pub machine: &'a M,
+    pub source: Source<S>,
+    pub journal: Journal,
+    pub held: Option<Brief>,
+    pub offered: Option<Brief>,
+    pub session: Session,
+    /// Marks this process's claims, which a clone with the same journal must not share.
+    pub attempt: String,
+    pub obstacles: Vec<u64>,
+    pub identity: Option<Identity>,
+    pub seed_state: Option<State>,
+    pub seed_problem: Option<Problem>,
+    /// What a member has found wrong with its place in the cluster.
+    pub trouble: Option<Problem>,
+    /// The journal holds a new key, which the seed's client and the status must use too.
+    pub rekeyed: bool,
+    /// Shown until an action of the same kind succeeds.
+    pub failure: Option<(Discriminant<Action>, Problem)>,
+    pub awaited: Option<(Discriminant<Action>, String)>,
+    pub after_failure: Retry,
+    pub while_waiting: Retry,
+}
+
+impl<'a, S: Seed, M: Machine> Driver<'a, S, M> {
+    pub fn new(machine: &'a M, source: Source<S>, journal: Journal, jitter_seed: u64) -> Result<Self> {
+        let held = match &source {
+            Source::Document { brief, .. } => Some(brief.clone()),
+            Source::Seed { key, .. } => Brief::open(&journal.records, key).map_err(|_| {
+                Problem::new(
+                    "this node's journal belongs to another key than the one in its document",
+                    "put the earlier document back, or run `nodeseed node reset` to erase this node",
+                )
+            })?,
+        };
+        Ok(Self {
+            machine,
+            source,
+            identity: journal.identity.clone(),
+            journal,
+            held,
+            offered: None,
+            session: Session::default(),
+            attempt: random_id(),
+            obstacles: Vec::new(),
+            seed_state: None,
+            seed_problem: None,
+            trouble: None,
+            rekeyed: false,
+            failure: None,
+            awaited: None,
+            after_failure: Retry::seeded(jitter_seed),
+            while_waiting: Retry::seeded(!jitter_seed),
+        })
+    }
+
+    pub async fn await_news(&mut self, at_most: Option<Duration>) {
+        self.news_or(at_most).await;
+        self.forget_answers();
+    }
+
+    /// Returns at once if there is news that `observe` has not seen.
+    pub async fn news_or(&self, at_most: Option<Duration>) {
+        let changed = async {
+            if let Source::Seed { news, .. } = &self.source
+                && news.clone().changed().await.is_ok()
+            {
+                return;
+            }
+            std::future::pending().await
+        };
+        match at_most {
+            Some(delay) => drop(tokio::time::timeout(delay, changed).await),
+            None => changed.await,
+        }
+    }
+
+    /// For an action that was put off, and now goes on for a good while.
+    pub fn wait_no_more(&mut self, action: &Action) {
+        if self.awaited.take().is_some() {
+            self.report(action);
+        }
+    }
+
+    pub fn forget_answers(&mut self) {
+        self.session.company = Company::Unasked;
+        self.session.refill_tried = false;
+    }
+
+    pub async fn halt(&mut self) -> Result<()> {
+        self.session.service = Service::Unknown;
+        self.machine.halt(self.brief()?).await?;
+        self.session.service = Service::Halted;
+        Ok(())
+    }
+
+    /// Takes these records as the node's own. A founder that takes its cluster's ticket is confirmed.
+    pub fn adopt(&mut self, brief: Brief) -> Result<()> {
+        let stage = match &self.journal.stage {
+            Stage::Publishing(_) | Stage::Stranded { .. } => Stage::Member { settled: false },
+            stage => stage.clone(),
+        };
+        let pool = self.machine.pool();
+        let outdated =
+            self.held.as_ref().filter(|held| held.orders.serial(pool) != brief.orders.serial(pool));
+        let running = self.journal.running.clone().or(outdated
+            .filter(|_| stage != Stage::Blank && !self.journal.adopted)
+            .map(|held| Running { serial: held.orders.serial(pool), spec: held.spec.clone() }));
+        self.save(Journal { stage, running, records: brief.records.clone(), ..self.journal.clone() })?;
+        self.session.prepared &= self.held.as_ref().is_some_and(|held| held.spec == brief.spec);
+        if self.journal.is_member() {
+            self.session.service = Service::Unknown;
+        } else {
+            self.session.has_disks &= self.session.prepared;
+        }
+        self.held = Some(brief);
+        Ok(())
+    }
+
+    pub fn enter(&mut self, stage: Stage) -> Result<()> {
+        let mut journal = Journal { identity: self.identity.clone(), ..self.journal.clone() };
+        if stage == Stage::Blank {
+            (journal.identity, journal.running, journal.replaced) = (None, None, false);
+        }
+        // It may copy the configuration of a server that has yet to change, so it takes a turn afterwards.
+        if let Some(brief) =
+            self.held.as_ref().filter(|brief| stage == Stage::Joining && brief.orders.servers_differ)
+        {
+            let earlier = brief.orders.serial(self.machine.pool()).checked_sub(1);
+            journal.running = earlier.map(|serial| Running { serial, spec: brief.spec.clone() });
+        }
+        self.save(Journal { stage, ..journal })
+    }
+
+    pub fn save(&mut self, journal: Journal) -> Result<()> {
+        if journal.stage != self.journal.stage {
+            self.while_waiting.reset();
+            self.trouble = None;
+        }
+        self.machine.save(&journal)?;
+        self.journal = journal;
+        Ok(())
+    }
+
+    pub fn brief(&self) -> Result<&Brief> {
+        self.held.as_ref().context("the node holds no spec yet")
+    }
+
+    pub fn seed(&self) -> Option<&S> {
+        match &self.source {
+            Source::Seed { seed, .. } => Some(seed),
+            Source::Document { .. } => None,
+        }
+    }
+
+    pub fn role(&self) -> Role {
+        match &self.source {
+            Source::Seed { key, .. } => key.role(),
+            Source::Document { role, .. } => *role,
+        }
+    }
+
+    /// The seed has a later era, or another cluster in ours.
+    pub fn is_superseded(&self) -> bool {
+        self.held.as_ref().zip(self.offered.as_ref()).is_some_and(|(held, offered)| {
+            let rival = offered.cluster().is_some() && offered.cluster() != held.cluster();
+            offered.edition.era > held.edition.era || (rival && offered.edition.era == held.edition.era)
+        })
+    }
+
+    pub fn report(&self, action: &Action) {
+        let stage = &self.journal.stage;
+        let later = self.awaited.as_ref().filter(|(kind, _)| *kind == discriminant(action));
+        let waiting_for = match action {
+            Action::Wait(awaited) => awaited.words().map(str::to_owned),
+            _ => later.map(|(_, awaited)| awaited.clone()),
+        };
+        let cluster = match stage {
+            Stage::Publishing(publication) => Some(publication.cluster.clone()),
+            Stage::Stranded { cluster } => cluster.clone(),
+            Stage::Joining | Stage::Member { .. } | Stage::Updating { .. } | Stage::Leaving(_) => {
+                self.held.as_ref().and_then(Brief::cluster).map(str::to_owned)
+            }
+            _ => None,
+        };
+        let apart = matches!(stage, Stage::Stranded { .. })
+            || (self.journal.is_member() && (self.journal.replaced || self.is_superseded()));
+        let apart = apart.then(|| {
+            Problem::new(
+                "this node holds a cluster that is not the one at the seed",
+                "save what you need from it, then run `nodeseed node reset` or re-image it",
+            )
+        });
+        let failure = self.failure.as_ref().map(|(_, problem)| problem.clone());
+        // A member does not need the seed.
+        let seed_problem = self.seed_problem.clone().filter(|_| !self.journal.is_member());
+        // Until it has seen its disks, a member cannot say that it runs.
+        let is_down = *action == Action::AwaitDisks || (self.journal.is_member() && !self.session.has_disks);
+        self.machine.report(Progress {
+            step: if is_down { Activity::Preparing } else { activity(stage, action) },
+            joined: matches!(stage, Stage::Member { settled: true } | Stage::Updating { .. }) && !is_down,
+            cluster,
+            waiting_for,
+            problem: apart.or(seed_problem).or(failure).or(self.trouble.clone()),
+        });
+    }
+}

@@ -1,0 +1,68 @@
+//! Creates a cluster on this machine, unless an external datastore holds another.
+
+use super::local::LocalMachine;
+use crate::datastore::{self, Target};
+use crate::keeper;
+use crate::kube::nodes;
+use crate::net::{self, poll};
+use crate::node::disks;
+use anyhow::Result;
+use kube::ResourceExt;
+use kube::api::ListParams;
+use nodeseed_core::model::records::{Access, Brief};
+use nodeseed_core::rules::datastore::{Founder, Verdict};
+use std::time::Duration;
+
+const PATIENCE: Duration = Duration::from_secs(60);
+
+fn external_datastore<'a>(machine: &LocalMachine, brief: &'a Brief) -> Result<Option<(Target, Founder<'a>)>> {
+    let (host, node, distro) = machine.ready()?;
+    let Some(target) = distro.external_datastore(&host, &node)? else { return Ok(None) };
+    let key = brief.keys.as_ref().map(|keys| &keys.server);
+    Ok(Some((target, Founder { key, ..distro.founder(&host, &node)? })))
+}
+
+pub async fn refuse_foreign_datastore(machine: &LocalMachine, brief: &Brief) -> Result<()> {
+    let Some((target, founder)) = external_datastore(machine, brief)? else { return Ok(()) };
+    datastore::check(&target, &founder).await.map(drop)
+}
+
+pub async fn reserve_datastore(machine: &LocalMachine, brief: &Brief) -> Result<Verdict> {
+    let Some((target, founder)) = external_datastore(machine, brief)? else { return Ok(Verdict::Empty) };
+    datastore::reserve(&target, &founder).await
+}
+
+pub async fn endpoint_answers(brief: &Brief) -> bool {
+    match &brief.spec.endpoint {
+        Some(endpoint) => net::completes_tls(endpoint).await,
+        None => false,
+    }
+}
+
+pub async fn found(machine: &LocalMachine, brief: &Brief) -> Result<()> {
+    let (host, node, distro) = machine.ready()?;
+    let datastore = reserve_datastore(machine, brief).await?;
+    disks::unprotect(&host).await?;
+    machine.begin(distro.found(&host, &node, datastore)).await
+}
+
+pub async fn grant(machine: &LocalMachine) -> Result<Access> {
+    let (host, node, _) = machine.ready()?;
+    let api = machine.api()?;
+    // k3s reports ready a moment before it takes writes.
+    poll("the API to mint a token", PATIENCE, async || {
+        keeper::rights::grant(&api, &node).await?;
+        keeper::grant(&host, &node, &api, keeper::servers(&node, &api).await?).await
+    })
+    .await
+}
+
+pub async fn has_company(machine: &LocalMachine) -> Result<bool> {
+    let (host, node, distro) = machine.ready()?;
+    // A joining server has a member before it has a Node.
+    if node.spec.datastore.is_none() && distro.etcd_members(&host, &node, None).await?.len() > 1 {
+        return Ok(true);
+    }
+    let list = nodes::of(&machine.api()?).list_metadata(&ListParams::default().limit(2)).await?;
+    Ok(list.iter().any(|other| other.name_any() != node.name))
+}

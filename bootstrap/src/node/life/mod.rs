@@ -1,0 +1,18 @@
+//! What this machine does to found, join, change and leave a cluster.
+
+mod boot;
+mod certificates;
+mod change;
+mod cloud_init;
+pub mod firewall;
+mod found;
+mod join;
+mod leave;
+pub mod local;
+mod machine;
+mod membership;
+mod names;
+mod obstacles;
+mod prepare;
+mod settle;
+pub mod symptoms;

@@ -1,0 +1,105 @@
+//! Starts a node that has founded or joined, and gives it its labels, kubeconfigs and hooks.
+
+use super::local::{Held, LocalMachine};
+use crate::distro::Node;
+use crate::keeper::context::Duty;
+use crate::kube::{kubeconfig, nodes};
+use crate::net::poll;
+use crate::node::{pool, power_off};
+use anyhow::{Context, Result, ensure};
+use kube::ResourceExt;
+use nodeseed_core::model::journal::Journal;
+use nodeseed_core::model::marks;
+use nodeseed_core::model::records::Brief;
+use nodeseed_core::spec::labels::kubelet_may_set;
+use nodeseed_core::spec::yaml;
+use nodeseed_core::text::comma_separated;
+use serde_json::{Value, json};
+use std::time::Duration;
+
+const PATIENCE: Duration = Duration::from_secs(60);
+
+pub async fn start(machine: &LocalMachine, brief: &Brief, journal: &Journal) -> Result<()> {
+    let (host, node, distro) = machine.ready()?;
+    machine.held.send_replace(Held::of(brief, journal));
+    let ticket = brief.ticket.as_ref().filter(|_| journal.is_member() && machine.document.seed.is_some());
+    if !journal.adopted {
+        host.apply(&distro.start_steps(&node, brief.ticket.as_ref())?).await?;
+    }
+    if let Some(ticket) = ticket.filter(|_| !journal.adopted) {
+        distro.repoint(&host, &node, ticket).await?;
+        host.apply(&power_off::power_off_steps(&node)?).await?;
+    }
+    if ticket.is_some() {
+        machine.door.open()?;
+    }
+    // A cluster joined by `join` is someone else's to keep.
+    if journal.is_member() && node.is_server() && machine.document.join.is_none() {
+        machine.duty.send_replace(Some(Duty {
+            host,
+            node,
+            brief: brief.clone(),
+            board: machine.board.clone(),
+        }));
+    }
+    Ok(())
+}
+
+pub async fn settle(machine: &LocalMachine, brief: &Brief, journal: &Journal) -> Result<()> {
+    let (host, node, _) = machine.ready()?;
+    let serial = journal.serial(brief, &node.pool_name);
+    if journal.adopted {
+        // With no pool in its labels, it is given neither the pool's settings nor a turn to change.
+        let labels = json!({marks::ID: node.id, marks::SERIAL: serial.to_string()});
+        return nodes::mark(&machine.api()?, &node.name, labels, json!({})).await.map(drop);
+    }
+    label(machine, &node, serial).await?;
+    write_kubeconfigs(machine).await?;
+    pool::run_hooks(&host, &node, "joined", &node.pool.hooks.joined).await
+}
+
+async fn label(machine: &LocalMachine, node: &Node, serial: u64) -> Result<()> {
+    let api = machine.api()?;
+    let (mut labels, mut annotations) = (json!({}), json!({}));
+    if node.is_server() {
+        labels = json!(node.pool.labels);
+        let current = nodes::get(&api, &node.name).await?;
+        labels[marks::SERVER_LABEL] =
+            json!(current.labels().get(marks::SERVER_LABEL).map_or("", String::as_str));
+        if node.taints().is_empty() && !node.pool.labels.contains_key(marks::NO_LOAD_BALANCERS) {
+            labels[marks::NO_LOAD_BALANCERS] = Value::Null;
+        }
+    }
+    if machine.document.seed.is_some() {
+        yaml::merge(&mut labels, &json!({marks::ID: node.id, marks::SERIAL: serial.to_string()}));
+        let own: Vec<&String> = machine.document.node.labels.keys().collect();
+        annotations[marks::OWN_LABELS] = json!((!own.is_empty()).then(|| comma_separated(&own)));
+    }
+    ensure!(nodes::mark(&api, &node.name, labels, annotations).await?, "the Node {} is gone", node.name);
+    let restricted: Vec<_> = node.pool.labels.iter().filter(|(key, _)| !kubelet_may_set(key)).collect();
+    if node.is_server() || restricted.is_empty() {
+        return Ok(());
+    }
+    poll("the keeper to label this node", PATIENCE, async || {
+        let own = nodes::get(&api, &node.name).await?;
+        let missing = restricted.iter().find(|(key, value)| own.labels().get(*key) != Some(value));
+        missing.map_or(Ok(()), |(key, _)| Err(anyhow::anyhow!("{key} is not set")))
+    })
+    .await
+}
+
+pub async fn write_kubeconfigs(machine: &LocalMachine) -> Result<()> {
+    let (host, node, distro) = machine.ready()?;
+    for name in &node.pool.kubeconfig.users {
+        let user = host.user(name)?;
+        let ours = distro.credentials(&host, &node)?.aimed_at(&node.api_at(node.address()));
+        let existing = host.read(pool::kubeconfig_path(&user))?;
+        let (text, _) = kubeconfig::merged(
+            existing.as_deref().map(str::as_bytes),
+            &ours.kubeconfig(pool::context_name(&node)),
+        )
+        .with_context(|| format!("cannot add to {}", pool::kubeconfig_path(&user).display()))?;
+        host.apply(&pool::kubeconfig(&node, name, &user, text)).await?;
+    }
+    Ok(())
+}

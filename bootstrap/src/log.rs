@@ -1,7 +1,7 @@
 //! What the process says: on its standard error, and in the log that its status carries.
 
 use nix::time::{ClockId, clock_gettime};
-use nodeseed_core::model::trail::Log;
+use nodeseed_core::model::history::Log;
 use nodeseed_core::secret::scrub;
 use std::io::Write;
 use std::sync::LazyLock;

@@ -5,8 +5,8 @@ use crate::log::{self, LOG, say};
 use crate::net::Retry;
 use crate::seed::{News, SeedClient};
 use nodeseed_core::model::activity::Activity;
-use nodeseed_core::model::status::{MachineIds, NodeStatus, Progress, Report, STATUS_PATH};
-use nodeseed_core::model::trail::{Timeline, Trail};
+use nodeseed_core::model::history::{History, Timeline};
+use nodeseed_core::model::status::{MachineIds, NodeStatus, Progress, STATUS_PATH, StatusReport};
 use nodeseed_core::problem::Problem;
 use nodeseed_core::secret::scrub;
 use nodeseed_protocol::{NodeKey, Purpose, RoleKey, Statement, sha256_hex};
@@ -20,7 +20,7 @@ pub const HEARTBEAT: Duration = Duration::from_secs(120);
 /// A join or a problem is told at once. Anything else gathers for this long, since a fleet boots together.
 const PACE: Duration = Duration::from_secs(1);
 
-pub struct Board {
+pub struct StatusReporter {
     host: Host,
     status: watch::Sender<NodeStatus>,
     timeline: RefCell<Timeline>,
@@ -28,7 +28,7 @@ pub struct Board {
     problems: RefCell<(Option<Problem>, Option<Problem>)>,
 }
 
-impl Board {
+impl StatusReporter {
     pub fn new(host: Host) -> Self {
         let status = NodeStatus { ids: machine_ids(&host), ready: Some(false), ..NodeStatus::default() };
         let (timeline, problems) = Default::default();
@@ -93,8 +93,8 @@ impl Board {
             let _ = news.wait_for(|news| memory(news).is_some()).await;
             let (told, sent) = (memory(&news.borrow()), Instant::now());
             let (timeline, log) = (self.timeline.borrow().clone(), lines.borrow_and_update().clone());
-            let trail = Some(Trail { sent_at_ms: log::now_ms(), timeline, log });
-            let report = Report { status: changes.borrow_and_update().clone(), trail };
+            let history = Some(History { sent_at_ms: log::now_ms(), timeline, log });
+            let report = StatusReport { status: changes.borrow_and_update().clone(), history };
             let plain = serde_json::json!(report).to_string();
             if seed.report(&Statement::seal(key, node, Purpose::Status, plain.as_bytes())).await.is_err() {
                 sleep(retry.next_delay()).await;

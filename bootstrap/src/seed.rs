@@ -105,12 +105,12 @@ pub struct SeedClient {
     root_id: String,
     bearer: String,
     clock: SeedClock,
-    habits: Rc<Habits>,
+    replicas: Rc<Replicas>,
 }
 
 /// What a client and its clones have learnt from earlier answers.
 #[derive(Default)]
-struct Habits {
+struct Replicas {
     /// The replica to ask first.
     replica: Cell<usize>,
     /// For each route apart, so that a refused status never holds up the renewal of a lease.
@@ -144,7 +144,7 @@ impl SeedClient {
         conceal(&bearer);
         let trust = if pins.is_empty() { Trust::System } else { Trust::Pins(pins.to_vec()) };
         let (http, urls) = (net::client(&trust, None)?, vec![url.into()]);
-        Ok(Self { http, urls, root_id, bearer, clock: SeedClock::default(), habits: Rc::default() })
+        Ok(Self { http, urls, root_id, bearer, clock: SeedClock::default(), replicas: Rc::default() })
     }
 
     /// The seed that a node's document names.
@@ -178,7 +178,7 @@ impl SeedClient {
         route: Route,
         request: impl Fn(&str) -> RequestBuilder,
     ) -> Result<T, SeedError> {
-        let (replica, not_before) = (&self.habits.replica, &self.habits.not_before[route as usize]);
+        let (replica, not_before) = (&self.replicas.replica, &self.replicas.not_before[route as usize]);
         if let Some(time) = not_before.get() {
             tokio::time::sleep_until(time.into()).await;
         }

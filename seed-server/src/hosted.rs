@@ -5,13 +5,13 @@
 //! other by one transaction at most.
 
 use crate::backend::Backend;
-use crate::board::Board;
 use crate::config::ClusterConfig;
 use crate::limits::{BODIES_KIB, LISTINGS_AT_ONCE, QUEUE_TIME};
 use crate::log;
 use crate::metrics::METRICS;
 use crate::seed::refusal;
 use crate::store::{Kept, Store};
+use crate::views::Views;
 use nodeseed_protocol::RefusalKind::{TooMany, Unavailable};
 use nodeseed_protocol::{Accepted, Caller, Context, Refusal, Request, Role, Statement, decide, random_id};
 use serde_json::{Value, json};
@@ -24,7 +24,7 @@ use tokio::time::timeout;
 const WRITES_PER_TRANSACTION: usize = 128;
 
 pub struct Hosted {
-    pub board: Arc<Board>,
+    pub views: Arc<Views>,
     actions: Lane<Action, Result<Accepted, Refusal>>,
     servers: Lane<Statement, Kept>,
     agents: Lane<Statement, Kept>,
@@ -47,7 +47,7 @@ pub type Room = OwnedSemaphorePermit;
 
 impl Hosted {
     pub async fn start(root_id: &str, backend: &Arc<Backend>) -> Result<Self, Refusal> {
-        let board = Board::load(root_id, backend).await?;
+        let views = Views::load(root_id, backend).await?;
         let statuses = |role| {
             let root_id = root_id.to_owned();
             Lane::start(backend, move |store, statuses: Vec<Statement>| {
@@ -56,15 +56,15 @@ impl Hosted {
                 store.put_statuses(&root_id, role, &statuses)
             })
         };
-        let shown = board.clone();
+        let shown = views.clone();
         Ok(Self {
             actions: Lane::start(backend, move |store, actions| carry_out(store, &shown, actions)),
             servers: statuses(Role::Server),
             agents: statuses(Role::Agent),
             room: std::array::from_fn(|_| Arc::new(Semaphore::new(BODIES_KIB))),
             listings: Arc::new(Semaphore::new(LISTINGS_AT_ONCE)),
-            refresher: tokio::spawn(board.clone().keep_current(backend.clone())).abort_handle(),
-            board,
+            refresher: tokio::spawn(views.clone().keep_current(backend.clone())).abort_handle(),
+            views,
         })
     }
 
@@ -138,7 +138,7 @@ impl<Write: Send + 'static, Answer: Send + 'static> Lane<Write, Answer> {
 /// Storing, showing and logging are one job, so that nothing can part them.
 fn carry_out(
     store: &mut Store,
-    board: &Board,
+    views: &Views,
     actions: Vec<Action>,
 ) -> anyhow::Result<Vec<Result<Accepted, Refusal>>> {
     let root_id = actions[0].config.id.clone();
@@ -162,7 +162,7 @@ fn carry_out(
         cluster
     });
     if let Ok(snapshot) = &stored {
-        board.show(snapshot);
+        views.show(snapshot);
     }
     for (index, (name, entry)) in entries.into_iter().enumerate() {
         let (outcome, detail) = match stored.as_ref().map(|_| &replies[index]) {

@@ -1,7 +1,6 @@
 //! The seed server. The decisions are in `nodeseed-protocol`; this crate stores and serves them.
 
 mod backend;
-mod board;
 mod config;
 mod front;
 mod hosted;
@@ -11,6 +10,7 @@ mod metrics;
 mod seed;
 mod service;
 mod store;
+mod views;
 
 use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, Parser};
 use clap_mangen::roff::{Roff, roman};

@@ -49,7 +49,7 @@ impl Seed {
     async fn follow(self: Arc<Self>, mut events: mpsc::UnboundedReceiver<Event>) {
         while let Some(event) = events.recv().await {
             let served = self.served.borrow();
-            let outdate = |(_, cluster): &(_, Arc<Hosted>)| cluster.board.mark_outdated();
+            let outdate = |(_, cluster): &(_, Arc<Hosted>)| cluster.views.mark_outdated();
             match event {
                 Event::Changed(root_id) => served.clusters.get(&root_id).into_iter().for_each(outdate),
                 Event::AnyChanged => served.clusters.values().for_each(outdate),
@@ -73,18 +73,18 @@ impl Seed {
         let before = self.served.send_replace(Served { clusters: clusters.clone(), lease_ms });
         for (id, (config, cluster)) in &before.clusters {
             if clusters.get(id).is_none_or(|(now, _)| now != config) {
-                cluster.board.wake_all();
+                cluster.views.wake_all();
             }
         }
         // Word of a change may have come between loading a cluster and listing it.
         let added = clusters.iter().filter(|(id, _)| !before.clusters.contains_key(*id));
-        added.for_each(|(_, (_, cluster))| cluster.board.mark_outdated());
+        added.for_each(|(_, (_, cluster))| cluster.views.mark_outdated());
         Ok(())
     }
 
     pub fn authenticate(&self, root_id: &str, bearer_hash: &str) -> Option<Access> {
         let (config, cluster) = self.served.borrow().clusters.get(root_id)?.clone();
-        let stored = cluster.board.agent_bearer_hash();
+        let stored = cluster.views.agent_bearer_hash();
         let hashes = [
             (Caller::Admin, &config.admin_bearer_hash),
             (Caller::Server, &config.server_bearer_hash),

@@ -2,9 +2,9 @@
 
 use super::addon::Need;
 use super::objects::{self, MANAGER};
+use super::reconciliation::Reconciliation;
 use super::record::Record;
-use super::report::Pending;
-use super::round::Round;
+use super::statuses::Pending;
 use super::{discovery, readiness};
 use crate::distro;
 use crate::kube::{Api, pods, with_field};
@@ -21,35 +21,35 @@ use tokio::time::Instant;
 /// How often a ready add-on is looked at again, for its status.
 pub const LOOK_AGAIN: Duration = Duration::from_secs(60);
 
-pub async fn await_need(round: &Round<'_>, record: &Record, need: &Need) -> Result<()> {
+pub async fn await_need(shared: &Reconciliation<'_>, record: &Record, need: &Need) -> Result<()> {
     match need {
-        Need::Object(object, condition) => await_object(round, record, object, condition.as_deref()).await,
+        Need::Object(object, condition) => await_object(shared, record, object, condition.as_deref()).await,
         Need::Workloads => {
             for object in
                 record.objects.iter().chain(&record.released).filter(|it| readiness::is_workload(it))
             {
-                await_object(round, record, object, None).await?;
+                await_object(shared, record, object, None).await?;
             }
             Ok(())
         }
         Need::Api(endpoint) => {
             let credentials =
-                distro::of(&round.node.spec).credentials(round.host, round.node)?.aimed_at(endpoint);
+                distro::of(&shared.node.spec).credentials(shared.host, shared.node)?.aimed_at(endpoint);
             let answer = Api::new(&credentials)?.ready().await;
             answer.map_err(|_| Pending(format!("the API to answer at {endpoint}")).into())
         }
-        Need::NoOtherNetwork => refuse_other_network(round, record).await,
+        Need::NoOtherNetwork => refuse_other_network(shared, record).await,
     }
 }
 
 async fn await_object(
-    round: &Round<'_>,
+    shared: &Reconciliation<'_>,
     record: &Record,
     object: &Reference,
     condition: Option<&str>,
 ) -> Result<()> {
     let (objects, which) =
-        (discovery::require(round.api, object).await?, with_field("metadata.name", &object.name));
+        (discovery::require(shared.api, object).await?, with_field("metadata.name", &object.name));
     let is_own_job =
         object.kind == "Job" && record.objects.iter().chain(&record.released).any(|it| it == object);
     let (since, mut stranded) = (Instant::now(), None);
@@ -60,7 +60,7 @@ async fn await_object(
         if let Some(daemons) = live.filter(|_| object.kind == "DaemonSet" && awaited.is_some())
             && stranded.is_none()
         {
-            let count = stranded.insert(readiness::pods_on_silent_nodes(round.api, daemons).await?);
+            let count = stranded.insert(readiness::pods_on_silent_nodes(shared.api, daemons).await?);
             awaited = readiness::shortfall(object, live, condition, *count)?;
         }
         // A finished Job may delete itself.
@@ -68,14 +68,14 @@ async fn await_object(
         let Some(awaited) = awaited else { return Ok(()) };
         // The next attempt reads the record again, which the operator may have deleted.
         let patience = LOOK_AGAIN.checked_sub(since.elapsed()).ok_or_else(|| Pending(awaited.clone()))?;
-        round.report.waiting(&record.name, &awaited);
+        shared.statuses.waiting(&record.name, &awaited);
         objects.await_change(&which, &list.metadata, patience).await?;
     }
 }
 
 /// A cluster may have had its pod network from its user before flannel was the default.
-async fn refuse_other_network(round: &Round<'_>, record: &Record) -> Result<()> {
-    for daemon in round.api.all::<DaemonSet>().list(&ListParams::default()).await? {
+async fn refuse_other_network(shared: &Reconciliation<'_>, record: &Record) -> Result<()> {
+    for daemon in shared.api.all::<DaemonSet>().list(&ListParams::default()).await? {
         let mut paths = pods::host_paths(daemon.spec.as_ref().and_then(|spec| spec.template.spec.as_ref()));
         let is_own = record.objects.iter().any(|own| own.name == daemon.name_any())
             && objects::is_managed_by(&daemon, MANAGER);

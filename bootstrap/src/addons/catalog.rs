@@ -3,7 +3,7 @@
 use super::addon::Addon;
 use super::context::Context;
 use super::{custom, presets};
-use crate::distro::{self, Node};
+use crate::distro::{self, LocalNode};
 use nodeseed_core::spec::Cni;
 
 /// Only the user's own wait for one another: anything else that an add-on needs, it waits for by itself.
@@ -25,10 +25,10 @@ pub fn all(context: &Context) -> Vec<Addon> {
 }
 
 /// The add-ons of this server's spec.
-pub fn of(server: &Node) -> Vec<Addon> {
+pub fn of(server: &LocalNode) -> Vec<Addon> {
     all(&Context::of(server))
 }
 
-pub fn names(server: &Node) -> Vec<String> {
+pub fn names(server: &LocalNode) -> Vec<String> {
     of(server).into_iter().map(|addon| addon.name).collect()
 }

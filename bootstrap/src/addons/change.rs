@@ -2,7 +2,7 @@
 
 use super::catalog;
 use super::record::Record;
-use crate::distro::Node;
+use crate::distro::LocalNode;
 use nodeseed_protocol::Edition;
 use std::collections::BTreeMap;
 
@@ -15,7 +15,7 @@ pub struct Change {
 
 impl Change {
     /// From a server of each spec.
-    pub fn new(from: &Node, to: &Node, before: Edition) -> Self {
+    pub fn new(from: &LocalNode, to: &LocalNode, before: Edition) -> Self {
         let [from, to] = [from, to].map(|server| catalog::of(server));
         let mut touched: BTreeMap<_, _> = from.iter().map(|addon| (addon.name.clone(), None)).collect();
         for addon in to {

@@ -1,6 +1,6 @@
 //! All that add-ons are made from.
 
-use crate::distro::{self, Node};
+use crate::distro::{self, LocalNode};
 use ipnet::IpNet;
 use nodeseed_core::spec::{Endpoint, Role, Spec, Taint};
 
@@ -14,7 +14,7 @@ pub struct Context<'a> {
 }
 
 impl<'a> Context<'a> {
-    pub fn of(node: &'a Node) -> Self {
+    pub fn of(node: &'a LocalNode) -> Self {
         let (spec, distro) = (&node.spec, distro::of(&node.spec));
         let floating = spec.addons.kube_vip.as_ref().map(|vip| node.api_at(vip.address));
         let api = floating.or(spec.endpoint.clone()).unwrap_or_else(|| distro.api_from_any_node(node));

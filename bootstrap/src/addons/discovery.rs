@@ -1,6 +1,6 @@
 //! Asks the API where it serves a kind.
 
-use super::report::Pending;
+use super::statuses::Pending;
 use crate::kube::{Api, Objects};
 use anyhow::Result;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroup, APIResource, APIResourceList};

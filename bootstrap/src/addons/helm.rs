@@ -6,7 +6,7 @@ use super::discovery;
 use super::objects::{self, KEEP};
 use super::supply::{Checksum, Supply};
 use super::volumes::{RELEASE_NAME, RELEASE_NAMESPACE, Volumes};
-use crate::distro::{self, Node};
+use crate::distro::{self, LocalNode};
 use crate::host::{Host, write_atomically};
 use crate::kube::{Api, labelled};
 use anyhow::Result;
@@ -34,7 +34,7 @@ pub fn supply(arch: Arch) -> Supply {
 
 pub struct Release<'a> {
     pub host: &'a Host,
-    pub node: &'a Node,
+    pub node: &'a LocalNode,
     pub api: &'a Api,
     pub name: &'a str,
     pub namespace: &'a str,

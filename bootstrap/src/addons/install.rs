@@ -4,8 +4,8 @@ use super::addon::{Addon, Manifest, Need, Source, Stage};
 use super::awaiting::{self, LOOK_AGAIN};
 use super::edit;
 use super::objects::{self, MANAGER};
+use super::reconciliation::Reconciliation;
 use super::record::Record;
-use super::round::Round;
 use super::supply::fetch;
 use crate::kube::metadata;
 use anyhow::{Context, Result};
@@ -18,43 +18,45 @@ use tokio::time::sleep;
 /// For each stage by its index, the objects that are yet to be applied.
 type Unapplied = BTreeMap<usize, Vec<Object>>;
 
-pub async fn tend(round: &Round<'_>, position: usize, addon: &Addon) {
+pub async fn tend(shared: &Reconciliation<'_>, position: usize, addon: &Addon) {
     loop {
         let mut unapplied = Unapplied::new();
-        round.persist(&addon.name, async || converge(round, position, addon, &mut unapplied).await).await;
-        round.report.state(&addon.name, State::Ready);
+        shared.persist(&addon.name, async || converge(shared, position, addon, &mut unapplied).await).await;
+        shared.statuses.state(&addon.name, State::Ready);
         sleep(LOOK_AGAIN).await;
     }
 }
 
 async fn converge(
-    round: &Round<'_>,
+    shared: &Reconciliation<'_>,
     position: usize,
     addon: &Addon,
     unapplied: &mut Unapplied,
 ) -> Result<()> {
-    let (name, mut record) = (&addon.name, Record::of(round.api, &addon.name).await?);
+    let (name, mut record) = (&addon.name, Record::of(shared.api, &addon.name).await?);
     if record.digest != addon.digest() {
         unapplied.clear();
         for (index, stage) in addon.stages.iter().enumerate() {
             if let Stage::Apply(manifest) = stage {
-                unapplied.insert(index, read(round, manifest).await?);
+                unapplied.insert(index, read(shared, manifest).await?);
             }
         }
         let objects = unapplied.values().flatten().map(|object| object.reference.clone());
         record.replace_objects(addon.digest(), objects.collect());
-        (record.edition, record.position, record.stays) = (round.edition.get(), position, addon.stays);
-        record.write(round.api).await?;
+        (record.edition, record.position, record.stays) = (shared.edition.get(), position, addon.stays);
+        record.write(shared.api).await?;
     }
-    round.progress.send_modify(|progress| drop(progress.claims.insert(name.clone(), record.objects.clone())));
+    shared
+        .progress
+        .send_modify(|progress| drop(progress.claims.insert(name.clone(), record.objects.clone())));
     if record.done < addon.stages.len() {
-        round.await_others(name, addon.after.iter(), State::Applying).await;
-        round.settle_release(&mut record, addon.chart().map(|chart| &chart.namespace)).await?;
+        shared.await_others(name, addon.after.iter(), State::Applying).await;
+        shared.settle_release(&mut record, addon.chart().map(|chart| &chart.namespace)).await?;
     }
     for (index, stage) in addon.stages.iter().enumerate().skip(record.done) {
         match stage {
             Stage::Namespace(name) => {
-                round
+                shared
                     .api
                     .all()
                     .write(&Namespace { metadata: metadata(name), ..Namespace::default() })
@@ -63,35 +65,35 @@ async fn converge(
             Stage::Apply(manifest) => {
                 let objects = match unapplied.remove(&index) {
                     Some(objects) => objects,
-                    None => read(round, manifest).await?,
+                    None => read(shared, manifest).await?,
                 };
-                objects::apply(round.api, unapplied.entry(index).or_insert(objects)).await?;
+                objects::apply(shared.api, unapplied.entry(index).or_insert(objects)).await?;
             }
             Stage::Install(chart) => {
                 if let Source::Download(supply) = &chart.source {
-                    fetch(round.host, round.node, supply).await?;
+                    fetch(shared.host, shared.node, supply).await?;
                 }
-                record.released = round.release(name, &chart.namespace).install(chart).await?;
+                record.released = shared.release(name, &chart.namespace).install(chart).await?;
             }
             Stage::Prune if record.stale.is_empty() => {}
             Stage::Prune => {
-                objects::prune(round.api, &record.stale, &round.claims(name).await, Some(MANAGER)).await?;
+                objects::prune(shared.api, &record.stale, &shared.claims(name).await, Some(MANAGER)).await?;
                 record.stale.clear();
             }
-            Stage::Await(need) => awaiting::await_need(round, &record, need).await?,
+            Stage::Await(need) => awaiting::await_need(shared, &record, need).await?,
         }
         record.done = index + 1;
-        record.write(round.api).await?;
+        record.write(shared.api).await?;
         if matches!(addon.stages.get(record.done), Some(Stage::Apply(_) | Stage::Install(_))) {
-            round.report.state(name, State::Applying);
+            shared.statuses.state(name, State::Applying);
         }
     }
-    round.finish(name);
+    shared.finish(name);
     // From here on only the status follows its health: a node that is down holds up no later add-on.
     for stage in &addon.stages {
         match stage {
             Stage::Await(need) if *need != Need::NoOtherNetwork => {
-                awaiting::await_need(round, &record, need).await?
+                awaiting::await_need(shared, &record, need).await?
             }
             _ => {}
         }
@@ -100,14 +102,17 @@ async fn converge(
 }
 
 /// Namespaces and CRDs come first, and the rest as written.
-async fn read(round: &Round<'_>, Manifest { sources, namespace, edits }: &Manifest) -> Result<Vec<Object>> {
+async fn read(
+    shared: &Reconciliation<'_>,
+    Manifest { sources, namespace, edits }: &Manifest,
+) -> Result<Vec<Object>> {
     let mut objects = Vec::new();
     for source in sources {
         let (text, origin) = match source {
             Source::Inline(text) => (text.clone(), "its manifest"),
             Source::Download(supply) => {
-                fetch(round.host, round.node, supply).await?;
-                (round.host.read(supply.stored())?.context("the download is gone")?, supply.file.as_str())
+                fetch(shared.host, shared.node, supply).await?;
+                (shared.host.read(supply.stored())?.context("the download is gone")?, supply.file.as_str())
             }
         };
         // On another thread, so that the keeper's lease is renewed meanwhile.

@@ -17,10 +17,10 @@ mod objects;
 mod presets;
 mod readiness;
 mod reconcile;
+mod reconciliation;
 pub mod record;
 mod removal;
-mod report;
-mod round;
+mod statuses;
 mod supplies;
 mod supply;
 mod volumes;
@@ -33,7 +33,7 @@ pub use reconcile::reconcile;
 pub use supplies::{Supplies, supplies};
 pub use supply::{Checksum, Supply};
 
-use crate::distro::{self, Node};
+use crate::distro::{self, LocalNode};
 use crate::host::Needs;
 use nodeseed_core::spec::{Addons, Calico, Cilium, Cni, KubeVip, Metallb, Spec};
 
@@ -66,7 +66,7 @@ pub fn keep_agents_part(spec: &mut Spec) {
 }
 
 /// Adds what the add-ons ask of a machine, in any of their modes.
-pub fn needs(node: &Node, needs: &mut Needs) {
+pub fn needs(node: &LocalNode, needs: &mut Needs) {
     let (tcp, udp): (&[u16], &[u16]) = match node.spec.cni {
         Some(Cni::Calico(_)) => (&[179, 5473], &[4789]),
         Some(Cni::Cilium(_)) => (&[4240, 4244], &[8472, 6081]),

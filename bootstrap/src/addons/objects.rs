@@ -1,7 +1,7 @@
 //! Applies and deletes objects of any kind.
 
 use super::discovery::{Location, locate_in_any_version, require};
-use super::report::Pending;
+use super::statuses::Pending;
 use super::volumes::Volumes;
 use crate::kube::Api;
 use crate::log::say;

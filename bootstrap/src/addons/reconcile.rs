@@ -1,11 +1,11 @@
 //! Brings the cluster to one list of add-ons. Each goes its own way, so that one that fails holds up no other.
 
 use super::addon::Addon;
+use super::reconciliation::Reconciliation;
 use super::record::Record;
-use super::report::{Pending, Report, Show};
-use super::round::Round;
+use super::statuses::{Pending, Show, Statuses};
 use super::{install, removal};
-use crate::distro::Node;
+use crate::distro::LocalNode;
 use crate::host::Host;
 use crate::kube::Api;
 use anyhow::ensure;
@@ -25,35 +25,36 @@ const ALL: &str = "(all)";
 pub async fn reconcile(
     api: &Api,
     host: &Host,
-    node: &Node,
+    node: &LocalNode,
     addons: &[Addon],
     edition: &dyn Fn() -> Edition,
     show: Show<'_>,
 ) -> Infallible {
-    let (report, progress) = (&Report::new(addons, show), watch::Sender::default());
-    run(&Round { api, host, node, addons, report, edition: Cell::default(), progress }, edition).await
+    let (statuses, progress) = (&Statuses::new(addons, show), watch::Sender::default());
+    run(&Reconciliation { api, host, node, addons, statuses, edition: Cell::default(), progress }, edition)
+        .await
 }
 
-async fn run(round: &Round<'_>, edition: &dyn Fn() -> Edition) -> Infallible {
+async fn run(shared: &Reconciliation<'_>, edition: &dyn Fn() -> Edition) -> Infallible {
     let survey = async || {
-        let records = Record::all(round.api).await?;
-        round.edition.set(edition());
+        let records = Record::all(shared.api).await?;
+        shared.edition.set(edition());
         // Or it would undo what the keeper before it did.
-        let is_current = records.iter().all(|record| record.edition <= round.edition.get());
+        let is_current = records.iter().all(|record| record.edition <= shared.edition.get());
         ensure!(is_current, Pending("this server to learn of the latest spec".into()));
         Ok(records)
     };
-    let mut dropped = round.persist(ALL, survey).await;
-    round.report.forget(ALL);
-    dropped.retain(|record| round.addons.iter().all(|addon| addon.name != record.name));
+    let mut dropped = shared.persist(ALL, survey).await;
+    shared.statuses.forget(ALL);
+    dropped.retain(|record| shared.addons.iter().all(|addon| addon.name != record.name));
     dropped.sort_by_key(|record| std::cmp::Reverse(record.position));
 
     let mut tasks: Vec<Pin<Box<dyn Future<Output = ()>>>> = Vec::new();
-    for (position, addon) in round.addons.iter().enumerate() {
-        tasks.push(Box::pin(install::tend(round, position, addon)));
+    for (position, addon) in shared.addons.iter().enumerate() {
+        tasks.push(Box::pin(install::tend(shared, position, addon)));
     }
     for (index, record) in dropped.iter().enumerate() {
-        tasks.push(Box::pin(removal::remove(round, &record.name, &dropped[..index])));
+        tasks.push(Box::pin(removal::remove(shared, &record.name, &dropped[..index])));
     }
     poll_fn(|context| {
         tasks.retain_mut(|task| task.as_mut().poll(context).is_pending());

@@ -11,9 +11,9 @@ use crate::operator::overview::shortfall::{not_ready, summary};
 use crate::operator::remote::Remote;
 use crate::operator::{change, refusals, render, rotation, undoing};
 use anyhow::{Result, bail, ensure};
-use nodeseed_core::model::ledger::{Ledger, parse_spec};
-use nodeseed_core::model::marks;
-use nodeseed_core::model::node::Entry;
+use nodeseed_core::model::cluster_state::{ClusterState, parse_spec};
+use nodeseed_core::model::node::Node;
+use nodeseed_core::model::node_labels;
 use nodeseed_core::model::orders::Orders;
 use nodeseed_core::problem::Problem;
 use nodeseed_core::rules::rollout::{self, Verdict};
@@ -56,15 +56,15 @@ async fn apply(args: &Args, remote: &Remote, commentary: &Commentary) -> Result<
     let (admin, to) = (remote.admin().await?, &remote.dir.spec);
     let checkout = Checkout::read(&remote.dir.path, &args.dir.sets)?;
     let nodes = admin.call(async |api| nodes::list(api, "").await).await?;
-    let allow = |ledger: &Ledger| -> Result<Spec> {
-        let from = parse_spec(&ledger.spec)?;
+    let allow = |state: &ClusterState| -> Result<Spec> {
+        let from = parse_spec(&state.spec)?;
         refusals::check(&from, to, &nodes)?;
-        if !args.force && !checkout.has_seen(&ledger.history) {
-            undoing::check(&ledger.history, &from, to)?;
+        if !args.force && !checkout.has_seen(&state.history) {
+            undoing::check(&state.history, &from, to)?;
         }
         Ok(from)
     };
-    let found = admin.ledger().await?;
+    let found = admin.state().await?;
     let from = allow(&found)?;
     let (differences, restarted) = (change::differences(&from, to), change::restarted_pools(&from, to)?);
     if args.json {
@@ -88,16 +88,16 @@ async fn apply(args: &Args, remote: &Remote, commentary: &Commentary) -> Result<
     let addons =
         addons::Change::new(&change::example_server(&from)?, &change::example_server(to)?, found.edition);
     let (id, latest) = (random_id(), Cell::new(None));
-    let edit = |ledger: &mut Ledger| {
+    let edit = |state: &mut ClusterState| {
         // Another operator may have been first.
-        let (current, history) = (allow(ledger)?, ledger.history.clone());
-        rotation::record(ledger, &remote.dir)?;
-        change::record(ledger, to)?;
-        undoing::record(&mut ledger.history, &current, to, &id, checkout.commit.as_deref());
-        latest.set(ledger.history.latest.clone());
-        Ok(ledger.history != history || current.fetched != to.fetched)
+        let (current, history) = (allow(state)?, state.history.clone());
+        rotation::record(state, &remote.dir)?;
+        change::record(state, to)?;
+        undoing::record(&mut state.history, &current, to, &id, checkout.commit.as_deref());
+        latest.set(state.history.latest.clone());
+        Ok(state.history != history || current.fetched != to.fetched)
     };
-    admin.change_ledger(edit).await?;
+    admin.change_state(edit).await?;
     // A pipeline's checkout may be read-only, and has no use for the note.
     if let Some(Err(error)) = latest.take().map(|latest| checkout.note(&remote.dir.path, latest)) {
         say(&format!("warning: {error:#}"));
@@ -112,18 +112,18 @@ async fn apply(args: &Args, remote: &Remote, commentary: &Commentary) -> Result<
     print("the cluster runs this spec\n")
 }
 
-async fn await_keeper(admin: &Admin, spec: &Spec, commentary: &Commentary) -> Result<Ledger> {
+async fn await_keeper(admin: &Admin, spec: &Spec, commentary: &Commentary) -> Result<ClusterState> {
     loop {
-        let ledger = admin.ledger().await?;
+        let state = admin.state().await?;
         ensure!(
-            ledger.spec == json!(spec) || change::differences(&parse_spec(&ledger.spec)?, spec).is_empty(),
+            state.spec == json!(spec) || change::differences(&parse_spec(&state.spec)?, spec).is_empty(),
             Problem::new(
                 "the cluster has been given another spec meanwhile",
                 "`nodeseed apply --dry-run` shows how it differs"
             )
         );
-        if !ledger.stale {
-            return Ok(ledger);
+        if !state.stale {
+            return Ok(state);
         }
         commentary.awaited.replace("the keeper has yet to pass the change on".into());
         tokio::time::sleep(REFRESH).await;
@@ -131,13 +131,13 @@ async fn await_keeper(admin: &Admin, spec: &Spec, commentary: &Commentary) -> Re
 }
 
 /// Only once the new spec is out, lest a node that failed try the old one again.
-async fn resume(admin: &Admin, spec: &Spec, nodes: &[Entry], commentary: &Commentary) -> Result<()> {
+async fn resume(admin: &Admin, spec: &Spec, nodes: &[Node], commentary: &Commentary) -> Result<()> {
     await_keeper(admin, spec, commentary).await?;
     let is_stuck =
-        |node: &&Entry| node.failure.is_some() || (node.turn.is_some() && !node.is_live() && !node.is_server);
+        |node: &&Node| node.failure.is_some() || (node.turn.is_some() && !node.is_live() && !node.is_server);
     for node in nodes.iter().filter(is_stuck) {
         commentary.say("resuming", format!("resuming after {}", node.name))?;
-        let (turn, failure) = (json!({marks::TURN: null}), json!({marks::FAILURE: null}));
+        let (turn, failure) = (json!({node_labels::TURN: null}), json!({node_labels::FAILURE: null}));
         admin.insist(async |api| nodes::mark(api, &node.name, turn.clone(), failure.clone()).await).await?;
     }
     Ok(())
@@ -145,16 +145,16 @@ async fn resume(admin: &Admin, spec: &Spec, nodes: &[Entry], commentary: &Commen
 
 /// Who has moved on since `before`, the finished first. A whole turn can pass between two looks.
 fn progress<'a>(
-    before: &[Entry],
-    nodes: &'a [Entry],
+    before: &[Node],
+    nodes: &'a [Node],
     orders: &Orders,
     was_mentioned: impl Fn(&str) -> bool,
 ) -> Vec<(&'a str, &'static str)> {
     let serials: HashMap<_, _> = before.iter().filter_map(|node| Some((&node.name, node.serial?))).collect();
-    let step = |node: &Entry| {
+    let step = |node: &Node| {
         let has_changed = serials.get(&node.name).is_some_and(|serial| node.serial > Some(*serial));
         match (node.turn.as_deref(), rollout::is_behind(node, orders)) {
-            (Some(marks::DRAINING), _) => Some("draining"),
+            (Some(node_labels::DRAINING), _) => Some("draining"),
             (Some(_), _) => Some("changing"),
             (None, false) if has_changed || was_mentioned(&node.name) => Some(DONE),
             (None, true) if !node.is_live() => Some("silent; it changes when it returns"),
@@ -166,11 +166,11 @@ fn progress<'a>(
     steps
 }
 
-async fn follow(admin: &Admin, spec: &Spec, before: &[Entry], commentary: &Commentary) -> Result<()> {
+async fn follow(admin: &Admin, spec: &Spec, before: &[Node], commentary: &Commentary) -> Result<()> {
     loop {
         let orders = await_keeper(admin, spec, commentary).await?.orders;
         let asked = Instant::now();
-        let nodes = admin.insist(async |api| nodes::list(api, marks::POOL).await).await?;
+        let nodes = admin.insist(async |api| nodes::list(api, node_labels::POOL).await).await?;
         for (name, step) in progress(before, &nodes, &orders, |name| commentary.has_mentioned(name)) {
             commentary.say(name, format!("{name}: {step}"))?;
         }
@@ -181,7 +181,7 @@ async fn follow(admin: &Admin, spec: &Spec, before: &[Entry], commentary: &Comme
             )),
             Verdict::Waits(awaited) => awaited,
             Verdict::Turns(chosen) => format!("the turn of {}", chosen[0].name),
-            Verdict::Done => match nodes.iter().find(|node| lacks_marks(node, spec)) {
+            Verdict::Done => match nodes.iter().find(|node| lacks_pool_settings(node, spec)) {
                 Some(node) => format!("the keeper to finish with {}", node.name),
                 None => return Ok(()),
             },
@@ -238,14 +238,14 @@ async fn faults(admin: &Admin, remote: &Remote, addons: &addons::Change) -> Resu
     Ok(faults)
 }
 
-fn lacks_marks(node: &Entry, spec: &Spec) -> bool {
+fn lacks_pool_settings(node: &Node, spec: &Spec) -> bool {
     let Some(pool) =
         node.pool.as_deref().filter(|pool| node.serial.is_some() && spec.role_of(pool).is_some())
     else {
         return false;
     };
     let differs = |kind: Kind, has: &Option<String>| {
-        has.as_deref().is_none_or(|has| has != marks::OWN && has != kind.digest(spec, pool))
+        has.as_deref().is_none_or(|has| has != node_labels::OWN && has != kind.digest(spec, pool))
     };
     let is_cordoned = node.is_cordoned_by_keeper && node.leaving.is_none();
     differs(Kind::Labels, &node.labels) || differs(Kind::Taints, &node.taints) || is_cordoned
@@ -257,14 +257,14 @@ mod tests {
 
     #[test]
     fn a_turn_that_passed_unseen_is_told_before_the_next() {
-        let node = |name: &str, serial| Entry {
+        let node = |name: &str, serial| Node {
             name: name.into(),
             pool: Some("agent".into()),
             serial: Some(serial),
-            ..Entry::default()
+            ..Node::default()
         };
         let before = [node("next", 0), node("quick", 0), node("waiting", 0), node("current", 1)];
-        let next = Entry { turn: Some(marks::GRANTED.into()), ..node("next", 0) };
+        let next = Node { turn: Some(node_labels::GRANTED.into()), ..node("next", 0) };
         let now = [next, node("quick", 1), node("waiting", 0), node("current", 1), node("new", 1)];
         let orders = Orders { serials: [("agent".into(), 1)].into(), ..Orders::default() };
         assert_eq!(progress(&before, &now, &orders, |_| false), [("quick", "done"), ("next", "changing")]);

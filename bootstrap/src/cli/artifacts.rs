@@ -1,7 +1,7 @@
 use super::fetching::{self, Fetching};
 use super::{DirArgs, print};
 use crate::addons::{self, Checksum};
-use crate::distro::{self, Installed, Node, supplies};
+use crate::distro::{self, Installed, LocalNode, supplies};
 use crate::host::Host;
 use crate::operator::directory::read_spec;
 use crate::registry::{self, ImageName};
@@ -111,7 +111,7 @@ fn open_site(out: &Path) -> Result<Host> {
     Ok(fetching::host_at(&out))
 }
 
-fn files(spec: &Spec, node: &Node) -> Result<Vec<File>> {
+fn files(spec: &Spec, node: &LocalNode) -> Result<Vec<File>> {
     let own = supplies::files(node)?.into_iter().map(|(from, to)| File { from, to, pinned: None });
     let of_addon = |supply: addons::Supply| {
         let (pinned, suffix) = match &supply.checksum {

@@ -1,7 +1,7 @@
 use super::fetching::{self, Fetching};
 use super::print;
 use crate::log::say;
-use crate::node::document::inline_brief;
+use crate::node::document::inline_records;
 use crate::node::image::bake::{Pulls, bake};
 use crate::operator::directory::read_spec;
 use anyhow::{Result, ensure};
@@ -48,7 +48,7 @@ impl Args {
             let bad = |cause: &str| BadInput(format!("{}: {cause}", file.display()));
             let document = crate::userdata::load(file)?.ok_or_else(|| bad("no node document there"))?;
             let from_seed = || bad("this node gets its spec from a seed: use --cluster DIR");
-            return Ok(inline_brief(&document)?.ok_or_else(from_seed)?.spec);
+            return Ok(inline_records(&document)?.ok_or_else(from_seed)?.spec);
         }
         let spec = json!({
             "apiVersion": spec::schema::API_VERSION, "kind": "Cluster", "name": "image",

@@ -1,6 +1,6 @@
 use super::print;
 use crate::host::write_under;
-use crate::node::document::inline_brief;
+use crate::node::document::inline_records;
 use crate::operator::directory::read_spec;
 use crate::operator::gitignore;
 use crate::operator::plan::{Part, plan};
@@ -41,8 +41,8 @@ pub async fn run(args: Args) -> Result<()> {
     let bad = |cause: &str| BadInput(format!("{}: {cause}", args.file.display()));
     ensure!(args.file.exists(), bad("there is no such file"));
     let document = userdata::load(&args.file)?.ok_or_else(|| bad("it holds no node document"))?;
-    let spec = match (inline_brief(&document)?, &args.cluster) {
-        (Some(brief), None) => brief.spec,
+    let spec = match (inline_records(&document)?, &args.cluster) {
+        (Some(opened), None) => opened.spec,
         (None, Some(dir)) => read_spec(dir, &args.sets)?,
         (None, None) => {
             return Err(

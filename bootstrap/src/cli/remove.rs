@@ -5,8 +5,8 @@ use crate::kube::{Api, drain, nodes};
 use crate::operator::admin::Admin;
 use crate::operator::remote::Remote;
 use anyhow::{Result, bail, ensure};
-use nodeseed_core::model::marks;
-use nodeseed_core::model::node::{Entry, Remaining};
+use nodeseed_core::model::node::{Node, Remaining};
+use nodeseed_core::model::node_labels;
 use nodeseed_core::problem::BadInput;
 use nodeseed_core::rules::departures::{self, Drain};
 use nodeseed_core::spec::{Span, Spec};
@@ -45,7 +45,7 @@ pub async fn run(args: Args) -> Result<()> {
     args.timeout.limit(work, || commentary.awaited.borrow().clone()).await
 }
 
-fn chosen<'a>(all: &'a [Entry], names: &[String]) -> Result<Vec<&'a Entry>> {
+fn chosen<'a>(all: &'a [Node], names: &[String]) -> Result<Vec<&'a Node>> {
     let find = |name: &String| {
         let unknown = || {
             BadInput(format!(
@@ -64,16 +64,15 @@ fn chosen<'a>(all: &'a [Entry], names: &[String]) -> Result<Vec<&'a Entry>> {
 
 async fn remove(
     admin: &Admin,
-    node: &Entry,
+    node: &Node,
     spec: &Spec,
     deadline: Option<Span>,
     commentary: &Commentary,
 ) -> Result<()> {
     let name = &node.name;
     let pool = spec.pool(node.pool.as_deref().unwrap_or_default());
-    let leaving = json!({marks::LEAVING: deadline.unwrap_or(Span::Never)});
-    let terms =
-        json!({marks::REFUSAL: null, marks::PATIENCE: deadline.is_none().then(|| pool.drain_deadline())});
+    let leaving = json!({node_labels::LEAVING: deadline.unwrap_or(Span::Never)});
+    let terms = json!({node_labels::REFUSAL: null, node_labels::PATIENCE: deadline.is_none().then(|| pool.drain_deadline())});
     admin.insist(async |api| nodes::mark(api, name, leaving.clone(), terms.clone()).await).await?;
     commentary.say(
         name,
@@ -102,8 +101,8 @@ async fn remove(
 }
 
 /// Ends a drain that has failed, too: the keeper may be an older one, or have begun to count anew.
-async fn held_pod(api: &Api, node: &Entry, elapsed: Duration) -> Result<Option<Remaining>> {
-    let left = drain::press(api, node).await?;
+async fn held_pod(api: &Api, node: &Node, elapsed: Duration) -> Result<Option<Remaining>> {
+    let left = drain::evict(api, node).await?;
     if let Drain::Fails(reason) = departures::judge_drain(node, &left, elapsed) {
         refuse(api, node, &reason).await?;
     }

@@ -3,8 +3,8 @@ use crate::operator::remote::Remote;
 use crate::operator::{render, rotation};
 use crate::seed::Seed;
 use anyhow::{Result, ensure};
-use nodeseed_core::model::ledger::parse_spec;
-use nodeseed_core::model::records::Brief;
+use nodeseed_core::model::cluster_state::parse_spec;
+use nodeseed_core::model::records::OpenedRecords;
 use nodeseed_core::problem::BadInput;
 use std::collections::BTreeSet;
 
@@ -27,7 +27,7 @@ pub async fn run(args: Args) -> Result<()> {
 async fn rotate(dir: &DirArgs) -> Result<()> {
     let remote = Remote::new(dir.load()?)?;
     let admin = remote.admin().await?;
-    let current = parse_spec(&admin.ledger().await?.spec)?.generations.agent;
+    let current = parse_spec(&admin.state().await?.spec)?.generations.agent;
     // A later one in the file is a rotation that was cut short.
     if remote.dir.spec.generations.agent <= current {
         let mut next = dir.load()?;
@@ -40,11 +40,11 @@ async fn rotate(dir: &DirArgs) -> Result<()> {
     let written = render::write(&remote.dir)?;
     let folders: BTreeSet<_> =
         written.iter().filter_map(|path| Some(path.parent()?.display().to_string())).collect();
-    admin.change_ledger(|ledger| rotation::record(ledger, &remote.dir)).await?;
+    admin.change_state(|state| rotation::record(state, &remote.dir)).await?;
     let (keys, mut seen) = (remote.dir.keyring(), None);
     loop {
         let view = remote.seed.view(seen.as_deref()).await?;
-        let sealed_for = Brief::open(&view.records, &keys.server)?.and_then(|brief| brief.keys);
+        let sealed_for = OpenedRecords::open(&view.records, &keys.server)?.and_then(|opened| opened.keys);
         if sealed_for.is_some_and(|theirs| theirs.agent.id() == keys.agent.id()) {
             break;
         }

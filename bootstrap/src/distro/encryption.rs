@@ -1,7 +1,7 @@
 //! Whether a cluster's Secrets are encrypted at rest. Its founder decides, and the servers' tickets pass that on.
 
 use super::Setup;
-use nodeseed_core::model::records::{Brief, Ticket};
+use nodeseed_core::model::records::{OpenedRecords, Ticket};
 use nodeseed_core::spec::{Role, Spec};
 use serde::{Deserialize, Serialize};
 
@@ -29,7 +29,7 @@ impl Encryption {
             let setup = Setup::of_pool(spec, &pool);
             setup.role == Role::Server && super::of(spec).custom_encryption(&setup) == Some(true)
         };
-        match Self::deserialize(&servers_ticket.way_in["encryption"]).unwrap_or_default() {
+        match Self::deserialize(&servers_ticket.join_credentials["encryption"]).unwrap_or_default() {
             Self::Off if spec.pools_or_default().into_keys().any(is_custom) => Self::Custom,
             seen => seen,
         }
@@ -37,6 +37,6 @@ impl Encryption {
 }
 
 /// Whether Secrets are encrypted at rest. Only servers' records tell, once there is a cluster.
-pub fn encrypts_secrets(brief: &Brief) -> Option<bool> {
-    brief.ticket.as_ref().map(|ticket| !Encryption::of(&brief.spec, ticket).is_off())
+pub fn encrypts_secrets(opened: &OpenedRecords) -> Option<bool> {
+    opened.ticket.as_ref().map(|ticket| !Encryption::of(&opened.spec, ticket).is_off())
 }

@@ -1,7 +1,7 @@
 //! kube-vip as a static pod on each server. So it needs no keeper, pod network or kube-proxy, and each server
 //! names its own interface.
 
-use super::{Node, Setup};
+use super::{LocalNode, Setup};
 use crate::host::Host;
 use crate::kube::{Api, Credentials, SYSTEM, metadata_in, pods};
 use crate::net::poll;
@@ -27,7 +27,7 @@ pub fn of(setup: &Setup) -> Option<&KubeVip> {
     setup.spec.addons.kube_vip.as_ref().filter(|_| setup.is_server())
 }
 
-pub fn check(node: &Node) -> Result<()> {
+pub fn check(node: &LocalNode) -> Result<()> {
     let clashes = node.spec.addons.kube_vip.as_ref().is_some_and(|vip| vip.address == node.address());
     let cause = format!("{} is both this node's address and kube-vip's", node.address());
     ensure!(
@@ -38,20 +38,20 @@ pub fn check(node: &Node) -> Result<()> {
 }
 
 /// The node's SANs, with the floating address also where the endpoint is a name.
-pub fn sans(node: &Node) -> Vec<String> {
+pub fn sans(node: &LocalNode) -> Vec<String> {
     let mut sans = node.sans();
     sans.extend(of(node).map(|vip| vip.address.to_string()).filter(|address| !sans.contains(address)));
     sans
 }
 
 /// On a server: writes the pod into `directory`, or removes it.
-pub fn step(node: &Node, directory: &str, kubeconfig: &str) -> Option<Step> {
+pub fn step(node: &LocalNode, directory: &str, kubeconfig: &str) -> Option<Step> {
     let path = format!("{directory}/{FILE}");
     let Some(vip) = of(node) else { return node.is_server().then(|| Step::remove(path)) };
     Some(Step::private_file(path, yaml::write(&json!(pod(node, vip, kubeconfig)))))
 }
 
-fn pod(node: &Node, vip: &KubeVip, kubeconfig: &str) -> Pod {
+fn pod(node: &LocalNode, vip: &KubeVip, kubeconfig: &str) -> Pod {
     // The kubelet would expand `$(NAME)`.
     let variable = |(name, value): (String, String)| EnvVar {
         name,
@@ -96,7 +96,7 @@ fn pod(node: &Node, vip: &KubeVip, kubeconfig: &str) -> Pod {
     Pod { metadata: ObjectMeta { labels, ..metadata_in(SYSTEM, "kube-vip") }, spec: Some(spec), status: None }
 }
 
-fn variables(node: &Node, vip: &KubeVip) -> BTreeMap<String, String> {
+fn variables(node: &LocalNode, vip: &KubeVip) -> BTreeMap<String, String> {
     let interface = if vip.bgp.is_some() { "lo" } else { &node.facts.interface };
     let mut ours = vec![
         ("address", vip.address.to_string()),
@@ -131,7 +131,7 @@ fn subnets(vip: &KubeVip) -> String {
 }
 
 /// Differs from node to node, and has the form of an IPv4 address on any network.
-fn router_id(node: &Node) -> Ipv4Addr {
+fn router_id(node: &LocalNode) -> Ipv4Addr {
     match node.facts.addresses.iter().min().copied().unwrap_or(node.address()) {
         IpAddr::V4(address) => address,
         IpAddr::V6(address) => Ipv4Addr::from_bits(10 << 24 | address.to_bits() as u32 & 0xff_ffff),
@@ -144,7 +144,7 @@ fn peer(BgpPeer { address, asn, password, multihop }: &BgpPeer) -> String {
 }
 
 /// Waits until the pod runs with `kubeconfig` and the API answers through it: its restart drops the address.
-pub async fn await_address(node: &Node, own: &Credentials, kubeconfig: &str) -> Result<()> {
+pub async fn await_address(node: &LocalNode, own: &Credentials, kubeconfig: &str) -> Result<()> {
     let Some(vip) = of(node) else { return Ok(()) };
     let (local, floating) = (Api::new(own)?, own.clone().aimed_at(&node.api_at(vip.address)));
     let mirror = format!("kube-vip-{}", node.name);
@@ -158,7 +158,7 @@ pub async fn await_address(node: &Node, own: &Credentials, kubeconfig: &str) -> 
 }
 
 /// kubeadm reports a floating address that never came up as a mere timeout.
-pub fn with_hint(node: &Node, error: anyhow::Error) -> anyhow::Error {
+pub fn with_hint(node: &LocalNode, error: anyhow::Error) -> anyhow::Error {
     let Some(vip) = of(node).filter(|_| error.downcast_ref::<Problem>().is_none()) else { return error };
     let fix = format!(
         "if it timed out, check that {} can be pulled and that {} is on this node's network",

@@ -16,9 +16,9 @@ mod traits;
 pub use data::{DataLayout, FixedSetting, LocalDatastore, Runtime};
 pub use encryption::{Encryption, encrypts_secrets};
 pub use k3s::SECRET_KEYS as K3S_SECRET_FLAGS;
-pub use node::{Node, Setup};
+pub use node::{LocalNode, Setup};
 pub use survey::Survey;
-pub use traits::{Distribution, Guest, Installed};
+pub use traits::{Distribution, Installed, TokenLogin};
 
 use nodeseed_core::spec::{DistributionName, Role, Spec, Taint};
 

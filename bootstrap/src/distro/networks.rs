@@ -1,10 +1,10 @@
 //! The pod and service networks.
 
-use super::Node;
+use super::LocalNode;
 use ipnet::IpNet;
 
 /// The spec's networks, or else the default of the node's family. `ipv6` has that family's, for pods and services.
-pub fn in_force(node: &Node, ipv6: [&str; 2]) -> (Vec<IpNet>, Vec<IpNet>) {
+pub fn in_force(node: &LocalNode, ipv6: [&str; 2]) -> (Vec<IpNet>, Vec<IpNet>) {
     let given = node.spec.pod_cidrs.iter().chain(&node.spec.service_cidrs).map(|network| network.addr());
     let mut families: Vec<usize> = Vec::new();
     for family in given.map(|address| usize::from(address.is_ipv6())) {

@@ -3,7 +3,7 @@
 use crate::host::proxy;
 use anyhow::Result;
 use nodeseed_core::model::facts::Facts;
-use nodeseed_core::model::{marks, node};
+use nodeseed_core::model::{node, node_labels};
 use nodeseed_core::problem::Problem;
 use nodeseed_core::spec::labels::kubelet_may_set;
 use nodeseed_core::spec::{DEFAULT_API_PORT, Endpoint, NodeDocument, Pool, Role, Spec, Taint, Version};
@@ -76,7 +76,7 @@ impl Setup {
 
 /// A setup on one machine.
 #[derive(Clone, Debug)]
-pub struct Node {
+pub struct LocalNode {
     pub setup: Setup,
     pub facts: Facts,
     pub id: String,
@@ -84,14 +84,14 @@ pub struct Node {
     pub version: Version,
 }
 
-impl std::ops::Deref for Node {
+impl std::ops::Deref for LocalNode {
     type Target = Setup;
     fn deref(&self) -> &Setup {
         &self.setup
     }
 }
 
-impl Node {
+impl LocalNode {
     /// `name` is the one that the node has gone by, if it has begun to found or join.
     pub fn new(
         setup: Setup,
@@ -153,14 +153,21 @@ impl Node {
     /// Tells the keeper who this is, and what it has registered with.
     fn marks(&self) -> Vec<(&'static str, String)> {
         let pool = &self.pool_name;
-        let mut marks = vec![(marks::POOL, pool.clone())];
+        let mut marks = vec![(node_labels::POOL, pool.clone())];
         if self.spec.seed.is_some() {
             let (mut labels, taints) = (self.spec.pool(pool).labels, super::taints_of(&self.spec, pool));
             labels.retain(|key, _| kubelet_may_set(key));
-            let taints =
-                if taints == self.taints() { marks::digest(pool, json!(taints)) } else { marks::OWN.into() };
-            let labels = marks::digest(pool, json!(labels));
-            marks.extend([(marks::ID, self.id.clone()), (marks::LABELS, labels), (marks::TAINTS, taints)]);
+            let taints = if taints == self.taints() {
+                node_labels::digest(pool, json!(taints))
+            } else {
+                node_labels::OWN.into()
+            };
+            let labels = node_labels::digest(pool, json!(labels));
+            marks.extend([
+                (node_labels::ID, self.id.clone()),
+                (node_labels::LABELS, labels),
+                (node_labels::TAINTS, taints),
+            ]);
         }
         marks
     }

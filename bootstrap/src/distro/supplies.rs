@@ -1,6 +1,6 @@
 //! What a node would download, for images and air-gapped sites. It is read off the node's own steps.
 
-use super::{Installed, Node, Setup, k3s, kubeadm};
+use super::{Installed, LocalNode, Setup, k3s, kubeadm};
 use crate::host::{Host, this_arch};
 use anyhow::Result;
 use nodeseed_core::model::facts::{Arch, Facts};
@@ -31,12 +31,12 @@ pub fn setup(spec: &Spec, artifacts: &Artifacts) -> Result<Setup> {
     Setup::new(&serde_json::from_value(json!({"role": "server"}))?, &spec)
 }
 
-pub fn node(setup: Setup, version: Version, facts: Facts) -> Result<Node> {
-    Node::new(setup, facts, String::new(), version, Some("example".into()))
+pub fn node(setup: Setup, version: Version, facts: Facts) -> Result<LocalNode> {
+    LocalNode::new(setup, facts, String::new(), version, Some("example".into()))
 }
 
 /// The released files that `node` lacks.
-pub fn artifacts(node: &Node, installed: &Installed) -> Result<Vec<Artifact>> {
+pub fn artifacts(node: &LocalNode, installed: &Installed) -> Result<Vec<Artifact>> {
     let steps = match node.spec.distribution {
         DistributionName::K3s => k3s::supplies::steps(node, installed),
         DistributionName::Kubeadm => kubeadm::supplies::steps(node, installed)?,
@@ -48,7 +48,7 @@ pub fn artifacts(node: &Node, installed: &Installed) -> Result<Vec<Artifact>> {
 }
 
 /// Each file as `node` would download it, and with its two places in a directory that is a machine's root.
-pub fn files(node: &Node) -> Result<Vec<(Artifact, Artifact)>> {
+pub fn files(node: &LocalNode) -> Result<Vec<(Artifact, Artifact)>> {
     let mut offline = node.clone();
     offline.setup.spec.artifacts = Artifacts { directory: Some("/".into()), ..Artifacts::default() };
     let nothing = Installed::default();
@@ -56,7 +56,7 @@ pub fn files(node: &Node) -> Result<Vec<(Artifact, Artifact)>> {
 }
 
 /// As far as they follow from the spec alone.
-pub fn foreseen_images(node: &Node) -> Images {
+pub fn foreseen_images(node: &LocalNode) -> Images {
     match node.spec.distribution {
         DistributionName::K3s => k3s::supplies::foreseen_images(node),
         DistributionName::Kubeadm => kubeadm::supplies::foreseen_images(node),
@@ -64,7 +64,7 @@ pub fn foreseen_images(node: &Node) -> Images {
 }
 
 /// Asks the release itself, which `site` holds as an air-gap directory does.
-pub async fn stocked_images(site: &Host, node: &Node) -> Result<Images> {
+pub async fn stocked_images(site: &Host, node: &LocalNode) -> Result<Images> {
     match node.spec.distribution {
         DistributionName::K3s => Ok(k3s::supplies::stocked_images(site, node).await),
         DistributionName::Kubeadm => kubeadm::supplies::stocked_images(site, node).await,
@@ -72,7 +72,7 @@ pub async fn stocked_images(site: &Host, node: &Node) -> Result<Images> {
 }
 
 /// The images that the installed release would pull.
-pub async fn images_to_bake(host: &Host, node: &Node) -> Result<Vec<String>> {
+pub async fn images_to_bake(host: &Host, node: &LocalNode) -> Result<Vec<String>> {
     match node.spec.distribution {
         DistributionName::K3s => Ok(Vec::new()),
         DistributionName::Kubeadm => kubeadm::supplies::images(host, node, "kubeadm").await,

@@ -2,7 +2,7 @@
 //! ones look at the running node or drive it, and may be cut short and called again.
 
 use super::data::{DataLayout, FixedSetting};
-use super::node::{Node, Setup};
+use super::node::{LocalNode, Setup};
 use super::survey::Survey;
 use crate::datastore::Target;
 use crate::host::{Host, Needs};
@@ -25,7 +25,7 @@ pub trait Distribution:
 }
 
 /// What lets a node that has not joined look at the API.
-pub struct Guest {
+pub struct TokenLogin {
     pub authority: String,
     pub token: String,
 }
@@ -49,7 +49,7 @@ pub trait Settings {
     fn keep_agents_part(&self, spec: &mut Spec);
 
     /// The pod and service networks in force: the spec's, or the defaults.
-    fn networks(&self, node: &Node) -> (Vec<ipnet::IpNet>, Vec<ipnet::IpNet>);
+    fn networks(&self, node: &LocalNode) -> (Vec<ipnet::IpNet>, Vec<ipnet::IpNet>);
 
     /// Whether flannel is part of it, and so no add-on.
     fn has_flannel(&self) -> bool {
@@ -60,7 +60,7 @@ pub trait Settings {
     fn default_taints(&self, role: Role) -> Vec<Taint>;
 
     /// Where any node's own network reaches the API when the spec names no endpoint.
-    fn api_from_any_node(&self, node: &Node) -> Endpoint;
+    fn api_from_any_node(&self, node: &LocalNode) -> Endpoint;
 
     /// Whether its kubectl passes over `~/.kube/config` unless `KUBECONFIG` names it.
     fn needs_kubeconfig_variable(&self) -> bool {
@@ -81,20 +81,20 @@ pub trait Data {
     fn custom_encryption(&self, setup: &Setup) -> Option<bool>;
 
     /// The datastore as this server would reach it, if that is outside the cluster.
-    fn external_datastore(&self, host: &Host, node: &Node) -> Result<Option<Target>>;
+    fn external_datastore(&self, host: &Host, node: &LocalNode) -> Result<Option<Target>>;
 
     /// What this server has of a cluster that may be in such a datastore, apart from nodeseed's own key.
-    fn founder(&self, host: &Host, node: &Node) -> Result<Founder<'static>>;
+    fn founder(&self, host: &Host, node: &LocalNode) -> Result<Founder<'static>>;
 }
 
 /// Puts the programs on a machine.
 #[async_trait(?Send)]
 pub trait Install {
     /// Adds to `needs` what the distribution asks of the host.
-    fn needs(&self, node: &Node, needs: &mut Needs);
+    fn needs(&self, node: &LocalNode, needs: &mut Needs);
 
     /// Programs, services and the configuration that needs no ticket. Starts no cluster.
-    fn install_steps(&self, node: &Node, installed: &Installed) -> Result<Vec<Step>>;
+    fn install_steps(&self, node: &LocalNode, installed: &Installed) -> Result<Vec<Step>>;
 
     async fn installed(&self, host: &Host, setup: &Setup) -> Result<Installed>;
 
@@ -107,10 +107,10 @@ pub trait Install {
     }
 
     /// Applies `install_steps`, and does what else can be done ahead of the ticket.
-    async fn install(&self, host: &Host, node: &Node, installed: &Installed) -> Result<()>;
+    async fn install(&self, host: &Host, node: &LocalNode, installed: &Installed) -> Result<()>;
 
     /// Pulls the container images that founding or joining would, so that no server does so after waiting for another.
-    async fn pull_ahead(&self, _host: &Host, _node: &Node) -> Result<()> {
+    async fn pull_ahead(&self, _host: &Host, _node: &LocalNode) -> Result<()> {
         Ok(())
     }
 }
@@ -121,7 +121,7 @@ pub trait Tickets {
     fn ticket_for(&self, join: &Join, role: Role) -> Result<Ticket>;
 
     /// For `plan`.
-    fn placeholder_way_in(&self, role: Role) -> Value;
+    fn placeholder_join_credentials(&self, role: Role) -> Value;
 
     /// What the servers run, where the spec may name only a channel.
     fn cluster_version(&self, _ticket: &Ticket) -> Option<Version> {
@@ -131,34 +131,34 @@ pub trait Tickets {
     /// The groups of a ticket's bootstrap token, with commas between them.
     fn token_groups(&self, role: Role) -> &'static str;
 
-    fn guest(&self, ticket: &Ticket) -> Option<Guest>;
+    fn token_login(&self, ticket: &Ticket) -> Option<TokenLogin>;
 
     /// On a server: the cluster's identity.
-    fn cluster_id(&self, host: &Host, node: &Node) -> Result<String>;
+    fn cluster_id(&self, host: &Host, node: &LocalNode) -> Result<String>;
 
     /// On a server: a ticket's opaque part, given a fresh bootstrap token.
-    fn way_in(&self, host: &Host, node: &Node, role: Role, token: &str) -> Result<Value>;
+    fn join_credentials(&self, host: &Host, node: &LocalNode, role: Role, token: &str) -> Result<Value>;
 }
 
 /// How a node gets into a cluster, and out of it.
 #[async_trait(?Send)]
 pub trait Membership {
     /// Must not enable anything at boot.
-    fn found_steps(&self, node: &Node) -> Result<Vec<Step>>;
+    fn found_steps(&self, node: &LocalNode) -> Result<Vec<Step>>;
 
-    fn join_steps(&self, node: &Node, ticket: &Ticket) -> Result<Vec<Step>>;
+    fn join_steps(&self, node: &LocalNode, ticket: &Ticket) -> Result<Vec<Step>>;
 
     /// Returns when the API is ready, this Node exists, and the cluster's keys are flushed to disk.
-    async fn found(&self, host: &Host, node: &Node, datastore: Verdict) -> Result<()>;
+    async fn found(&self, host: &Host, node: &LocalNode, datastore: Verdict) -> Result<()>;
 
     /// Returns when this Node exists and, on a server with embedded etcd, votes. Fails within minutes.
-    async fn join(&self, host: &Host, node: &Node, ticket: &Ticket) -> Result<()>;
+    async fn join(&self, host: &Host, node: &LocalNode, ticket: &Ticket) -> Result<()>;
 
     /// After a failed join: true only when it is certain that the cluster does not count on this node.
-    async fn withdraw(&self, host: &Host, node: &Node, ticket: &Ticket) -> Result<bool>;
+    async fn withdraw(&self, host: &Host, node: &LocalNode, ticket: &Ticket) -> Result<bool>;
 
     /// The spec's endpoint, if this node cannot join without it.
-    fn joins_through(&self, node: &Node) -> Option<Endpoint>;
+    fn joins_through(&self, node: &LocalNode) -> Option<Endpoint>;
 
     /// Looks at a running server that nodeseed did not build, and changes nothing.
     async fn survey(&self, host: &Host, setup: &Setup) -> Result<Survey>;
@@ -173,7 +173,7 @@ pub trait Membership {
 #[async_trait(?Send)]
 pub trait Service {
     /// Runs a founded or joined node now and at boot. Changes nothing when nothing has changed.
-    fn start_steps(&self, node: &Node, ticket: Option<&Ticket>) -> Result<Vec<Step>>;
+    fn start_steps(&self, node: &LocalNode, ticket: Option<&Ticket>) -> Result<Vec<Step>>;
 
     /// The service that holds the kubelet.
     fn service(&self, setup: &Setup) -> &'static str;
@@ -182,29 +182,35 @@ pub trait Service {
     fn explain_exit(&self, log: &str) -> Option<Problem>;
 
     /// Why it exits again and again since it was last started, if it does. Once may be a peer that was starting.
-    async fn crash(&self, host: &Host, node: &Node) -> Option<Problem> {
+    async fn crash(&self, host: &Host, node: &LocalNode) -> Option<Problem> {
         host.service_health(self.service(node)).await.ok().filter(|health| health.restarts >= 2)?;
         self.explain_exit(&host.service_log(self.service(node), 100).await)
     }
 
     /// Makes the kubelet register afresh.
-    async fn restart(&self, host: &Host, node: &Node, ticket: Option<&Ticket>) -> Result<()>;
+    async fn restart(&self, host: &Host, node: &LocalNode, ticket: Option<&Ticket>) -> Result<()>;
 
     /// Points a member at the ticket's servers, where `start_steps` cannot. Restarts nothing.
-    async fn repoint(&self, host: &Host, node: &Node, ticket: &Ticket) -> Result<()>;
+    async fn repoint(&self, host: &Host, node: &LocalNode, ticket: &Ticket) -> Result<()>;
 
     /// An administrator's on a server, aimed at this machine; the kubelet's on an agent.
-    fn credentials(&self, host: &Host, node: &Node) -> Result<Credentials>;
+    fn credentials(&self, host: &Host, node: &LocalNode) -> Result<Credentials>;
 }
 
 /// Changes a member, and says what may never change.
 #[async_trait(?Send)]
 pub trait Upkeep {
     /// Takes a member from one spec to another, once `install` has run for that.
-    async fn update(&self, host: &Host, from: &Node, to: &Node, ticket: Option<&Ticket>) -> Result<()>;
+    async fn update(
+        &self,
+        host: &Host,
+        from: &LocalNode,
+        to: &LocalNode,
+        ticket: Option<&Ticket>,
+    ) -> Result<()>;
 
     /// Gives the node new certificates, and has its programs use them.
-    async fn renew(&self, host: &Host, node: &Node, ticket: Option<&Ticket>) -> Result<()>;
+    async fn renew(&self, host: &Host, node: &LocalNode, ticket: Option<&Ticket>) -> Result<()>;
 
     /// Whether kubelets get their certificates through Kubernetes' own requests, and renew them so.
     fn requests_certificates(&self) -> bool;
@@ -213,7 +219,7 @@ pub trait Upkeep {
     fn fixed_keys(&self) -> &'static [&'static str];
 
     /// What locates the node's data or identifies its cluster, as the node would run it.
-    fn fixed_settings(&self, node: &Node) -> Vec<FixedSetting>;
+    fn fixed_settings(&self, node: &LocalNode) -> Vec<FixedSetting>;
 
     /// What `update` changes that `found_steps` and `join_steps` do not show.
     fn settings_from_cluster(&self, _spec: &Spec) -> Value {
@@ -228,16 +234,26 @@ pub trait Etcd {
     async fn etcd_members(
         &self,
         host: &Host,
-        node: &Node,
+        node: &LocalNode,
         ticket: Option<&Ticket>,
     ) -> Result<Vec<EtcdMember>>;
 
     /// The same with none of them asked whether it answers.
-    async fn etcd_roster(&self, host: &Host, node: &Node, ticket: Option<&Ticket>)
-    -> Result<Vec<EtcdMember>>;
+    async fn etcd_roster(
+        &self,
+        host: &Host,
+        node: &LocalNode,
+        ticket: Option<&Ticket>,
+    ) -> Result<Vec<EtcdMember>>;
 
     /// Removes the member, and its Node if it has one.
-    async fn remove_member(&self, host: &Host, node: &Node, api: &Api, member: &EtcdMember) -> Result<()>;
+    async fn remove_member(
+        &self,
+        host: &Host,
+        node: &LocalNode,
+        api: &Api,
+        member: &EtcdMember,
+    ) -> Result<()>;
 }
 
 /// Stops a node, and erases it.

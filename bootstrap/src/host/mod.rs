@@ -48,7 +48,7 @@ pub struct Host {
     root: PathBuf,
     env: BTreeMap<String, String>,
     progress: Rc<dyn Fn(String)>,
-    audience: Rc<task::Audience>,
+    observer: Rc<task::Observer>,
 }
 
 impl Host {
@@ -59,7 +59,7 @@ impl Host {
     /// A machine whose files, links and programs all lie under `root`.
     pub fn at(root: impl AsRef<Path>) -> Self {
         let root = root.as_ref().canonicalize().unwrap_or_else(|_| root.as_ref().into());
-        Self { root, env: BTreeMap::new(), progress: Rc::new(drop), audience: Rc::default() }
+        Self { root, env: BTreeMap::new(), progress: Rc::new(drop), observer: Rc::default() }
     }
 
     /// Variables for the programs that it runs. The proxies among them also serve downloads.

@@ -5,12 +5,12 @@ use nodeseed_core::model::status::Task;
 use std::cell::Cell;
 use std::rc::Rc;
 
-pub(super) struct Audience {
+pub(super) struct Observer {
     show: Rc<dyn Fn(Option<Task>)>,
     is_taken: Cell<bool>,
 }
 
-impl Default for Audience {
+impl Default for Observer {
     fn default() -> Self {
         Self { show: Rc::new(drop), is_taken: Cell::new(false) }
     }
@@ -18,19 +18,19 @@ impl Default for Audience {
 
 /// Shows its task until it is dropped.
 pub struct Busy<'a> {
-    audience: Option<&'a Audience>,
+    observer: Option<&'a Observer>,
     what: String,
 }
 
 impl Host {
     pub fn with_tasks(&self, show: Rc<dyn Fn(Option<Task>)>) -> Self {
-        Self { audience: Rc::new(Audience { show, ..Audience::default() }), ..self.clone() }
+        Self { observer: Rc::new(Observer { show, ..Observer::default() }), ..self.clone() }
     }
 
     /// A task that begins while another is shown is taken for a part of that one.
     pub fn begin(&self, what: String) -> Busy<'_> {
-        let audience = (!self.audience.is_taken.replace(true)).then_some(&*self.audience);
-        let busy = Busy { audience, what: nodeseed_core::secret::scrub(&what) };
+        let observer = (!self.observer.is_taken.replace(true)).then_some(&*self.observer);
+        let busy = Busy { observer, what: nodeseed_core::secret::scrub(&what) };
         busy.show(None, None);
         busy
     }
@@ -38,17 +38,17 @@ impl Host {
 
 impl Busy<'_> {
     pub(super) fn show(&self, bytes: Option<u64>, total_bytes: Option<u64>) {
-        if let Some(audience) = self.audience {
-            (audience.show)(Some(Task { what: self.what.clone(), bytes, total_bytes }));
+        if let Some(observer) = self.observer {
+            (observer.show)(Some(Task { what: self.what.clone(), bytes, total_bytes }));
         }
     }
 }
 
 impl Drop for Busy<'_> {
     fn drop(&mut self) {
-        if let Some(audience) = self.audience {
-            audience.is_taken.set(false);
-            (audience.show)(None);
+        if let Some(observer) = self.observer {
+            observer.is_taken.set(false);
+            (observer.show)(None);
         }
     }
 }

@@ -13,7 +13,7 @@ mod translate;
 mod unknown;
 mod values;
 
-pub use report::Report;
+pub use report::ImportReport;
 
 use crate::documents::directory::SPEC_FILE;
 use draft::Draft;
@@ -41,7 +41,7 @@ pub struct Imported {
     pub spec: Spec,
     /// The files that it refers to, by their path in the cluster directory.
     pub secrets: BTreeMap<String, String>,
-    pub report: Report,
+    pub report: ImportReport,
 }
 
 /// Writes nothing and runs nothing.

@@ -47,7 +47,7 @@ pub struct Left {
 
 #[derive(Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Report {
+pub struct ImportReport {
     /// The hosts of each pool.
     pub(super) pools: BTreeMap<String, Vec<String>>,
     /// For each variable, the keys that it went into, or another way in which it counts.
@@ -61,7 +61,7 @@ pub struct Report {
 /// The report while it is being gathered.
 #[derive(Default)]
 pub struct Account {
-    pub report: Report,
+    pub report: ImportReport,
     variables: Variables,
     /// The variables that each variable's templates read.
     reads: BTreeMap<String, BTreeSet<String>>,
@@ -96,7 +96,7 @@ impl Account {
     }
 
     /// Lists every variable that is not yet accounted for.
-    pub fn close(mut self) -> Report {
+    pub fn close(mut self) -> ImportReport {
         let mut reads = std::mem::take(&mut self.reads);
         reads.retain(|reader, _| self.report.carried.contains_key(reader));
         for (reader, reads) in reads {
@@ -118,13 +118,13 @@ impl Account {
     }
 }
 
-impl Report {
+impl ImportReport {
     pub fn as_comments(&self) -> String {
         self.to_string().lines().map(|line| format!("# {line}").trim_end().to_owned() + "\n").collect()
     }
 }
 
-impl fmt::Display for Report {
+impl fmt::Display for ImportReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut by_reason: BTreeMap<&str, Vec<String>> = BTreeMap::new();
         for Left { origin, reason } in &self.not_carried {

@@ -2,14 +2,14 @@
 
 use super::unknown::{Unknown, fingerprint};
 use nodeseed_core::spec::Mistake;
-use nodeseed_core::spec::tree::{self, Content, Node};
+use nodeseed_core::spec::tree::{self, Content, Item};
 use saphyr_parser::ScalarStyle;
 use serde_json::Value;
 
 pub const VAULT_HEADER: &str = "$ANSIBLE_VAULT";
 
 /// YAML 1.1, except that `1.30` and `0644` stay as they were typed.
-pub fn from_tree(node: &Node) -> Value {
+pub fn from_tree(node: &Item) -> Value {
     match (&node.content, node.tag.as_deref()) {
         (Content::List(items), _) => items.iter().map(from_tree).collect(),
         (Content::Map(entries), _) => {

@@ -25,7 +25,7 @@ pub async fn answer_requests(api: &Api, reservations: &mut Reservations) -> Resu
         (api.all::<CertificateSigningRequest>(), with_field("spec.signerName", KUBELETS_SIGNER));
     let list = requests.list(&of_kubelets.clone().labels(&format!("!{SEEN}")).limit(50)).await?;
     for request in &list {
-        let is_ours = request.spec.groups.iter().flatten().any(|group| group == tokens::GUESTS);
+        let is_ours = request.spec.groups.iter().flatten().any(|group| group == tokens::JOINERS);
         if is_ours && request.status.as_ref().is_none_or(|status| status.conditions.is_none()) {
             let (kind, message) = match judge(api, &request.spec, reservations).await? {
                 Ok(name) => ("Approved", format!("the name {name} is free")),

@@ -7,9 +7,9 @@ use tokio::time::sleep;
 
 /// By task: what was last said, and the next pause.
 #[derive(Default)]
-pub struct Complaints(std::collections::BTreeMap<&'static str, (String, Retry)>);
+pub struct FailureLog(std::collections::BTreeMap<&'static str, (String, Retry)>);
 
-impl Complaints {
+impl FailureLog {
     /// Whether it failed.
     pub async fn note(&mut self, task: &'static str, result: Result<()>) -> bool {
         let Err(error) = result else {

@@ -1,12 +1,12 @@
 //! Gives each Node its pool's labels and taints, and takes away those that the pool has dropped.
 
-use super::context::{Duty, LONGEST_WATCH};
+use super::context::{KeeperContext, LONGEST_WATCH};
 use crate::distro;
 use crate::kube::{Api, labelled, nodes, status_of};
 use anyhow::Result;
 use k8s_openapi::api::core::v1 as core;
 use kube::ResourceExt;
-use nodeseed_core::model::marks;
+use nodeseed_core::model::node_labels;
 use nodeseed_core::model::orders::Retired;
 use nodeseed_core::rules::labels::{follow_taints, is_foreign_taint, is_impostor, relabel};
 use nodeseed_core::spec::Spec;
@@ -23,32 +23,32 @@ pub enum Kind {
 impl Kind {
     fn mark(self) -> &'static str {
         match self {
-            Self::Labels => marks::LABELS,
-            Self::Taints => marks::TAINTS,
+            Self::Labels => node_labels::LABELS,
+            Self::Taints => node_labels::TAINTS,
         }
     }
 
     pub fn digest(self, spec: &Spec, pool: &str) -> String {
         match self {
-            Self::Labels => marks::digest(pool, json!(spec.pool(pool).labels)),
-            Self::Taints => marks::digest(pool, json!(distro::taints_of(spec, pool))),
+            Self::Labels => node_labels::digest(pool, json!(spec.pool(pool).labels)),
+            Self::Taints => node_labels::digest(pool, json!(distro::taints_of(spec, pool))),
         }
     }
 }
 
 /// Mends every Node that is behind, or else waits until one is.
-pub async fn apply_and_wait(kind: Kind, duty: &Duty, api: &Api) -> Result<()> {
-    let (spec, orders) = (&duty.brief.spec, &duty.brief.orders);
+pub async fn apply_and_wait(kind: Kind, context: &KeeperContext, api: &Api) -> Result<()> {
+    let (spec, orders) = (&context.opened.spec, &context.opened.orders);
     let pools: Vec<String> = spec.pools_or_default().into_keys().collect();
     let digests: Vec<String> = pools.iter().map(|pool| kind.digest(spec, pool)).collect();
     // A Node gets its serial together with the list of its own labels.
     let selector = format!(
         "{},{} in ({}),{} notin ({},{})",
-        marks::SERIAL,
-        marks::POOL,
+        node_labels::SERIAL,
+        node_labels::POOL,
         pools.join(","),
         kind.mark(),
-        marks::OWN,
+        node_labels::OWN,
         digests.join(",")
     );
     let which = labelled(&selector).limit(50);
@@ -57,7 +57,7 @@ pub async fn apply_and_wait(kind: Kind, duty: &Duty, api: &Api) -> Result<()> {
         return nodes::of(api).await_change(&which, &list.metadata, LONGEST_WATCH).await;
     }
     for node in &list {
-        let pool = node.labels().get(marks::POOL).map_or("", String::as_str);
+        let pool = node.labels().get(node_labels::POOL).map_or("", String::as_str);
         let retired = orders.retired.get(pool).cloned().unwrap_or_default();
         match nodes::of(api).patch(&node.name_any(), &mending(kind, node, spec, pool, &retired)).await {
             // One that has changed meanwhile is in the next list.
@@ -75,7 +75,7 @@ fn mending(kind: Kind, node: &core::Node, spec: &Spec, pool: &str, retired: &Ret
     match kind {
         _ if is_impostor(spec, pool, nodes::entry(node).is_server) => {}
         Kind::Labels => {
-            let own = node.annotations().get(marks::OWN_LABELS).map_or("", String::as_str);
+            let own = node.annotations().get(node_labels::OWN_LABELS).map_or("", String::as_str);
             relabel(&mut labels, own, spec.pool(pool), retired);
         }
         Kind::Taints => {
@@ -96,7 +96,7 @@ fn mending(kind: Kind, node: &core::Node, spec: &Spec, pool: &str, retired: &Ret
 #[cfg(test)]
 mod tests {
     use super::*;
-    use nodeseed_core::model::marks;
+    use nodeseed_core::model::node_labels;
 
     fn mended(kind: Kind, mut node: Value, spec: &Spec, pool: &str, retired: &Retired) -> Value {
         let patch = mending(kind, &serde_json::from_str(&node.to_string()).unwrap(), spec, pool, retired);
@@ -120,7 +120,7 @@ mod tests {
         let retired = Retired { labels: ["old".into()].into(), taints: ["old:NoExecute".into()].into() };
         let taint = |key, value, effect| json!({"key": key, "value": value, "effect": effect});
         let node = json!({
-            "metadata": {"labels": {"old": "", "rack": "7", "theirs": ""}, "annotations": {marks::OWN_LABELS: "rack"}},
+            "metadata": {"labels": {"old": "", "rack": "7", "theirs": ""}, "annotations": {node_labels::OWN_LABELS: "rack"}},
             "spec": {"taints": [
                 taint("old", "", "NoExecute"), taint("old", "", "NoSchedule"), taint("team", "data", "NoSchedule"),
             ]},
@@ -151,6 +151,6 @@ mod tests {
             );
             node["metadata"]["labels"]["node-restriction.kubernetes.io/trusted"] == "yes"
         };
-        assert!(trusted(json!({marks::SERVER_LABEL: ""})) && !trusted(json!({})));
+        assert!(trusted(json!({node_labels::SERVER_LABEL: ""})) && !trusted(json!({})));
     }
 }

@@ -1,6 +1,6 @@
 //! Removes a dead server's etcd member, and only for a replacement that waits.
 
-use super::context::{BRISK, Duty, ROUND, view_in};
+use super::context::{BUSY_INTERVAL, INTERVAL, KeeperContext, view_in};
 use crate::distro;
 use crate::kube::Api;
 use crate::log::say;
@@ -27,15 +27,15 @@ pub(super) struct Watch {
 
 impl Watch {
     /// The replacement's id, its note, and the member that is to go for it.
-    fn verdict(&self, duty: &Duty, news: &News) -> Option<(String, JoinNote, EtcdMember)> {
+    fn verdict(&self, context: &KeeperContext, news: &News) -> Option<(String, JoinNote, EtcdMember)> {
         let (members, _) = self.last_look.as_ref().filter(|(_, taken)| taken.elapsed() < LOOK_HOLDS)?;
         let holder = view_in(news)?.slot.as_ref()?;
-        let note = holder.open(&duty.brief.keyring().ok()?.server, Purpose::Joining)?;
+        let note = holder.open(&context.opened.keyring().ok()?.server, Purpose::Joining)?;
         let note: JoinNote = serde_json::from_slice(&note).ok()?;
         let member = self.absences.removable(
             members,
             &note,
-            voter_grace(&duty.brief.spec),
+            voter_grace(&context.opened.spec),
             Instant::now().into_std(),
         )?;
         Some((holder.node_id(), note, member.clone()))
@@ -43,24 +43,24 @@ impl Watch {
 }
 
 /// Returns how long to wait before looking again.
-pub(super) async fn clear_the_way(
+pub(super) async fn remove_for_replacement(
     seed: &SeedClient,
-    duty: &Duty,
+    context: &KeeperContext,
     api: &Api,
     mut news: watch::Receiver<News>,
     known: &mut Watch,
 ) -> Result<Duration> {
-    let distro = distro::of(&duty.brief.spec);
-    if !duty.brief.spec.has_embedded_etcd() {
+    let distro = distro::of(&context.opened.spec);
+    if !context.opened.spec.has_embedded_etcd() {
         return Ok(super::context::LONGEST_WATCH);
     }
     // A look at a dead member takes seconds. While it has not answered this one either, the last one stands.
     let look = tokio::select! {
         biased;
-        look = distro.etcd_members(&duty.host, &duty.node, None) => Some(look),
+        look = distro.etcd_members(&context.host, &context.node, None) => Some(look),
         () = async {
             sleep(ANSWER_TIME).await;
-            let _ = news.wait_for(|news| known.verdict(duty, news).is_some()).await;
+            let _ = news.wait_for(|news| known.verdict(context, news).is_some()).await;
         } => None,
     };
     if let Some(look) = look {
@@ -68,8 +68,8 @@ pub(super) async fn clear_the_way(
         known.absences.note(&members, Instant::now().into_std());
         known.last_look = Some((members, Instant::now()));
     }
-    let Some((replacement, note, member)) = known.verdict(duty, &news.borrow()) else {
-        return Ok(if known.absences.is_empty() { ROUND } else { BRISK });
+    let Some((replacement, note, member)) = known.verdict(context, &news.borrow()) else {
+        return Ok(if known.absences.is_empty() { INTERVAL } else { BUSY_INTERVAL });
     };
     known.last_look = None;
     say(&format!(
@@ -77,10 +77,10 @@ pub(super) async fn clear_the_way(
         member.id, member.node, note.identity.name
     ));
     distro
-        .remove_member(&duty.host, &duty.node, api, &member)
+        .remove_member(&context.host, &context.node, api, &member)
         .await
         .with_context(|| format!("member {:x}", member.id))?;
     // This wakes the replacement, which takes the slot again.
     seed.act(Request::FreeSlot { node: replacement }).await?;
-    Ok(BRISK)
+    Ok(BUSY_INTERVAL)
 }

@@ -2,17 +2,17 @@
 
 mod addons;
 mod certificates;
+pub mod cluster_state;
 pub mod context;
 pub mod departures;
 mod failures;
 mod firewalls;
 pub mod labels;
 mod lease;
-pub mod ledger;
 pub mod members;
 pub mod names;
-pub mod parcel;
 pub mod peers;
+pub mod record_cache;
 pub mod rights;
 pub mod rollout;
 mod run;

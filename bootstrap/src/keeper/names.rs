@@ -1,6 +1,6 @@
 //! Hands a silent agent's name back to the same machine. A server's, or a live node's, is never given.
 
-use super::context::{Duty, LONGEST_WATCH};
+use super::context::{KeeperContext, LONGEST_WATCH};
 use super::departures;
 use crate::host::Host;
 use crate::kube::{Api, Objects, metadata, nodes};
@@ -36,7 +36,7 @@ fn claimant(claim: &impl ResourceExt) -> Machine {
     said.and_then(|said| serde_json::from_str(said).ok()).unwrap_or_default()
 }
 
-pub async fn settle_claims(duty: &Duty, api: &Api) -> Result<()> {
+pub async fn settle_claims(context: &KeeperContext, api: &Api) -> Result<()> {
     let which = ListParams::default().limit(200);
     let list = claims(api).list_metadata(&which).await?;
     for claim in &list {
@@ -44,7 +44,7 @@ pub async fn settle_claims(duty: &Duty, api: &Api) -> Result<()> {
         match judge_claim(nodes::find(api, name).await?.as_ref(), &claimant(claim)) {
             Claim::RemoveHolder(holder) => {
                 say(&format!("keeper: {name} is silent, and its machine asks for the name again"));
-                departures::forget(duty, api, std::slice::from_ref(holder)).await?;
+                departures::forget(context, api, std::slice::from_ref(holder)).await?;
             }
             Claim::Refuse => {
                 say(&format!("keeper: {name} keeps its name until `nodeseed remove` takes it out"))
@@ -62,11 +62,11 @@ pub async fn settle_claims(duty: &Duty, api: &Api) -> Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use nodeseed_core::model::marks::CARDS;
-    use nodeseed_core::model::node::Entry;
+    use nodeseed_core::model::node::Node;
+    use nodeseed_core::model::node_labels::CARDS;
     use nodeseed_core::rules::names::may_pass;
 
-    fn holder(ready: &str, board: &str, cards: &str) -> Entry {
+    fn holder(ready: &str, board: &str, cards: &str) -> Node {
         let node = json!({
             "metadata": {"name": "n", "annotations": {CARDS: cards}},
             "status": {

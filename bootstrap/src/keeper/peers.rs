@@ -1,6 +1,6 @@
 //! Where the API says that the cluster's nodes are.
 
-use crate::distro::{self, Node};
+use crate::distro::{self, LocalNode};
 use crate::host::Host;
 use crate::kube::{Api, nodes};
 use anyhow::Result;
@@ -29,7 +29,7 @@ impl Addresses {
     pub async fn gather(
         &mut self,
         host: &Host,
-        node: &Node,
+        node: &LocalNode,
         api: &Api,
     ) -> Result<(BTreeSet<IpAddr>, NodeList)> {
         let list = nodes::of(api).list_metadata(&ListParams::default()).await?;

@@ -1,8 +1,8 @@
 //! What a ticket's token, and a node that has joined, may do beyond Kubernetes' own rules.
 
 use super::names::CLAIMS_NAMESPACE;
-use super::parcel;
-use crate::distro::{self, Node};
+use super::record_cache;
+use crate::distro::{self, LocalNode};
 use crate::kube::{Api, Objects, SYSTEM, metadata, tokens};
 use anyhow::Result;
 use k8s_openapi::api::core::v1::Namespace;
@@ -17,9 +17,9 @@ use serde_json::json;
 use std::fmt::Debug;
 
 const RBAC: &str = "rbac.authorization.k8s.io";
-const GUESTS: &str = "nodeseed:guests";
+const JOINERS: &str = "nodeseed:guests";
 
-pub async fn grant(api: &Api, node: &Node) -> Result<()> {
+pub async fn grant(api: &Api, node: &LocalNode) -> Result<()> {
     put(api.all(), Namespace { metadata: metadata(CLAIMS_NAMESPACE), ..Namespace::default() }).await?;
     let mut everywhere = vec![rule("", "nodes", &["get"])];
     if distro::of(&node.spec).requests_certificates() {
@@ -31,13 +31,13 @@ pub async fn grant(api: &Api, node: &Node) -> Result<()> {
         let of_this_minor = format!("kubelet-config-1.{}", node.version.minor);
         let names = ["kubeadm-config", "kubelet-config", &of_this_minor, "kube-proxy"];
         let configs = only(rule("", "configmaps", &["get"]), &names);
-        allow(api, Some(SYSTEM), GUESTS, tokens::GUESTS, &[configs]).await?;
+        allow(api, Some(SYSTEM), JOINERS, tokens::JOINERS, &[configs]).await?;
     }
-    allow(api, None, GUESTS, tokens::GUESTS, &everywhere).await?;
+    allow(api, None, JOINERS, tokens::JOINERS, &everywhere).await?;
     let claims = rule("coordination.k8s.io", "leases", &["create"]);
-    allow(api, Some(CLAIMS_NAMESPACE), GUESTS, tokens::GUESTS, &[claims]).await?;
-    let parcel = only(rule("", "secrets", &["get"]), &[parcel::secret(Role::Agent)]);
-    allow(api, Some(SYSTEM), "nodeseed:nodes", "system:nodes", &[parcel]).await
+    allow(api, Some(CLAIMS_NAMESPACE), JOINERS, tokens::JOINERS, &[claims]).await?;
+    let cache = only(rule("", "secrets", &["get"]), &[record_cache::secret(Role::Agent)]);
+    allow(api, Some(SYSTEM), "nodeseed:nodes", "system:nodes", &[cache]).await
 }
 
 fn owned(words: &[&str]) -> Vec<String> {

@@ -1,12 +1,12 @@
 //! Gives nodes their turns to change or to renew certificates: servers one at a time, then agents in batches.
 
-use super::context::{BRISK, Duty, ROUND};
+use super::context::{BUSY_INTERVAL, INTERVAL, KeeperContext};
 use crate::distro;
 use crate::kube::{Api, drain, labelled, nodes};
 use crate::log::say;
 use anyhow::Result;
-use nodeseed_core::model::marks::{self, DRAINING, GRANTED};
-use nodeseed_core::model::node::Entry;
+use nodeseed_core::model::node::Node;
+use nodeseed_core::model::node_labels::{self, DRAINING, GRANTED};
 use nodeseed_core::model::orders::Orders;
 use nodeseed_core::rules::rollout::{
     AfterDrain, Verdict, after_drain, is_to_be_uncordoned, judge, may_restart_a_server, start_of_turn,
@@ -22,15 +22,15 @@ use tokio::time::Instant;
 pub struct Drains(BTreeMap<String, Instant>);
 
 /// Returns how long to wait before looking again.
-pub async fn advance(duty: &Duty, api: &Api, drains: &mut Drains) -> Result<Duration> {
-    let (spec, orders) = (&duty.brief.spec, &duty.brief.orders);
+pub async fn advance(context: &KeeperContext, api: &Api, drains: &mut Drains) -> Result<Duration> {
+    let (spec, orders) = (&context.opened.spec, &context.opened.orders);
     if !has_work(api, orders).await? {
-        return Ok(ROUND);
+        return Ok(INTERVAL);
     }
     let asked = Instant::now();
-    let nodes = nodes::list(api, marks::POOL).await?;
+    let nodes = nodes::list(api, node_labels::POOL).await?;
     // A large cluster takes a while to list, and is then asked less often.
-    let pause = BRISK.max(4 * asked.elapsed());
+    let pause = BUSY_INTERVAL.max(4 * asked.elapsed());
     drains.0.retain(|name, _| {
         nodes.iter().any(|node| node.name == *name && node.turn.as_deref() == Some(DRAINING))
     });
@@ -38,7 +38,7 @@ pub async fn advance(duty: &Duty, api: &Api, drains: &mut Drains) -> Result<Dura
         match node.turn.as_deref() {
             Some(DRAINING) => {
                 let since = *drains.0.entry(node.name.clone()).or_insert_with(Instant::now);
-                press(api, spec, node, since.elapsed()).await?;
+                evict(api, spec, node, since.elapsed()).await?;
             }
             _ if is_to_be_uncordoned(node) => drain::uncordon(api, &node.name).await?,
             _ => {}
@@ -48,29 +48,35 @@ pub async fn advance(duty: &Duty, api: &Api, drains: &mut Drains) -> Result<Dura
         let has_turns = nodes.iter().any(|node| node.turn.is_some());
         // Halted until `apply` takes the failure off that Node.
         if let Some(failed) = nodes.iter().find(|node| node.failure.is_some()).filter(|_| !has_turns) {
-            nodes::await_change_of(api, failed, 6 * ROUND).await?;
+            nodes::await_change_of(api, failed, 6 * INTERVAL).await?;
             return Ok(pause);
         }
         let moves = has_turns || orders.servers_differ;
-        return Ok(if moves { pause } else { pause.max(ROUND) });
+        return Ok(if moves { pause } else { pause.max(INTERVAL) });
     };
     if chosen[0].is_server && spec.has_embedded_etcd() {
-        let members = distro::of(spec).etcd_members(&duty.host, &duty.node, None).await?;
+        let members = distro::of(spec).etcd_members(&context.host, &context.node, None).await?;
         if !may_restart_a_server(&members) {
             return Ok(pause);
         }
     }
     for node in chosen {
         say(&format!("keeper: it is the turn of {}", node.name));
-        nodes::mark(api, &node.name, json!({marks::TURN: start_of_turn(node, spec, nodes.len())}), json!({}))
-            .await?;
+        nodes::mark(
+            api,
+            &node.name,
+            json!({node_labels::TURN: start_of_turn(node, spec, nodes.len())}),
+            json!({}),
+        )
+        .await?;
     }
     Ok(pause)
 }
 
 async fn has_work(api: &Api, orders: &Orders) -> Result<bool> {
-    let behind = |(pool, serial)| format!("{}={pool},{1},{1}!={serial}", marks::POOL, marks::SERIAL);
-    let marked = [marks::RENEWS, marks::TURN, marks::CORDONED].map(String::from);
+    let behind =
+        |(pool, serial)| format!("{}={pool},{1},{1}!={serial}", node_labels::POOL, node_labels::SERIAL);
+    let marked = [node_labels::RENEWS, node_labels::TURN, node_labels::CORDONED].map(String::from);
     for selector in orders.serials.iter().map(behind).chain(marked) {
         // From the API server's cache.
         if !nodes::of(api).list_metadata(&labelled(&selector).at("0")).await?.items.is_empty() {
@@ -80,11 +86,13 @@ async fn has_work(api: &Api, orders: &Orders) -> Result<bool> {
     Ok(false)
 }
 
-async fn press(api: &Api, spec: &Spec, node: &Entry, elapsed: Duration) -> Result<()> {
-    let (turn, failure) = match after_drain(node, spec, &drain::press(api, node).await?, elapsed) {
+async fn evict(api: &Api, spec: &Spec, node: &Node, elapsed: Duration) -> Result<()> {
+    let (turn, failure) = match after_drain(node, spec, &drain::evict(api, node).await?, elapsed) {
         AfterDrain::Wait => return Ok(()),
         AfterDrain::Grant => (Some(GRANTED), None),
         AfterDrain::Fail(reason) => (None, Some(reason)),
     };
-    nodes::mark(api, &node.name, json!({marks::TURN: turn}), json!({marks::FAILURE: failure})).await.map(drop)
+    nodes::mark(api, &node.name, json!({node_labels::TURN: turn}), json!({node_labels::FAILURE: failure}))
+        .await
+        .map(drop)
 }

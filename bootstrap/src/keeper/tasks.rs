@@ -1,7 +1,7 @@
 //! The keeper's tasks, side by side. Each is repeated for as long as this server holds the Lease.
 
-use super::context::{Duty, LONGEST_WATCH, view_in};
-use super::failures::Complaints;
+use super::context::{KeeperContext, LONGEST_WATCH, view_in};
+use super::failures::FailureLog;
 use super::peers::Addresses;
 use super::{certificates, departures, firewalls, labels, members, names, rollout, sweep, tickets};
 use crate::distro;
@@ -14,28 +14,28 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::sleep;
 
-pub struct Office<'a> {
+pub struct Tasks<'a> {
     pub seed: &'a SeedClient,
     pub api: &'a Api,
-    pub first: &'a Duty,
-    pub duties: &'a watch::Receiver<Option<Duty>>,
+    pub first: &'a KeeperContext,
+    pub contexts: &'a watch::Receiver<Option<KeeperContext>>,
     pub news: &'a watch::Receiver<News>,
 }
 
 /// What one round of a task knows, and what ends its wait.
-struct Round {
-    duty: Duty,
+struct Attempt {
+    context: KeeperContext,
     view: Option<View>,
-    duties: watch::Receiver<Option<Duty>>,
+    contexts: watch::Receiver<Option<KeeperContext>>,
     news: watch::Receiver<News>,
 }
 
-impl Round {
+impl Attempt {
     /// Cuts `wait` short when the spec or the seed has changed since the round began.
     async fn until_news(&mut self, wait: impl Future<Output = Result<()>>) -> Result<()> {
         tokio::select! {
             result = wait => result,
-            _ = self.duties.changed() => Ok(()),
+            _ = self.contexts.changed() => Ok(()),
             _ = self.news.changed() => Ok(()),
         }
     }
@@ -49,7 +49,7 @@ impl Round {
     }
 }
 
-impl Office<'_> {
+impl Tasks<'_> {
     /// Never returns.
     pub async fn work(&self) {
         let (seed, api) = (self.seed, self.api);
@@ -59,59 +59,66 @@ impl Office<'_> {
         let mut drains = rollout::Drains::default();
         let mut addresses = Addresses::default();
         let mend = |task, kind| {
-            self.repeat(task, async move |mut round| {
-                let duty = round.duty.clone();
-                round.until_news(labels::apply_and_wait(kind, &duty, api)).await
+            self.repeat(task, async move |mut attempt| {
+                let context = attempt.context.clone();
+                attempt.until_news(labels::apply_and_wait(kind, &context, api)).await
             })
         };
         tokio::join!(
-            self.repeat("keep the tickets fresh", async |mut round| {
-                let (version, busy) = tickets::refresh(seed, &round.duty, api, round.view.as_ref()).await?;
-                round.until_news(tickets::await_change(api, version.as_deref(), busy)).await
+            self.repeat("keep the tickets fresh", async |mut attempt| {
+                let (version, busy) =
+                    tickets::refresh(seed, &attempt.context, api, attempt.view.as_ref()).await?;
+                attempt.until_news(tickets::await_change(api, version.as_deref(), busy)).await
             }),
-            self.repeat("replace a server", async |mut round| {
-                let pause =
-                    members::clear_the_way(seed, &round.duty, api, round.news.clone(), &mut etcd).await?;
-                round.pause(pause).await
+            self.repeat("replace a server", async |mut attempt| {
+                let pause = members::remove_for_replacement(
+                    seed,
+                    &attempt.context,
+                    api,
+                    attempt.news.clone(),
+                    &mut etcd,
+                )
+                .await?;
+                attempt.pause(pause).await
             }),
             mend("label nodes", labels::Kind::Labels),
             mend("taint nodes", labels::Kind::Taints),
-            self.repeat("tell firewalls where the nodes are", async |mut round| {
-                let duty = round.duty.clone();
-                round.until_news(firewalls::publish_and_wait(&duty, api, &mut addresses)).await
+            self.repeat("tell firewalls where the nodes are", async |mut attempt| {
+                let context = attempt.context.clone();
+                attempt.until_news(firewalls::publish_and_wait(&context, api, &mut addresses)).await
             }),
-            self.repeat("pass on names", async |round| names::settle_claims(&round.duty, api).await),
-            self.repeat("answer certificate requests", async |mut round| {
-                if distro::of(&round.duty.node.spec).requests_certificates() {
+            self.repeat("pass on names", async |attempt| names::settle_claims(&attempt.context, api).await),
+            self.repeat("answer certificate requests", async |mut attempt| {
+                if distro::of(&attempt.context.node.spec).requests_certificates() {
                     certificates::answer_requests(api, &mut reservations).await
                 } else {
-                    round.pause(LONGEST_WATCH).await
+                    attempt.pause(LONGEST_WATCH).await
                 }
             }),
-            self.repeat("let nodes leave", async |round| departures::see_off(
-                &round.duty,
+            self.repeat("let nodes leave", async |attempt| departures::remove_leavers(
+                &attempt.context,
                 api,
                 &mut departures
             )
             .await),
-            self.repeat("remove dead nodes", async |mut round| {
-                let pause = sweep::sweep(&round.duty, api).await?;
-                round.pause(pause).await
+            self.repeat("remove dead nodes", async |mut attempt| {
+                let pause = sweep::sweep(&attempt.context, api).await?;
+                attempt.pause(pause).await
             }),
-            self.repeat("roll out a change", async |mut round| {
-                let pause = rollout::advance(&round.duty, api, &mut drains).await?;
-                round.pause(pause).await
+            self.repeat("roll out a change", async |mut attempt| {
+                let pause = rollout::advance(&attempt.context, api, &mut drains).await?;
+                attempt.pause(pause).await
             }),
         );
     }
 
-    async fn repeat(&self, task: &'static str, mut work: impl AsyncFnMut(Round) -> Result<()>) {
-        let mut complaints = Complaints::default();
+    async fn repeat(&self, task: &'static str, mut work: impl AsyncFnMut(Attempt) -> Result<()>) {
+        let mut failures = FailureLog::default();
         loop {
-            let (mut duties, mut news) = (self.duties.clone(), self.news.clone());
-            let duty = duties.borrow_and_update().clone().unwrap_or_else(|| self.first.clone());
+            let (mut contexts, mut news) = (self.contexts.clone(), self.news.clone());
+            let context = contexts.borrow_and_update().clone().unwrap_or_else(|| self.first.clone());
             let view = view_in(&news.borrow_and_update()).cloned();
-            complaints.note(task, work(Round { duty, view, duties, news }).await).await;
+            failures.note(task, work(Attempt { context, view, contexts, news }).await).await;
         }
     }
 }

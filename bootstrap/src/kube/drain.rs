@@ -7,13 +7,13 @@ use super::transport::{causes_of, status_of};
 use anyhow::Result;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
-use nodeseed_core::model::marks::CORDONED;
-use nodeseed_core::model::node::{Entry, Remaining};
+use nodeseed_core::model::node::{Node, Remaining};
+use nodeseed_core::model::node_labels::CORDONED;
 use reqwest::StatusCode;
 use serde_json::json;
 
 /// Cordons the node and asks once for each pod to go. Returns what is still there, and why.
-pub async fn press(api: &Api, node: &Entry) -> Result<Vec<Remaining>> {
+pub async fn evict(api: &Api, node: &Node) -> Result<Vec<Remaining>> {
     if !node.is_unschedulable {
         let patch = json!({"metadata": {"labels": {CORDONED: "true"}}, "spec": {"unschedulable": true}});
         nodes::of(api).patch(&node.name, &patch).await?;

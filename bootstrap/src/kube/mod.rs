@@ -3,11 +3,11 @@
 mod api;
 mod credentials;
 pub mod drain;
+pub mod failover;
 pub mod kubeconfig;
 pub mod nodes;
 mod objects;
 pub mod pods;
-pub mod reach;
 pub mod secrets;
 pub mod tokens;
 mod transport;

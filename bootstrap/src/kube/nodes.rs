@@ -6,8 +6,8 @@ use anyhow::{Context, Result};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
 use kube::ResourceExt;
-use nodeseed_core::model::marks;
-use nodeseed_core::model::node::{Entry, Machine};
+use nodeseed_core::model::node::{Machine, Node};
+use nodeseed_core::model::node_labels;
 use nodeseed_core::spec::{Span, Taint};
 use serde_json::{Value, json};
 use std::collections::BTreeSet;
@@ -18,7 +18,7 @@ pub fn of(api: &Api) -> Objects<core::Node> {
     api.all()
 }
 
-pub fn entry(node: &core::Node) -> Entry {
+pub fn entry(node: &core::Node) -> Node {
     let label = |key: &str| node.labels().get(key).cloned();
     let annotation = |key: &str| node.annotations().get(key).cloned();
     let mut conditions = node.status.iter().flat_map(|status| status.conditions.iter().flatten());
@@ -28,31 +28,31 @@ pub fn entry(node: &core::Node) -> Entry {
         .and_then(|ready| Timestamp::from_second(ready.last_transition_time.as_ref()?.0.as_second()).ok());
     let info = node.status.as_ref().and_then(|status| status.node_info.as_ref());
     let board = info.map(|info| &info.system_uuid).filter(|id| !id.is_empty());
-    Entry {
+    Node {
         name: node.name_any(),
         resource_version: node.resource_version(),
-        id: label(marks::ID),
-        pool: label(marks::POOL),
-        is_server: label(marks::SERVER_LABEL).is_some(),
+        id: label(node_labels::ID),
+        pool: label(node_labels::POOL),
+        is_server: label(node_labels::SERVER_LABEL).is_some(),
         is_ready: is("True"),
         silent_since: is("Unknown").then(|| since.unwrap_or_else(Timestamp::now)),
         version: info.and_then(|info| info.kubelet_version.parse().ok()),
-        labels: label(marks::LABELS),
-        taints: label(marks::TAINTS),
-        serial: label(marks::SERIAL).and_then(|serial| serial.parse().ok()),
-        renews: label(marks::RENEWS).is_some(),
-        turn: label(marks::TURN),
-        failure: annotation(marks::FAILURE),
+        labels: label(node_labels::LABELS),
+        taints: label(node_labels::TAINTS),
+        serial: label(node_labels::SERIAL).and_then(|serial| serial.parse().ok()),
+        renews: label(node_labels::RENEWS).is_some(),
+        turn: label(node_labels::TURN),
+        failure: annotation(node_labels::FAILURE),
         is_unschedulable: node.spec.as_ref().is_some_and(|spec| spec.unschedulable == Some(true)),
-        is_cordoned_by_keeper: label(marks::CORDONED).is_some(),
-        leaving: label(marks::LEAVING).map(|span| span.parse().unwrap_or(Span::Never)),
-        agrees: label(marks::AGREES).is_some(),
-        patience: annotation(marks::PATIENCE).and_then(|span| span.parse().ok()),
-        refusal: annotation(marks::REFUSAL),
+        is_cordoned_by_keeper: label(node_labels::CORDONED).is_some(),
+        leaving: label(node_labels::LEAVING).map(|span| span.parse().unwrap_or(Span::Never)),
+        agrees: label(node_labels::AGREES).is_some(),
+        patience: annotation(node_labels::PATIENCE).and_then(|span| span.parse().ok()),
+        refusal: annotation(node_labels::REFUSAL),
         machine: Machine {
             address: address(node),
             board: board.map(|id| id.to_lowercase().replace('-', "")),
-            cards: annotation(marks::CARDS)
+            cards: annotation(node_labels::CARDS)
                 .unwrap_or_default()
                 .split_whitespace()
                 .map(String::from)
@@ -77,12 +77,12 @@ pub async fn get(api: &Api, name: &str) -> Result<core::Node> {
     of(api).get(name).await?.with_context(|| format!("the Node {name} is not registered"))
 }
 
-pub async fn find(api: &Api, name: &str) -> Result<Option<Entry>> {
+pub async fn find(api: &Api, name: &str) -> Result<Option<Node>> {
     Ok(of(api).get(name).await?.as_ref().map(entry))
 }
 
 /// In pages, since a Node is large and a cluster may have thousands.
-pub async fn list(api: &Api, selector: &str) -> Result<Vec<Entry>> {
+pub async fn list(api: &Api, selector: &str) -> Result<Vec<Node>> {
     let (mut entries, mut which) = (Vec::new(), labelled(selector).limit(50));
     loop {
         let page = of(api).list(&which).await?;
@@ -96,7 +96,7 @@ pub async fn list(api: &Api, selector: &str) -> Result<Vec<Entry>> {
 
 /// The servers whose kubelets still report. NotReady for want of a pod network counts as live.
 pub async fn live_servers(api: &Api) -> Result<Vec<IpAddr>> {
-    let live = list(api, marks::SERVER_LABEL).await?.into_iter().filter(Entry::is_live);
+    let live = list(api, node_labels::SERVER_LABEL).await?.into_iter().filter(Node::is_live);
     Ok(BTreeSet::from_iter(live.filter_map(|server| server.machine.address)).into_iter().collect())
 }
 
@@ -106,11 +106,11 @@ pub async fn mark(api: &Api, name: &str, labels: Value, annotations: Value) -> R
 }
 
 pub async fn refuse_leave(api: &Api, name: &str, reason: &str) -> Result<()> {
-    let labels = json!({marks::LEAVING: null, marks::AGREES: null});
-    mark(api, name, labels, json!({marks::REFUSAL: reason})).await.map(drop)
+    let labels = json!({node_labels::LEAVING: null, node_labels::AGREES: null});
+    mark(api, name, labels, json!({node_labels::REFUSAL: reason})).await.map(drop)
 }
 
 /// Returns when the Node has changed, or after `at_most`.
-pub async fn await_change_of(api: &Api, node: &Entry, at_most: Duration) -> Result<()> {
+pub async fn await_change_of(api: &Api, node: &Node, at_most: Duration) -> Result<()> {
     of(api).await_change_of(&node.name, node.resource_version.as_deref(), at_most).await
 }

@@ -12,7 +12,7 @@ use nodeseed_core::secret::conceal;
 use nodeseed_protocol::random_bytes;
 
 /// Tokens in this group may look at Nodes and ask for a name. Their certificate requests wait for the keeper.
-pub const GUESTS: &str = "system:bootstrappers:nodeseed";
+pub const JOINERS: &str = "system:bootstrappers:nodeseed";
 const TYPE: &str = "bootstrap.kubernetes.io/token";
 const DESCRIPTION: &str = "nodeseed ticket";
 

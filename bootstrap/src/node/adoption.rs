@@ -2,7 +2,7 @@
 
 use super::facts::facts;
 use super::pool::hands_off;
-use crate::distro::{self, Node, Setup, Survey};
+use crate::distro::{self, LocalNode, Setup, Survey};
 use crate::host::Host;
 use crate::kube::Api;
 use crate::net::Retry;
@@ -10,7 +10,7 @@ use crate::seed::{self, News, Seed, SeedClient};
 use crate::{keeper, sealing};
 use anyhow::{Context, Result, ensure};
 use nodeseed_core::model::journal::{Identity, JOURNAL_PATH, Journal, Stage};
-use nodeseed_core::model::records::Brief;
+use nodeseed_core::model::records::OpenedRecords;
 use nodeseed_core::problem::{BadInput, Problem};
 use nodeseed_core::spec::{Addons, NodeDocument, Role, Spec};
 use nodeseed_protocol::{Edition, Request, RoleKey};
@@ -58,7 +58,7 @@ pub async fn adopt(host: &Host, document: &NodeDocument, on_wait: impl Fn(String
     let identity = Identity { name: name.clone(), address };
     let facts = facts(host, &setup, Some(&identity)).await?;
     let version = distro.installed(host, &setup).await?.version.with_context(no_server)?;
-    let node = Node::new(setup, facts, journal.key.node_id(), version, Some(name.clone()))?;
+    let node = LocalNode::new(setup, facts, journal.key.node_id(), version, Some(name.clone()))?;
 
     let cluster = distro.cluster_id(host, &node)?;
     let offered = match opened.cluster() {
@@ -75,14 +75,14 @@ pub async fn adopt(host: &Host, document: &NodeDocument, on_wait: impl Fn(String
     Ok(Adopted { name, specs: (opened.spec, offered.spec), lacks })
 }
 
-async fn await_spec(seed: &SeedClient, key: &RoleKey, on_wait: impl Fn(String)) -> Result<Brief> {
+async fn await_spec(seed: &SeedClient, key: &RoleKey, on_wait: impl Fn(String)) -> Result<OpenedRecords> {
     let (reporter, mut news) = watch::channel::<News>(None);
     let opened = async {
         loop {
             news.changed().await?;
             match &*news.borrow_and_update() {
-                Some(Ok(view)) => match Brief::open(&view.records, key)? {
-                    Some(brief) => return Ok(brief),
+                Some(Ok(view)) => match OpenedRecords::open(&view.records, key)? {
+                    Some(opened) => return Ok(opened),
                     None => on_wait("the cluster to be opened (`nodeseed up`)".into()),
                 },
                 Some(Err(problem)) => on_wait(format!("the seed{}", problem.indented())),
@@ -91,19 +91,24 @@ async fn await_spec(seed: &SeedClient, key: &RoleKey, on_wait: impl Fn(String)) 
         }
     };
     tokio::select! {
-        brief = opened => brief,
+        opened = opened => opened,
         () = seed::follow(seed, &reporter, Retry::new()) => unreachable!("it follows for ever"),
     }
 }
 
 /// The operator's word confirms this server, so it fills the seed as any member would an empty one.
-async fn offer(host: &Host, node: &Node, seed: &SeedClient, opened: &Brief) -> Result<Brief> {
+async fn offer(
+    host: &Host,
+    node: &LocalNode,
+    seed: &SeedClient,
+    opened: &OpenedRecords,
+) -> Result<OpenedRecords> {
     let api = Api::new(&distro::of(&node.spec).credentials(host, node)?)?;
     keeper::rights::grant(&api, node).await?;
     let access = keeper::grant(host, node, &api, keeper::servers(node, &api).await?).await?;
     let (keys, edition) = (opened.keyring()?, Edition { revision: 1, ..opened.edition });
     let contents = sealing::seal(keys, edition, &node.spec, Some(&access));
-    let brief = Brief::open(&contents.records, &keys.server)?.context("the records hold no spec")?;
+    let opened = OpenedRecords::open(&contents.records, &keys.server)?.context("the records hold no spec")?;
     seed.act(Request::Refill { cluster: access.server.cluster, contents }).await?;
-    Ok(brief)
+    Ok(opened)
 }

@@ -23,7 +23,7 @@ const FORMAT: u32 = 1;
 /// A name that gives other addresses each time may still be served at the earlier ones.
 const MOST_ADDRESSES: usize = 32;
 const LOOKUP_PATIENCE: Duration = Duration::from_secs(5);
-const NAMES_ROUND: Duration = Duration::from_secs(60);
+const NAMES_INTERVAL: Duration = Duration::from_secs(60);
 
 /// What a boot needs to block them again, with no spec and no name server.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -153,7 +153,7 @@ pub fn restore(host: &Host) -> Result<()> {
 pub async fn keep_current(host: &Host) {
     let mut said = None;
     loop {
-        tokio::time::sleep(NAMES_ROUND).await;
+        tokio::time::sleep(NAMES_INTERVAL).await;
         let complaint = refresh(host).await.err().map(|error| format!("warning: {error:#}"));
         if let Some(new) = complaint.as_ref().filter(|_| complaint != said) {
             say(new);

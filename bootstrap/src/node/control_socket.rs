@@ -25,13 +25,13 @@ pub struct Request {
 }
 
 #[derive(Default)]
-pub struct Door {
+pub struct ControlSocket {
     listener: OnceCell<UnixListener>,
     /// Gets a line if the cluster refuses.
     asker: RefCell<Option<UnixStream>>,
 }
 
-impl Door {
+impl ControlSocket {
     /// Whether `node leave` waits for an answer.
     pub fn has_asker(&self) -> bool {
         self.asker.borrow().is_some()

@@ -6,15 +6,15 @@ use crate::host::Host;
 use crate::userdata::Sources;
 use anyhow::Result;
 use nodeseed_core::model::journal::Journal;
-use nodeseed_core::model::records::Brief;
+use nodeseed_core::model::records::OpenedRecords;
 use nodeseed_core::spec::{NodeDocument, Spec};
 use serde_json::json;
 use std::path::Path;
 
-/// The brief of a document that has no seed.
-pub fn inline_brief(document: &NodeDocument) -> Result<Option<Brief>> {
+/// The records of a document that has no seed.
+pub fn inline_records(document: &NodeDocument) -> Result<Option<OpenedRecords>> {
     if let Some(spec) = &document.cluster {
-        return Ok(Some(Brief::without_seed(spec.clone(), None)));
+        return Ok(Some(OpenedRecords::without_seed(spec.clone(), None)));
     }
     let Some(join) = &document.join else { return Ok(None) };
     let spec: Spec = serde_json::from_value(json!({
@@ -26,14 +26,14 @@ pub fn inline_brief(document: &NodeDocument) -> Result<Option<Brief>> {
         "registries": document.registries.clone().unwrap_or_default(),
     }))?;
     let ticket = distro::of(&spec).ticket_for(join, document.role)?;
-    Ok(Some(Brief::without_seed(spec, Some(ticket))))
+    Ok(Some(OpenedRecords::without_seed(spec, Some(ticket))))
 }
 
 /// What the node knows of its cluster without asking anyone. The document's secrets must be resolved.
-pub fn known_brief(document: &NodeDocument, journal: &Journal) -> Result<Option<Brief>> {
+pub fn known_records(document: &NodeDocument, journal: &Journal) -> Result<Option<OpenedRecords>> {
     match &document.seed {
-        Some(seed) => Brief::open(&journal.records, &journal.key_for(&seed.key.expose().parse()?)),
-        None => inline_brief(document),
+        Some(seed) => OpenedRecords::open(&journal.records, &journal.key_for(&seed.key.expose().parse()?)),
+        None => inline_records(document),
     }
 }
 

@@ -1,12 +1,12 @@
 //! The pool settings that are the same on every distribution, as steps.
 
-use crate::distro::{self, Node, Setup};
+use crate::distro::{self, LocalNode, Setup};
 use crate::host::{Failed, Host, Needs, User};
 use crate::log::say;
 use anyhow::{Result, bail};
 use ipnet::IpNet;
+use nodeseed_core::model::history::shortened;
 use nodeseed_core::model::step::{Command, Content, Step};
-use nodeseed_core::model::trail::shortened;
 use nodeseed_core::problem::Problem;
 use nodeseed_core::secret::scrub;
 use nodeseed_core::spec::{AddressChoice, Pool, Role};
@@ -27,7 +27,7 @@ pub fn basic_needs(role: Role) -> Needs {
     }
 }
 
-pub fn needs(node: &Node) -> Needs {
+pub fn needs(node: &LocalNode) -> Needs {
     let distro = distro::of(&node.spec);
     let (pods, services) = distro.networks(node);
     let mut needs =
@@ -48,7 +48,7 @@ pub fn needs(node: &Node) -> Needs {
 }
 
 /// Where a firewall takes every machine for a node: the user's networks, and the node's own if they are private.
-pub fn own_networks(node: &Node, subnets: impl IntoIterator<Item = IpNet>) -> BTreeSet<IpNet> {
+pub fn own_networks(node: &LocalNode, subnets: impl IntoIterator<Item = IpNet>) -> BTreeSet<IpNet> {
     let private = ["10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "fc00::/7"].map(str::parse::<IpNet>);
     let is_own = |network: &IpNet| {
         network.prefix_len() < network.max_prefix_len()
@@ -73,7 +73,7 @@ pub fn files(setup: &Setup) -> Vec<Step> {
 }
 
 /// What is known of the node reaches a hook as variables, never as part of its text.
-pub fn hooks(node: &Node, scripts: &[String]) -> Vec<Step> {
+pub fn hooks(node: &LocalNode, scripts: &[String]) -> Vec<Step> {
     let facts = [
         ("NODESEED_CLUSTER", node.spec.name.clone()),
         ("NODESEED_NAME", node.name.clone()),
@@ -88,7 +88,7 @@ pub fn hooks(node: &Node, scripts: &[String]) -> Vec<Step> {
     scripts.iter().map(step).collect()
 }
 
-pub async fn run_hooks(host: &Host, node: &Node, kind: &str, scripts: &[String]) -> Result<()> {
+pub async fn run_hooks(host: &Host, node: &LocalNode, kind: &str, scripts: &[String]) -> Result<()> {
     for (script, step) in scripts.iter().zip(hooks(node, scripts)) {
         let _task = host.begin(format!("running a {kind} hook"));
         let Err(error) = host.apply(&[step]).await else { continue };

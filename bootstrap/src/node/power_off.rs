@@ -1,6 +1,6 @@
 //! Has a node leave its cluster when the machine powers off, and not when it reboots.
 
-use crate::distro::Node;
+use crate::distro::LocalNode;
 use crate::host::Host;
 use crate::log::say;
 use anyhow::Result;
@@ -22,7 +22,7 @@ pub async fn is_powering_off(host: &Host) -> Result<bool> {
 }
 
 /// Services stop in the reverse of their order, so this one's stop has all the others still running.
-pub fn power_off_steps(node: &Node) -> Result<Vec<Step>> {
+pub fn power_off_steps(node: &LocalNode) -> Result<Vec<Step>> {
     if !node.pool.leaves_on(LeaveOn::PowerOff) {
         return Ok(power_off_removal());
     }

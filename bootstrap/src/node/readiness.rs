@@ -1,7 +1,7 @@
 //! `GET /readyz` on a server: may a load balancer use it, and an instance refresh go on?
 
 use crate::distro;
-use crate::keeper::context::Duty;
+use crate::keeper::context::KeeperContext;
 use crate::kube::Api;
 use crate::log::say;
 use crate::net::Retry;
@@ -20,25 +20,28 @@ const PATIENCE: Duration = Duration::from_secs(5);
 const LARGEST_REQUEST: u64 = 8192;
 const MOST_CLIENTS: usize = 64;
 
-/// Listens whenever this server has a duty and its pool names a port. Never returns.
-pub async fn serve(mut duties: watch::Receiver<Option<Duty>>) {
-    let port_of = |duty: &Option<Duty>| duty.as_ref()?.node.pool.ready_port;
+/// Listens whenever this server may be the keeper and its pool names a port. Never returns.
+pub async fn serve(mut contexts: watch::Receiver<Option<KeeperContext>>) {
+    let port_of = |context: &Option<KeeperContext>| context.as_ref()?.node.pool.ready_port;
     let mut retry = Retry::new();
     loop {
-        let Some(port) =
-            duties.wait_for(|duty| port_of(duty).is_some()).await.ok().and_then(|duty| port_of(&duty))
+        let Some(port) = contexts
+            .wait_for(|context| port_of(context).is_some())
+            .await
+            .ok()
+            .and_then(|context| port_of(&context))
         else {
             return;
         };
         let (verdicts, verdict) = watch::channel(Err("not checked yet".to_owned()));
-        let current = duties.clone();
+        let current = contexts.clone();
         let judge = async {
             let mut api = None;
             loop {
-                let duty = current.borrow().clone();
-                if let Some(duty) = duty {
+                let context = current.borrow().clone();
+                if let Some(context) = context {
                     let _ = verdicts
-                        .send(check(&duty, &mut api).await.map_err(|error| scrub(&format!("{error:#}"))));
+                        .send(check(&context, &mut api).await.map_err(|error| scrub(&format!("{error:#}"))));
                 }
                 sleep(CHECK_EVERY).await;
             }
@@ -49,19 +52,20 @@ pub async fn serve(mut duties: watch::Receiver<Option<Duty>>) {
                 say(&format!("cannot answer /readyz on port {port}: {error:#}"));
                 sleep(retry.next_delay()).await;
             }
-            _ = duties.wait_for(|duty| port_of(duty) != Some(port)) => {}
+            _ = contexts.wait_for(|context| port_of(context) != Some(port)) => {}
         }
     }
 }
 
 /// `api` keeps its connection from one good check to the next.
-async fn check(duty: &Duty, api: &mut Option<Api>) -> Result<()> {
-    let (node, distro) = (&duty.node, distro::of(&duty.node.spec));
-    let own = api.take().map_or_else(|| duty.api(), Ok)?;
+async fn check(context: &KeeperContext, api: &mut Option<Api>) -> Result<()> {
+    let (node, distro) = (&context.node, distro::of(&context.node.spec));
+    let own = api.take().map_or_else(|| context.api(), Ok)?;
     own.ready().await.ok().context("the API is not ready here")?;
     *api = Some(own);
     if node.spec.has_embedded_etcd() {
-        let members = distro.etcd_members(&duty.host, node, None).await.ok().context("etcd has no quorum")?;
+        let members =
+            distro.etcd_members(&context.host, node, None).await.ok().context("etcd has no quorum")?;
         let votes = members.iter().any(|member| member.address == Some(node.address()) && !member.learner);
         ensure!(votes, "this server does not vote");
         ensure!(members.iter().all(|member| member.reachable), "an etcd member does not answer");

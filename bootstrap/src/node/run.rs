@@ -1,6 +1,6 @@
 //! `node run`: finds the document, then runs the lifecycle, the keeper and the status side by side.
 
-use super::document::inline_brief;
+use super::document::inline_records;
 use super::driver::machine::Machine;
 use super::driver::state::{Driver, Source};
 use super::life::local::LocalMachine;
@@ -11,7 +11,7 @@ use crate::host::Host;
 use crate::keeper;
 use crate::log::say;
 use crate::net::Retry;
-use crate::report::Board;
+use crate::report::StatusReporter;
 use crate::seed::{self, SeedClient};
 use crate::userdata::Sources;
 use anyhow::{Context, Result};
@@ -26,14 +26,14 @@ use tokio::sync::watch;
 
 /// Never returns: a node with nobody watching says what is wrong, and keeps trying.
 pub async fn run(host: Host, path: &Path) {
-    let board = Rc::new(Board::new(host.clone()));
-    let shown = board.clone();
+    let reporter = Rc::new(StatusReporter::new(host.clone()));
+    let shown = reporter.clone();
     let host = host.with_progress(Rc::new(|line| say(&line)));
     let host = host.with_tasks(Rc::new(move |task| shown.update(|status| status.task = task)));
     let mut retry = Retry::new();
     let mut sources = Sources::new(&host, path);
     loop {
-        let progress = match live(&host, &mut sources, &board).await {
+        let progress = match live(&host, &mut sources, &reporter).await {
             Ok(Ending::NewKey) => continue,
             Ok(Ending::NoDocument) => Progress {
                 waiting_for: Some(format!("a node document at {} or in user-data", path.display())),
@@ -46,7 +46,7 @@ pub async fn run(host: Host, path: &Path) {
                 ..Progress::default()
             },
         };
-        board.report(progress);
+        reporter.report(progress);
         tokio::time::sleep(retry.next_delay()).await;
     }
 }
@@ -57,7 +57,7 @@ enum Ending {
 }
 
 /// Returns only when the node cannot begin, or must begin again.
-async fn live(host: &Host, sources: &mut Sources, board: &Rc<Board>) -> Result<Ending> {
+async fn live(host: &Host, sources: &mut Sources, reporter: &Rc<StatusReporter>) -> Result<Ending> {
     let stored = host.read(JOURNAL_PATH)?;
     if stored.is_none() {
         disks::check_without_journal(host)?;
@@ -67,7 +67,7 @@ async fn live(host: &Host, sources: &mut Sources, board: &Rc<Board>) -> Result<E
         .is_some_and(|text| Journal::parse(text).map_or(true, |it| it.stage != Stage::Blank));
     let Some(mut found) = sources.find(has_begun).await? else { return Ok(Ending::NoDocument) };
     found.keep(host)?;
-    board.update(|status| status.source = Some(found.source));
+    reporter.update(|status| status.source = Some(found.source));
     let mut document = found.document;
     document.resolve_secrets(&ThisMachine).await?;
     let mut journal = Journal::resume(stored.as_deref(), host.fingerprint())?;
@@ -79,12 +79,12 @@ async fn live(host: &Host, sources: &mut Sources, board: &Rc<Board>) -> Result<E
         let cause = "this node has begun with another kind of document: `seed` was added or taken out";
         return Err(Problem::new(cause, "put the earlier document back, or run `nodeseed node reset`").into());
     }
-    let (duty, duties) = watch::channel(None);
-    let machine = LocalMachine::new(host.clone(), document.clone(), board.clone(), duty);
+    let (keeper_context, contexts) = watch::channel(None);
+    let machine = LocalMachine::new(host.clone(), document.clone(), reporter.clone(), keeper_context);
     if stored.is_none_or(|stored| Journal::parse(&stored).is_ok_and(|stored| stored != journal)) {
         machine.save(&journal)?;
     }
-    board.update(|status| {
+    reporter.update(|status| {
         status.id = journal.key.node_id();
         status.name =
             journal.identity.as_ref().map_or_else(|| host.hostname(), |identity| identity.name.clone());
@@ -94,12 +94,12 @@ async fn live(host: &Host, sources: &mut Sources, board: &Rc<Board>) -> Result<E
     });
     let jitter = u64::from_le_bytes(random_bytes());
     let Some((access, key)) = document.seed.as_ref().zip(key) else {
-        let brief = inline_brief(&document)?.context("the document has none of seed, cluster and join")?;
-        let source = Source::<SeedClient>::Document { role: document.role, brief };
+        let opened = inline_records(&document)?.context("the document has none of seed, cluster and join")?;
+        let source = Source::<SeedClient>::Document { role: document.role, opened };
         tokio::join!(
             driver::run(Driver::new(&machine, source, journal, jitter)?),
-            keeper::run_alone(duties.clone()),
-            readiness::serve(duties),
+            keeper::run_alone(contexts.clone()),
+            readiness::serve(contexts),
             firewall::follow_peers(&machine, None, None),
             blocking::keep_current(host),
             symptoms::watch_symptoms(&machine),
@@ -112,15 +112,15 @@ async fn live(host: &Host, sources: &mut Sources, board: &Rc<Board>) -> Result<E
         document.role.name()
     );
     let client = SeedClient::of(access, &key)?.setting(machine.seeds_clock.clone());
-    let (reporter, news) = watch::channel(None);
+    let (latest, news) = watch::channel(None);
     let node_key = journal.key.clone();
     let source = Source::Seed { seed: client.clone(), key: key.clone(), news: news.clone() };
     let beside = async {
         tokio::join!(
-            seed::follow(&client, &reporter, Retry::new()),
-            board.tell(&client, &key, &node_key, news.clone()),
-            keeper::run(&client, duties.clone(), news.clone()),
-            readiness::serve(duties.clone()),
+            seed::follow(&client, &latest, Retry::new()),
+            reporter.tell(&client, &key, &node_key, news.clone()),
+            keeper::run(&client, contexts.clone(), news.clone()),
+            readiness::serve(contexts.clone()),
             firewall::follow_peers(&machine, Some(&key), Some(news.clone())),
             blocking::keep_current(host),
             symptoms::watch_symptoms(&machine),

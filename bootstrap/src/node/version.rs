@@ -107,7 +107,7 @@ mod tests {
         let ticket = full(cluster).map(|version| Ticket {
             cluster: String::new(),
             servers: Vec::new(),
-            way_in: json!({"token": "", "version": version}),
+            join_credentials: json!({"token": "", "version": version}),
         });
         let installed = Installed { version: full(present), ..Installed::default() };
         let version = choose(host, &setup, &installed, ticket.as_ref()).await;

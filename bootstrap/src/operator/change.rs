@@ -1,13 +1,13 @@
 //! What a new spec means for a running cluster: how it differs, and who must restart.
 
-use crate::distro::{self, Installed, Node, Setup};
+use crate::distro::{self, Installed, LocalNode, Setup};
 use crate::host::Needs;
 use crate::node::pool;
 use crate::sealing::agents_part;
 use anyhow::{Context, Result};
+use nodeseed_core::model::cluster_state::{ClusterState, Earlier, parse_spec};
 use nodeseed_core::model::facts::Facts;
-use nodeseed_core::model::ledger::{Earlier, Ledger, parse_spec};
-use nodeseed_core::model::marks::taint_name;
+use nodeseed_core::model::node_labels::taint_name;
 use nodeseed_core::model::records::Ticket;
 use nodeseed_core::model::step::Step;
 use nodeseed_core::secret::{printable, scrub};
@@ -124,7 +124,7 @@ pub fn restarted_pools(from: &Spec, to: &Spec) -> Result<Vec<String>> {
 }
 
 /// A node of the pool on an example machine.
-pub(super) fn example_node(spec: &Spec, name: &str) -> Result<Node> {
+pub(super) fn example_node(spec: &Spec, name: &str) -> Result<LocalNode> {
     let role = spec.role_of(name).unwrap_or(Role::Agent);
     let mut spec = if role == Role::Agent { agents_part(spec) } else { spec.clone() };
     spec.pools = spec.pools_or_default();
@@ -135,11 +135,11 @@ pub(super) fn example_node(spec: &Spec, name: &str) -> Result<Node> {
     let mut document: NodeDocument = serde_json::from_value(json!({"role": role}))?;
     document.pool = Some(name.into());
     let version = if let Release::Exact(version) = spec.version { version } else { Version::OF_A_CHANNEL };
-    Node::new(Setup::new(&document, &spec)?, Facts::example(), String::new(), version, None)
+    LocalNode::new(Setup::new(&document, &spec)?, Facts::example(), String::new(), version, None)
 }
 
 /// A server that holds the whole spec, as a keeper does.
-pub fn example_server(spec: &Spec) -> Result<Node> {
+pub fn example_server(spec: &Spec) -> Result<LocalNode> {
     let pool = spec.pools_or_default().into_keys().find(|name| spec.role_of(name) == Some(Role::Server));
     let mut node = example_node(spec, &pool.context("no pool holds servers")?)?;
     node.setup.spec = spec.clone();
@@ -153,7 +153,7 @@ fn footprint(spec: &Spec, name: &str) -> Result<(Vec<Step>, Needs, Value)> {
     let ticket = Ticket {
         cluster: String::new(),
         servers: vec![[192, 0, 2, 1].into()],
-        way_in: distro.placeholder_way_in(role),
+        join_credentials: distro.placeholder_join_credentials(role),
     };
     let mut steps = [
         pool::files(&node),
@@ -169,18 +169,18 @@ fn footprint(spec: &Spec, name: &str) -> Result<(Vec<Step>, Needs, Value)> {
     Ok((steps, pool::needs(&node), rest))
 }
 
-/// Makes `to` the ledger's spec.
-pub fn record(ledger: &mut Ledger, to: &Spec) -> Result<()> {
-    let from = parse_spec(&ledger.spec)?;
+/// Makes `to` the cluster state's spec.
+pub fn record(state: &mut ClusterState, to: &Spec) -> Result<()> {
+    let from = parse_spec(&state.spec)?;
     let restarted = restarted_pools(&from, to)?;
-    if restarted.iter().any(|pool| to.role_of(pool) == Some(Role::Server)) && ledger.earlier.is_none() {
-        ledger.earlier = Some(Earlier { spec: ledger.spec.clone(), serials: ledger.orders.serials.clone() });
+    if restarted.iter().any(|pool| to.role_of(pool) == Some(Role::Server)) && state.earlier.is_none() {
+        state.earlier = Some(Earlier { spec: state.spec.clone(), serials: state.orders.serials.clone() });
     }
     for pool in restarted {
-        *ledger.orders.serials.entry(pool).or_default() += 1;
+        *state.orders.serials.entry(pool).or_default() += 1;
     }
     for pool in to.pools_or_default().into_keys() {
-        let retired = ledger.orders.retired.entry(pool.clone()).or_default();
+        let retired = state.orders.retired.entry(pool.clone()).or_default();
         retired.labels.extend(from.pool(&pool).labels.into_keys());
         retired.labels.retain(|key| !to.pool(&pool).labels.contains_key(key));
         retired.taints.extend(distro::taints_of(&from, &pool).iter().map(taint_name));
@@ -188,7 +188,7 @@ pub fn record(ledger: &mut Ledger, to: &Spec) -> Result<()> {
             .taints
             .retain(|name| distro::taints_of(to, &pool).iter().all(|taint| taint_name(taint) != *name));
     }
-    ledger.spec = json!(to);
+    state.spec = json!(to);
     Ok(())
 }
 
@@ -274,13 +274,13 @@ pub(super) mod tests {
 
     #[test]
     fn dropped_labels_and_taints_are_remembered_until_they_return() {
-        let mut ledger = Ledger { spec: json!(spec("k3s", "")), ..Ledger::default() };
-        let retired = |ledger: &Ledger| json!(ledger.orders.retired["agent"]);
-        record(&mut ledger, &spec("k3s", "pools: {agent: {labels: {old: null}, taints: []}}")).unwrap();
-        record(&mut ledger, &spec("k3s", "pools: {agent: {labels: {old: null, new: a}, taints: []}}"))
+        let mut state = ClusterState { spec: json!(spec("k3s", "")), ..ClusterState::default() };
+        let retired = |state: &ClusterState| json!(state.orders.retired["agent"]);
+        record(&mut state, &spec("k3s", "pools: {agent: {labels: {old: null}, taints: []}}")).unwrap();
+        record(&mut state, &spec("k3s", "pools: {agent: {labels: {old: null, new: a}, taints: []}}"))
             .unwrap();
-        assert_eq!(retired(&ledger), json!({"labels": ["old"], "taints": ["old:NoSchedule"]}));
-        record(&mut ledger, &spec("k3s", "")).unwrap();
-        assert_eq!(retired(&ledger), json!({"labels": ["new"], "taints": []}));
+        assert_eq!(retired(&state), json!({"labels": ["old"], "taints": ["old:NoSchedule"]}));
+        record(&mut state, &spec("k3s", "")).unwrap();
+        assert_eq!(retired(&state), json!({"labels": ["new"], "taints": []}));
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::host::write_atomically;
 use anyhow::{Context, Result};
-use nodeseed_core::model::changes::History;
+use nodeseed_core::model::changes::ChangeHistory;
 use nodeseed_core::problem::BadInput;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
@@ -47,7 +47,7 @@ impl Checkout {
         })
     }
 
-    pub fn has_seen(&self, history: &History) -> bool {
+    pub fn has_seen(&self, history: &ChangeHistory) -> bool {
         self.change == history.latest || history.commits.iter().any(|commit| self.ancestors.contains(commit))
     }
 
@@ -83,8 +83,8 @@ fn git(dir: &Path, arguments: &[&str]) -> Option<String> {
 mod tests {
     use super::*;
 
-    fn history(commit: Option<String>) -> History {
-        let mut history = History::default();
+    fn history(commit: Option<String>) -> ChangeHistory {
+        let mut history = ChangeHistory::default();
         (history.latest, history.commits) = (Some("latest".into()), Vec::from_iter(commit));
         history
     }

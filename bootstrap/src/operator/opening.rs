@@ -3,7 +3,7 @@
 use crate::sealing;
 use crate::seed::{Seed, SeedError};
 use anyhow::Result;
-use nodeseed_core::model::records::Brief;
+use nodeseed_core::model::records::OpenedRecords;
 use nodeseed_core::problem::Problem;
 use nodeseed_core::spec::Spec;
 use nodeseed_protocol::{Edition, Keyring, Request, State, View};
@@ -44,13 +44,17 @@ pub struct Found {
 impl Found {
     /// Only signed records count: a seed could name any era, or call itself established.
     pub fn of(view: &View, keys: &Keyring) -> Result<Self> {
-        let brief = Brief::open(&view.records, &keys.server)?;
-        let state = match (brief.as_ref().map(Brief::cluster), view.state) {
+        let current = OpenedRecords::open(&view.records, &keys.server)?;
+        let state = match (current.as_ref().map(OpenedRecords::cluster), view.state) {
             (Some(Some(_)), State::Established) => State::Established,
             (Some(None), state @ (State::Open | State::Founding)) => state,
             _ => State::Closed,
         };
-        Ok(Self { store_id: view.store_id.clone(), state, era: brief.map_or(0, |brief| brief.edition.era) })
+        Ok(Self {
+            store_id: view.store_id.clone(),
+            state,
+            era: current.map_or(0, |current| current.edition.era),
+        })
     }
 
     /// The directory's record, once it has this store and era.

@@ -1,6 +1,6 @@
 //! The steps that a node would take on an example machine, with placeholders for every secret.
 
-use crate::distro::{self, Installed, Node, Setup};
+use crate::distro::{self, Installed, LocalNode, Setup};
 use crate::host::User;
 use crate::node::{disks, pool};
 use crate::sealing::agents_part;
@@ -24,7 +24,7 @@ pub struct Phase {
 }
 
 /// The node of this document on that machine, with its secrets hidden.
-fn example_node(document: &NodeDocument, spec: &Spec, facts: Facts) -> Result<(NodeDocument, Node)> {
+fn example_node(document: &NodeDocument, spec: &Spec, facts: Facts) -> Result<(NodeDocument, LocalNode)> {
     let (mut document, mut spec) = (document.clone(), spec.clone());
     let distro = distro::of(&spec);
     if document.seed.is_some() {
@@ -41,7 +41,7 @@ fn example_node(document: &NodeDocument, spec: &Spec, facts: Facts) -> Result<(N
     };
     let mut setup = Setup::new(&document, &spec)?;
     crate::cloud::Instance::example().fill(&mut setup.pool)?;
-    let node = Node::new(setup, facts, "0123456789abcdef".into(), version, None)?;
+    let node = LocalNode::new(setup, facts, "0123456789abcdef".into(), version, None)?;
     Ok((document, node))
 }
 
@@ -57,7 +57,7 @@ pub fn plan(document: &NodeDocument, spec: &Spec, part: Part, facts: Facts) -> R
     let example = Ticket {
         cluster: String::new(),
         servers: vec![other_server.parse()?],
-        way_in: distro.placeholder_way_in(document.role),
+        join_credentials: distro.placeholder_join_credentials(document.role),
     };
     let ticket = document
         .join
@@ -97,7 +97,7 @@ pub fn plan(document: &NodeDocument, spec: &Spec, part: Part, facts: Facts) -> R
         .collect())
 }
 
-fn kubeconfigs(node: &Node) -> Vec<Step> {
+fn kubeconfigs(node: &LocalNode) -> Vec<Step> {
     let steps = |name: &String| {
         let home = if name == "root" { "/root".into() } else { format!("/home/{name}").into() };
         let user = User { uid: 0, gid: 0, home, shell: "/bin/bash".into() };

@@ -3,7 +3,7 @@
 use super::change::{differences, example_node};
 use crate::distro::{self, FixedSetting};
 use anyhow::{Result, ensure};
-use nodeseed_core::model::node::Entry;
+use nodeseed_core::model::node::Node;
 use nodeseed_core::problem::BadInput;
 use nodeseed_core::spec::{Cni, Release, Role, Spec, Version};
 use std::collections::{BTreeMap, BTreeSet};
@@ -12,7 +12,7 @@ const NEVER_CHANGE: [&str; 7] =
     ["name", "distribution", "podCidrs", "serviceCidrs", "datastore", "apiPort", "generations.server"];
 
 /// Names every reason at once.
-pub fn check(from: &Spec, to: &Spec, nodes: &[Entry]) -> Result<()> {
+pub fn check(from: &Spec, to: &Spec, nodes: &[Node]) -> Result<()> {
     let mut faults = Vec::new();
     let changed = differences(from, to);
     for fixed in NEVER_CHANGE.iter().chain(distro::of(from).fixed_keys()) {
@@ -65,7 +65,7 @@ pub fn check(from: &Spec, to: &Spec, nodes: &[Entry]) -> Result<()> {
 }
 
 /// Goes by what each pool would run, wherever that was written.
-fn fixed_setting_faults(from: &Spec, to: &Spec, nodes: &[Entry]) -> Result<Vec<String>> {
+fn fixed_setting_faults(from: &Spec, to: &Spec, nodes: &[Node]) -> Result<Vec<String>> {
     let by_pool = |spec: &Spec| -> Result<BTreeMap<String, Vec<FixedSetting>>> {
         let settings =
             |pool: String| Ok((pool.clone(), distro::of(spec).fixed_settings(&example_node(spec, &pool)?)));
@@ -126,13 +126,13 @@ mod tests {
     use crate::operator::change::tests::spec;
 
     fn refusal(change: &str, running: &[&str]) -> String {
-        let server = |version: &&str| Entry {
+        let server = |version: &&str| Node {
             is_server: true,
             version: version.parse().ok(),
             pool: Some("server".into()),
-            ..Entry::default()
+            ..Node::default()
         };
-        let nodes: Vec<Entry> = running.iter().map(server).collect();
+        let nodes: Vec<Node> = running.iter().map(server).collect();
         check(&spec("kubeadm", ""), &spec("kubeadm", change), &nodes)
             .err()
             .map(|error| error.to_string())
@@ -150,7 +150,7 @@ mod tests {
 
     fn refused(distribution: &str, change: &str) -> Option<String> {
         let node =
-            |pool: &str| Entry { is_server: pool == "server", pool: Some(pool.into()), ..Entry::default() };
+            |pool: &str| Node { is_server: pool == "server", pool: Some(pool.into()), ..Node::default() };
         let checked =
             check(&spec(distribution, ""), &spec(distribution, change), &[node("server"), node("agent")]);
         checked.err().map(|error| error.to_string())

@@ -91,8 +91,9 @@ impl Remote {
 
     /// A warning if the cluster runs with another spec than the directory's. Needs `resolve_secrets`.
     pub async fn drift(&self) -> Result<Option<&'static str>> {
-        let brief = records::Brief::open(&self.view().await?.records, &self.keys.server)?;
-        let differs = brief.is_some_and(|brief| !change::differences(&brief.spec, &self.dir.spec).is_empty());
+        let current = records::OpenedRecords::open(&self.view().await?.records, &self.keys.server)?;
+        let differs =
+            current.is_some_and(|current| !change::differences(&current.spec, &self.dir.spec).is_empty());
         Ok(differs
             .then_some("warning: cluster.yaml differs from the cluster's spec; `nodeseed apply` shows how\n"))
     }

@@ -5,18 +5,18 @@ use crate::documents;
 use crate::documents::directory::SPEC_FILE;
 use crate::host::write_atomically;
 use anyhow::{Result, ensure};
-use nodeseed_core::model::ledger::{Ledger, parse_spec};
+use nodeseed_core::model::cluster_state::{ClusterState, parse_spec};
 use nodeseed_core::problem::BadInput;
 use nodeseed_core::spec::{self, Generations, Mistakes, Spec, tree};
 use serde_json::json;
 use std::os::unix::fs::PermissionsExt;
 
 /// Has the keeper seal for the directory's agent key, if that is later than the cluster's. Nothing else changes.
-pub fn record(ledger: &mut Ledger, dir: &ClusterDir) -> Result<bool> {
-    let is_later = dir.spec.generations.agent > parse_spec(&ledger.spec)?.generations.agent;
+pub fn record(state: &mut ClusterState, dir: &ClusterDir) -> Result<bool> {
+    let is_later = dir.spec.generations.agent > parse_spec(&state.spec)?.generations.agent;
     if is_later {
-        ledger.spec["generations"]["agent"] = json!(dir.spec.generations.agent);
-        (ledger.agent_key, ledger.revokes) = (Some(dir.keyring().agent.expose()), true);
+        state.spec["generations"]["agent"] = json!(dir.spec.generations.agent);
+        (state.agent_key, state.revokes) = (Some(dir.keyring().agent.expose()), true);
     }
     Ok(is_later)
 }

@@ -2,13 +2,13 @@
 
 use super::change::{Difference, differences, differences_in_clear};
 use anyhow::{Result, ensure};
-use nodeseed_core::model::changes::History;
+use nodeseed_core::model::changes::ChangeHistory;
 use nodeseed_core::problem::BadInput;
 use nodeseed_core::spec::Spec;
 use serde_json::Value;
 
 /// For a checkout that has no other proof of having seen the latest change.
-pub fn check(history: &History, from: &Spec, to: &Spec) -> Result<()> {
+pub fn check(history: &ChangeHistory, from: &Spec, to: &Spec) -> Result<()> {
     let undone = undone_keys(history, from, to);
     let lines = differences(from, to).into_iter().filter(|difference| undone.contains(&difference.key));
     ensure!(
@@ -23,7 +23,7 @@ pub fn check(history: &History, from: &Spec, to: &Spec) -> Result<()> {
     Ok(())
 }
 
-fn undone_keys(history: &History, from: &Spec, to: &Spec) -> Vec<String> {
+fn undone_keys(history: &ChangeHistory, from: &Spec, to: &Spec) -> Vec<String> {
     let changed = differences_in_clear(from, to);
     if changed.iter().all(|difference| !history.telling_keys.contains(&difference.key)) {
         return Vec::new();
@@ -45,7 +45,7 @@ fn may_lose_a_part(Difference { key, from, to }: &Difference) -> bool {
 }
 
 /// `id` names the change, if there is one. `commit` holds `to`.
-pub fn record(history: &mut History, from: &Spec, to: &Spec, id: &str, commit: Option<&str>) {
+pub fn record(history: &mut ChangeHistory, from: &Spec, to: &Spec, id: &str, commit: Option<&str>) {
     let (changed, fetched) = (differences_in_clear(from, to), to.fetched_keys());
     if !changed.is_empty() {
         // An outdated checkout may hold a former value as well, and fetches the same secrets as any other.
@@ -111,7 +111,7 @@ mod tests {
             ("a longer list", &[&short, &long], &list("a, b, c"), ""),
         ] {
             let (specs, mut history) =
-                (Vec::from_iter(applied.iter().map(|pool| with(pool))), History::default());
+                (Vec::from_iter(applied.iter().map(|pool| with(pool))), ChangeHistory::default());
             specs.windows(2).for_each(|pair| record(&mut history, &pair[0], &pair[1], "id", None));
             let keys = undone_keys(&history, &specs[specs.len() - 1], &with(offered)).join(" ");
             assert_eq!(keys.replace("pools.server.", ""), undone, "{story}");
@@ -120,7 +120,7 @@ mod tests {
 
     #[test]
     fn a_commit_counts_only_until_the_next_change() {
-        let mut history = History::default();
+        let mut history = ChangeHistory::default();
         record(&mut history, &with(""), &with("batch: 1"), "first", Some("c1"));
         record(&mut history, &with("batch: 1"), &with("batch: 1"), "none", Some("c2"));
         assert_eq!((history.latest.as_deref(), history.commits.join(" ")), (Some("first"), "c1 c2".into()));

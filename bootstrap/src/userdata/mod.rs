@@ -10,7 +10,7 @@ pub use cmdline::{SHA256_PARAMETER, URL_PARAMETER};
 pub use sources::{KEPT_PATH, Located, Sources};
 
 use crate::documents;
-use nodeseed_core::spec::tree::{self, Node};
+use nodeseed_core::spec::tree::{self, Item};
 use nodeseed_core::spec::{self, MAX_USER_DATA, Mistake, Mistakes, NodeDocument};
 use std::io::Read;
 use std::path::Path;
@@ -23,7 +23,7 @@ const LINES_PER_FILE: usize = MAX_USER_DATA + 2;
 pub struct Found {
     /// What to call the document and each drop-in in a mistake.
     files: Vec<String>,
-    pub tree: Node,
+    pub tree: Item,
     /// Whether its wrapping says that it is for a node.
     pub carried: bool,
 }

@@ -136,7 +136,7 @@ async fn fetch_into(
 ) -> String {
     let (home, port) = before_the_seed_is_up();
     let cluster = ClusterDir::load(&home.path().join("demo"), &[]).unwrap();
-    let ticket = || Ticket { cluster: "c".into(), servers: Vec::new(), way_in: Value::Null };
+    let ticket = || Ticket { cluster: "c".into(), servers: Vec::new(), join_credentials: Value::Null };
     let access = Access { server: ticket(), agent: ticket(), kubeconfig: ours("CA", "hush") };
     let edition = nodeseed_protocol::Edition { era: 1, revision: 1 };
     let records = sealing::seal(&cluster.keyring(), edition, &cluster.spec, Some(&access)).records;

@@ -2,11 +2,11 @@
 
 use nodeseed::addons::record::Record;
 use nodeseed::distro::encrypts_secrets;
-use nodeseed::keeper::ledger;
+use nodeseed::keeper::cluster_state;
 use nodeseed::kube::secrets::Slot;
 use nodeseed::operator::overview::{Overview, page};
-use nodeseed_core::model::ledger::parse_spec;
-use nodeseed_core::model::records::{self, Brief, Parcel};
+use nodeseed_core::model::cluster_state::parse_spec;
+use nodeseed_core::model::records::{self, OpenedRecords, RecordCache};
 use nodeseed_protocol::{Keyring, Nodes, RootKey, State, View};
 use serde_json::{Value, json};
 
@@ -30,15 +30,15 @@ fn assert_holds_all_of(read: &Value, stored: &Value) {
 }
 
 #[test]
-fn the_ledger_opens_and_is_the_same_once_sealed() {
+fn the_cluster_state_opens_and_is_the_same_once_sealed() {
     let (clear, key) = (slot(include_str!("format-1/nodeseed.json")), keys().server);
     let stored = document(&clear, "cluster.json");
-    let ledger = ledger::read(&clear, &key).unwrap().unwrap();
-    assert_holds_all_of(&json!(ledger), &stored);
-    assert_holds_all_of(&json!(parse_spec(&ledger.spec).unwrap()), &stored["spec"]);
+    let state = cluster_state::read(&clear, &key).unwrap().unwrap();
+    assert_holds_all_of(&json!(state), &stored);
+    assert_holds_all_of(&json!(parse_spec(&state.spec).unwrap()), &stored["spec"]);
 
-    let sealed = clear.with_sealed(&key, &ledger);
-    let mut migrated = json!(ledger::read(&sealed, &key).unwrap());
+    let sealed = clear.with_sealed(&key, &state);
+    let mut migrated = json!(cluster_state::read(&sealed, &key).unwrap());
     assert!(!sealed.has_clear() && migrated["format"] == 2);
     migrated["format"] = json!(1);
     assert_holds_all_of(&migrated, &stored);
@@ -48,14 +48,15 @@ fn the_ledger_opens_and_is_the_same_once_sealed() {
 fn each_roles_records_open() {
     let [servers, agents] =
         [include_str!("format-1/nodeseed-servers.json"), include_str!("format-1/nodeseed-agents.json")]
-            .map(|text| slot(text).read_clear::<Parcel>().unwrap().unwrap());
-    let brief = Brief::open(&servers.records, &keys().server).unwrap().unwrap();
-    assert_eq!(brief.spec.pools["server"].env["DSN"].expose(), "of-the-servers");
-    assert_eq!(encrypts_secrets(&brief), Some(false));
+            .map(|text| slot(text).read_clear::<RecordCache>().unwrap().unwrap());
+    let opened = OpenedRecords::open(&servers.records, &keys().server).unwrap().unwrap();
+    assert_eq!(opened.spec.pools["server"].env["DSN"].expose(), "of-the-servers");
+    assert_eq!(encrypts_secrets(&opened), Some(false));
     assert!(records::kubeconfig(&servers.records, &keys().server).unwrap().is_some());
 
-    let theirs = Brief::open(&agents.records, &agents.key.unwrap().parse().unwrap()).unwrap().unwrap();
-    assert_eq!((theirs.cluster(), theirs.orders.serial("agent")), (brief.cluster(), 1));
+    let theirs =
+        OpenedRecords::open(&agents.records, &agents.key.unwrap().parse().unwrap()).unwrap().unwrap();
+    assert_eq!((theirs.cluster(), theirs.orders.serial("agent")), (opened.cluster(), 1));
 }
 
 #[test]
@@ -66,14 +67,15 @@ fn an_add_ons_record_opens() {
 
 #[test]
 fn status_notes_in_each_form_that_its_secrets_are_not_encrypted() {
-    let parcel: Parcel = slot(include_str!("format-1/nodeseed-servers.json")).read_clear().unwrap().unwrap();
+    let cache: RecordCache =
+        slot(include_str!("format-1/nodeseed-servers.json")).read_clear().unwrap().unwrap();
     let view = View {
         tag: String::new(),
         store_id: String::new(),
         state: State::Established,
         era: 1,
         founder: None,
-        records: parcel.records,
+        records: cache.records,
         slot: None,
     };
     let overview = Overview::new("fleet", &keys(), &view, Nodes { nodes: Vec::new() }).unwrap();

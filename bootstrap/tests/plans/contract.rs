@@ -201,7 +201,7 @@ fn validate_knows_the_default_networks() {
         let spec = spec(distribution, "");
         let setup = distro::Setup::new(&document(Role::Server), &spec).unwrap();
         let node =
-            distro::Node::new(setup, Facts::example(), String::new(), "v1.34.3".parse().unwrap(), None)
+            distro::LocalNode::new(setup, Facts::example(), String::new(), "v1.34.3".parse().unwrap(), None)
                 .unwrap();
         let (pods, services) = distro::of(&spec).networks(&node);
         assert_eq!([pods, services].concat(), distribution.default_ipv4_networks());

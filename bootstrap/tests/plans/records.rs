@@ -4,7 +4,7 @@ use crate::contract::{BOTH, spec};
 use nodeseed::distro;
 use nodeseed::operator::overview::Overview;
 use nodeseed::sealing::seal;
-use nodeseed_core::model::records::{Access, Brief, Ticket};
+use nodeseed_core::model::records::{Access, OpenedRecords, Ticket};
 use nodeseed_core::model::status::{NodeStatus, Progress};
 use nodeseed_core::spec::DistributionName;
 use nodeseed_protocol::*;
@@ -15,7 +15,7 @@ fn keys() -> Keyring {
 }
 
 fn established(revision: u64) -> Vec<Record> {
-    let ticket = Ticket { cluster: "ours".into(), servers: Vec::new(), way_in: json!({}) };
+    let ticket = Ticket { cluster: "ours".into(), servers: Vec::new(), join_credentials: json!({}) };
     let access = Access { server: ticket.clone(), agent: ticket, kubeconfig: json!({}) };
     seal(&keys(), Edition { era: 1, revision }, &spec(DistributionName::K3s, ""), Some(&access)).records
 }
@@ -49,9 +49,10 @@ fn an_agent_learns_nothing_that_only_servers_may_know() {
 
 #[test]
 fn a_seed_can_neither_withhold_the_ticket_nor_mix_editions() {
-    let refusal = |records: &[Record]| Brief::open(records, &keys().server).err().unwrap().to_string();
+    let refusal =
+        |records: &[Record]| OpenedRecords::open(records, &keys().server).err().unwrap().to_string();
     let mut records = established(2);
-    assert_eq!(Brief::open(&records, &keys().server).unwrap().unwrap().cluster(), Some("ours"));
+    assert_eq!(OpenedRecords::open(&records, &keys().server).unwrap().unwrap().cluster(), Some("ours"));
     records.retain(|record| record.name != "server/ticket");
     assert!(refusal(&records).contains("left out the ticket"));
     records.extend(Subject::Ticket(Role::Server).find(&established(1)).cloned());

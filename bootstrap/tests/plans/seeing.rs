@@ -45,14 +45,14 @@ fn a_report_cannot_drive_a_terminal_or_forge_a_row() {
 }
 
 fn working(name: &str, began_ms: u64) -> Value {
-    let stint = |step, detail: Option<&str>, from: u64, to: Option<u64>| json!({"step": step, "detail": detail, "fromMs": began_ms + from, "toMs": to.map(|to| began_ms + to)});
-    let stints = [
-        stint("waiting", Some("waiting for the founder"), 0, Some(50_000)),
-        stint("preparing", Some("downloading kubelet"), 50_000, Some(90_000)),
-        stint("joining", None, 90_000, Some(100_000)),
-        stint("joined", None, 100_000, None),
+    let period = |step, detail: Option<&str>, from: u64, to: Option<u64>| json!({"step": step, "detail": detail, "fromMs": began_ms + from, "toMs": to.map(|to| began_ms + to)});
+    let periods = [
+        period("waiting", Some("waiting for the founder"), 0, Some(50_000)),
+        period("preparing", Some("downloading kubelet"), 50_000, Some(90_000)),
+        period("joining", None, 90_000, Some(100_000)),
+        period("joined", None, 100_000, None),
     ];
-    let timeline = json!({"stepSinceMs": began_ms + 100_000, "stints": stints});
+    let timeline = json!({"stepSinceMs": began_ms + 100_000, "stints": periods});
     json!({"name": name, "step": "joined", "trail": {"sentAtMs": 9_000_000, "timeline": timeline}})
 }
 

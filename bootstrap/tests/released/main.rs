@@ -3,7 +3,7 @@
 use nodeseed::operator::directory::ClusterDir;
 use nodeseed::operator::opening::{Decision, Found, Opened, decide};
 use nodeseed_core::model::journal::{Journal, Stage};
-use nodeseed_core::model::records::{self, Brief};
+use nodeseed_core::model::records::{self, OpenedRecords};
 use nodeseed_core::spec::Role;
 use nodeseed_protocol::{Record, RoleKey, State, Subject};
 use serde_json::{Value, json};
@@ -37,15 +37,15 @@ fn assert_records_open(records: &[Record], key: &RoleKey, place: &str) {
     let Some(spec) = Subject::Spec(key.role()).find(records) else { return assert!(records.is_empty()) };
     let sealed =
         |record: &Record| serde_json::from_slice::<Value>(&record.open(key, &["k3s"]).unwrap()).unwrap();
-    let brief = Brief::open(records, key).unwrap().unwrap();
-    let agent_key = brief.keys.as_ref().map(|keys| keys.agent.expose());
+    let current = OpenedRecords::open(records, key).unwrap().unwrap();
+    let agent_key = current.keys.as_ref().map(|keys| keys.agent.expose());
     assert_kept(
         &sealed(spec),
-        &json!({"spec": brief.spec, "orders": brief.orders, "agentKey": agent_key}),
+        &json!({"spec": current.spec, "orders": current.orders, "agentKey": agent_key}),
         place,
     );
     if let Some(ticket) = Subject::Ticket(key.role()).find(records) {
-        assert_kept(&sealed(ticket), &json!(brief.ticket), place);
+        assert_kept(&sealed(ticket), &json!(current.ticket), place);
         assert_eq!(records::kubeconfig(records, key).unwrap().is_some(), key.role() == Role::Server);
     }
 }

@@ -26,7 +26,7 @@ fn records(keys: &Keyring, name: &str, era: u64, revision: u64) -> Vec<Record> {
     );
     let spec = spec::read_cluster("cluster.yaml", tree::parse("cluster.yaml", text.as_bytes()).unwrap(), &[])
         .unwrap();
-    let ticket = Ticket { cluster: name.into(), servers: Vec::new(), way_in: json!({}) };
+    let ticket = Ticket { cluster: name.into(), servers: Vec::new(), join_credentials: json!({}) };
     let access = Access { server: ticket.clone(), agent: ticket, kubeconfig: json!({}) };
     seal(keys, Edition { era, revision }, &spec, Some(&access).filter(|_| revision > 0)).records
 }

@@ -57,7 +57,8 @@ impl Scene {
     }
 
     fn refill(&self, era: u64) {
-        let ticket = Ticket { cluster: format!("of era {era}"), servers: Vec::new(), way_in: Value::Null };
+        let ticket =
+            Ticket { cluster: format!("of era {era}"), servers: Vec::new(), join_credentials: Value::Null };
         let access = Access { server: ticket.clone(), agent: ticket.clone(), kubeconfig: Value::Null };
         let contents = sealing::seal(&keys(), Edition { era, revision: 1 }, &spec(), Some(&access));
         self.decide(Caller::Server, Request::Refill { cluster: ticket.cluster, contents }).unwrap();

@@ -2,11 +2,11 @@
 
 use anyhow::Result;
 use nodeseed::net::Retry;
-use nodeseed::node::driver::machine::{Machine, Outlook, Summons};
+use nodeseed::node::driver::machine::{DriverState, Machine, WakeUp};
 use nodeseed::node::driver::state::{Driver, Source};
 use nodeseed::seed::{Seed, SeedError, follow};
 use nodeseed_core::model::journal::{Departure, Identity, Journal};
-use nodeseed_core::model::records::{Access, Brief};
+use nodeseed_core::model::records::{Access, OpenedRecords};
 use nodeseed_core::model::status::Progress;
 use nodeseed_protocol::{Accepted, Request, RoleKey, View};
 use std::cell::RefCell;
@@ -65,8 +65,8 @@ impl Victim {
         self.deeds.take()
     }
 
-    fn note(&self, what: &'static str, brief: &Brief) -> Result<()> {
-        let (spec, cluster) = (brief.spec.name.clone(), brief.cluster().map(str::to_owned));
+    fn note(&self, what: &'static str, opened: &OpenedRecords) -> Result<()> {
+        let (spec, cluster) = (opened.spec.name.clone(), opened.cluster().map(str::to_owned));
         self.deeds.borrow_mut().push(Deed { what, spec, cluster });
         Ok(())
     }
@@ -86,12 +86,12 @@ impl Machine for Victim {
         self.progress.replace(progress);
     }
 
-    async fn await_disks(&self, _: &Brief, _: &Journal) -> Result<()> {
+    async fn await_disks(&self, _: &OpenedRecords, _: &Journal) -> Result<()> {
         Ok(())
     }
 
-    async fn prepare(&self, brief: &Brief, _: &Journal) -> Result<Identity> {
-        self.note("prepare", brief)
+    async fn prepare(&self, opened: &OpenedRecords, _: &Journal) -> Result<Identity> {
+        self.note("prepare", opened)
             .map(|()| Identity { name: "victim".into(), address: [192, 0, 2, 1].into() })
     }
 
@@ -99,69 +99,69 @@ impl Machine for Victim {
         Ok(None)
     }
 
-    async fn endpoint_answers(&self, _: &Brief) -> bool {
+    async fn endpoint_answers(&self, _: &OpenedRecords) -> bool {
         false
     }
 
-    async fn found(&self, brief: &Brief) -> Result<()> {
-        self.note("found", brief)?;
+    async fn found(&self, opened: &OpenedRecords) -> Result<()> {
+        self.note("found", opened)?;
         std::future::pending().await
     }
 
-    async fn grant(&self, brief: &Brief) -> Result<Access> {
-        self.note("grant", brief)?;
+    async fn grant(&self, opened: &OpenedRecords) -> Result<Access> {
+        self.note("grant", opened)?;
         std::future::pending().await
     }
 
-    async fn has_company(&self, _: &Brief) -> Result<bool> {
+    async fn has_other_nodes(&self, _: &OpenedRecords) -> Result<bool> {
         Ok(false)
     }
 
-    async fn obstacles(&self, _: &Brief) -> Result<Vec<u64>> {
+    async fn obstacles(&self, _: &OpenedRecords) -> Result<Vec<u64>> {
         Ok(Vec::new())
     }
 
-    async fn await_name(&self, _: &Brief) -> Result<()> {
+    async fn await_name(&self, _: &OpenedRecords) -> Result<()> {
         Ok(())
     }
 
-    async fn join(&self, brief: &Brief) -> Result<()> {
-        self.note("join", brief)
+    async fn join(&self, opened: &OpenedRecords) -> Result<()> {
+        self.note("join", opened)
     }
 
     async fn await_vote(&self) {
         std::future::pending().await
     }
 
-    async fn withdraw(&self, brief: &Brief) -> Result<bool> {
-        self.note("withdraw", brief).map(|()| true)
+    async fn withdraw(&self, opened: &OpenedRecords) -> Result<bool> {
+        self.note("withdraw", opened).map(|()| true)
     }
 
-    async fn start(&self, brief: &Brief, _: &Journal) -> Result<()> {
-        self.note("start", brief)
+    async fn start(&self, opened: &OpenedRecords, _: &Journal) -> Result<()> {
+        self.note("start", opened)
     }
 
-    async fn settle(&self, brief: &Brief, _: &Journal) -> Result<()> {
-        self.note("settle", brief)
+    async fn settle(&self, opened: &OpenedRecords, _: &Journal) -> Result<()> {
+        self.note("settle", opened)
     }
 
-    async fn watch(&self, _: &Brief, _: &Journal, _: Outlook<'_>) -> Summons {
+    async fn watch(&self, _: &OpenedRecords, _: &Journal, _: DriverState<'_>) -> WakeUp {
         std::future::pending().await
     }
 
-    async fn update(&self, brief: &Brief, _: &Journal, _: bool) -> Result<bool> {
-        self.note("update", brief).map(|()| true)
+    async fn update(&self, opened: &OpenedRecords, _: &Journal, _: bool) -> Result<bool> {
+        self.note("update", opened).map(|()| true)
     }
 
-    async fn leave(&self, brief: &Brief, _: Departure) -> Result<bool> {
-        self.note("leave", brief).map(|()| true)
+    async fn leave(&self, opened: &OpenedRecords, _: Departure) -> Result<bool> {
+        self.note("leave", opened).map(|()| true)
     }
 
-    async fn halt(&self, brief: &Brief) -> Result<()> {
-        self.note("halt", brief)
+    async fn halt(&self, opened: &OpenedRecords) -> Result<()> {
+        self.note("halt", opened)
     }
 
-    async fn wipe(&self, brief: &Brief) -> Result<()> {
-        self.note("wipe", brief)
+    async fn wipe(&self, opened: &OpenedRecords) -> Result<()> {
+        self.note("wipe", opened)
     }
 }

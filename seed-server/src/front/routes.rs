@@ -92,7 +92,7 @@ async fn view(
 ) -> Result<Response, Refused> {
     let Query(poll) = poll.or(Err(refusal(Malformed, "the query is not seen=TAG&wait=SECONDS")))?;
     let wait = Duration::from_secs(poll.wait.unwrap_or(u64::MAX).min(LONGEST_WAIT_SECONDS));
-    let mut page = admitted.access.cluster.board.subscribe(admitted.access.caller);
+    let mut page = admitted.access.cluster.views.subscribe(admitted.access.caller);
     let mut come_back = None;
     if Some(&page.borrow_and_update().tag) == poll.seen.as_ref() {
         let (_waiting, mut condition) =

@@ -5,7 +5,7 @@ use crate::report::{Row, Samples};
 use crate::{block_on, megabytes};
 use anyhow::{Context, Result, ensure};
 use nodeseed::kube::nodes;
-use nodeseed_core::model::marks;
+use nodeseed_core::model::node_labels;
 use nodeseed_lab::{Cluster, Distribution, Lab, Node, eventually, minutes};
 use serde_json::{Value, json};
 use std::thread::sleep;
@@ -108,7 +108,7 @@ fn keepers_memory(cluster: &Cluster, server: &Node, rounds: u32) -> Result<Vec<f
 
 /// A real Node's status, with as many images as a kubelet lists. It names no system, so no DaemonSet makes it a pod.
 fn made_up(real: &Value, number: usize) -> Value {
-    let labels = json!({marks::POOL: "made-up", marks::SERIAL: "0", marks::ID: format!("{number:032x}")});
+    let labels = json!({node_labels::POOL: "made-up", node_labels::SERIAL: "0", node_labels::ID: format!("{number:032x}")});
     let image = |index| json!({"names": [format!("registry.example/team/app-{index}@sha256:{index:064x}")], "sizeBytes": 1 << 28});
     let mut status = real["status"].clone();
     status["images"] = (0..50).map(image).collect();

@@ -5,7 +5,7 @@ use crate::promises::Promise;
 use crate::removal::Removal;
 use crate::world::{MINUTE, World};
 use anyhow::Result;
-use nodeseed::node::driver::machine::Summons;
+use nodeseed::node::driver::machine::WakeUp;
 use nodeseed::sealing;
 use nodeseed_core::model::etcd::{EtcdMember, JoinNote};
 use nodeseed_core::model::journal::Departure;
@@ -85,14 +85,14 @@ impl World {
         Ok(!stays)
     }
 
-    pub fn summons(&mut self, node: usize) -> Option<Summons> {
+    pub fn wake_up(&mut self, node: usize) -> Option<WakeUp> {
         if std::mem::take(&mut self.nodes[node].must_leave) {
-            return Some(Summons::Leave(Departure { deadline: Span::Never, returns: true }));
+            return Some(WakeUp::Leave(Departure { deadline: Span::Never, returns: true }));
         }
         let id = self.nodes[node].disk.data?.cluster;
         let is_removed =
             self.has_etcd(node) && self.member(node, id).is_none() && self.api_from(node, id).is_ok();
-        (is_removed && !self.lacks(Removal::RemovedServerReturns)).then_some(Summons::Removed)
+        (is_removed && !self.lacks(Removal::RemovedServerReturns)).then_some(WakeUp::Removed)
     }
 
     pub fn renew_tickets(&mut self) {

@@ -16,7 +16,7 @@ impl ClusterId {
     }
 
     pub fn access(self) -> Access {
-        let ticket = Ticket { cluster: self.to_string(), servers: Vec::new(), way_in: Value::Null };
+        let ticket = Ticket { cluster: self.to_string(), servers: Vec::new(), join_credentials: Value::Null };
         Access { server: ticket.clone(), agent: ticket, kubeconfig: Value::Null }
     }
 }

@@ -6,14 +6,14 @@ use crate::process::Process;
 use crate::removal::Removal;
 use crate::world::{MINUTE, Millis, SECOND, World, pause};
 use anyhow::{Context, Result, bail, ensure};
-use nodeseed::node::driver::machine::{Machine, Outlook, Summons};
+use nodeseed::node::driver::machine::{DriverState, Machine, WakeUp};
 use nodeseed_core::model::guard::Guard;
 use nodeseed_core::model::journal::{Departure, Identity, Journal, Publication, Stage};
-use nodeseed_core::model::records::{Access, Brief, Storage};
+use nodeseed_core::model::records::{Access, OpenedRecords, Storage};
 use nodeseed_core::model::status::Progress;
 
-fn ticket_of(brief: &Brief) -> Result<ClusterId> {
-    brief.cluster().map(ClusterId::named).context("there is no ticket")
+fn ticket_of(opened: &OpenedRecords) -> Result<ClusterId> {
+    opened.cluster().map(ClusterId::named).context("there is no ticket")
 }
 
 impl Process {
@@ -160,11 +160,11 @@ impl Machine for Process {
         self.sim.with(|world| world.check_report(self.node, progress));
     }
 
-    async fn await_disks(&self, _: &Brief, _: &Journal) -> Result<()> {
+    async fn await_disks(&self, _: &OpenedRecords, _: &Journal) -> Result<()> {
         self.ask("disks", |world| world.await_disks(self.node)).await
     }
 
-    async fn prepare(&self, _: &Brief, journal: &Journal) -> Result<Identity> {
+    async fn prepare(&self, _: &OpenedRecords, journal: &Journal) -> Result<Identity> {
         // A download or a user's hook can outlast a lease.
         let longest = self.sim.with(|world| if world.rng.u8(..16) == 0 { 2 * MINUTE } else { 2 * SECOND });
         let finish = |world: &mut World| {
@@ -179,22 +179,22 @@ impl Machine for Process {
         Ok(None)
     }
 
-    async fn endpoint_answers(&self, brief: &Brief) -> bool {
+    async fn endpoint_answers(&self, opened: &OpenedRecords) -> bool {
         let answers = |world: &mut World| {
             let any_api = world.nodes.iter().any(|node| node.is_server() && node.running);
             let answers = any_api && !world.is_cut_off(self.node) && !world.lacks(Removal::EndpointCheck);
             Ok(answers || world.lacks(Removal::OnlyTlsCounts))
         };
-        brief.spec.endpoint.is_some() && self.ask("endpoint", answers).await.unwrap_or(false)
+        opened.spec.endpoint.is_some() && self.ask("endpoint", answers).await.unwrap_or(false)
     }
 
-    async fn found(&self, brief: &Brief) -> Result<()> {
+    async fn found(&self, opened: &OpenedRecords) -> Result<()> {
         loop {
             let longest = self.sim.with(|world| match world.nodes[self.node].disk.data {
                 Some(data) if data.complete => 3 * SECOND,
                 _ => world.shape.founding_takes,
             });
-            let begin = |world: &mut World| self.begin_founding(world, brief.edition.era);
+            let begin = |world: &mut World| self.begin_founding(world, opened.edition.era);
             let finish = |world: &mut World| {
                 ensure!(world.shape.unfit != Some(self.node), "this machine cannot found");
                 world.complete(self.node);
@@ -207,25 +207,25 @@ impl Machine for Process {
         }
     }
 
-    async fn grant(&self, _: &Brief) -> Result<Access> {
+    async fn grant(&self, _: &OpenedRecords) -> Result<Access> {
         self.ask("grant", |world| self.own_cluster(world).map(ClusterId::access)).await
     }
 
-    async fn has_company(&self, _: &Brief) -> Result<bool> {
+    async fn has_other_nodes(&self, _: &OpenedRecords) -> Result<bool> {
         self.ask("company", |world| {
             let node = &world.nodes[self.node];
             let data = node.disk.data.filter(|_| node.running).context("nothing runs here")?;
-            let company = world.cluster(data.cluster).members.len() > 1 || {
+            let other_nodes = world.cluster(data.cluster).members.len() > 1 || {
                 let cluster = self.own_cluster(world)?;
                 world.cluster(cluster).registered.iter().any(|&node| node != self.node)
             };
-            Ok(company && !world.lacks(Removal::CompanyConfirms))
+            Ok(other_nodes && !world.lacks(Removal::CompanyConfirms))
         })
         .await
     }
 
-    async fn obstacles(&self, brief: &Brief) -> Result<Vec<u64>> {
-        let cluster = ticket_of(brief)?;
+    async fn obstacles(&self, opened: &OpenedRecords) -> Result<Vec<u64>> {
+        let cluster = ticket_of(opened)?;
         self.ask("obstacles", |world| match world.nodes[self.node].disk.data {
             Some(_) => Ok(Vec::new()),
             None => world.api_from(self.node, cluster).map(|()| world.obstacles(self.node, cluster)),
@@ -233,12 +233,12 @@ impl Machine for Process {
         .await
     }
 
-    async fn await_name(&self, _: &Brief) -> Result<()> {
+    async fn await_name(&self, _: &OpenedRecords) -> Result<()> {
         Ok(())
     }
 
-    async fn join(&self, brief: &Brief) -> Result<()> {
-        let cluster = ticket_of(brief)?;
+    async fn join(&self, opened: &OpenedRecords) -> Result<()> {
+        let cluster = ticket_of(opened)?;
         let finish = |world: &mut World| {
             self.reach_peers(world, cluster)?;
             ensure!(
@@ -259,8 +259,8 @@ impl Machine for Process {
         std::future::pending().await
     }
 
-    async fn withdraw(&self, brief: &Brief) -> Result<bool> {
-        let cluster = ticket_of(brief)?;
+    async fn withdraw(&self, opened: &OpenedRecords) -> Result<bool> {
+        let cluster = ticket_of(opened)?;
         self.ask("withdraw", |world| {
             let Some(data) = world.nodes[self.node].disk.data else { return Ok(true) };
             world.api_from(self.node, cluster)?;
@@ -272,7 +272,7 @@ impl Machine for Process {
         .await
     }
 
-    async fn start(&self, _: &Brief, _: &Journal) -> Result<()> {
+    async fn start(&self, _: &OpenedRecords, _: &Journal) -> Result<()> {
         let begin = |world: &mut World| {
             let disk = &mut world.nodes[self.node].disk;
             ensure!(disk.data.is_some_and(|data| data.complete), "there is nothing to start");
@@ -282,30 +282,30 @@ impl Machine for Process {
         self.call("start", SECOND, begin, |world| world.start_service(self.node)).await
     }
 
-    async fn settle(&self, _: &Brief, _: &Journal) -> Result<()> {
+    async fn settle(&self, _: &OpenedRecords, _: &Journal) -> Result<()> {
         self.ask("settle", |world| self.own_cluster(world).map(|cluster| world.check_given_out(cluster)))
             .await
     }
 
-    async fn watch(&self, _: &Brief, _: &Journal, _: Outlook<'_>) -> Summons {
+    async fn watch(&self, _: &OpenedRecords, _: &Journal, _: DriverState<'_>) -> WakeUp {
         loop {
-            if let Some(summons) = self.sim.with(|world| world.summons(self.node)) {
-                return summons;
+            if let Some(wake_up) = self.sim.with(|world| world.wake_up(self.node)) {
+                return wake_up;
             }
             pause(10 * SECOND).await;
         }
     }
 
-    async fn update(&self, _: &Brief, _: &Journal, _: bool) -> Result<bool> {
+    async fn update(&self, _: &OpenedRecords, _: &Journal, _: bool) -> Result<bool> {
         bail!("nobody is given a turn here")
     }
 
-    async fn leave(&self, brief: &Brief, _: Departure) -> Result<bool> {
-        let cluster = ticket_of(brief)?;
+    async fn leave(&self, opened: &OpenedRecords, _: Departure) -> Result<bool> {
+        let cluster = ticket_of(opened)?;
         self.call("leave", 4 * SECOND, |_| Ok(()), |world| world.let_leave(self.node, cluster)).await
     }
 
-    async fn halt(&self, _: &Brief) -> Result<()> {
+    async fn halt(&self, _: &OpenedRecords) -> Result<()> {
         let finish = |world: &mut World| {
             let ignored = match world.nodes[self.node].stage() {
                 Stage::Stranded { .. } => Removal::DoubterStops,
@@ -319,7 +319,7 @@ impl Machine for Process {
         self.call("halt", 2 * SECOND, |_| Ok(()), finish).await
     }
 
-    async fn wipe(&self, _: &Brief) -> Result<()> {
+    async fn wipe(&self, _: &OpenedRecords) -> Result<()> {
         let begin = |world: &mut World| {
             world.check_has_disk(self.node, "takes its data for wiped");
             world.check_wipe(self.node);

@@ -11,7 +11,7 @@ const MOST_REMEMBERED: usize = 30;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct History {
+pub struct ChangeHistory {
     /// The random id of the latest change.
     pub latest: Option<String>,
     /// The git commits that have been seen to hold it.
@@ -37,7 +37,7 @@ fn remember(digests: &mut Vec<String>, digest: String) {
     digests.drain(..digests.len().saturating_sub(MOST_REMEMBERED));
 }
 
-impl History {
+impl ChangeHistory {
     pub fn note_former_value(&mut self, key: &str, value: &impl Serialize) {
         remember(self.former_values.entry(key.into()).or_default(), digest(value));
     }

@@ -1,6 +1,6 @@
 //! A node's durable record of who it is and what it has begun.
 
-use super::records::Brief;
+use super::records::OpenedRecords;
 use crate::problem::Problem;
 use crate::secret::conceal;
 use crate::spec::{Role, Secret, Span, Spec};
@@ -166,8 +166,8 @@ impl Journal {
     }
 
     /// That of the configuration which the node runs.
-    pub fn serial(&self, brief: &Brief, pool: &str) -> u64 {
-        self.running.as_ref().map_or_else(|| brief.orders.serial(pool), |running| running.serial)
+    pub fn serial(&self, opened: &OpenedRecords, pool: &str) -> u64 {
+        self.running.as_ref().map_or_else(|| opened.orders.serial(pool), |running| running.serial)
     }
 
     pub fn is_member(&self) -> bool {

@@ -18,7 +18,7 @@ pub struct Machine {
 
 /// The little that matters of a Node.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Entry {
+pub struct Node {
     pub name: String,
     pub resource_version: Option<String>,
     pub id: Option<String>,
@@ -43,7 +43,7 @@ pub struct Entry {
     pub machine: Machine,
 }
 
-impl Entry {
+impl Node {
     pub fn is_live(&self) -> bool {
         self.silent_since.is_none()
     }

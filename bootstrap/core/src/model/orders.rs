@@ -15,7 +15,8 @@ pub struct Orders {
     /// By pool: what it has had, and no longer has.
     pub retired: BTreeMap<String, Retired>,
     /// The ids of nodes that should look at their Node, which an idle agent otherwise never does.
-    pub summoned: Vec<String>,
+    #[serde(rename = "summoned")]
+    pub woken: Vec<String>,
     /// Only while some node has a firewall.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub peers: Option<Peers>,

@@ -27,7 +27,8 @@ pub struct Ticket {
     pub cluster: String,
     pub servers: Vec<IpAddr>,
     /// Opaque outside the distribution.
-    pub way_in: Value,
+    #[serde(rename = "wayIn")]
+    pub join_credentials: Value,
 }
 
 /// What a server hands out: both tickets, and the operator's kubeconfig.
@@ -50,7 +51,7 @@ pub struct SpecRecord {
 
 /// One edition of the records, opened: all that a node knows of its cluster.
 #[derive(Clone)]
-pub struct Brief {
+pub struct OpenedRecords {
     pub edition: Edition,
     pub spec: Spec,
     pub orders: Orders,
@@ -60,7 +61,7 @@ pub struct Brief {
     pub records: Vec<Record>,
 }
 
-impl Brief {
+impl OpenedRecords {
     /// For a node whose own document says it all.
     pub fn without_seed(spec: Spec, ticket: Option<Ticket>) -> Self {
         Self {
@@ -158,7 +159,7 @@ pub enum Storage {
 
 /// A copy of the sealed records inside the cluster, for members that cannot get them from the seed.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct Parcel {
+pub struct RecordCache {
     /// The agents' key, once it has been rotated. This is how those that have joined outlive that.
     pub key: Option<String>,
     pub records: Vec<Record>,

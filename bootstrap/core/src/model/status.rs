@@ -2,7 +2,7 @@
 
 use super::activity::Activity;
 use super::addon_status::AddonStatus;
-use super::trail::Trail;
+use super::history::History;
 use crate::problem::Problem;
 use crate::spec::Role;
 use jiff::Timestamp;
@@ -62,10 +62,11 @@ pub struct NodeStatus {
 
 /// What a node tells the seed.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Report {
+pub struct StatusReport {
     #[serde(flatten)]
     pub status: NodeStatus,
-    pub trail: Option<Trail>,
+    #[serde(rename = "trail")]
+    pub history: Option<History>,
 }
 
 impl NodeStatus {

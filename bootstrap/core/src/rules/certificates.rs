@@ -1,6 +1,6 @@
 //! Which requests for a kubelet's certificate are approved, and when a node renews its own.
 
-use crate::model::node::Entry;
+use crate::model::node::Node;
 use jiff::{SignedDuration, Timestamp};
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -22,7 +22,7 @@ impl Reservations {
         &mut self,
         name: Option<String>,
         has_token: bool,
-        holder: Option<&Entry>,
+        holder: Option<&Node>,
         now: Instant,
     ) -> Result<String, String> {
         let name = name.ok_or("the request is not for one node")?;
@@ -80,7 +80,7 @@ mod tests {
 
     #[test]
     fn only_a_free_name_is_given_and_only_to_a_token_that_still_exists() {
-        let (agent, server) = (Entry::default(), Entry { is_server: true, ..Entry::default() });
+        let (agent, server) = (Node::default(), Node { is_server: true, ..Node::default() });
         let (mut reservations, start) = (Reservations::default(), Instant::now());
         for (seconds, name, has_token, holder, words) in [
             (0, None, true, None, "not for one node"),

@@ -2,7 +2,7 @@
 
 use super::etcd::can_spare;
 use crate::model::etcd::EtcdMember;
-use crate::model::node::{Entry, Remaining};
+use crate::model::node::{Node, Remaining};
 use crate::problem::Problem;
 use crate::spec::Span;
 use std::time::Duration;
@@ -12,7 +12,7 @@ const AGREEMENT: Duration = Duration::from_secs(60);
 
 /// What the keeper knows of a node that is to leave.
 pub struct Departing<'a> {
-    pub node: &'a Entry,
+    pub node: &'a Node,
     /// Every member, if the node is a server with embedded etcd.
     pub etcd: &'a [EtcdMember],
     /// The pods that are still on it. None until they have been asked to go.
@@ -59,12 +59,12 @@ pub fn decide<'a>(&Departing { node, etcd, pods, elapsed }: &Departing<'a>) -> D
 }
 
 /// A server watches its Node, but an idle agent must be told to look at it.
-pub fn must_be_woken(node: &Entry) -> bool {
+pub fn must_be_woken(node: &Node) -> bool {
     !node.agrees && !node.is_server
 }
 
 /// With every server leaving there is no keeper to say no, so each asks this itself.
-pub fn would_a_server_stay(servers: &[Entry]) -> bool {
+pub fn would_a_server_stay(servers: &[Node]) -> bool {
     servers.iter().any(|server| server.is_live() && server.leaving.is_none())
 }
 
@@ -87,7 +87,7 @@ pub enum Drain {
 }
 
 /// Only a deadline lets a node go with a pod that may not be evicted.
-pub fn judge_drain(node: &Entry, left: &[Remaining], elapsed: Duration) -> Drain {
+pub fn judge_drain(node: &Node, left: &[Remaining], elapsed: Duration) -> Drain {
     let has_passed = |span: Option<Span>| span.is_some_and(|span| span.has_passed(elapsed));
     if left.is_empty() || has_passed(node.leaving) {
         return Drain::Ends;
@@ -130,7 +130,7 @@ mod tests {
             ("10m", "5m", held, 300, Drain::Continues),
         ] {
             let node =
-                Entry { leaving: deadline.parse().ok(), patience: patience.parse().ok(), ..Entry::default() };
+                Node { leaving: deadline.parse().ok(), patience: patience.parse().ok(), ..Node::default() };
             let found = judge_drain(&node, left, Duration::from_secs(seconds));
             assert_eq!(found, verdict, "{deadline} {patience} {left:?} {seconds}");
         }
@@ -152,14 +152,14 @@ mod tests {
     /// Of the node `n`. Each word of `case` is a fact.
     fn decided(case: &str) -> String {
         let has = |fact: &str| case.split(' ').any(|word| word == fact);
-        let node = Entry {
+        let node = Node {
             name: "n".into(),
             id: (!has("foreign")).then(|| "id".into()),
             silent_since: has("silent").then_some(Timestamp::MIN),
             agrees: has("agrees"),
             leaving: Some(Span::Never),
             patience: Some(Span::Seconds(30)),
-            ..Entry::default()
+            ..Node::default()
         };
         let member = |id, name: &str, reachable| EtcdMember {
             id,
@@ -208,9 +208,9 @@ mod tests {
 
     #[test]
     fn only_a_live_server_that_is_not_leaving_counts_as_staying() {
-        let leaving = Entry { leaving: Some(Span::Never), ..Entry::default() };
-        let silent = Entry { silent_since: Some(Timestamp::MIN), ..Entry::default() };
+        let leaving = Node { leaving: Some(Span::Never), ..Node::default() };
+        let silent = Node { silent_since: Some(Timestamp::MIN), ..Node::default() };
         assert!(!would_a_server_stay(&[leaving.clone(), silent]));
-        assert!(would_a_server_stay(&[leaving, Entry::default()]));
+        assert!(would_a_server_stay(&[leaving, Node::default()]));
     }
 }

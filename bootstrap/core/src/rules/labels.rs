@@ -1,6 +1,6 @@
 //! Which labels and taints of a Node are its pool's to give and to take away.
 
-use crate::model::marks::{NO_LOAD_BALANCERS, SERVER_LABEL, taint_name};
+use crate::model::node_labels::{NO_LOAD_BALANCERS, SERVER_LABEL, taint_name};
 use crate::model::orders::Retired;
 use crate::spec::{Pool, Role, Spec, Taint};
 use std::collections::BTreeMap;

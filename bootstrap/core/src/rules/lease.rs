@@ -8,7 +8,7 @@ pub const RENEWAL: Duration = Duration::from_secs(3);
 pub const PATIENCE: Duration = Duration::from_secs(10);
 /// Ends the name of a holder that cannot reach the seed.
 const CUT_OFF: &str = "/no-seed";
-/// The newest format of the ledger that this keeper reads. It follows the holder's id, unless it is 1.
+/// The newest format of the cluster state that this keeper reads. It follows the holder's id, unless it is 1.
 const FORMAT: u32 = 2;
 
 /// A holder's id, and its fitness: whether it reaches the seed, then the format that it reads.

@@ -39,7 +39,7 @@ pub struct Session {
     pub asked_to_leave: bool,
     pub service: Service,
     pub lease: Lease,
-    pub company: Company,
+    pub other_nodes: OtherNodes,
     pub refill_tried: bool,
 }
 
@@ -60,7 +60,7 @@ pub enum Lease {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Company {
+pub enum OtherNodes {
     #[default]
     Unasked,
     Unknown,
@@ -81,7 +81,7 @@ pub enum Action {
     Renew,
     Found,
     Publish,
-    LookForCompany,
+    LookForOtherNodes,
     /// Claim with the cluster that is here already.
     ClaimAgain,
     Join,
@@ -215,11 +215,11 @@ fn publish(publication: &Publication, established: Option<&String>, seen: &Obser
         Action::Start
     } else if publication.claim.is_some() && seen.seed.is_some() {
         Action::Publish
-    } else if session.company == Company::Unasked {
-        Action::LookForCompany
+    } else if session.other_nodes == OtherNodes::Unasked {
+        Action::LookForOtherNodes
     } else if publication.claim.is_some() {
         Action::Wait(Awaited::Seed)
-    } else if established.is_some() && session.company == Company::Nobody {
+    } else if established.is_some() && session.other_nodes == OtherNodes::Nobody {
         Action::Enter(Stage::Stranded { cluster: Some(publication.cluster.clone()) })
     } else if seen.seed == Some(State::Open) {
         Action::ClaimAgain

@@ -3,8 +3,8 @@
 use super::certificates::Renewal;
 use super::etcd::has_quorum;
 use crate::model::etcd::EtcdMember;
-use crate::model::marks;
-use crate::model::node::Entry;
+use crate::model::node::Node;
+use crate::model::node_labels;
 use crate::problem::Problem;
 use crate::spec::Span;
 use std::net::IpAddr;
@@ -114,7 +114,7 @@ impl Member<'_> {
     /// `found` is the Node of its name. `has_left_etcd` is the word of a quorum.
     pub fn standing(
         &self,
-        found: Option<&Entry>,
+        found: Option<&Node>,
         has_left_etcd: bool,
         doubts: &mut Doubts,
         now: Instant,
@@ -154,14 +154,14 @@ impl Member<'_> {
         }
     }
 
-    pub fn task(&self, own: &Entry) -> Task {
+    pub fn task(&self, own: &Node) -> Task {
         if let Some(deadline) = own.leaving {
             Task::Leave { deadline }
         } else if own.serial.is_none() {
             Task::Settle
         } else if own.serial != Some(self.serial) || own.renews != self.renews() {
             Task::Report { keeps_turn: self.renews() && !own.renews }
-        } else if self.wants_turn() && own.turn.as_deref() == Some(marks::GRANTED) {
+        } else if self.wants_turn() && own.turn.as_deref() == Some(node_labels::GRANTED) {
             Task::TakeTurn
         } else if !self.is_server && !self.wants_turn() && (own.is_ready || !self.has_pod_network) {
             Task::Rest
@@ -224,20 +224,20 @@ mod tests {
         }
     }
 
-    fn node(case: &str) -> Option<Entry> {
-        (!has(case, "no-node")).then(|| Entry {
+    fn node(case: &str) -> Option<Node> {
+        (!has(case, "no-node")).then(|| Node {
             id: (!has(case, "no-id")).then(|| if has(case, "taken") { "other" } else { "id" }.into()),
             is_server: has(case, "server") && !has(case, "registered-again"),
             is_ready: !has(case, "not-ready"),
             silent_since: has(case, "silent").then_some(Timestamp::MIN),
             serial: (!has(case, "no-serial")).then_some(if has(case, "old-serial") { 1 } else { 2 }),
             renews: has(case, "asked"),
-            turn: [marks::GRANTED, marks::DRAINING]
+            turn: [node_labels::GRANTED, node_labels::DRAINING]
                 .into_iter()
                 .find(|turn| has(case, turn))
                 .map(String::from),
             leaving: has(case, "leaving").then_some(Span::Never),
-            ..Entry::default()
+            ..Node::default()
         })
     }
 

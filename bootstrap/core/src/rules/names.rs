@@ -1,12 +1,12 @@
 //! Who may have a Node's name. A silent agent's passes only to the same machine, and a live node's to nobody.
 
-use crate::model::node::{Entry, Machine};
+use crate::model::node::{Machine, Node};
 use crate::problem::Problem;
 
 const RENAME: &str = "give each machine its own host name, or set `name: \"{hostname}-{id}\"`";
 
 /// Local volumes are bound to a Node's name, so a machine that only reboots must find its own still there.
-pub fn may_pass(holder: &Entry, claimant: &Machine) -> bool {
+pub fn may_pass(holder: &Node, claimant: &Machine) -> bool {
     let known = &holder.machine;
     let has_its_address = known.address.is_some() && known.address == claimant.address;
     // Clones may share a board's id, so all that both tell of must agree.
@@ -20,13 +20,13 @@ pub fn may_pass(holder: &Entry, claimant: &Machine) -> bool {
 /// What the keeper does about a machine's claim to a name.
 #[derive(Debug, PartialEq)]
 pub enum Claim<'a> {
-    RemoveHolder(&'a Entry),
+    RemoveHolder(&'a Node),
     Refuse,
     /// The name is free, or a server's.
     Ignore,
 }
 
-pub fn judge_claim<'a>(holder: Option<&'a Entry>, claimant: &Machine) -> Claim<'a> {
+pub fn judge_claim<'a>(holder: Option<&'a Node>, claimant: &Machine) -> Claim<'a> {
     match holder.filter(|holder| !holder.is_server) {
         Some(holder) if may_pass(holder, claimant) => Claim::RemoveHolder(holder),
         Some(_) => Claim::Refuse,
@@ -43,7 +43,7 @@ pub enum Joining {
     Refused(Problem),
 }
 
-pub fn for_joiner(holder: Option<&Entry>, machine: &Machine, id: &str, is_server: bool) -> Joining {
+pub fn for_joiner(holder: Option<&Node>, machine: &Machine, id: &str, is_server: bool) -> Joining {
     let Some(holder) = holder else { return Joining::Proceed };
     let name = &holder.name;
     if is_server && holder.id.as_deref() == Some(id) {
@@ -64,7 +64,7 @@ pub fn for_joiner(holder: Option<&Entry>, machine: &Machine, id: &str, is_server
     }
 }
 
-pub fn taken(holder: &Entry) -> Problem {
+pub fn taken(holder: &Node) -> Problem {
     Problem::new(
         format!("another running node is named {}", holder.name),
         format!("{RENAME}; a re-imaged machine gets its name back within about a minute"),
@@ -80,9 +80,9 @@ mod tests {
         Machine { address: Some([10, 0, 0, last].into()), ..Machine::default() }
     }
 
-    fn holder(is_server: bool, is_live: bool) -> Entry {
+    fn holder(is_server: bool, is_live: bool) -> Node {
         let silent_since = (!is_live).then_some(Timestamp::MIN);
-        Entry { id: Some("holder".into()), is_server, silent_since, machine: at(1), ..Entry::default() }
+        Node { id: Some("holder".into()), is_server, silent_since, machine: at(1), ..Node::default() }
     }
 
     #[test]

@@ -1,13 +1,13 @@
 //! Whose turn it is to change or to renew certificates: servers one at a time, then agents in batches.
 
 use crate::model::etcd::EtcdMember;
-use crate::model::marks::{DRAINING, GRANTED};
-use crate::model::node::{Entry, Remaining};
+use crate::model::node::{Node, Remaining};
+use crate::model::node_labels::{DRAINING, GRANTED};
 use crate::model::orders::Orders;
 use crate::spec::{Release, Spec};
 use std::time::Duration;
 
-pub fn is_behind(node: &Entry, orders: &Orders) -> bool {
+pub fn is_behind(node: &Node, orders: &Orders) -> bool {
     node.serial.zip(node.pool.as_ref()).is_some_and(|(serial, pool)| serial < orders.serial(pool))
 }
 
@@ -17,10 +17,10 @@ pub enum Verdict<'a> {
     /// Until `apply` is run again.
     Halted(String),
     Waits(String),
-    Turns(Vec<&'a Entry>),
+    Turns(Vec<&'a Node>),
 }
 
-pub fn judge<'a>(nodes: &'a [Entry], spec: &Spec, orders: &Orders) -> Verdict<'a> {
+pub fn judge<'a>(nodes: &'a [Node], spec: &Spec, orders: &Orders) -> Verdict<'a> {
     if let Some((node, failure)) = nodes.iter().find_map(|node| Some((node, node.failure.as_ref()?))) {
         return Verdict::Halted(format!("{} failed: {failure}", node.name));
     }
@@ -28,9 +28,9 @@ pub fn judge<'a>(nodes: &'a [Entry], spec: &Spec, orders: &Orders) -> Verdict<'a
     if let Some(node) = turns().find(|node| !node.is_live() && !node.is_server) {
         return Verdict::Waits(format!("{}, which has been silent since its turn began", node.name));
     }
-    let is_due = |node: &&Entry| (is_behind(node, orders) || node.renews) && node.leaving.is_none();
+    let is_due = |node: &&Node| (is_behind(node, orders) || node.renews) && node.leaving.is_none();
     let names =
-        |nodes: Vec<&Entry>| nodes.iter().map(|node| node.name.as_str()).collect::<Vec<_>>().join(", ");
+        |nodes: Vec<&Node>| nodes.iter().map(|node| node.name.as_str()).collect::<Vec<_>>().join(", ");
     let servers = || nodes.iter().filter(|node| node.is_server);
     if let Some(next) = servers().find(is_due) {
         let unfit =
@@ -47,7 +47,7 @@ pub fn judge<'a>(nodes: &'a [Entry], spec: &Spec, orders: &Orders) -> Verdict<'a
     let waiting = || nodes.iter().filter(is_due).filter(|node| node.is_live() && node.turn.is_none());
     let mut chosen = Vec::new();
     for (name, pool) in spec.pools_or_default().into_iter().filter(|_| !orders.servers_differ) {
-        let in_pool = |node: &&Entry| node.pool.as_ref() == Some(&name);
+        let in_pool = |node: &&Node| node.pool.as_ref() == Some(&name);
         let batch =
             pool.batch.map_or((nodes.iter().filter(in_pool).count() / 10).max(1), |batch| batch as usize);
         if !turns().any(|node| in_pool(&node) || node.is_server) {
@@ -71,7 +71,7 @@ pub fn may_restart_a_server(members: &[EtcdMember]) -> bool {
 
 /// How a turn begins, in a cluster of `count` nodes. Kubernetes supports a kubelet's change of minor version only
 /// with no pods on it.
-pub fn start_of_turn(node: &Entry, spec: &Spec, count: usize) -> &'static str {
+pub fn start_of_turn(node: &Node, spec: &Spec, count: usize) -> &'static str {
     match (&spec.version, node.version) {
         (Release::Exact(wanted), Some(runs)) if count > 1 && wanted.minor > runs.minor => DRAINING,
         _ => GRANTED,
@@ -87,7 +87,7 @@ pub enum AfterDrain {
 }
 
 /// Unlike a departure, a change can wait: no budget is ever broken for it.
-pub fn after_drain(node: &Entry, spec: &Spec, left: &[Remaining], elapsed: Duration) -> AfterDrain {
+pub fn after_drain(node: &Node, spec: &Spec, left: &[Remaining], elapsed: Duration) -> AfterDrain {
     let deadline = spec.pool(node.pool.as_deref().unwrap_or_default()).drain_deadline();
     match left.first() {
         None => AfterDrain::Grant,
@@ -99,7 +99,7 @@ pub fn after_drain(node: &Entry, spec: &Spec, left: &[Remaining], elapsed: Durat
 }
 
 /// The keeper undoes only its own cordon, once nothing needs it.
-pub fn is_to_be_uncordoned(node: &Entry) -> bool {
+pub fn is_to_be_uncordoned(node: &Node) -> bool {
     node.is_cordoned_by_keeper && node.turn.is_none() && node.leaving.is_none()
 }
 
@@ -111,13 +111,13 @@ mod tests {
     use serde_json::json;
 
     /// Three servers and five agents, all at serial 0 of 1, with agents in batches of two.
-    fn verdict(servers_differ: bool, change: impl FnOnce(&mut Vec<Entry>)) -> String {
-        let node = |pool: &str, number| Entry {
+    fn verdict(servers_differ: bool, change: impl FnOnce(&mut Vec<Node>)) -> String {
+        let node = |pool: &str, number| Node {
             name: format!("{}{number}", &pool[..1]),
             pool: Some(pool.into()),
             is_server: pool == "server",
             serial: Some(0),
-            ..Entry::default()
+            ..Node::default()
         };
         let mut nodes: Vec<_> =
             (0..3).map(|n| node("server", n)).chain((3..8).map(|n| node("agent", n))).collect();
@@ -134,7 +134,7 @@ mod tests {
         }
     }
 
-    fn done(nodes: &mut [Entry]) {
+    fn done(nodes: &mut [Node]) {
         nodes.iter_mut().for_each(|node| node.serial = Some(1));
     }
 
@@ -153,12 +153,12 @@ mod tests {
     fn agents_follow_in_batches_and_dead_ones_are_passed_over() {
         assert!(verdict(true, |nodes| done(&mut nodes[..3])).starts_with("Waits"));
         assert_eq!(verdict(false, |nodes| done(&mut nodes[..3])), "a3 a4");
-        let half_a_batch = |nodes: &mut Vec<Entry>| {
+        let half_a_batch = |nodes: &mut Vec<Node>| {
             done(&mut nodes[..4]);
             nodes[4].turn = Some(GRANTED.into());
         };
         assert_eq!(verdict(false, half_a_batch), r#"Waits("a4")"#);
-        let last_is_dead = |nodes: &mut Vec<Entry>| {
+        let last_is_dead = |nodes: &mut Vec<Node>| {
             done(&mut nodes[..7]);
             nodes[7].silent_since = Some(Timestamp::MIN);
         };
@@ -168,7 +168,7 @@ mod tests {
     #[test]
     fn a_failure_stops_every_other_turn() {
         assert_eq!(verdict(true, |nodes| nodes[1].failure = Some("no".into())), r#"Halted("s1 failed: no")"#);
-        let killed_by_it = |nodes: &mut Vec<Entry>| {
+        let killed_by_it = |nodes: &mut Vec<Node>| {
             done(&mut nodes[..3]);
             (nodes[3].turn, nodes[3].silent_since) = (Some(GRANTED.into()), Some(Timestamp::MIN));
         };
@@ -185,7 +185,7 @@ mod tests {
 
     #[test]
     fn only_a_new_minor_version_drains_and_only_with_another_node_to_take_the_pods() {
-        let node = Entry { version: "v1.33.4".parse().ok(), ..Entry::default() };
+        let node = Node { version: "v1.33.4".parse().ok(), ..Node::default() };
         for (version, count, expected) in
             [("v1.34.0", 2, DRAINING), ("v1.34.0", 1, GRANTED), ("v1.33.9", 2, GRANTED)]
         {
@@ -195,7 +195,7 @@ mod tests {
 
     #[test]
     fn a_drain_that_outlasts_its_deadline_fails_the_turn() {
-        let node = Entry { pool: Some("agent".into()), ..Entry::default() };
+        let node = Node { pool: Some("agent".into()), ..Node::default() };
         let held = [Remaining { pod: "shop/db-0".into(), hold: Some("is held".into()) }];
         for (left, seconds, expected) in [
             (&[][..], 999, AfterDrain::Grant),
@@ -219,12 +219,12 @@ mod tests {
 
     #[test]
     fn a_cordon_stays_if_it_is_the_users_or_still_needed() {
-        let cordoned = Entry { is_unschedulable: true, is_cordoned_by_keeper: true, ..Entry::default() };
+        let cordoned = Node { is_unschedulable: true, is_cordoned_by_keeper: true, ..Node::default() };
         assert!(is_to_be_uncordoned(&cordoned));
         for node in [
-            Entry { is_cordoned_by_keeper: false, ..cordoned.clone() },
-            Entry { turn: Some(GRANTED.into()), ..cordoned.clone() },
-            Entry { leaving: Some(Span::Never), ..cordoned },
+            Node { is_cordoned_by_keeper: false, ..cordoned.clone() },
+            Node { turn: Some(GRANTED.into()), ..cordoned.clone() },
+            Node { leaving: Some(Span::Never), ..cordoned },
         ] {
             assert!(!is_to_be_uncordoned(&node), "{node:?}");
         }

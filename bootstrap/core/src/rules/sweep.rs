@@ -1,6 +1,6 @@
 //! Which silent nodes are removed unasked.
 
-use crate::model::node::Entry;
+use crate::model::node::Node;
 use crate::spec::{Span, Spec};
 use jiff::Timestamp;
 
@@ -13,7 +13,7 @@ pub fn limits(spec: &Spec) -> impl Iterator<Item = (&str, u32)> {
 }
 
 /// A server with an etcd member never is: only a replacement or the operator removes that.
-pub fn is_overdue(node: &Entry, spec: &Spec, now: Timestamp) -> bool {
+pub fn is_overdue(node: &Node, spec: &Spec, now: Timestamp) -> bool {
     let limit = node.pool.as_ref().and_then(|pool| spec.pools.get(pool)?.remove_after);
     let silence = node.silent_since.and_then(|since| now.duration_since(since).try_into().ok());
     let holds_etcd = node.is_server && spec.has_embedded_etcd();
@@ -46,11 +46,11 @@ mod tests {
                 json!({"server": swept, "spot": swept, "agent": {}, "kept": {"removeAfter": "never"}});
             let spec = json!({"name": "c", "distribution": "k3s", "version": "stable", "datastore": datastore, "pools": pools});
             let spec: Spec = serde_json::from_value(spec).unwrap();
-            let node = Entry {
+            let node = Node {
                 pool: Some(pool.into()),
                 is_server: pool == "server",
                 silent_since: silent_for.map(|seconds| now - SignedDuration::from_secs(seconds)),
-                ..Entry::default()
+                ..Node::default()
             };
             assert_eq!(is_overdue(&node, &spec, now), expected, "{pool} after {silent_for:?}");
             assert_eq!(Vec::from_iter(limits(&spec)), [("server", 600), ("spot", 600)]);

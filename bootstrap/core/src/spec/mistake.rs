@@ -48,13 +48,13 @@ impl From<Mistakes> for anyhow::Error {
 }
 
 /// Collects the mistakes of one document, and knows the line of each key.
-pub struct Report {
+pub struct Collector {
     file: String,
     lines: HashMap<String, Option<usize>>,
     found: Vec<Mistake>,
 }
 
-impl Report {
+impl Collector {
     pub fn new(file: &str) -> Self {
         Self { file: file.into(), lines: HashMap::new(), found: Vec::new() }
     }

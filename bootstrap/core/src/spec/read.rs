@@ -1,18 +1,18 @@
 //! From a file to a document that is known to be right, or to every mistake in it.
 
-use super::mistake::Report;
+use super::mistake::Collector;
 use super::schema::Kind;
-use super::tree::Node;
+use super::tree::Item;
 use super::{Mistake, Mistakes, NodeDocument, Spec, check, set, shape};
 use serde::de::DeserializeOwned;
 use std::cell::RefCell;
 
 /// `file` only names the document in mistakes.
-pub fn read_cluster(file: &str, tree: Node, sets: &[String]) -> Result<Spec, Mistakes> {
+pub fn read_cluster(file: &str, tree: Item, sets: &[String]) -> Result<Spec, Mistakes> {
     read(Kind::Cluster, file, tree, sets)
 }
 
-pub fn read_node(file: &str, tree: Node, sets: &[String]) -> Result<NodeDocument, Mistakes> {
+pub fn read_node(file: &str, tree: Item, sets: &[String]) -> Result<NodeDocument, Mistakes> {
     let mut document: NodeDocument = read(Kind::Node, file, tree, sets)?;
     if let Some(hash) = document.join.as_mut().and_then(|join| join.ca_hash.as_mut()) {
         hash.make_ascii_lowercase();
@@ -20,7 +20,7 @@ pub fn read_node(file: &str, tree: Node, sets: &[String]) -> Result<NodeDocument
     Ok(document)
 }
 
-fn read<T: DeserializeOwned>(kind: Kind, file: &str, mut tree: Node, sets: &[String]) -> Result<T, Mistakes> {
+fn read<T: DeserializeOwned>(kind: Kind, file: &str, mut tree: Item, sets: &[String]) -> Result<T, Mistakes> {
     if tree.is_null() {
         let fix = "start it with `apiVersion: nodeseed/v1`; `nodeseed init` writes examples";
         return Err(Mistake::new(file, None, "the document is empty", fix).into());
@@ -34,7 +34,7 @@ fn read<T: DeserializeOwned>(kind: Kind, file: &str, mut tree: Node, sets: &[Str
     let schema = kind.schema();
     let mut mistakes: Vec<_> =
         sets.iter().filter_map(|set| set::apply(&mut tree, set, &schema).err()).collect();
-    let mut report = Report::new(file);
+    let mut report = Collector::new(file);
     report.locate("", tree.line);
     let value = shape::fit(&mut report, "", &tree, &schema);
     let report = RefCell::new(report);
@@ -48,6 +48,6 @@ fn read<T: DeserializeOwned>(kind: Kind, file: &str, mut tree: Node, sets: &[Str
     serde_json::from_value(value).map_err(|_| Mistake::new(file, None, "does not fit the schema", fix).into())
 }
 
-pub fn is_kind(tree: &Node, kind: Kind) -> bool {
-    tree.get("kind").and_then(Node::text).is_some_and(|given| given.eq_ignore_ascii_case(kind.name()))
+pub fn is_kind(tree: &Item, kind: Kind) -> bool {
+    tree.get("kind").and_then(Item::text).is_some_and(|given| given.eq_ignore_ascii_case(kind.name()))
 }

@@ -1,7 +1,7 @@
 //! `--set KEY=VALUE`: changes the tree before anything judges it.
 
 use super::Mistake;
-use super::tree::{self, Content, Entry, Node};
+use super::tree::{self, Content, Entry, Item};
 
 const MAX_STEPS: usize = 32;
 
@@ -11,7 +11,7 @@ enum Step {
 }
 
 /// `schema` tells our own keys, which match in any letter case, from names that the user chose.
-pub fn apply(root: &mut Node, assignment: &str, mut schema: &serde_json::Value) -> Result<(), Mistake> {
+pub fn apply(root: &mut Item, assignment: &str, mut schema: &serde_json::Value) -> Result<(), Mistake> {
     let malformed = || {
         let fix = r#"write it like pools.agent.count=3 or 'pools.agent.labels["example.com/rack"]=r4'"#;
         Mistake::new("--set", None, "not KEY=VALUE", fix)
@@ -53,7 +53,7 @@ fn steps(mut key: &str) -> Option<Vec<Step>> {
     (1..=MAX_STEPS).contains(&steps.len()).then_some(steps)
 }
 
-fn descend(node: &mut Node, step: Step, any_case: bool) -> Option<&mut Node> {
+fn descend(node: &mut Item, step: Step, any_case: bool) -> Option<&mut Item> {
     if node.text().is_some() {
         let is_key = matches!(step, Step::Key(_));
         node.content = if is_key { Content::Map(Vec::new()) } else { Content::List(Vec::new()) };
@@ -64,7 +64,7 @@ fn descend(node: &mut Node, step: Step, any_case: bool) -> Option<&mut Node> {
                 |entry: &Entry| entry.key == key || (any_case && entry.key.eq_ignore_ascii_case(&key));
             let index = entries.iter().position(matches).unwrap_or(entries.len());
             if index == entries.len() {
-                entries.push(Entry { key, line: None, value: Node::plain("", None) });
+                entries.push(Entry { key, line: None, value: Item::plain("", None) });
             }
             let entry = &mut entries[index];
             entry.line = None;
@@ -72,7 +72,7 @@ fn descend(node: &mut Node, step: Step, any_case: bool) -> Option<&mut Node> {
         }
         (Content::List(items), Step::Index(index)) => {
             if index == items.len() {
-                items.push(Node::plain("", None));
+                items.push(Item::plain("", None));
             }
             items.get_mut(index)
         }
@@ -81,10 +81,10 @@ fn descend(node: &mut Node, step: Step, any_case: bool) -> Option<&mut Node> {
 }
 
 /// A list, a map or quoted text is YAML. Anything else, `{ip}` and `[fd00::1]:6443` too, is as typed.
-fn parse_value(text: &str) -> Node {
+fn parse_value(text: &str) -> Item {
     let is_map = text.starts_with('{') && (text.contains(": ") || text == "{}");
     let parsed = (is_map || text.starts_with(['[', '"', '\''])).then(|| tree::parse("", text.as_bytes()));
-    let mut node = parsed.and_then(Result::ok).unwrap_or_else(|| Node::plain(text, None));
+    let mut node = parsed.and_then(Result::ok).unwrap_or_else(|| Item::plain(text, None));
     node.relocate(&|_| None);
     node
 }

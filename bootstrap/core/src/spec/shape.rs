@@ -1,8 +1,8 @@
 //! Fits a tree to the schema: the schema, not the look of a scalar, decides its type.
 
-use super::mistake::{Report, child_key};
+use super::mistake::{Collector, child_key};
 use super::schema::syntax_fault;
-use super::tree::{Content, Entry, Node};
+use super::tree::{Content, Entry, Item};
 use serde_json::{Map, Number, Value};
 
 /// A cause and its fix.
@@ -14,14 +14,14 @@ fn refuse<T>(cause: &str, fix: impl Into<String>) -> Result<T, Refusal> {
 
 /// The typed value, with keys and words in their proper case. What is refused becomes a null, so
 /// that the checks of meaning see it as given and say no more about it.
-pub fn fit(report: &mut Report, key: &str, node: &Node, schema: &Value) -> Value {
+pub fn fit(report: &mut Collector, key: &str, node: &Item, schema: &Value) -> Value {
     try_fit(report, key, node, schema).unwrap_or_else(|(cause, fix)| {
         report.add(key, cause, fix);
         Value::Null
     })
 }
 
-fn try_fit(report: &mut Report, key: &str, node: &Node, schema: &Value) -> Result<Value, Refusal> {
+fn try_fit(report: &mut Collector, key: &str, node: &Item, schema: &Value) -> Result<Value, Refusal> {
     // An optional value is `anyOf` itself and null.
     let schema = schema["anyOf"].get(0).unwrap_or(schema);
     if matches!(node.tag.as_deref(), Some("!" | "binary")) {
@@ -43,7 +43,7 @@ fn try_fit(report: &mut Report, key: &str, node: &Node, schema: &Value) -> Resul
         Content::Map(entries) if is_free || allows(schema, "object") => map(report, key, entries, schema),
         Content::List(items) if is_free || allows(schema, "array") => {
             let schema = schema.get("items").unwrap_or(&Value::Bool(true));
-            let fit_item = |(index, item): (usize, &Node)| {
+            let fit_item = |(index, item): (usize, &Item)| {
                 let key = format!("{key}[{index}]");
                 report.locate(&key, item.line);
                 if item.is_null() && !schema.is_boolean() {
@@ -64,14 +64,14 @@ fn try_fit(report: &mut Report, key: &str, node: &Node, schema: &Value) -> Resul
 }
 
 /// `none`, or one pod network: its name alone, or as the key of its settings.
-fn cni(report: &mut Report, key: &str, node: &Node, schema: &Value) -> Result<Value, Refusal> {
+fn cni(report: &mut Collector, key: &str, node: &Item, schema: &Value) -> Result<Value, Refusal> {
     let is_word = |text: &str, word: &str| text.trim().eq_ignore_ascii_case(word);
     let known =
         |text: &str| schema["properties"].as_object()?.keys().find(|name| is_word(text, name)).cloned();
     let unknown = || ("not a pod network".into(), "write flannel, calico, cilium or none".into());
     let (name, settings) = match &node.content {
         Content::Scalar(text, _) if is_word(text, "none") => return Ok("none".into()),
-        Content::Scalar(text, _) => (known(text).ok_or_else(unknown)?, Node::plain("", node.line)),
+        Content::Scalar(text, _) => (known(text).ok_or_else(unknown)?, Item::plain("", node.line)),
         Content::Map(entries) => match &entries[..] {
             [entry] => (known(&entry.key).ok_or_else(unknown)?, entry.value.clone()),
             [_, _, ..] if entries.iter().all(|entry| known(&entry.key).is_some()) => {
@@ -120,7 +120,7 @@ fn maximum(schema: &Value) -> u64 {
     schema["maximum"].as_u64().unwrap_or(u32::MAX.into())
 }
 
-fn scalar(node: &Node, text: &str, schema: &Value) -> Result<Value, Refusal> {
+fn scalar(node: &Item, text: &str, schema: &Value) -> Result<Value, Refusal> {
     let (words, title) = (words(schema), schema["title"].as_str().unwrap_or_default());
     let value = if !words.is_empty() {
         words.into_iter().find(|word| word.eq_ignore_ascii_case(text.trim())).map(Value::from)
@@ -157,7 +157,7 @@ fn command(text: &str) -> Result<Value, Refusal> {
 }
 
 /// With no schema to ask, a scalar gets a type only if that loses nothing of what was typed.
-fn pass_through(node: &Node, text: &str) -> Result<Value, Refusal> {
+fn pass_through(node: &Item, text: &str) -> Result<Value, Refusal> {
     if node.unquoted().is_none() {
         return Ok(text.into());
     }
@@ -175,7 +175,7 @@ fn pass_through(node: &Node, text: &str) -> Result<Value, Refusal> {
     }
 }
 
-fn map(report: &mut Report, parent: &str, entries: &[Entry], schema: &Value) -> Result<Value, Refusal> {
+fn map(report: &mut Collector, parent: &str, entries: &[Entry], schema: &Value) -> Result<Value, Refusal> {
     let known = schema["properties"].as_object();
     let mut map = Map::new();
     let mut seen = std::collections::HashSet::new();
@@ -222,7 +222,7 @@ fn map(report: &mut Report, parent: &str, entries: &[Entry], schema: &Value) -> 
 
 /// Reports the key, and returns the one that was probably meant.
 fn unknown_key<'a>(
-    report: &mut Report,
+    report: &mut Collector,
     parent: &str,
     entry: &Entry,
     known: &'a Map<String, Value>,

@@ -26,7 +26,7 @@ pub struct Budget {
 }
 
 #[derive(Clone, Debug)]
-pub struct Node {
+pub struct Item {
     /// None for what `--set` put there.
     pub line: Option<usize>,
     /// `binary` for `!!binary`; a tag of the writer's own keeps its `!`.
@@ -37,7 +37,7 @@ pub struct Node {
 #[derive(Clone, Debug)]
 pub enum Content {
     Scalar(String, ScalarStyle),
-    List(Vec<Node>),
+    List(Vec<Item>),
     /// Merge keys are applied; repeated keys are kept.
     Map(Vec<Entry>),
 }
@@ -46,10 +46,10 @@ pub enum Content {
 pub struct Entry {
     pub key: String,
     pub line: Option<usize>,
-    pub value: Node,
+    pub value: Item,
 }
 
-impl Node {
+impl Item {
     pub fn plain(text: &str, line: Option<usize>) -> Self {
         Self { line, tag: None, content: Content::Scalar(text.into(), ScalarStyle::Plain) }
     }
@@ -124,11 +124,11 @@ impl Node {
 }
 
 /// Parses the one document in `bytes`. A file with none is a null.
-pub fn parse(file: &str, bytes: &[u8]) -> Result<Node, Mistake> {
+pub fn parse(file: &str, bytes: &[u8]) -> Result<Item, Mistake> {
     parse_within(file, bytes, &mut Budget::default())
 }
 
-pub fn parse_within(file: &str, bytes: &[u8], budget: &mut Budget) -> Result<Node, Mistake> {
+pub fn parse_within(file: &str, bytes: &[u8], budget: &mut Budget) -> Result<Item, Mistake> {
     budget.read += bytes.len();
     if budget.read > MAX_READ {
         budget.is_spent = true;
@@ -163,13 +163,13 @@ struct Builder<'a> {
     file: &'a str,
     text: &'a str,
     parser: Parser<'a, StrInput<'a>>,
-    anchors: HashMap<usize, Node>,
+    anchors: HashMap<usize, Item>,
     budget: &'a mut Budget,
 }
 
 impl<'a> Builder<'a> {
-    fn document(&mut self) -> Result<Node, Mistake> {
-        let mut document = Node::plain("", Some(1));
+    fn document(&mut self) -> Result<Item, Mistake> {
+        let mut document = Item::plain("", Some(1));
         loop {
             match self.next()? {
                 (Event::StreamEnd, _) => return Ok(document),
@@ -213,7 +213,7 @@ impl<'a> Builder<'a> {
         Mistake::new(self.file, Some(line), format!("broken YAML: {}", error.info()), fix)
     }
 
-    fn node(&mut self, (event, span): (Event<'a>, Span), depth: usize) -> Result<Node, Mistake> {
+    fn node(&mut self, (event, span): (Event<'a>, Span), depth: usize) -> Result<Item, Mistake> {
         let line = Some(span.start.line());
         self.charge(line, depth, 0)?;
         let (content, anchor, tag) = match event {
@@ -231,7 +231,7 @@ impl<'a> Builder<'a> {
             _ => return Err(Mistake::new(self.file, line, "an alias inside its own anchor", "remove it")),
         };
         let tag = tag.map(|tag| if tag.is_yaml_core_schema() { tag.suffix.clone() } else { "!".into() });
-        let node = Node { line, tag, content };
+        let node = Item { line, tag, content };
         if anchor != 0 {
             self.charge_copy(&node, line, depth)?;
             self.anchors.insert(anchor, node.clone());
@@ -239,7 +239,7 @@ impl<'a> Builder<'a> {
         Ok(node)
     }
 
-    fn children(&mut self, depth: usize) -> Result<Vec<Node>, Mistake> {
+    fn children(&mut self, depth: usize) -> Result<Vec<Item>, Mistake> {
         let mut children = Vec::new();
         loop {
             match self.next()? {
@@ -249,7 +249,7 @@ impl<'a> Builder<'a> {
         }
     }
 
-    fn entries(&self, children: Vec<Node>) -> Result<Vec<Entry>, Mistake> {
+    fn entries(&self, children: Vec<Item>) -> Result<Vec<Entry>, Mistake> {
         let (mut own, mut merged) = (Vec::new(), Vec::new());
         let mut children = children.into_iter();
         while let (Some(key), Some(value)) = (children.next(), children.next()) {
@@ -272,7 +272,7 @@ impl<'a> Builder<'a> {
         Ok(own)
     }
 
-    fn charge_copy(&mut self, node: &Node, line: Option<usize>, depth: usize) -> Result<(), Mistake> {
+    fn charge_copy(&mut self, node: &Item, line: Option<usize>, depth: usize) -> Result<(), Mistake> {
         self.charge(line, depth, node.text().map_or(0, str::len))?;
         match &node.content {
             Content::Scalar(..) => Ok(()),

@@ -6,7 +6,7 @@ pub(super) use watching::{await_seed, watch};
 
 use super::{DirArgs, Timeout, print};
 use crate::host::write_atomically;
-use crate::operator::overview::{Sighting, page};
+use crate::operator::overview::{ReportedNode, page};
 use crate::operator::remote::Remote;
 use anyhow::Result;
 use nodeseed_protocol::State;
@@ -62,7 +62,7 @@ pub async fn run(args: Args) -> Result<()> {
     }
 }
 
-fn with_log(node: &Sighting) -> Value {
+fn with_log(node: &ReportedNode) -> Value {
     let mut shown = json!(node);
     shown["log"] = json!(node.log);
     shown

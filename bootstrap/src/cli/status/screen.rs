@@ -3,7 +3,7 @@
 use crate::cli::commentary::Commentary;
 use crate::cli::print;
 use crate::log::say;
-use crate::operator::overview::{Overview, Sighting};
+use crate::operator::overview::{Overview, ReportedNode};
 use anyhow::Result;
 use console::{Term, measure_text_width};
 use nodeseed_core::model::status::NodeStatus;
@@ -124,7 +124,7 @@ impl Screen {
 /// A problem outlasts the step that it arose in, so it is a subject of its own.
 fn subjects(overview: &Overview) -> Vec<(String, String)> {
     let mut subjects = vec![("cluster".to_owned(), overview.heading())];
-    for Sighting { status, .. } in &overview.nodes {
+    for ReportedNode { status, .. } in &overview.nodes {
         let problem = status.progress.problem.as_ref().map(|problem| problem.indented());
         let problem = problem.map(|text| format!("{}: {}", status.name, text.trim_start()));
         subjects.push((status.id.clone(), format!("{}: {}", status.name, coarse(status).activity())));
@@ -190,7 +190,7 @@ mod tests {
                 progress,
                 ..NodeStatus::default()
             };
-            Sighting {
+            ReportedNode {
                 status,
                 seen_seconds_ago: 0,
                 step_seconds: None,

@@ -1,10 +1,10 @@
 //! What k3s reads when it starts. Written when a node founds, joins or takes its turn to change.
 
 use super::options::Options;
-use super::tokens::{self, WayIn};
+use super::tokens::{self, JoinCredentials};
 use super::{K3s, data, layout, registries};
 use crate::distro::traits::Settings;
-use crate::distro::{Node, Setup, audit, kube_vip};
+use crate::distro::{LocalNode, Setup, audit, kube_vip};
 use crate::host::units;
 use anyhow::{Context, Result, ensure};
 use ipnet::IpNet;
@@ -66,7 +66,7 @@ pub fn check(setup: &Setup) -> Result<()> {
 }
 
 /// k3s exits unless the node has one address for each pod network, in the same order.
-pub fn check_families(node: &Node) -> Result<()> {
+pub fn check_families(node: &LocalNode) -> Result<()> {
     let pods = K3s.networks(node).0;
     let families = pods.iter().map(|network| network.addr().is_ipv6());
     let fits = families.eq(node.facts.addresses.iter().take(pods.len()).map(|address| address.is_ipv6()));
@@ -81,7 +81,7 @@ pub fn check_families(node: &Node) -> Result<()> {
 }
 
 /// An endpoint that an add-on holds must not hold up a join, and a server cannot join through itself.
-pub fn joins_through(node: &Node) -> Option<Endpoint> {
+pub fn joins_through(node: &LocalNode) -> Option<Endpoint> {
     let is_own = |host: &str| host.parse().is_ok_and(|address| node.facts.addresses.contains(&address));
     node.spec
         .endpoint
@@ -90,12 +90,12 @@ pub fn joins_through(node: &Node) -> Option<Endpoint> {
 }
 
 /// That, or else every other server.
-pub fn join_targets(node: &Node, ticket: &Ticket) -> Vec<Endpoint> {
+pub fn join_targets(node: &LocalNode, ticket: &Ticket) -> Vec<Endpoint> {
     joins_through(node).map_or_else(|| other_servers(node, ticket), |endpoint| vec![endpoint])
 }
 
 /// The static pod of a server, or its removal.
-pub fn kube_vip(node: &Node) -> Vec<Step> {
+pub fn kube_vip(node: &LocalNode) -> Vec<Step> {
     // k3s makes this directory private only if it is the one to make it.
     let private =
         Step::Directory { path: layout::in_data_dir(node, "agent").into(), mode: 0o700, owner: None };
@@ -104,13 +104,13 @@ pub fn kube_vip(node: &Node) -> Vec<Step> {
     private.into_iter().chain(kube_vip::step(node, &pods, layout::ADMIN_KUBECONFIG)).collect()
 }
 
-pub fn other_servers(node: &Node, ticket: &Ticket) -> Vec<Endpoint> {
+pub fn other_servers(node: &LocalNode, ticket: &Ticket) -> Vec<Endpoint> {
     let others = ticket.servers.iter().filter(|address| !node.facts.addresses.contains(address));
     others.map(|&address| node.api_at(address)).collect()
 }
 
 /// Founds without a ticket. Starts the service, but not at boot. `encrypts` is our default, as the cluster has it.
-pub fn steps(node: &Node, ticket: Option<&Ticket>, encrypts: bool) -> Result<Vec<Step>> {
+pub fn steps(node: &LocalNode, ticket: Option<&Ticket>, encrypts: bool) -> Result<Vec<Step>> {
     check(node)?;
     let mut draft = Draft::default();
     draft.describe_node(node);
@@ -166,7 +166,7 @@ impl Draft {
         self.set(key, path);
     }
 
-    fn describe_node(&mut self, node: &Node) {
+    fn describe_node(&mut self, node: &LocalNode) {
         self.set("node-name", node.name.as_str());
         self.set_list("node-ip", node.facts.addresses.iter().take(K3s.networks(node).0.len().max(1)));
         if node.spec.uses_flannel() {
@@ -182,7 +182,7 @@ impl Draft {
         }
     }
 
-    fn describe_control_plane(&mut self, node: &Node) {
+    fn describe_control_plane(&mut self, node: &LocalNode) {
         let spec = &node.spec;
         self.set("advertise-address", node.address().to_string());
         self.set_list("tls-san", kube_vip::sans(node));
@@ -223,7 +223,7 @@ impl Draft {
         }
     }
 
-    fn describe_datastore(&mut self, node: &Node) {
+    fn describe_datastore(&mut self, node: &LocalNode) {
         let Some(datastore) = &node.spec.datastore else { return };
         for (key, file, pem) in [
             ("datastore-cafile", "ca.crt", &datastore.ca),
@@ -236,9 +236,10 @@ impl Draft {
         }
     }
 
-    fn describe_way_in(&mut self, node: &Node, ticket: Option<&Ticket>) -> Result<()> {
+    fn describe_way_in(&mut self, node: &LocalNode, ticket: Option<&Ticket>) -> Result<()> {
         let passwords = tokens::Passwords::of(node)?;
-        let token = ticket.map(WayIn::of).transpose()?.map(|way_in| way_in.token);
+        let token =
+            ticket.map(JoinCredentials::of).transpose()?.map(|join_credentials| join_credentials.token);
         if let Some(token) = token.or(passwords.server) {
             self.set_secret_file("token-file", layout::TOKEN, &token);
         }
@@ -261,7 +262,7 @@ pub fn no_server() -> Problem {
     Problem::new("the cluster has no other server to join through", "bring back one of its servers")
 }
 
-fn env_file(node: &Node) -> Step {
+fn env_file(node: &LocalNode) -> Step {
     let mut env = node.env();
     env.retain(|name, _| !STALE_VARIABLES.contains(&name.as_str()));
     if let Some(endpoint) = datastore_endpoint(node) {

@@ -4,7 +4,7 @@ use super::options::Options;
 use super::{K3s, config, layout};
 use crate::distro::encryption::PROVIDER_FLAG;
 use crate::distro::traits::Settings;
-use crate::distro::{DataLayout, Encryption, FixedSetting, LocalDatastore, Node, Setup};
+use crate::distro::{DataLayout, Encryption, FixedSetting, LocalDatastore, LocalNode, Setup};
 use crate::host::Host;
 use serde_json::Value;
 use std::path::PathBuf;
@@ -79,7 +79,7 @@ pub fn encryption_of_this_server(host: &Host, setup: &Setup) -> Encryption {
     }
 }
 
-pub fn fixed_settings(node: &Node) -> Vec<FixedSetting> {
+pub fn fixed_settings(node: &LocalNode) -> Vec<FixedSetting> {
     let (options, env) = (Options::of(node), node.user_env());
     let mut fixed = vec![
         FixedSetting::of_node("the data folder (`data-dir` or K3S_DATA_DIR)", layout::data_dir(node)),

@@ -1,8 +1,8 @@
 //! The members of the embedded etcd, as k3s lists them at `/db/info`.
 
-use super::tokens::{SERVER_CA, Token, WayIn};
+use super::tokens::{JoinCredentials, SERVER_CA, Token};
 use super::{config, layout};
-use crate::distro::Node;
+use crate::distro::LocalNode;
 use crate::distro::etcd::{self, ETCD_PEER_PORT};
 use crate::host::Host;
 use crate::kube::{Api, Credentials, nodes};
@@ -38,7 +38,7 @@ struct Listed {
     learner: bool,
 }
 
-pub async fn roster(host: &Host, node: &Node, ticket: Option<&Ticket>) -> Result<Vec<EtcdMember>> {
+pub async fn roster(host: &Host, node: &LocalNode, ticket: Option<&Ticket>) -> Result<Vec<EtcdMember>> {
     if !config::has_etcd(node) {
         return Ok(Vec::new());
     }
@@ -59,7 +59,7 @@ pub async fn roster(host: &Host, node: &Node, ticket: Option<&Ticket>) -> Result
     }
 }
 
-pub async fn members(host: &Host, node: &Node, ticket: Option<&Ticket>) -> Result<Vec<EtcdMember>> {
+pub async fn members(host: &Host, node: &LocalNode, ticket: Option<&Ticket>) -> Result<Vec<EtcdMember>> {
     let mut members = roster(host, node, ticket).await?;
     let probe = |member: &EtcdMember| {
         let connection =
@@ -73,15 +73,15 @@ pub async fn members(host: &Host, node: &Node, ticket: Option<&Ticket>) -> Resul
     Ok(members)
 }
 
-pub async fn as_known_here(host: &Host, node: &Node) -> Result<Vec<EtcdMember>> {
+pub async fn as_known_here(host: &Host, node: &LocalNode) -> Result<Vec<EtcdMember>> {
     let Credentials { server, authority, .. } = Credentials::read(host, layout::ADMIN_KUBECONFIG)?;
     ask(&server, authority, &Token::of_server(host, node)?).await
 }
 
-pub async fn as_peers_know(host: &Host, node: &Node, ticket: &Ticket) -> Result<Vec<EtcdMember>> {
-    let way_in = WayIn::of(ticket)?;
-    let token = Token::parse(&way_in.token).context("the ticket's token is damaged")?;
-    let authority = way_in.authority.or(host.read(layout::in_data_dir(node, SERVER_CA))?);
+pub async fn as_peers_know(host: &Host, node: &LocalNode, ticket: &Ticket) -> Result<Vec<EtcdMember>> {
+    let join_credentials = JoinCredentials::of(ticket)?;
+    let token = Token::parse(&join_credentials.token).context("the ticket's token is damaged")?;
+    let authority = join_credentials.authority.or(host.read(layout::in_data_dir(node, SERVER_CA))?);
     let authority = authority.context("this node does not have the cluster's certificate authority yet")?;
     let mut answer = Err(config::no_server().into());
     for peer in config::other_servers(node, ticket).iter().chain(&node.spec.endpoint) {
@@ -119,7 +119,7 @@ pub fn parse(answer: &[u8]) -> Result<Vec<EtcdMember>> {
 }
 
 /// k3s removes a member some time after its Node is deleted, and offers no other way.
-pub async fn remove(host: &Host, node: &Node, api: &Api, member: &EtcdMember) -> Result<()> {
+pub async fn remove(host: &Host, node: &LocalNode, api: &Api, member: &EtcdMember) -> Result<()> {
     let is_gone =
         async || anyhow::Ok(as_known_here(host, node).await?.iter().all(|other| other.id != member.id));
 

@@ -1,8 +1,8 @@
 //! Starts k3s and waits until the node is in its cluster.
 
-use super::tokens::{Token, WayIn};
+use super::tokens::{JoinCredentials, Token};
 use super::{K3s, config, etcd, layout, messages};
-use crate::distro::Node;
+use crate::distro::LocalNode;
 use crate::distro::traits::{Data, Membership};
 use crate::host::Host;
 use crate::kube::{Api, Credentials, nodes};
@@ -22,14 +22,14 @@ const PATIENCE: Duration = Duration::from_secs(480);
 const LOG_EVERY: Duration = Duration::from_secs(1);
 const LOG_LINES: usize = 300;
 
-pub async fn found(host: &Host, node: &Node, datastore: Verdict) -> Result<()> {
+pub async fn found(host: &Host, node: &LocalNode, datastore: Verdict) -> Result<()> {
     // Turned on in a cluster that has no key, it would have each server make one of its own.
     let encrypts = matches!(datastore, Verdict::Empty | Verdict::Continue { encrypted: true });
     start(host, node, &config::steps(node, None, encrypts)?).await
 }
 
-pub async fn join(host: &Host, node: &Node, ticket: &Ticket) -> Result<()> {
-    check_skew(node.version, WayIn::of(ticket)?.version)?;
+pub async fn join(host: &Host, node: &LocalNode, ticket: &Ticket) -> Result<()> {
+    check_skew(node.version, JoinCredentials::of(ticket)?.version)?;
     if let Some(target) = K3s.external_datastore(host, node)? {
         datastore::expect_cluster(&target).await?;
     }
@@ -59,7 +59,7 @@ pub fn check_skew(own: Version, cluster: Option<Version>) -> Result<()> {
 }
 
 /// Leaves a server that answers at the head of the ticket.
-async fn choose_server(host: &Host, node: &Node, ticket: &mut Ticket) -> Result<()> {
+async fn choose_server(host: &Host, node: &LocalNode, ticket: &mut Ticket) -> Result<()> {
     let mut targets = config::join_targets(node, ticket);
     ensure!(!targets.is_empty(), config::no_server());
     // Keeping to the server of an earlier attempt spares k3s a restart.
@@ -83,7 +83,7 @@ async fn choose_server(host: &Host, node: &Node, ticket: &mut Ticket) -> Result<
     Ok(())
 }
 
-pub async fn start(host: &Host, node: &Node, steps: &[Step]) -> Result<()> {
+pub async fn start(host: &Host, node: &LocalNode, steps: &[Step]) -> Result<()> {
     let log = async || host.service_log(layout::service(node.role), LOG_LINES).await;
     let before = log().await;
     host.apply(steps).await?;
@@ -118,7 +118,7 @@ pub async fn start(host: &Host, node: &Node, steps: &[Step]) -> Result<()> {
     host.flush(&keys.iter().map(String::as_str).chain([layout::NODE_IDENTITY]).collect::<Vec<_>>())
 }
 
-async fn arrived(host: &Host, node: &Node) -> Result<()> {
+async fn arrived(host: &Host, node: &LocalNode) -> Result<()> {
     let api = Api::new(&Credentials::read(host, &layout::kubeconfig(node))?)?;
     if node.is_server() {
         api.ready().await?;

@@ -21,8 +21,8 @@ mod update;
 
 use super::traits::{Data, Etcd, Install, Membership, Service, Settings, Teardown, Tickets, Upkeep};
 use super::{
-    DataLayout, Distribution, Encryption, FixedSetting, Guest, Installed, Node, Setup, Survey, kube_vip,
-    networks,
+    DataLayout, Distribution, Encryption, FixedSetting, Installed, LocalNode, Setup, Survey, TokenLogin,
+    kube_vip, networks,
 };
 use crate::datastore::Target;
 use crate::host::{Host, Needs};
@@ -61,7 +61,7 @@ impl Settings for K3s {
         options::keep_agents_part(spec);
     }
 
-    fn networks(&self, node: &Node) -> (Vec<IpNet>, Vec<IpNet>) {
+    fn networks(&self, node: &LocalNode) -> (Vec<IpNet>, Vec<IpNet>) {
         let mut node = node.clone();
         Options::of(&node).adopt_networks(&mut node.setup.spec);
         networks::in_force(&node, ["fd00:42::/56", "fd00:43::/112"])
@@ -76,7 +76,7 @@ impl Settings for K3s {
     }
 
     /// A server's API listens there, and an agent's balancer.
-    fn api_from_any_node(&self, node: &Node) -> Endpoint {
+    fn api_from_any_node(&self, node: &LocalNode) -> Endpoint {
         let loopback = if node.address().is_ipv6() { "::1" } else { "127.0.0.1" };
         Endpoint { host: loopback.into(), port: 6444 }
     }
@@ -104,18 +104,18 @@ impl Data for K3s {
         data::custom_encryption(setup)
     }
 
-    fn external_datastore(&self, host: &Host, node: &Node) -> Result<Option<Target>> {
+    fn external_datastore(&self, host: &Host, node: &LocalNode) -> Result<Option<Target>> {
         datastore::target(host, node)
     }
 
-    fn founder(&self, host: &Host, node: &Node) -> Result<Founder<'static>> {
+    fn founder(&self, host: &Host, node: &LocalNode) -> Result<Founder<'static>> {
         datastore::founder(host, node)
     }
 }
 
 #[async_trait(?Send)]
 impl Install for K3s {
-    fn needs(&self, node: &Node, needs: &mut Needs) {
+    fn needs(&self, node: &LocalNode, needs: &mut Needs) {
         let options = Options::of(node);
         needs.tcp_ports.push(10250);
         if node.is_server() {
@@ -136,7 +136,7 @@ impl Install for K3s {
         }
     }
 
-    fn install_steps(&self, node: &Node, installed: &Installed) -> Result<Vec<Step>> {
+    fn install_steps(&self, node: &LocalNode, installed: &Installed) -> Result<Vec<Step>> {
         config::check(node)?;
         kube_vip::check(node)?;
         Ok(release::steps(node, installed))
@@ -154,7 +154,7 @@ impl Install for K3s {
         release::choose_next(host, setup, installed).await
     }
 
-    async fn install(&self, host: &Host, node: &Node, installed: &Installed) -> Result<()> {
+    async fn install(&self, host: &Host, node: &LocalNode, installed: &Installed) -> Result<()> {
         config::check_families(node)?;
         let applied = host.apply(&self.install_steps(node, installed)?).await.map(drop);
         match installed.version.filter(|present| *present != node.version) {
@@ -171,55 +171,59 @@ impl Tickets for K3s {
         tokens::ticket_for(join, role)
     }
 
-    fn placeholder_way_in(&self, _role: Role) -> Value {
-        tokens::placeholder_way_in()
+    fn placeholder_join_credentials(&self, _role: Role) -> Value {
+        tokens::placeholder_join_credentials()
     }
 
     fn cluster_version(&self, ticket: &Ticket) -> Option<Version> {
-        tokens::WayIn::of(ticket).ok()?.version
+        tokens::JoinCredentials::of(ticket).ok()?.version
     }
 
     fn token_groups(&self, _role: Role) -> &'static str {
         "system:bootstrappers:k3s:default-node-token,system:bootstrappers:nodeseed"
     }
 
-    fn guest(&self, ticket: &Ticket) -> Option<Guest> {
-        let way_in = tokens::WayIn::of(ticket).ok()?;
-        Some(Guest { authority: way_in.authority?, token: way_in.guest? })
+    fn token_login(&self, ticket: &Ticket) -> Option<TokenLogin> {
+        let join_credentials = tokens::JoinCredentials::of(ticket).ok()?;
+        Some(TokenLogin { authority: join_credentials.authority?, token: join_credentials.guest? })
     }
 
-    fn cluster_id(&self, host: &Host, node: &Node) -> Result<String> {
+    fn cluster_id(&self, host: &Host, node: &LocalNode) -> Result<String> {
         Ok(tokens::Token::of_server(host, node)?.ca_hash)
     }
 
-    fn way_in(&self, host: &Host, node: &Node, role: Role, token: &str) -> Result<Value> {
-        tokens::way_in(host, node, role, token)
+    fn join_credentials(&self, host: &Host, node: &LocalNode, role: Role, token: &str) -> Result<Value> {
+        tokens::join_credentials(host, node, role, token)
     }
 }
 
 #[async_trait(?Send)]
 impl Membership for K3s {
-    fn found_steps(&self, node: &Node) -> Result<Vec<Step>> {
+    fn found_steps(&self, node: &LocalNode) -> Result<Vec<Step>> {
         config::steps(node, None, true)
     }
 
-    fn join_steps(&self, node: &Node, ticket: &Ticket) -> Result<Vec<Step>> {
-        config::steps(node, Some(ticket), tokens::WayIn::of(ticket)?.encryption == Encryption::Default)
+    fn join_steps(&self, node: &LocalNode, ticket: &Ticket) -> Result<Vec<Step>> {
+        config::steps(
+            node,
+            Some(ticket),
+            tokens::JoinCredentials::of(ticket)?.encryption == Encryption::Default,
+        )
     }
 
-    async fn found(&self, host: &Host, node: &Node, datastore: Verdict) -> Result<()> {
+    async fn found(&self, host: &Host, node: &LocalNode, datastore: Verdict) -> Result<()> {
         launch::found(host, node, datastore).await
     }
 
-    async fn join(&self, host: &Host, node: &Node, ticket: &Ticket) -> Result<()> {
+    async fn join(&self, host: &Host, node: &LocalNode, ticket: &Ticket) -> Result<()> {
         launch::join(host, node, ticket).await
     }
 
-    async fn withdraw(&self, host: &Host, node: &Node, ticket: &Ticket) -> Result<bool> {
+    async fn withdraw(&self, host: &Host, node: &LocalNode, ticket: &Ticket) -> Result<bool> {
         teardown::withdraw(host, node, ticket).await
     }
 
-    fn joins_through(&self, node: &Node) -> Option<Endpoint> {
+    fn joins_through(&self, node: &LocalNode) -> Option<Endpoint> {
         config::joins_through(node)
     }
 
@@ -236,7 +240,7 @@ impl Membership for K3s {
 
 #[async_trait(?Send)]
 impl Service for K3s {
-    fn start_steps(&self, node: &Node, _ticket: Option<&Ticket>) -> Result<Vec<Step>> {
+    fn start_steps(&self, node: &LocalNode, _ticket: Option<&Ticket>) -> Result<Vec<Step>> {
         let states = [ServiceState::Enabled, ServiceState::Running];
         let service = states.map(|state| Step::service(layout::service(node.role), state));
         Ok(config::kube_vip(node).into_iter().chain(service).collect())
@@ -250,22 +254,28 @@ impl Service for K3s {
         Some(messages::explain_exit(log))
     }
 
-    async fn restart(&self, host: &Host, node: &Node, ticket: Option<&Ticket>) -> Result<()> {
+    async fn restart(&self, host: &Host, node: &LocalNode, ticket: Option<&Ticket>) -> Result<()> {
         update::restart(host, node, ticket).await
     }
 
-    async fn repoint(&self, host: &Host, node: &Node, ticket: &Ticket) -> Result<()> {
+    async fn repoint(&self, host: &Host, node: &LocalNode, ticket: &Ticket) -> Result<()> {
         update::repoint(host, node, ticket).await
     }
 
-    fn credentials(&self, host: &Host, node: &Node) -> Result<Credentials> {
+    fn credentials(&self, host: &Host, node: &LocalNode) -> Result<Credentials> {
         Credentials::read(host, &layout::kubeconfig(node))
     }
 }
 
 #[async_trait(?Send)]
 impl Upkeep for K3s {
-    async fn update(&self, host: &Host, from: &Node, to: &Node, ticket: Option<&Ticket>) -> Result<()> {
+    async fn update(
+        &self,
+        host: &Host,
+        from: &LocalNode,
+        to: &LocalNode,
+        ticket: Option<&Ticket>,
+    ) -> Result<()> {
         if registries::step(&from.spec.registries).is_some()
             && registries::step(&to.spec.registries).is_none()
         {
@@ -275,7 +285,7 @@ impl Upkeep for K3s {
     }
 
     /// k3s renews, when it starts, the certificates that end within 90 days.
-    async fn renew(&self, host: &Host, node: &Node, ticket: Option<&Ticket>) -> Result<()> {
+    async fn renew(&self, host: &Host, node: &LocalNode, ticket: Option<&Ticket>) -> Result<()> {
         update::restart(host, node, ticket).await
     }
 
@@ -287,7 +297,7 @@ impl Upkeep for K3s {
         &["k3s.token", "k3s.agentToken"]
     }
 
-    fn fixed_settings(&self, node: &Node) -> Vec<FixedSetting> {
+    fn fixed_settings(&self, node: &LocalNode) -> Vec<FixedSetting> {
         data::fixed_settings(node)
     }
 }
@@ -297,7 +307,7 @@ impl Etcd for K3s {
     async fn etcd_members(
         &self,
         host: &Host,
-        node: &Node,
+        node: &LocalNode,
         ticket: Option<&Ticket>,
     ) -> Result<Vec<EtcdMember>> {
         etcd::members(host, node, ticket).await
@@ -306,13 +316,19 @@ impl Etcd for K3s {
     async fn etcd_roster(
         &self,
         host: &Host,
-        node: &Node,
+        node: &LocalNode,
         ticket: Option<&Ticket>,
     ) -> Result<Vec<EtcdMember>> {
         etcd::roster(host, node, ticket).await
     }
 
-    async fn remove_member(&self, host: &Host, node: &Node, api: &Api, member: &EtcdMember) -> Result<()> {
+    async fn remove_member(
+        &self,
+        host: &Host,
+        node: &LocalNode,
+        api: &Api,
+        member: &EtcdMember,
+    ) -> Result<()> {
         etcd::remove(host, node, api, member).await
     }
 }

@@ -1,7 +1,7 @@
 //! Which k3s a node runs, and where it comes from.
 
 use super::layout;
-use crate::distro::{Installed, Node, Setup, supplies};
+use crate::distro::{Installed, LocalNode, Setup, supplies};
 use crate::host::Host;
 use anyhow::{Context, Result, ensure};
 use nodeseed_core::model::facts::Arch;
@@ -115,28 +115,28 @@ async fn resolve(host: &Host, artifacts: &Artifacts, channel: &str) -> Result<Ve
     })
 }
 
-pub fn source(node: &Node, file: &str) -> String {
+pub fn source(node: &LocalNode, file: &str) -> String {
     let tag = node.version.to_string();
     let official = format!("{DOWNLOADS}/{}", tag.replace('+', "%2B"));
     supplies::artifact_source(&node.spec.artifacts, "k3s", &tag, file, &official)
 }
 
-pub fn install(node: &Node, file: &str, placement: Placement) -> Step {
+pub fn install(node: &LocalNode, file: &str, placement: Placement) -> Step {
     let checksums = source(node, &format!("sha256sum-{}.txt", node.facts.arch.name()));
     Step::Install(Artifact { source: source(node, file), checksums, placement })
 }
 
-pub fn archive_name(node: &Node, format: &str) -> String {
+pub fn archive_name(node: &LocalNode, format: &str) -> String {
     format!("k3s-airgap-images-{}.{format}", node.facts.arch.name())
 }
 
 /// The release's images, if the air-gap directory has them.
-pub fn archive(node: &Node, installed: &Installed) -> Option<String> {
+pub fn archive(node: &LocalNode, installed: &Installed) -> Option<String> {
     let mut files = IMAGE_FORMATS.iter().map(|format| archive_name(node, format));
     files.find(|file| installed.parts.contains(&format!("{}/{file}", node.version)))
 }
 
-pub fn steps(node: &Node, installed: &Installed) -> Vec<Step> {
+pub fn steps(node: &LocalNode, installed: &Installed) -> Vec<Step> {
     let (version, arch, binary) = (node.version, node.facts.arch, node.facts.bin_dir.join("k3s"));
     let mut steps = Vec::new();
     let elsewhere = installed.parts.iter().find(|part| part.starts_with('/'));

@@ -1,12 +1,12 @@
 //! The service and the two scripts that people expect beside k3s.
 
 use super::layout;
-use crate::distro::Node;
+use crate::distro::LocalNode;
 use nodeseed_core::model::facts::Init;
 use nodeseed_core::model::step::Step;
 use std::path::Path;
 
-pub fn steps(node: &Node, program: &Path) -> Vec<Step> {
+pub fn steps(node: &LocalNode, program: &Path) -> Vec<Step> {
     let (name, init, bin_dir) = (layout::service(node.role), node.facts.init, &node.facts.bin_dir);
     let fill = |template: &str| {
         template

@@ -2,7 +2,7 @@
 
 use super::release::{self, IMAGE_FORMATS};
 use crate::distro::supplies::{self, BAKED_IMAGES, Images};
-use crate::distro::{Installed, Node, Setup};
+use crate::distro::{Installed, LocalNode, Setup};
 use crate::host::Host;
 use nodeseed_core::model::step::{Placement, Step};
 use std::path::{Path, PathBuf};
@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 const IMAGE_LIST: &str = "k3s-images.txt";
 
 /// A node's own steps, and the release's images, which a node with a registry would pull.
-pub fn steps(node: &Node, installed: &Installed) -> Vec<Step> {
+pub fn steps(node: &LocalNode, installed: &Installed) -> Vec<Step> {
     let file =
         release::archive(node, installed).unwrap_or_else(|| release::archive_name(node, IMAGE_FORMATS[0]));
     let placement = Placement::File { path: Path::new(BAKED_IMAGES).join(&file), mode: 0o644 };
@@ -18,14 +18,14 @@ pub fn steps(node: &Node, installed: &Installed) -> Vec<Step> {
     [release::steps(node, &without_archive), vec![release::install(node, &file, placement)]].concat()
 }
 
-pub fn foreseen_images(node: &Node) -> Images {
+pub fn foreseen_images(node: &LocalNode) -> Images {
     let archive = release::archive_name(node, IMAGE_FORMATS[0]);
     let note = format!("k3s's own images are in {archive}, and the release's {IMAGE_LIST} names them");
     Images { note: Some(note), ..Images::default() }
 }
 
 /// The archive is whole without the list, so a mirror need not have that.
-pub async fn stocked_images(site: &Host, node: &Node) -> Images {
+pub async fn stocked_images(site: &Host, node: &LocalNode) -> Images {
     let path = PathBuf::from(format!("/k3s/{}/{IMAGE_LIST}", node.version));
     match site.stock_list(&release::source(node, IMAGE_LIST), &path).await.and_then(|()| site.read(&path)) {
         Ok(Some(list)) => {

@@ -1,7 +1,7 @@
 //! Stopping a node, and erasing what it holds of a cluster.
 
 use super::{etcd, layout};
-use crate::distro::{Node, Setup};
+use crate::distro::{LocalNode, Setup};
 use crate::host::Host;
 use anyhow::Result;
 use nodeseed_core::model::etcd::EtcdMember;
@@ -21,7 +21,7 @@ const SPARED: [(&str, &[&str]); 4] = [
     ("agent/etc", &["containerd", "kubelet.conf.d"]),
 ];
 
-pub async fn withdraw(host: &Host, node: &Node, ticket: &Ticket) -> Result<bool> {
+pub async fn withdraw(host: &Host, node: &LocalNode, ticket: &Ticket) -> Result<bool> {
     let is_outside = async || {
         if !node.is_server() {
             return !host.exists(layout::in_data_dir(node, layout::KUBELET_CERTIFICATE));

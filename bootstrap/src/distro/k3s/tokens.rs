@@ -1,7 +1,7 @@
 //! k3s's tokens, and the tickets that carry them.
 
 use super::{data, layout};
-use crate::distro::{Encryption, Node, Setup};
+use crate::distro::{Encryption, LocalNode, Setup};
 use crate::host::Host;
 use anyhow::{Context, Result, bail, ensure};
 use nodeseed_core::model::records::Ticket;
@@ -88,7 +88,7 @@ fn bare_password(key: &str, text: &str) -> Result<String> {
 
 /// The opaque part of a ticket.
 #[derive(Default, Serialize, Deserialize)]
-pub struct WayIn {
+pub struct JoinCredentials {
     pub token: String,
     /// What the server that made the ticket runs.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -103,18 +103,19 @@ pub struct WayIn {
     pub encryption: Encryption,
 }
 
-impl WayIn {
+impl JoinCredentials {
     pub fn of(ticket: &Ticket) -> Result<Self> {
         // serde's own message may quote the token.
-        let way_in = Self::deserialize(&ticket.way_in).ok().context("the ticket is not one for k3s")?;
+        let join_credentials =
+            Self::deserialize(&ticket.join_credentials).ok().context("the ticket is not one for k3s")?;
         // Parsing conceals its password.
-        Token::parse(&way_in.token);
-        way_in.guest.as_deref().inspect(|token| conceal(token));
-        Ok(way_in)
+        Token::parse(&join_credentials.token);
+        join_credentials.guest.as_deref().inspect(|token| conceal(token));
+        Ok(join_credentials)
     }
 }
 
-pub fn way_in(host: &Host, node: &Node, role: Role, bootstrap_token: &str) -> Result<Value> {
+pub fn join_credentials(host: &Host, node: &LocalNode, role: Role, bootstrap_token: &str) -> Result<Value> {
     let own = Token::of_server(host, node)?;
     let token = match role {
         Role::Server => own,
@@ -122,11 +123,21 @@ pub fn way_in(host: &Host, node: &Node, role: Role, bootstrap_token: &str) -> Re
     };
     let (authority, guest) = (host.read(layout::in_data_dir(node, SERVER_CA))?, Some(bootstrap_token.into()));
     let encryption = data::encryption_of_this_server(host, node);
-    Ok(json!(WayIn { token: token.expose(), version: Some(node.version), authority, guest, encryption }))
+    Ok(json!(JoinCredentials {
+        token: token.expose(),
+        version: Some(node.version),
+        authority,
+        guest,
+        encryption
+    }))
 }
 
-pub fn placeholder_way_in() -> Value {
-    json!(WayIn { token: "<token>".into(), encryption: Encryption::Default, ..WayIn::default() })
+pub fn placeholder_join_credentials() -> Value {
+    json!(JoinCredentials {
+        token: "<token>".into(),
+        encryption: Encryption::Default,
+        ..JoinCredentials::default()
+    })
 }
 
 pub fn ticket_for(join: &Join, role: Role) -> Result<Ticket> {
@@ -135,7 +146,7 @@ pub fn ticket_for(join: &Join, role: Role) -> Result<Ticket> {
         return Ok(Ticket {
             cluster: pinned.unwrap_or_default(),
             servers: Vec::new(),
-            way_in: placeholder_way_in(),
+            join_credentials: placeholder_join_credentials(),
         });
     };
     let text = text.trim();
@@ -161,6 +172,6 @@ pub fn ticket_for(join: &Join, role: Role) -> Result<Ticket> {
             "use /var/lib/rancher/k3s/server/token from one of the servers"
         )
     );
-    let way_in = json!(WayIn { token: token.expose(), ..WayIn::default() });
-    Ok(Ticket { cluster: token.ca_hash, servers: Vec::new(), way_in })
+    let join_credentials = json!(JoinCredentials { token: token.expose(), ..JoinCredentials::default() });
+    Ok(Ticket { cluster: token.ca_hash, servers: Vec::new(), join_credentials })
 }

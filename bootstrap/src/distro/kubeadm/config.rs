@@ -1,10 +1,10 @@
 //! kubeadm's configuration, in the API version that fits the release.
 
-use super::ticket::{Discovery, WayIn};
+use super::ticket::{Discovery, JoinCredentials};
 use super::{DISCOVERY_CONF, EXTERNAL_ETCD, PATCHES, data, encryption, endpoint, settings};
 use crate::distro::encryption::PROVIDER_FLAG;
 use crate::distro::traits::Settings;
-use crate::distro::{Node, Setup, audit, kube_vip};
+use crate::distro::{LocalNode, Setup, audit, kube_vip};
 use crate::kube::nodes;
 use nodeseed_core::spec::{PassThrough, Swap, Version, yaml};
 use nodeseed_core::text::comma_separated;
@@ -30,7 +30,7 @@ pub fn cri_socket(setup: &Setup) -> String {
 }
 
 /// `encrypts` is whether the cluster has our key for its Secrets.
-pub fn init(node: &Node, encrypts: bool) -> String {
+pub fn init(node: &LocalNode, encrypts: bool) -> String {
     let (settings, mut cluster) = (settings(node), cluster(node));
     if encrypts {
         cluster["apiServer"]["extraArgs"][PROVIDER_FLAG] = json!(encryption::PATH);
@@ -61,14 +61,14 @@ pub fn init(node: &Node, encrypts: bool) -> String {
     documents.iter().map(yaml::write).collect::<Vec<_>>().join("---\n")
 }
 
-pub fn join(node: &Node, way_in: &WayIn) -> String {
-    let discovery = match &way_in.discovery {
+pub fn join(node: &LocalNode, join_credentials: &JoinCredentials) -> String {
+    let discovery = match &join_credentials.discovery {
         // A file spares the wait for the controller manager to sign `cluster-info` with a new token.
         Discovery::Authority(_) => {
-            json!({"file": {"kubeConfigPath": DISCOVERY_CONF}, "tlsBootstrapToken": way_in.token})
+            json!({"file": {"kubeConfigPath": DISCOVERY_CONF}, "tlsBootstrapToken": join_credentials.token})
         }
         Discovery::Hash(hash) => json!({"bootstrapToken": {
-            "apiServerEndpoint": endpoint(node), "token": way_in.token, "caCertHashes": [hash],
+            "apiServerEndpoint": endpoint(node), "token": join_credentials.token, "caCertHashes": [hash],
         }}),
     };
     let mut ours = json!({"discovery": discovery});
@@ -81,7 +81,7 @@ pub fn join(node: &Node, way_in: &WayIn) -> String {
     let mut theirs = settings(node).join;
     if node.is_server() {
         ours["controlPlane"] = json!({"localAPIEndpoint": local_endpoint(node)});
-        if let Some(key) = &way_in.certificate_key {
+        if let Some(key) = &join_credentials.certificate_key {
             ours["controlPlane"]["certificateKey"] = json!(key);
         }
     } else {
@@ -91,7 +91,7 @@ pub fn join(node: &Node, way_in: &WayIn) -> String {
 }
 
 /// The kubelet's flags that kubeadm was told to add.
-pub fn kubelet_arguments(node: &Node) -> Arguments {
+pub fn kubelet_arguments(node: &LocalNode) -> Arguments {
     let settings = settings(node);
     let mut registered = registered(node, json!({}));
     lay_over(&mut registered, &json!(settings.join));
@@ -102,13 +102,13 @@ pub fn kubelet_arguments(node: &Node) -> Arguments {
 }
 
 /// The ClusterConfiguration, with the user's laid over ours.
-pub fn cluster_in_force(node: &Node) -> Value {
+pub fn cluster_in_force(node: &LocalNode) -> Value {
     let mut cluster = cluster(node);
     lay_over(&mut cluster, &json!(settings(node).cluster));
     cluster
 }
 
-pub fn certificate_names(node: &Node) -> Value {
+pub fn certificate_names(node: &LocalNode) -> Value {
     cluster_in_force(node)["apiServer"]["certSANs"].take()
 }
 
@@ -117,7 +117,7 @@ pub fn argument(component: &Value, flag: &str) -> Option<String> {
     arguments(&component["extraArgs"]).into_iter().rfind(|(name, _)| name == flag).map(|(_, value)| value)
 }
 
-pub fn discovery(node: &Node, authority: &str) -> String {
+pub fn discovery(node: &LocalNode, authority: &str) -> String {
     use base64::prelude::{BASE64_STANDARD, Engine};
     let cluster = json!({
         "server": format!("https://{}", endpoint(node)),
@@ -128,11 +128,11 @@ pub fn discovery(node: &Node, authority: &str) -> String {
     )
 }
 
-fn local_endpoint(node: &Node) -> Value {
+fn local_endpoint(node: &LocalNode) -> Value {
     json!({"advertiseAddress": node.address(), "bindPort": node.api_port()})
 }
 
-fn registered(node: &Node, mut document: Value) -> Value {
+fn registered(node: &LocalNode, mut document: Value) -> Value {
     let mut args =
         json!({"node-ip": comma_separated(node.addresses()), "node-labels": node.kubelet_labels().join(",")});
     let mut ignored = settings(node).ignore_preflight_errors;
@@ -161,7 +161,7 @@ fn registered(node: &Node, mut document: Value) -> Value {
     document
 }
 
-fn cluster(node: &Node) -> Value {
+fn cluster(node: &LocalNode) -> Value {
     let (pods, services) = super::Kubeadm.networks(node);
     let mut cluster = json!({
         "clusterName": node.spec.name,
@@ -197,7 +197,7 @@ fn cluster(node: &Node) -> Value {
     cluster
 }
 
-fn document(node: &Node, kind: &str, mut ours: Value, theirs: &PassThrough) -> Value {
+fn document(node: &LocalNode, kind: &str, mut ours: Value, theirs: &PassThrough) -> Value {
     lay_over(&mut ours, &json!(theirs));
     spell_arguments(&mut ours, has_v1beta4(node.version));
     yaml::merge(&mut ours, &json!({"apiVersion": api_version(node.version), "kind": kind}));

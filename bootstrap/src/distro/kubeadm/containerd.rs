@@ -1,7 +1,7 @@
 //! containerd's configuration, where the image has none that suits the kubelet.
 
 use super::settings;
-use crate::distro::{Node, Setup};
+use crate::distro::{LocalNode, Setup};
 use nodeseed_core::model::step::Step;
 use nodeseed_core::spec::{Registries, RegistryAccess};
 use serde_json::json;
@@ -37,7 +37,7 @@ pub fn image_repository(setup: &Setup) -> String {
     passed.or(settings.image_repository).unwrap_or_else(|| "registry.k8s.io".into())
 }
 
-pub fn sandbox_image(node: &Node) -> String {
+pub fn sandbox_image(node: &LocalNode) -> String {
     let pause = match node.version.minor {
         ..26 => "3.8",
         26..31 => "3.9",
@@ -51,7 +51,7 @@ pub fn has_passwords(setup: &Setup) -> bool {
     setup.spec.registries.configs.values().any(|access| access.password.is_some())
 }
 
-pub fn steps(node: &Node) -> Vec<Step> {
+pub fn steps(node: &LocalNode) -> Vec<Step> {
     let mut config = format!(
         "{MARK}\nversion = 2\n\n[{CRI}]\nsandbox_image = {}\nenable_selinux = {}\n\n\
          [{CRI}.cni]\nbin_dir = \"/opt/cni/bin\"\n\n\

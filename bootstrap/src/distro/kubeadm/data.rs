@@ -3,7 +3,7 @@
 use super::config::{self, argument};
 use super::{PKI, install, settings};
 use crate::distro::encryption::PROVIDER_FLAG;
-use crate::distro::{DataLayout, FixedSetting, LocalDatastore, Node, Runtime, Setup};
+use crate::distro::{DataLayout, FixedSetting, LocalDatastore, LocalNode, Runtime, Setup};
 use serde_json::{Value, json};
 use std::path::PathBuf;
 
@@ -49,7 +49,7 @@ pub fn layout(setup: &Setup) -> DataLayout {
     DataLayout { folders: etcd.chain(["/var/lib/kubelet".into()]).collect(), runtime, datastore }
 }
 
-pub fn fixed_settings(node: &Node) -> Vec<FixedSetting> {
+pub fn fixed_settings(node: &LocalNode) -> Vec<FixedSetting> {
     let root = config::kubelet_arguments(node).into_iter().rfind(|(name, _)| name == "root-dir");
     let mut fixed = vec![
         FixedSetting::of_node("the kubelet's `root-dir`", root),

@@ -2,13 +2,13 @@
 
 use super::{ADMIN_CONF, EXTERNAL_ETCD, config, external_etcd_files};
 use crate::datastore::Target;
-use crate::distro::Node;
+use crate::distro::LocalNode;
 use crate::host::Host;
 use anyhow::{Context, Result};
 use nodeseed_core::rules::datastore::Founder;
 use serde_json::Value;
 
-pub fn target(host: &Host, node: &Node) -> Result<Option<Target>> {
+pub fn target(host: &Host, node: &LocalNode) -> Result<Option<Target>> {
     let cluster = config::cluster_in_force(node);
     let external = &cluster["etcd"]["external"];
     let Some(endpoints) = external["endpoints"].as_array() else { return Ok(None) };

@@ -4,7 +4,7 @@ use super::config::{CONTAINERD_SOCKET, cri_socket};
 use super::supplies::baked_archives;
 use super::{KUBELET, containerd, settings};
 use crate::distro::supplies::{archives_in, artifact_source};
-use crate::distro::{Installed, Node, Setup};
+use crate::distro::{Installed, LocalNode, Setup};
 use crate::host::{Host, units};
 use anyhow::Result;
 use nodeseed_core::model::facts::{Arch, Init};
@@ -47,7 +47,7 @@ pub async fn inspect(host: &Host, setup: &Setup) -> Result<Installed> {
     })
 }
 
-pub fn steps(node: &Node, installed: &Installed) -> Result<Vec<Step>> {
+pub fn steps(node: &LocalNode, installed: &Installed) -> Result<Vec<Step>> {
     if node.facts.init != Init::Systemd {
         return Err(Problem::new("kubeadm needs systemd, and this machine has none", "use k3s here").into());
     }
@@ -107,13 +107,13 @@ pub fn reset_steps(setup: &Setup) -> Vec<Step> {
     drop_ins.into_iter().chain([ENV_FILE.into()]).chain(passwords).map(Step::remove).collect()
 }
 
-fn env_drop_in(node: &Node, service: &str) -> Option<Step> {
+fn env_drop_in(node: &LocalNode, service: &str) -> Option<Step> {
     let path = format!("{UNITS}/{service}.service.d/{ENV_DROP_IN}");
     (!node.pool.env.is_empty())
         .then(|| Step::file(path, 0o644, format!("[Service]\nEnvironmentFile={ENV_FILE}\n")))
 }
 
-fn unit(node: &Node, path: &str, template: &str) -> Step {
+fn unit(node: &LocalNode, path: &str, template: &str) -> Step {
     Step::file(
         format!("{UNITS}/{path}"),
         0o644,
@@ -121,7 +121,7 @@ fn unit(node: &Node, path: &str, template: &str) -> Step {
     )
 }
 
-fn runtime(node: &Node, installed: &Installed) -> Vec<Step> {
+fn runtime(node: &LocalNode, installed: &Installed) -> Vec<Step> {
     let lacks = |part: &str| !installed.parts.contains(part);
     let mut steps: Vec<Step> = env_drop_in(node, "containerd").into_iter().collect();
     if lacks("containerd.toml") {
@@ -152,7 +152,7 @@ fn runtime(node: &Node, installed: &Installed) -> Vec<Step> {
     steps
 }
 
-fn kubernetes(node: &Node, installed: &Installed) -> Vec<Step> {
+fn kubernetes(node: &LocalNode, installed: &Installed) -> Vec<Step> {
     let wanted = node.version;
     let fits =
         installed.version.is_some_and(|present: Version| present.minor == wanted.minor && present >= wanted);
@@ -179,7 +179,7 @@ fn kubernetes(node: &Node, installed: &Installed) -> Vec<Step> {
     steps
 }
 
-fn program(node: &Node, name: &str) -> Placement {
+fn program(node: &LocalNode, name: &str) -> Placement {
     Placement::File { path: node.facts.bin_dir.join(name), mode: 0o755 }
 }
 
@@ -190,7 +190,7 @@ struct Release<'a> {
 }
 
 impl Release<'_> {
-    fn artifact(&self, node: &Node, file: &str, checksums: &str, placement: Placement) -> Step {
+    fn artifact(&self, node: &LocalNode, file: &str, checksums: &str, placement: Placement) -> Step {
         let official = format!("https://github.com/{}/releases/download/{}", self.repository, self.version);
         let source =
             |file| artifact_source(&node.spec.artifacts, self.project, self.version, file, &official);

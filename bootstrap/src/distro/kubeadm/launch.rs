@@ -1,12 +1,12 @@
 //! Runs kubeadm over whatever an earlier attempt left, and undoes it.
 
-use super::ticket::WayIn;
+use super::ticket::JoinCredentials;
 use super::{
     ADMIN_CONF, BOOTSTRAP_CONF, CONFIG, DISCOVERY_CONF, ETCD_MANIFEST, KUBELET, KUBELET_CONF, Kubeadm,
     PATCHES, PATIENCE, config, encryption, etcd_data, messages, steps, update,
 };
 use crate::distro::traits::{Data, Etcd, Service};
-use crate::distro::{Node, Setup, kube_vip};
+use crate::distro::{LocalNode, Setup, kube_vip};
 use crate::host::{Failed, Host};
 use crate::kube::{Api, nodes};
 use crate::net::poll;
@@ -16,7 +16,7 @@ use nodeseed_core::model::records::Ticket;
 use nodeseed_core::model::step::{Command, ServiceState, Step};
 use tokio::net::TcpStream;
 
-pub async fn found(host: &Host, node: &Node) -> Result<()> {
+pub async fn found(host: &Host, node: &LocalNode) -> Result<()> {
     // An etcd that died in its first moments never elects a leader. Nobody has a way into its data
     // yet, so unless it serves, it starts afresh under the same keys.
     let data = etcd_data(node).join("member");
@@ -32,8 +32,8 @@ pub async fn found(host: &Host, node: &Node) -> Result<()> {
     kube_vip::await_address(node, &Kubeadm.credentials(host, node)?, ADMIN_CONF).await
 }
 
-pub async fn join(host: &Host, node: &Node, ticket: &Ticket) -> Result<()> {
-    let way_in = WayIn::of(ticket)?;
+pub async fn join(host: &Host, node: &LocalNode, ticket: &Ticket) -> Result<()> {
+    let join_credentials = JoinCredentials::of(ticket)?;
     let mut skipped = unfit_phases(host, node);
     if host.exists(ETCD_MANIFEST) {
         // This server may vote already, and then the cluster may be waiting for it.
@@ -45,7 +45,7 @@ pub async fn join(host: &Host, node: &Node, ticket: &Ticket) -> Result<()> {
         skipped.push("kubelet-start");
         host.apply(&[Step::service(KUBELET, ServiceState::Running)]).await?;
     }
-    let steps = steps::join(node, &way_in, &ticket.servers, &skipped)?;
+    let steps = steps::join(node, &join_credentials, &ticket.servers, &skipped)?;
     let joining = apply(host, &steps);
     tokio::pin!(joining);
     tokio::select! {
@@ -69,7 +69,7 @@ pub async fn join(host: &Host, node: &Node, ticket: &Ticket) -> Result<()> {
     host.apply(&[Step::remove(CONFIG), Step::remove(DISCOVERY_CONF)]).await.map(drop)
 }
 
-async fn await_own_api(host: &Host, node: &Node) {
+async fn await_own_api(host: &Host, node: &LocalNode) {
     // The port is the cheaper question.
     let is_ready = async || {
         TcpStream::connect((node.address(), node.api_port())).await?;
@@ -80,7 +80,7 @@ async fn await_own_api(host: &Host, node: &Node) {
 
 /// From 1.33 a server's kubelet asks only its own API, which it must first start. By then it has failed often
 /// enough to wait up to half a minute between tries. A restart forgets that, and leaves the pods running.
-async fn hasten_kubelet(host: &Host, node: &Node) -> Result<()> {
+async fn hasten_kubelet(host: &Host, node: &LocalNode) -> Result<()> {
     let own = async { nodes::find(&Api::new(&Kubeadm.credentials(host, node)?)?, &node.name).await }.await;
     if own.is_ok_and(|own| own.is_none()) {
         host.apply(&update::restart_kubelet()).await?;
@@ -88,11 +88,11 @@ async fn hasten_kubelet(host: &Host, node: &Node) -> Result<()> {
     Ok(())
 }
 
-pub async fn withdraw(host: &Host, node: &Node, ticket: &Ticket) -> Result<bool> {
+pub async fn withdraw(host: &Host, node: &LocalNode, ticket: &Ticket) -> Result<bool> {
     if !node.is_server() {
         return Ok(!host.exists(KUBELET_CONF));
     }
-    let Some(etcd) = WayIn::of(ticket)?.etcd else {
+    let Some(etcd) = JoinCredentials::of(ticket)?.etcd else {
         return Ok(!host.exists(ETCD_MANIFEST) && !host.exists(KUBELET_CONF));
     };
     match own_member(host, node, Some(ticket)).await? {
@@ -124,13 +124,13 @@ pub async fn wipe(host: &Host, setup: &Setup) -> Result<()> {
 }
 
 /// Preflight refuses the files and ports of an earlier attempt; the phases after it take them over.
-fn unfit_phases(host: &Host, node: &Node) -> Vec<&'static str> {
+fn unfit_phases(host: &Host, node: &LocalNode) -> Vec<&'static str> {
     let begun = Kubeadm.state_paths(node).iter().any(|path| host.exists(path));
     if begun { vec!["preflight"] } else { Vec::new() }
 }
 
 /// Waits until the node is what kubeadm said it is, and makes that survive a power cut.
-async fn confirm(host: &Host, node: &Node) -> Result<()> {
+async fn confirm(host: &Host, node: &LocalNode) -> Result<()> {
     poll("this node to be registered", PATIENCE, async || {
         let api = Api::new(&Kubeadm.credentials(host, node)?)?;
         if node.is_server() {
@@ -148,7 +148,7 @@ async fn confirm(host: &Host, node: &Node) -> Result<()> {
     ])
 }
 
-async fn own_member(host: &Host, node: &Node, ticket: Option<&Ticket>) -> Result<Option<EtcdMember>> {
+async fn own_member(host: &Host, node: &LocalNode, ticket: Option<&Ticket>) -> Result<Option<EtcdMember>> {
     Ok(Kubeadm
         .etcd_members(host, node, ticket)
         .await?

@@ -17,7 +17,8 @@ mod update;
 
 use super::traits::{Data, Etcd, Install, Membership, Service, Settings, Teardown, Tickets, Upkeep};
 use super::{
-    DataLayout, Distribution, FixedSetting, Guest, Installed, Node, Setup, Survey, kube_vip, networks,
+    DataLayout, Distribution, FixedSetting, Installed, LocalNode, Setup, Survey, TokenLogin, kube_vip,
+    networks,
 };
 use crate::datastore::Target;
 use crate::host::{Host, Needs};
@@ -29,7 +30,7 @@ use data::etcd_data;
 use etcd::EtcdClient;
 use ipnet::IpNet;
 use nodeseed_core::model::etcd::EtcdMember;
-use nodeseed_core::model::marks;
+use nodeseed_core::model::node_labels;
 use nodeseed_core::model::records::{Storage, Ticket};
 use nodeseed_core::model::step::{Command, Step};
 use nodeseed_core::problem::Problem;
@@ -41,7 +42,7 @@ use serde_json::{Value, json};
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
-use ticket::{Discovery, WayIn};
+use ticket::{Discovery, JoinCredentials};
 use tokio::net::UnixStream;
 
 const KUBELET: &str = "kubelet";
@@ -65,7 +66,7 @@ fn settings(setup: &Setup) -> spec::Kubeadm {
     setup.spec.kubeadm.overlaid(&setup.pool.kubeadm)
 }
 
-fn endpoint(node: &Node) -> Endpoint {
+fn endpoint(node: &LocalNode) -> Endpoint {
     node.spec
         .endpoint
         .clone()
@@ -82,9 +83,9 @@ fn external_etcd_files(datastore: &Datastore) -> impl Iterator<Item = (&'static 
     files.into_iter().filter_map(|(key, file, text)| Some((key, file, text.as_ref()?.expose())))
 }
 
-fn way_to_etcd(host: &Host, node: &Node, ticket: Option<&Ticket>) -> Result<(EtcdClient, Vec<IpAddr>)> {
+fn etcd_client(host: &Host, node: &LocalNode, ticket: Option<&Ticket>) -> Result<(EtcdClient, Vec<IpAddr>)> {
     let Some(ticket) = ticket else { return Ok((EtcdClient::of_this_server(host)?, vec![node.address()])) };
-    let etcd = WayIn::of(ticket)?.etcd.context("the ticket holds no way into etcd")?;
+    let etcd = JoinCredentials::of(ticket)?.etcd.context("the ticket holds no way into etcd")?;
     Ok((etcd, steps::others(node, &ticket.servers)))
 }
 
@@ -105,16 +106,17 @@ impl Settings for Kubeadm {
         spec.kubeadm.join.remove("controlPlane");
     }
 
-    fn networks(&self, node: &Node) -> (Vec<IpNet>, Vec<IpNet>) {
+    fn networks(&self, node: &LocalNode) -> (Vec<IpNet>, Vec<IpNet>) {
         networks::in_force(node, ["fd00:10:244::/56", "fd00:10:96::/112"])
     }
 
     fn default_taints(&self, role: Role) -> Vec<Taint> {
-        let taint = Taint { key: marks::SERVER_LABEL.into(), value: String::new(), effect: "NoSchedule" };
+        let taint =
+            Taint { key: node_labels::SERVER_LABEL.into(), value: String::new(), effect: "NoSchedule" };
         if role == Role::Server { vec![taint] } else { Vec::new() }
     }
 
-    fn api_from_any_node(&self, node: &Node) -> Endpoint {
+    fn api_from_any_node(&self, node: &LocalNode) -> Endpoint {
         endpoint(node)
     }
 }
@@ -139,18 +141,18 @@ impl Data for Kubeadm {
         encryption::is_custom(setup).then_some(true)
     }
 
-    fn external_datastore(&self, host: &Host, node: &Node) -> Result<Option<Target>> {
+    fn external_datastore(&self, host: &Host, node: &LocalNode) -> Result<Option<Target>> {
         datastore::target(host, node)
     }
 
-    fn founder(&self, host: &Host, _: &Node) -> Result<Founder<'static>> {
+    fn founder(&self, host: &Host, _: &LocalNode) -> Result<Founder<'static>> {
         Ok(datastore::founder(host))
     }
 }
 
 #[async_trait(?Send)]
 impl Install for Kubeadm {
-    fn needs(&self, node: &Node, needs: &mut Needs) {
+    fn needs(&self, node: &LocalNode, needs: &mut Needs) {
         needs.tcp_ports.extend([10250, 10256]);
         needs.state_dirs.extend(["/etc/kubernetes".into(), etcd_data(node)]);
         if node.is_server() {
@@ -164,7 +166,7 @@ impl Install for Kubeadm {
             node.version.minor >= 35 && settings(node).kubelet.get("failCgroupV1") != Some(&json!(false));
     }
 
-    fn install_steps(&self, node: &Node, installed: &Installed) -> Result<Vec<Step>> {
+    fn install_steps(&self, node: &LocalNode, installed: &Installed) -> Result<Vec<Step>> {
         kube_vip::check(node)?;
         install::steps(node, installed)
     }
@@ -186,7 +188,7 @@ impl Install for Kubeadm {
         }
     }
 
-    async fn install(&self, host: &Host, node: &Node, installed: &Installed) -> Result<()> {
+    async fn install(&self, host: &Host, node: &LocalNode, installed: &Installed) -> Result<()> {
         let containerd = install::uses_containerd(node);
         let replaced = host.read(containerd::CONFIG)?.filter(|config| !config.starts_with(containerd::MARK));
         if let Some(config) = replaced.filter(|_| containerd && !installed.parts.contains("containerd.toml"))
@@ -206,7 +208,7 @@ impl Install for Kubeadm {
         Ok(())
     }
 
-    async fn pull_ahead(&self, host: &Host, node: &Node) -> Result<()> {
+    async fn pull_ahead(&self, host: &Host, node: &LocalNode) -> Result<()> {
         if !node.is_server() || !install::uses_containerd(node) {
             return Ok(());
         }
@@ -225,62 +227,64 @@ impl Tickets for Kubeadm {
     fn ticket_for(&self, join: &Join, _: Role) -> Result<Ticket> {
         let hash =
             join.ca_hash.as_deref().context("joining with kubeadm needs `join.caHash`")?.to_lowercase();
-        let mut way_in = WayIn::new(join.token.expose(), Discovery::Hash(hash.clone()));
-        way_in.certificate_key = join.certificate_key.as_ref().map(|key| key.expose().into());
-        Ok(Ticket { cluster: hash, servers: Vec::new(), way_in: json!(way_in) })
+        let mut join_credentials = JoinCredentials::new(join.token.expose(), Discovery::Hash(hash.clone()));
+        join_credentials.certificate_key = join.certificate_key.as_ref().map(|key| key.expose().into());
+        Ok(Ticket { cluster: hash, servers: Vec::new(), join_credentials: json!(join_credentials) })
     }
 
-    fn placeholder_way_in(&self, role: Role) -> Value {
-        json!(WayIn::placeholder(role))
+    fn placeholder_join_credentials(&self, role: Role) -> Value {
+        json!(JoinCredentials::placeholder(role))
     }
 
     fn token_groups(&self, role: Role) -> &'static str {
         match role {
             // Kubernetes approves this group's requests by itself.
             Role::Server => "system:bootstrappers:kubeadm:default-node-token",
-            Role::Agent => tokens::GUESTS,
+            Role::Agent => tokens::JOINERS,
         }
     }
 
-    fn guest(&self, ticket: &Ticket) -> Option<Guest> {
-        let WayIn { token, discovery: Discovery::Authority(authority), .. } = WayIn::of(ticket).ok()? else {
+    fn token_login(&self, ticket: &Ticket) -> Option<TokenLogin> {
+        let JoinCredentials { token, discovery: Discovery::Authority(authority), .. } =
+            JoinCredentials::of(ticket).ok()?
+        else {
             return None;
         };
-        Some(Guest { authority, token })
+        Some(TokenLogin { authority, token })
     }
 
-    fn cluster_id(&self, host: &Host, _: &Node) -> Result<String> {
+    fn cluster_id(&self, host: &Host, _: &LocalNode) -> Result<String> {
         Ok(format!("sha256:{}", net::spki_sha256(&ticket::read_pki(host, "ca.crt")?)?))
     }
 
-    fn way_in(&self, host: &Host, node: &Node, role: Role, token: &str) -> Result<Value> {
-        Ok(json!(WayIn::gather(host, role, token, node.spec.datastore.is_none())?))
+    fn join_credentials(&self, host: &Host, node: &LocalNode, role: Role, token: &str) -> Result<Value> {
+        Ok(json!(JoinCredentials::gather(host, role, token, node.spec.datastore.is_none())?))
     }
 }
 
 #[async_trait(?Send)]
 impl Membership for Kubeadm {
-    fn found_steps(&self, node: &Node) -> Result<Vec<Step>> {
+    fn found_steps(&self, node: &LocalNode) -> Result<Vec<Step>> {
         steps::found(node, &[], encryption::configuration(PLACEHOLDER))
     }
 
-    fn join_steps(&self, node: &Node, ticket: &Ticket) -> Result<Vec<Step>> {
-        steps::join(node, &WayIn::of(ticket)?, &ticket.servers, &[])
+    fn join_steps(&self, node: &LocalNode, ticket: &Ticket) -> Result<Vec<Step>> {
+        steps::join(node, &JoinCredentials::of(ticket)?, &ticket.servers, &[])
     }
 
-    async fn found(&self, host: &Host, node: &Node, _: Verdict) -> Result<()> {
+    async fn found(&self, host: &Host, node: &LocalNode, _: Verdict) -> Result<()> {
         launch::found(host, node).await
     }
 
-    async fn join(&self, host: &Host, node: &Node, ticket: &Ticket) -> Result<()> {
+    async fn join(&self, host: &Host, node: &LocalNode, ticket: &Ticket) -> Result<()> {
         launch::join(host, node, ticket).await
     }
 
-    async fn withdraw(&self, host: &Host, node: &Node, ticket: &Ticket) -> Result<bool> {
+    async fn withdraw(&self, host: &Host, node: &LocalNode, ticket: &Ticket) -> Result<bool> {
         launch::withdraw(host, node, ticket).await
     }
 
-    fn joins_through(&self, node: &Node) -> Option<Endpoint> {
+    fn joins_through(&self, node: &LocalNode) -> Option<Endpoint> {
         node.spec.endpoint.clone()
     }
 
@@ -291,7 +295,7 @@ impl Membership for Kubeadm {
 
 #[async_trait(?Send)]
 impl Service for Kubeadm {
-    fn start_steps(&self, node: &Node, ticket: Option<&Ticket>) -> Result<Vec<Step>> {
+    fn start_steps(&self, node: &LocalNode, ticket: Option<&Ticket>) -> Result<Vec<Step>> {
         Ok(steps::start(node, ticket.map_or(&[], |ticket| &ticket.servers)))
     }
 
@@ -303,18 +307,18 @@ impl Service for Kubeadm {
         messages::of_kubelet(log)
     }
 
-    async fn restart(&self, host: &Host, _: &Node, _: Option<&Ticket>) -> Result<()> {
+    async fn restart(&self, host: &Host, _: &LocalNode, _: Option<&Ticket>) -> Result<()> {
         host.apply(&update::restart_kubelet()).await.map(drop)
     }
 
-    async fn repoint(&self, host: &Host, node: &Node, ticket: &Ticket) -> Result<()> {
+    async fn repoint(&self, host: &Host, node: &LocalNode, ticket: &Ticket) -> Result<()> {
         match steps::members_hosts(node, &ticket.servers) {
             Some(Step::Block { text, .. }) => host.put_block_in_pods(&text),
             _ => Ok(()),
         }
     }
 
-    fn credentials(&self, host: &Host, node: &Node) -> Result<Credentials> {
+    fn credentials(&self, host: &Host, node: &LocalNode) -> Result<Credentials> {
         match node.role {
             Role::Server => Ok(Credentials::read(host, ADMIN_CONF)?.aimed_at(&node.api_at(node.address()))),
             Role::Agent => Credentials::read(host, KUBELET_CONF),
@@ -324,11 +328,11 @@ impl Service for Kubeadm {
 
 #[async_trait(?Send)]
 impl Upkeep for Kubeadm {
-    async fn update(&self, host: &Host, from: &Node, to: &Node, _: Option<&Ticket>) -> Result<()> {
+    async fn update(&self, host: &Host, from: &LocalNode, to: &LocalNode, _: Option<&Ticket>) -> Result<()> {
         update::update(host, from, to).await
     }
 
-    async fn renew(&self, host: &Host, node: &Node, _: Option<&Ticket>) -> Result<()> {
+    async fn renew(&self, host: &Host, node: &LocalNode, _: Option<&Ticket>) -> Result<()> {
         update::renew(host, node).await
     }
 
@@ -341,7 +345,7 @@ impl Upkeep for Kubeadm {
         &["endpoint", "kubeProxy"]
     }
 
-    fn fixed_settings(&self, node: &Node) -> Vec<FixedSetting> {
+    fn fixed_settings(&self, node: &LocalNode) -> Vec<FixedSetting> {
         data::fixed_settings(node)
     }
 
@@ -355,24 +359,30 @@ impl Etcd for Kubeadm {
     async fn etcd_members(
         &self,
         host: &Host,
-        node: &Node,
+        node: &LocalNode,
         ticket: Option<&Ticket>,
     ) -> Result<Vec<EtcdMember>> {
-        let (etcd, servers) = way_to_etcd(host, node, ticket)?;
+        let (etcd, servers) = etcd_client(host, node, ticket)?;
         etcd.members(&servers).await
     }
 
     async fn etcd_roster(
         &self,
         host: &Host,
-        node: &Node,
+        node: &LocalNode,
         ticket: Option<&Ticket>,
     ) -> Result<Vec<EtcdMember>> {
-        let (etcd, servers) = way_to_etcd(host, node, ticket)?;
+        let (etcd, servers) = etcd_client(host, node, ticket)?;
         etcd.roster(&servers).await
     }
 
-    async fn remove_member(&self, host: &Host, node: &Node, api: &Api, member: &EtcdMember) -> Result<()> {
+    async fn remove_member(
+        &self,
+        host: &Host,
+        node: &LocalNode,
+        api: &Api,
+        member: &EtcdMember,
+    ) -> Result<()> {
         // The Node first: once the member is gone, nothing would remind a later keeper of it.
         if !member.node.is_empty() {
             nodes::of(api).delete(&member.node).await?;

@@ -1,12 +1,12 @@
 //! Founding and joining with kubeadm, as steps.
 
 use super::config::{self, AUDIT_POLICY};
-use super::ticket::{self, Discovery, WayIn};
+use super::ticket::{self, Discovery, JoinCredentials};
 use super::{
     ADMIN_CONF, CONFIG, DISCOVERY_CONF, EXTERNAL_ETCD, KUBELET, MANIFESTS, PATCHES, PKI, SUPER_ADMIN_CONF,
     encryption, external_etcd_files,
 };
-use crate::distro::{Node, audit, kube_vip};
+use crate::distro::{LocalNode, audit, kube_vip};
 use anyhow::Result;
 use nodeseed_core::model::step::{Command, ServiceState, Step};
 use nodeseed_core::problem::Problem;
@@ -15,7 +15,7 @@ use serde_json::json;
 use std::net::IpAddr;
 
 /// `skipped` are the phases that an earlier attempt makes unfit to run again.
-pub fn found(node: &Node, skipped: &[&str], encryption_keys: String) -> Result<Vec<Step>> {
+pub fn found(node: &LocalNode, skipped: &[&str], encryption_keys: String) -> Result<Vec<Step>> {
     let mut skipped = skipped.to_vec();
     if node.spec.kube_proxy == Some(false) {
         skipped.push("addon/kube-proxy");
@@ -38,11 +38,16 @@ pub fn found(node: &Node, skipped: &[&str], encryption_keys: String) -> Result<V
     Ok(steps)
 }
 
-pub fn join(node: &Node, way_in: &WayIn, servers: &[IpAddr], skipped: &[&str]) -> Result<Vec<Step>> {
+pub fn join(
+    node: &LocalNode,
+    join_credentials: &JoinCredentials,
+    servers: &[IpAddr],
+    skipped: &[&str],
+) -> Result<Vec<Step>> {
     // From the start: a server that votes must come back after a power cut, joined or not.
     let mut steps = vec![Step::service(KUBELET, ServiceState::EnabledUnread)];
     steps.extend(endpoint_entries(node, &others(node, servers)));
-    for (name, text) in way_in.shared_files() {
+    for (name, text) in join_credentials.shared_files() {
         let path = format!("{PKI}/{name}");
         steps.push(if ticket::is_secret(name) {
             Step::private_file(path, text)
@@ -50,12 +55,12 @@ pub fn join(node: &Node, way_in: &WayIn, servers: &[IpAddr], skipped: &[&str]) -
             Step::file(path, 0o644, text)
         });
     }
-    if let Discovery::Authority(authority) = &way_in.discovery {
+    if let Discovery::Authority(authority) = &join_credentials.discovery {
         steps.push(Step::file(DISCOVERY_CONF, 0o600, config::discovery(node, authority)));
     }
     steps.extend(run(
         node,
-        config::join(node, way_in),
+        config::join(node, join_credentials),
         &["join"],
         skipped.to_vec(),
         &super::settings(node).join,
@@ -63,7 +68,7 @@ pub fn join(node: &Node, way_in: &WayIn, servers: &[IpAddr], skipped: &[&str]) -
     Ok(steps)
 }
 
-pub fn start(node: &Node, servers: &[IpAddr]) -> Vec<Step> {
+pub fn start(node: &LocalNode, servers: &[IpAddr]) -> Vec<Step> {
     let kubelet = [ServiceState::Enabled, ServiceState::Running].map(|state| Step::service(KUBELET, state));
     members_hosts(node, servers)
         .into_iter()
@@ -72,12 +77,12 @@ pub fn start(node: &Node, servers: &[IpAddr]) -> Vec<Step> {
         .collect()
 }
 
-pub fn members_hosts(node: &Node, servers: &[IpAddr]) -> Option<Step> {
+pub fn members_hosts(node: &LocalNode, servers: &[IpAddr]) -> Option<Step> {
     let own = node.is_server().then(|| node.address());
     endpoint_entries(node, &own.into_iter().chain(others(node, servers)).collect::<Vec<_>>())
 }
 
-pub fn others(node: &Node, servers: &[IpAddr]) -> Vec<IpAddr> {
+pub fn others(node: &LocalNode, servers: &[IpAddr]) -> Vec<IpAddr> {
     servers.iter().copied().filter(|&server| server != node.address()).collect()
 }
 
@@ -85,12 +90,12 @@ pub fn hosts_block(text: String) -> Step {
     Step::Block { path: "/etc/hosts".into(), owner: None, text }
 }
 
-fn endpoint_entries(node: &Node, servers: &[IpAddr]) -> Option<Step> {
+fn endpoint_entries(node: &LocalNode, servers: &[IpAddr]) -> Option<Step> {
     let lines = servers.iter().map(|server| format!("{server} {}\n", node.endpoint_name()));
     node.spec.endpoint.is_none().then(|| hosts_block(lines.collect()))
 }
 
-pub fn kubelet_patch(node: &Node) -> Result<Option<Step>> {
+pub fn kubelet_patch(node: &LocalNode) -> Result<Option<Step>> {
     if node.pool.kubeadm.kubelet.is_empty() {
         return Ok(None);
     }
@@ -103,17 +108,17 @@ pub fn kubelet_patch(node: &Node) -> Result<Option<Step>> {
 }
 
 /// kubeadm's configuration, checked, and the files that it names.
-pub fn configure(node: &Node, config: String) -> Result<Vec<Step>> {
+pub fn configure(node: &LocalNode, config: String) -> Result<Vec<Step>> {
     Ok(files(node, config)?.into_iter().chain(validation(node)).collect())
 }
 
 /// kubeadm itself only warns of a misspelt key.
-fn validation(node: &Node) -> Option<Step> {
+fn validation(node: &LocalNode) -> Option<Step> {
     let command = Command::new("kubeadm", &["config", "validate", "--config", CONFIG]);
     (node.version.minor >= 28).then_some(Step::Run(command))
 }
 
-fn files(node: &Node, config: String) -> Result<Vec<Step>> {
+fn files(node: &LocalNode, config: String) -> Result<Vec<Step>> {
     // Without it an agent's kubelet complains every second.
     let owner = super::install::owner(node);
     let mut steps = vec![Step::Directory { path: MANIFESTS.into(), mode: 0o755, owner }];
@@ -129,7 +134,7 @@ fn files(node: &Node, config: String) -> Result<Vec<Step>> {
 }
 
 fn run<'a>(
-    node: &Node,
+    node: &LocalNode,
     config: String,
     command: &[&str],
     mut skipped: Vec<&'a str>,

@@ -3,7 +3,7 @@
 pub use super::install::steps;
 use super::{config, containerd};
 use crate::distro::supplies::{self, BAKED_IMAGES, Images};
-use crate::distro::{Node, Setup};
+use crate::distro::{LocalNode, Setup};
 use crate::host::{Host, this_arch};
 use anyhow::{Context, Result};
 use nodeseed_core::model::step::Command;
@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 
 const CONTROL_PLANE: [&str; 3] = ["kube-apiserver", "kube-controller-manager", "kube-scheduler"];
 
-pub fn foreseen_images(node: &Node) -> Images {
+pub fn foreseen_images(node: &LocalNode) -> Images {
     let named = |name| format!("{}/{name}:{}", containerd::image_repository(node), node.version);
     let mut to_pull: Vec<_> = CONTROL_PLANE.into_iter().chain(["kube-proxy"]).map(named).collect();
     to_pull.push(containerd::sandbox_image(node));
@@ -22,7 +22,7 @@ pub fn foreseen_images(node: &Node) -> Images {
 }
 
 /// A site of another architecture also gets the kubeadm that runs here.
-pub async fn stocked_images(site: &Host, node: &Node) -> Result<Images> {
+pub async fn stocked_images(site: &Host, node: &LocalNode) -> Result<Images> {
     let mut here = node.clone();
     here.facts.arch = this_arch()?;
     let mut files = supplies::files(&here)?.into_iter();
@@ -32,7 +32,7 @@ pub async fn stocked_images(site: &Host, node: &Node) -> Result<Images> {
     Ok(Images { to_pull: images(site, node, &to.source).await?, ..Images::default() })
 }
 
-pub async fn images(host: &Host, node: &Node, kubeadm: &str) -> Result<Vec<String>> {
+pub async fn images(host: &Host, node: &LocalNode, kubeadm: &str) -> Result<Vec<String>> {
     // The datastore's address is a secret, and only a placeholder here.
     let mut stacked = node.clone();
     stacked.setup.spec.datastore = None;
@@ -45,7 +45,7 @@ pub async fn images(host: &Host, node: &Node, kubeadm: &str) -> Result<Vec<Strin
     Ok(all.filter(|image| is_used(node, image)).collect::<BTreeSet<_>>().into_iter().collect())
 }
 
-fn is_used(node: &Node, image: &str) -> bool {
+fn is_used(node: &LocalNode, image: &str) -> bool {
     !(image.contains("/etcd:") && node.spec.datastore.is_some()
         || image.contains("/kube-proxy:") && node.spec.kube_proxy == Some(false))
 }

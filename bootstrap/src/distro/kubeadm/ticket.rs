@@ -18,7 +18,7 @@ const SHARED_BY_ETCD: [&str; 2] = ["etcd/ca.crt", "etcd/ca.key"];
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct WayIn {
+pub struct JoinCredentials {
     pub token: String,
     pub discovery: Discovery,
     #[serde(default)]
@@ -55,7 +55,7 @@ fn conceal_file(name: &str, text: &str) {
     }
 }
 
-impl WayIn {
+impl JoinCredentials {
     pub fn new(token: &str, discovery: Discovery) -> Self {
         Self {
             token: token.into(),
@@ -78,24 +78,30 @@ impl WayIn {
     }
 
     pub fn gather(host: &Host, role: Role, token: &str, embedded_etcd: bool) -> Result<Self> {
-        let mut way_in = Self::new(token, Discovery::Authority(read_pki(host, "ca.crt")?));
+        let mut join_credentials = Self::new(token, Discovery::Authority(read_pki(host, "ca.crt")?));
         if role == Role::Server {
-            way_in.encryption = encryption::of_this_server(host)?;
-            let keys = (way_in.encryption == Encryption::Default).then_some(&encryption::FILE);
+            join_credentials.encryption = encryption::of_this_server(host)?;
+            let keys = (join_credentials.encryption == Encryption::Default).then_some(&encryption::FILE);
             for name in SHARED.iter().chain(SHARED_BY_ETCD.iter().filter(|_| embedded_etcd)).chain(keys) {
-                way_in.pki.insert((*name).into(), read_pki(host, name)?);
+                join_credentials.pki.insert((*name).into(), read_pki(host, name)?);
             }
-            way_in.etcd = embedded_etcd.then(|| EtcdClient::of_this_server(host)).transpose()?;
+            join_credentials.etcd = embedded_etcd.then(|| EtcdClient::of_this_server(host)).transpose()?;
         }
-        Ok(way_in)
+        Ok(join_credentials)
     }
 
     pub fn of(ticket: &Ticket) -> Result<Self> {
-        let way_in: Self =
-            serde_json::from_value(ticket.way_in.clone()).ok().context("the ticket is not kubeadm's")?;
-        way_in.token.split('.').skip(1).chain(way_in.certificate_key.as_deref()).for_each(conceal);
-        way_in.shared_files().for_each(|(name, text)| conceal_file(name, text));
-        Ok(way_in)
+        let join_credentials: Self = serde_json::from_value(ticket.join_credentials.clone())
+            .ok()
+            .context("the ticket is not kubeadm's")?;
+        join_credentials
+            .token
+            .split('.')
+            .skip(1)
+            .chain(join_credentials.certificate_key.as_deref())
+            .for_each(conceal);
+        join_credentials.shared_files().for_each(|(name, text)| conceal_file(name, text));
+        Ok(join_credentials)
     }
 
     /// Only the names that we know, whatever the ticket holds.

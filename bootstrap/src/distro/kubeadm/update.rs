@@ -5,7 +5,7 @@ use super::{
     ADMIN_CONF, CONFIG, KUBELET, Kubeadm, MANIFESTS, PATCHES, PATIENCE, PKI, encryption, settings, steps,
 };
 use crate::distro::traits::Service;
-use crate::distro::{Node, kube_vip};
+use crate::distro::{LocalNode, kube_vip};
 use crate::host::Host;
 use crate::kube::{Api, SYSTEM, pods};
 use crate::net::poll;
@@ -34,7 +34,7 @@ pub fn restart_kubelet() -> [Step; 2] {
     [ServiceState::Stopped, ServiceState::Running].map(|state| Step::service(KUBELET, state))
 }
 
-pub async fn update(host: &Host, from: &Node, to: &Node) -> Result<()> {
+pub async fn update(host: &Host, from: &LocalNode, to: &LocalNode) -> Result<()> {
     let mut upgrade = Command::new("kubeadm", &["upgrade", "node"]);
     let mut ignored = settings(to).ignore_preflight_errors;
     host.apply(&[Step::remove(PATCHES)]).await?;
@@ -60,7 +60,7 @@ pub async fn update(host: &Host, from: &Node, to: &Node) -> Result<()> {
 
 /// A newer kubelet may start every static pod afresh, some seconds after it has itself started. Only its own
 /// list tells those pods from the old ones, which serve until then.
-async fn await_control_plane(host: &Host, node: &Node) -> Result<()> {
+async fn await_control_plane(host: &Host, node: &LocalNode) -> Result<()> {
     let api = Api::new(&Kubeadm.credentials(host, node)?)?;
     poll("the control plane under the restarted kubelet", 3 * PATIENCE, async || {
         let known: Option<ObjectList<Pod>> =
@@ -86,13 +86,15 @@ pub async fn stored_configuration(api: &Api) -> Result<Value> {
 }
 
 /// Stores the spec where `kubeadm upgrade` and joiners read it. Returns the control plane's version, which stays.
-async fn share_configuration(host: &Host, from: &Node, to: &Node) -> Result<Version> {
+async fn share_configuration(host: &Host, from: &LocalNode, to: &LocalNode) -> Result<Version> {
     let api = Api::new(&Kubeadm.credentials(host, to)?)?;
     let stored = poll("kubeadm's configuration", PATIENCE, async || stored_configuration(&api).await).await?;
     let version = serde_json::from_value(stored["kubernetesVersion"].clone())
         .context("kubeadm-config names no version")?;
-    let mut steps =
-        steps::configure(to, config::init(&Node { version, ..to.clone() }, host.exists(encryption::PATH)))?;
+    let mut steps = steps::configure(
+        to,
+        config::init(&LocalNode { version, ..to.clone() }, host.exists(encryption::PATH)),
+    )?;
     let phase = |words: &[&str]| kubeadm(&[&["init", "phase"], words, &["--config", CONFIG]].concat());
     if config::certificate_names(from) != config::certificate_names(to) {
         steps.extend(["crt", "key"].map(|kind| Step::remove(format!("{PKI}/apiserver.{kind}"))));
@@ -122,7 +124,7 @@ fn with_arguments(file: &str, before: &Arguments, after: &Arguments) -> String {
     format!("{FLAGS_VARIABLE}\"{}\"\n", flags.join(" ").replace('\\', r"\\").replace('"', "\\\""))
 }
 
-pub async fn renew(host: &Host, node: &Node) -> Result<()> {
+pub async fn renew(host: &Host, node: &LocalNode) -> Result<()> {
     // Given the configuration, kubeadm does not need the API, which an expired certificate may have stopped.
     let mut steps = steps::configure(node, config::init(node, host.exists(encryption::PATH)))?;
     steps.extend([kubeadm(&["certs", "renew", "all", "--config", CONFIG]), Step::remove(CONFIG)]);

@@ -2,11 +2,11 @@
 
 use super::{Listing, Variable, Variables, values};
 use nodeseed_core::spec::Mistake;
-use nodeseed_core::spec::tree::{Content, Entry, Node};
+use nodeseed_core::spec::tree::{Content, Entry, Item};
 
 pub const DYNAMIC_FIX: &str = "import what `ansible-inventory -i INVENTORY --list --yaml` prints";
 
-pub fn read(file: &str, tree: &Node, listing: &mut Listing) -> Result<(), Mistake> {
+pub fn read(file: &str, tree: &Item, listing: &mut Listing) -> Result<(), Mistake> {
     if let Some(plugin) = tree.get("plugin").filter(|plugin| plugin.text().is_some()) {
         return Err(Mistake::new(
             file,
@@ -44,7 +44,7 @@ fn group(file: &str, Entry { key: name, value, .. }: &Entry, listing: &mut Listi
     Ok(())
 }
 
-pub fn variables(file: &str, tree: &Node) -> Result<Variables, Mistake> {
+pub fn variables(file: &str, tree: &Item) -> Result<Variables, Mistake> {
     let variable = |entry: &Entry| {
         let value = values::from_tree(&entry.value);
         (entry.key.clone(), Variable { value, file: file.into(), line: entry.line })
@@ -52,7 +52,7 @@ pub fn variables(file: &str, tree: &Node) -> Result<Variables, Mistake> {
     Ok(entries(file, tree, "variables")?.iter().map(variable).collect())
 }
 
-fn entries<'a>(file: &str, node: &'a Node, of: &str) -> Result<&'a [Entry], Mistake> {
+fn entries<'a>(file: &str, node: &'a Item, of: &str) -> Result<&'a [Entry], Mistake> {
     match &node.content {
         Content::Map(entries) => Ok(entries),
         _ if node.is_null() => Ok(&[]),

@@ -1,6 +1,6 @@
 //! Who belongs to the cluster, and what holds for all of it.
 
-use super::node::Node;
+use super::node::ImportedHost;
 use super::{Given, Member, Playbook, Result, Translator, values};
 use crate::documents::directory::as_name;
 use nodeseed_core::spec::{DEFAULT_API_PORT, Endpoint, Mistake, Role};
@@ -129,8 +129,8 @@ impl Translator {
     }
 
     /// The server whose own address the endpoint is.
-    pub(super) fn server_at(&mut self, endpoint: &str, nodes: &[Node]) -> Option<String> {
-        let is_there = |node: &&Node| {
+    pub(super) fn server_at(&mut self, endpoint: &str, nodes: &[ImportedHost]) -> Option<String> {
+        let is_there = |node: &&ImportedHost| {
             let reached_at =
                 self.evaluator.evaluate(&node.member.host, "ansible_host").and_then(|it| it.ok());
             let names = [

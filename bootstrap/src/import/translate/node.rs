@@ -15,7 +15,7 @@ use std::net::IpAddr;
 
 const USUAL_DATA_DIR: &str = "/var/lib/rancher/k3s";
 
-pub struct Node {
+pub struct ImportedHost {
     pub member: Member,
     /// With paths that start inside the pool.
     pub settings: Vec<Setting>,
@@ -23,7 +23,7 @@ pub struct Node {
     pub own_address: Option<(IpAddr, Origin)>,
 }
 
-impl Node {
+impl ImportedHost {
     fn set(&mut self, path: &str, value: impl Into<Value>, given: &Given) {
         self.settings.push(Setting::new(path, value, &given.origin));
     }
@@ -53,8 +53,8 @@ fn check_expanded(given: &Given) -> Result<()> {
 }
 
 impl Translator {
-    pub(super) fn node(&mut self, member: &Member) -> Result<Node> {
-        let mut node = Node { member: member.clone(), settings: Vec::new(), own_address: None };
+    pub(super) fn node(&mut self, member: &Member) -> Result<ImportedHost> {
+        let mut node = ImportedHost { member: member.clone(), settings: Vec::new(), own_address: None };
         let mut invocation = self.invocation(member)?;
         self.address(&mut invocation, &mut node);
         self.name(&mut invocation, &mut node);
@@ -77,7 +77,7 @@ impl Translator {
         Ok(node)
     }
 
-    fn address(&mut self, invocation: &mut Invocation, node: &mut Node) {
+    fn address(&mut self, invocation: &mut Invocation, node: &mut ImportedHost) {
         let mut interface = invocation.take("flannel-iface").pop();
         if let Some(default) =
             interface.take_if(|it| Unknown::exactly(&it.text()) == Some(Unknown::DefaultInterface))
@@ -125,7 +125,7 @@ impl Translator {
             .for_each(|(_, given)| self.account.implied(&given.origin));
     }
 
-    fn name(&mut self, invocation: &mut Invocation, node: &mut Node) {
+    fn name(&mut self, invocation: &mut Invocation, node: &mut ImportedHost) {
         let (name, with_id) = (invocation.take("node-name").pop(), invocation.take("with-node-id").pop());
         let hostname = Unknown::Hostname { host: node.member.host.clone() }.marker();
         let base =
@@ -140,7 +140,7 @@ impl Translator {
         }
     }
 
-    fn variable(&mut self, name: &str, given: &Given, node: &mut Node) {
+    fn variable(&mut self, name: &str, given: &Given, node: &mut ImportedHost) {
         let text = given.text();
         let is_secret =
             !is_plain_variable(name, &text) || self.secrets.are_in(&text) || Unknown::within(&text).is_some();
@@ -193,7 +193,7 @@ impl Translator {
         Ok(true)
     }
 
-    fn node_flag(&mut self, flag: &str, given: &Given, node: &mut Node) -> Result<()> {
+    fn node_flag(&mut self, flag: &str, given: &Given, node: &mut ImportedHost) -> Result<()> {
         let (text, is_agent) = (given.text(), node.member.role == Role::Agent);
         let mut leave = |reason| self.account.leave(&given.origin, reason);
         match (flag, K3S_SECRET_FLAGS.iter().find(|(name, _)| *name == flag)) {
@@ -257,7 +257,7 @@ impl Translator {
         }
     }
 
-    fn host(&mut self, node: &mut Node) -> Result<()> {
+    fn host(&mut self, node: &mut ImportedHost) -> Result<()> {
         let host = node.member.host.clone();
         for (name, path, when_off) in
             [("disable_swap", "host.swap", "keep"), ("manage_firewall", "host.firewall", "ignore")]
@@ -283,7 +283,7 @@ impl Translator {
         Ok(())
     }
 
-    fn kubeconfig(&mut self, node: &mut Node) {
+    fn kubeconfig(&mut self, node: &mut ImportedHost) {
         let host = node.member.host.clone();
         if self.evaluator.inventory.hosts[&host].variable("cluster_context").is_some()
             && let Some(context) = self.if_possible(&host, "cluster_context")

@@ -1,6 +1,6 @@
 //! Gathers hosts with the same settings into pools.
 
-use super::node::{Node, agent_accepts};
+use super::node::{ImportedHost, agent_accepts};
 use super::{Origin, Setting, Translator};
 use ipnet::IpNet;
 use nodeseed_core::spec::Role;
@@ -10,10 +10,10 @@ use std::net::IpAddr;
 
 impl Translator {
     /// Moves to the top level the keys that all servers have alike and that no agent would pick up there.
-    pub(super) fn share_server_keys(&mut self, nodes: &mut [Node]) {
+    pub(super) fn share_server_keys(&mut self, nodes: &mut [ImportedHost]) {
         let servers = nodes.iter().take_while(|node| node.member.role == Role::Server).count();
         let servers = &mut nodes[..servers];
-        let values = |node: &Node, path: &[String]| {
+        let values = |node: &ImportedHost, path: &[String]| {
             Vec::from_iter(node.settings.iter().filter(|it| it.path == path).map(|it| it.value.clone()))
         };
         let is_shared = |path: &Vec<String>| {
@@ -29,8 +29,8 @@ impl Translator {
         self.settings.retain(|setting| seen.insert((setting.patch().to_string(), setting.origin.clone())));
     }
 
-    pub(super) fn pools(&mut self, nodes: Vec<Node>) {
-        let mut pools: Vec<(_, Vec<Node>)> = Vec::new();
+    pub(super) fn pools(&mut self, nodes: Vec<ImportedHost>) {
+        let mut pools: Vec<(_, Vec<ImportedHost>)> = Vec::new();
         for node in nodes {
             let settings: BTreeSet<_> =
                 node.settings.iter().map(|setting| setting.patch().to_string()).collect();
@@ -51,7 +51,7 @@ impl Translator {
         }
     }
 
-    fn pool(&mut self, name: String, role: Role, nodes: &[Node]) {
+    fn pool(&mut self, name: String, role: Role, nodes: &[ImportedHost]) {
         let path = format!("pools.{name}");
         self.settings.push(Setting::new(
             &path,

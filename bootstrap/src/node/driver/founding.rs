@@ -6,8 +6,8 @@ use crate::seed::{Seed, SeedError};
 use crate::{distro, sealing};
 use anyhow::{Context, Result, bail};
 use nodeseed_core::model::journal::{Claim, Publication, Stage};
-use nodeseed_core::model::records::{Access, Brief, Storage};
-use nodeseed_core::rules::lifecycle::{Company, Lease, Service};
+use nodeseed_core::model::records::{Access, OpenedRecords, Storage};
+use nodeseed_core::rules::lifecycle::{Lease, OtherNodes, Service};
 use nodeseed_protocol::{Accepted, Edition, Record, RefusalKind, Request, random_id};
 use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout_at};
@@ -45,14 +45,14 @@ async fn hold(seed: &impl Seed, claim: &Claim, mut end: Instant) {
 }
 
 pub async fn claim(driver: &mut Driver<'_, impl Seed, impl Machine>) -> Result<Outcome> {
-    if driver.machine.endpoint_answers(driver.brief()?).await {
+    if driver.machine.endpoint_answers(driver.opened()?).await {
         return Ok(Outcome::Later(
             "the cluster that already answers at the endpoint to refill the seed".into(),
         ));
     }
     // Before the claim, which may be pinned and then never passes on.
-    driver.machine.check_datastore(driver.brief()?).await?;
-    let Some(claim) = ask_for_claim(driver, driver.brief()?.edition.era).await? else {
+    driver.machine.check_datastore(driver.opened()?).await?;
+    let Some(claim) = ask_for_claim(driver, driver.opened()?.edition.era).await? else {
         return Ok(lost_election());
     };
     // A pinned founder that loses its claim is stranded, which one that never began need not be.
@@ -98,7 +98,7 @@ fn held_claim<'a, S: Seed>(driver: &'a Driver<'_, S, impl Machine>) -> Option<(&
 }
 
 fn storage(driver: &Driver<'_, impl Seed, impl Machine>) -> Result<Storage> {
-    let spec = &driver.brief()?.spec;
+    let spec = &driver.opened()?.spec;
     Ok(distro::of(spec).storage(spec))
 }
 
@@ -139,11 +139,11 @@ pub async fn found(driver: &mut Driver<'_, impl Seed, impl Machine>) -> Result<O
         return Ok(Outcome::Done);
     }
     driver.session.service = Service::Unknown;
-    let brief = driver.brief()?;
+    let opened = driver.opened()?;
     let work = async {
-        driver.machine.found(brief).await?;
+        driver.machine.found(opened).await?;
         match driver.seed() {
-            Some(_) => driver.machine.grant(brief).await.map(Some),
+            Some(_) => driver.machine.grant(opened).await.map(Some),
             None => Ok(None),
         }
     };
@@ -188,9 +188,9 @@ fn begin_publishing(
     claim: Claim,
     doubted: bool,
 ) -> Result<()> {
-    let brief = driver.brief()?;
+    let opened = driver.opened()?;
     let edition = Edition { era: claim.era, revision: 1 };
-    let records = sealing::seal(brief.keyring()?, edition, &brief.spec, Some(access)).records;
+    let records = sealing::seal(opened.keyring()?, edition, &opened.spec, Some(access)).records;
     let cluster = access.server.cluster.clone();
     driver.enter(Stage::Publishing(Publication { cluster, records, claim: Some(claim), doubted }))
 }
@@ -200,15 +200,15 @@ fn publication(driver: &Driver<'_, impl Seed, impl Machine>) -> Result<Publicati
     Ok(publication.clone())
 }
 
-fn own_brief(driver: &Driver<'_, impl Seed, impl Machine>, records: &[Record]) -> Result<Brief> {
+fn own_records(driver: &Driver<'_, impl Seed, impl Machine>, records: &[Record]) -> Result<OpenedRecords> {
     let Source::Seed { key, .. } = &driver.source else { bail!("there is no seed") };
-    Brief::open(records, key)?.context("the journal's publication holds no spec")
+    OpenedRecords::open(records, key)?.context("the journal's publication holds no spec")
 }
 
 pub async fn publish(driver: &mut Driver<'_, impl Seed, impl Machine>) -> Result<Outcome> {
     let publication = publication(driver)?;
     let claim = publication.claim.clone().context("there is no claim to publish under")?;
-    let own = own_brief(driver, &publication.records)?;
+    let own = own_records(driver, &publication.records)?;
     let cluster = publication.cluster.clone();
     let request = Request::Publish { claim_id: claim.id, era: claim.era, cluster, contents: own.contents()? };
     match driver.seed().context("there is no seed")?.act(request).await {
@@ -230,17 +230,17 @@ pub async fn publish(driver: &mut Driver<'_, impl Seed, impl Machine>) -> Result
     Ok(Outcome::Done)
 }
 
-pub async fn look_for_company(driver: &mut Driver<'_, impl Seed, impl Machine>) -> Result<()> {
-    driver.session.company = Company::Unknown;
-    if driver.machine.has_company(driver.brief()?).await? {
-        return driver.adopt(own_brief(driver, &publication(driver)?.records)?);
+pub async fn look_for_other_nodes(driver: &mut Driver<'_, impl Seed, impl Machine>) -> Result<()> {
+    driver.session.other_nodes = OtherNodes::Unknown;
+    if driver.machine.has_other_nodes(driver.opened()?).await? {
+        return driver.adopt(own_records(driver, &publication(driver)?.records)?);
     }
-    driver.session.company = Company::Nobody;
+    driver.session.other_nodes = OtherNodes::Nobody;
     Ok(())
 }
 
 pub async fn claim_again(driver: &mut Driver<'_, impl Seed, impl Machine>) -> Result<Outcome> {
-    let held = driver.brief()?;
+    let held = driver.opened()?;
     let era = driver.offered.as_ref().map_or(0, |offered| offered.edition.era).max(held.edition.era);
     let access = driver.machine.grant(held).await?;
     let Some(claim) = ask_for_claim(driver, era).await? else { return Ok(lost_election()) };

@@ -29,10 +29,10 @@ pub async fn join(driver: &mut Driver<'_, impl Seed, impl Machine>) -> Result<Ou
         return Ok(Outcome::Done);
     }
     let paced =
-        driver.role() == Role::Server && driver.seed().is_some() && driver.brief()?.spec.datastore.is_none();
+        driver.role() == Role::Server && driver.seed().is_some() && driver.opened()?.spec.datastore.is_none();
     if !paced {
-        driver.machine.await_name(driver.brief()?).await?;
-        let joined = driver.machine.join(driver.brief()?).await;
+        driver.machine.await_name(driver.opened()?).await?;
+        let joined = driver.machine.join(driver.opened()?).await;
         return conclude(driver, joined).await;
     }
     let lease = match take_slot(driver, &driver.obstacles).await? {
@@ -57,7 +57,7 @@ async fn free_slot(driver: &Driver<'_, impl Seed, impl Machine>) {
 }
 
 async fn join_in_slot(driver: &mut Driver<'_, impl Seed, impl Machine>, lease: Duration) -> Result<Outcome> {
-    let obstacles = driver.machine.obstacles(driver.brief()?).await?;
+    let obstacles = driver.machine.obstacles(driver.opened()?).await?;
     if obstacles != driver.obstacles {
         take_slot(driver, &obstacles).await??;
         driver.obstacles = obstacles;
@@ -67,7 +67,7 @@ async fn join_in_slot(driver: &mut Driver<'_, impl Seed, impl Machine>, lease: D
         return Ok(Outcome::Later(format!("etcd member {} to return or be removed", members.join(" and "))));
     }
     driver.wait_no_more(&Action::Join);
-    driver.machine.await_name(driver.brief()?).await?;
+    driver.machine.await_name(driver.opened()?).await?;
     // The slot only paces, so losing it does not end the join.
     let keep_slot = async {
         loop {
@@ -85,7 +85,7 @@ async fn join_in_slot(driver: &mut Driver<'_, impl Seed, impl Machine>, lease: D
     };
     let joined = tokio::select! {
         biased;
-        joined = driver.machine.join(driver.brief()?) => joined,
+        joined = driver.machine.join(driver.opened()?) => joined,
         never = until_it_votes => never,
     };
     conclude(driver, joined).await
@@ -122,8 +122,8 @@ async fn conclude(driver: &mut Driver<'_, impl Seed, impl Machine>, joined: Resu
 }
 
 async fn withdraw(driver: &mut Driver<'_, impl Seed, impl Machine>) -> Result<bool> {
-    let brief = driver.brief()?;
-    let withdrawn = brief.spec.datastore.is_none() && driver.machine.withdraw(brief).await.unwrap_or(false);
+    let opened = driver.opened()?;
+    let withdrawn = opened.spec.datastore.is_none() && driver.machine.withdraw(opened).await.unwrap_or(false);
     if withdrawn {
         driver.enter(Stage::Wiping)?;
     }

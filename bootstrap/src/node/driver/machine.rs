@@ -2,12 +2,12 @@
 
 use anyhow::Result;
 use nodeseed_core::model::journal::{Departure, Identity, Journal};
-use nodeseed_core::model::records::{Access, Brief, Parcel};
+use nodeseed_core::model::records::{Access, OpenedRecords, RecordCache};
 use nodeseed_core::model::status::Progress;
 use nodeseed_core::problem::Problem;
 
 /// Why a member cannot stay as it is.
-pub enum Summons {
+pub enum WakeUp {
     /// The cluster lives on, and no longer counts on this node.
     Removed,
     /// Its Node has been made anew.
@@ -17,13 +17,13 @@ pub enum Summons {
     },
     Leave(Departure),
     /// Records from the cluster, as the seed gives none.
-    Records(Parcel),
+    Records(RecordCache),
     /// What is wrong now, if anything.
     Trouble(Option<Problem>),
 }
 
 /// What the driver knows that a watching machine does not.
-pub struct Outlook<'a> {
+pub struct DriverState<'a> {
     pub seed_answers: bool,
     pub trouble: Option<&'a Problem>,
 }
@@ -35,49 +35,50 @@ pub trait Machine {
     fn report(&self, progress: Progress);
 
     /// Has this boot's hooks run, and fails while a disk or the cluster's data is missing. Starts nothing.
-    async fn await_disks(&self, brief: &Brief, journal: &Journal) -> Result<()>;
+    async fn await_disks(&self, opened: &OpenedRecords, journal: &Journal) -> Result<()>;
     /// Makes the host fit, and installs the distribution unless the node is a member. Starts no cluster.
-    async fn prepare(&self, brief: &Brief, journal: &Journal) -> Result<Identity>;
+    async fn prepare(&self, opened: &OpenedRecords, journal: &Journal) -> Result<Identity>;
     /// What keeps the machine out of service for now, such as a warm pool.
     async fn held_back(&self) -> Result<Option<String>>;
     /// Whether something completes TLS at the spec's endpoint.
-    async fn endpoint_answers(&self, brief: &Brief) -> bool;
+    async fn endpoint_answers(&self, opened: &OpenedRecords) -> bool;
     /// Fails if an external datastore holds a cluster that this server may not continue.
-    async fn check_datastore(&self, _brief: &Brief) -> Result<()> {
+    async fn check_datastore(&self, _brief: &OpenedRecords) -> Result<()> {
         Ok(())
     }
 
     /// Creates the cluster, or finishes the one begun, up to a ready API and guarded data. It does not start at boot yet.
-    async fn found(&self, brief: &Brief) -> Result<()>;
+    async fn found(&self, opened: &OpenedRecords) -> Result<()>;
     /// Mints fresh ways into the running cluster.
-    async fn grant(&self, brief: &Brief) -> Result<Access>;
+    async fn grant(&self, opened: &OpenedRecords) -> Result<Access>;
     /// Whether another node has joined this one's cluster.
-    async fn has_company(&self, brief: &Brief) -> Result<bool>;
+    async fn has_other_nodes(&self, opened: &OpenedRecords) -> Result<bool>;
 
     /// The etcd members that must go before this server can join.
-    async fn obstacles(&self, brief: &Brief) -> Result<Vec<u64>>;
+    async fn obstacles(&self, opened: &OpenedRecords) -> Result<Vec<u64>>;
     /// Returns once no other node holds this one's name.
-    async fn await_name(&self, brief: &Brief) -> Result<()>;
+    async fn await_name(&self, opened: &OpenedRecords) -> Result<()>;
     /// Joins, or finishes the join begun. A server has joined when it votes.
     /// It starts at boot from the outset: another server may hold the slot until this one is back.
-    async fn join(&self, brief: &Brief) -> Result<()>;
+    async fn join(&self, opened: &OpenedRecords) -> Result<()>;
     /// Returns when a server that is joining votes in etcd, which may be well before it has joined.
     async fn await_vote(&self);
     /// After a failed join: true once it is certain that the cluster does not count on this node.
-    async fn withdraw(&self, brief: &Brief) -> Result<bool>;
+    async fn withdraw(&self, opened: &OpenedRecords) -> Result<bool>;
 
-    /// Runs the node now and at every boot, pointed at the brief's servers.
-    async fn start(&self, brief: &Brief, journal: &Journal) -> Result<()>;
+    /// Runs the node now and at every boot, pointed at the records' servers.
+    async fn start(&self, opened: &OpenedRecords, journal: &Journal) -> Result<()>;
     /// Labels, taints, kubeconfigs and hooks.
-    async fn settle(&self, brief: &Brief, journal: &Journal) -> Result<()>;
+    async fn settle(&self, opened: &OpenedRecords, journal: &Journal) -> Result<()>;
     /// Waits until a member has something to do or to say.
-    async fn watch(&self, brief: &Brief, journal: &Journal, outlook: Outlook<'_>) -> Summons;
-    /// Takes the node to the brief's spec. False if that failed, and the cluster has been told.
-    async fn update(&self, brief: &Brief, journal: &Journal, renews: bool) -> Result<bool>;
+    async fn watch(&self, opened: &OpenedRecords, journal: &Journal, driver_state: DriverState<'_>)
+    -> WakeUp;
+    /// Takes the node to the records' spec. False if that failed, and the cluster has been told.
+    async fn update(&self, opened: &OpenedRecords, journal: &Journal, renews: bool) -> Result<bool>;
     /// Has the cluster drain and forget this node. False if it refuses.
-    async fn leave(&self, brief: &Brief, departure: Departure) -> Result<bool>;
+    async fn leave(&self, opened: &OpenedRecords, departure: Departure) -> Result<bool>;
     /// Stops the control plane, now and at boot, and keeps its data. Needs no `prepare`.
-    async fn halt(&self, brief: &Brief) -> Result<()>;
+    async fn halt(&self, opened: &OpenedRecords) -> Result<()>;
     /// Halts, and erases the cluster's state from this machine. Needs no `prepare`.
-    async fn wipe(&self, brief: &Brief) -> Result<()>;
+    async fn wipe(&self, opened: &OpenedRecords) -> Result<()>;
 }

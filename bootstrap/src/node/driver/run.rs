@@ -7,7 +7,7 @@ use crate::distro;
 use crate::seed::Seed;
 use anyhow::{Context, Result};
 use nodeseed_core::model::journal::{Journal, Stage};
-use nodeseed_core::model::records::Brief;
+use nodeseed_core::model::records::OpenedRecords;
 use nodeseed_core::problem::Problem;
 use nodeseed_core::rules::lifecycle::{Action, Awaited, Lease, Observation, Outline, Service, Session, next};
 use nodeseed_protocol::{RefusalKind, Request};
@@ -65,7 +65,7 @@ fn observe(driver: &mut Driver<'_, impl Seed, impl Machine>) -> Observation {
             driver.offered = None;
             driver.seed_problem = None;
         } else if driver.offered.as_ref().is_none_or(|offered| offered.records != records) {
-            let opened = Brief::open(records, key);
+            let opened = OpenedRecords::open(records, key);
             driver.seed_problem = opened.as_ref().err().map(Problem::of);
             driver.offered = opened.ok().flatten();
         }
@@ -73,11 +73,11 @@ fn observe(driver: &mut Driver<'_, impl Seed, impl Machine>) -> Observation {
         // A seed whose records cannot be verified is not believed about anything else.
         driver.seed_state.take_if(|_| driver.seed_problem.is_some());
     }
-    let outline = |brief: &Brief| Outline {
-        edition: brief.edition,
-        spec_digest: brief.spec_digest(),
-        storage: distro::of(&brief.spec).storage(&brief.spec),
-        cluster: brief.cluster().map(str::to_owned),
+    let outline = |opened: &OpenedRecords| Outline {
+        edition: opened.edition,
+        spec_digest: opened.spec_digest(),
+        storage: distro::of(&opened.spec).storage(&opened.spec),
+        cluster: opened.cluster().map(str::to_owned),
     };
     Observation {
         role: driver.role(),
@@ -103,7 +103,7 @@ async fn perform(driver: &mut Driver<'_, impl Seed, impl Machine>, action: &Acti
         Action::Enter(stage) => driver.enter(stage.clone())?,
         Action::Adopt => driver.adopt(driver.offered.clone().context("no records are on offer")?)?,
         Action::AwaitDisks => {
-            driver.machine.await_disks(driver.brief()?, &driver.journal).await?;
+            driver.machine.await_disks(driver.opened()?, &driver.journal).await?;
             driver.session.has_disks = true;
         }
         Action::Prepare => prepare(driver).await?,
@@ -113,16 +113,16 @@ async fn perform(driver: &mut Driver<'_, impl Seed, impl Machine>, action: &Acti
         Action::Renew => return founding::renew(driver).await,
         Action::Found => return founding::found(driver).await,
         Action::Publish => return founding::publish(driver).await,
-        Action::LookForCompany => founding::look_for_company(driver).await?,
+        Action::LookForOtherNodes => founding::look_for_other_nodes(driver).await?,
         Action::ClaimAgain => return founding::claim_again(driver).await,
         Action::Join => return joining::join(driver).await,
         Action::Start => {
             driver.session.service = Service::Unknown;
-            driver.machine.start(driver.brief()?, &driver.journal).await?;
+            driver.machine.start(driver.opened()?, &driver.journal).await?;
             driver.session.service = Service::Started;
         }
         Action::Settle => {
-            driver.machine.settle(driver.brief()?, &driver.journal).await?;
+            driver.machine.settle(driver.opened()?, &driver.journal).await?;
             driver.enter(Stage::Member { settled: true })?;
         }
         Action::Update { renews } => member::update(driver, *renews).await?,
@@ -131,7 +131,7 @@ async fn perform(driver: &mut Driver<'_, impl Seed, impl Machine>, action: &Acti
         Action::NoteReplacement => driver.save(Journal { replaced: true, ..driver.journal.clone() })?,
         Action::Halt => driver.halt().await?,
         Action::Wipe => {
-            driver.machine.wipe(driver.brief()?).await?;
+            driver.machine.wipe(driver.opened()?).await?;
             driver.session = Session::default();
             driver.enter(Stage::Blank)?;
         }
@@ -141,7 +141,7 @@ async fn perform(driver: &mut Driver<'_, impl Seed, impl Machine>, action: &Acti
 
 /// A restarted founder's control plane runs meanwhile, so its lease is watched here too.
 async fn prepare(driver: &mut Driver<'_, impl Seed, impl Machine>) -> Result<()> {
-    match founding::under_lease(driver, driver.machine.prepare(driver.brief()?, &driver.journal)).await {
+    match founding::under_lease(driver, driver.machine.prepare(driver.opened()?, &driver.journal)).await {
         None => driver.session.lease = Lease::Unconfirmed,
         Some(identity) => {
             driver.identity = Some(identity?);
@@ -154,12 +154,12 @@ async fn prepare(driver: &mut Driver<'_, impl Seed, impl Machine>) -> Result<()>
 
 async fn refill(driver: &mut Driver<'_, impl Seed, impl Machine>) -> Result<()> {
     driver.session.refill_tried = true;
-    let brief = driver.brief()?;
-    let cluster = brief.cluster().context("a member holds a ticket")?.to_owned();
+    let opened = driver.opened()?;
+    let cluster = opened.cluster().context("a member holds a ticket")?.to_owned();
     match driver
         .seed()
         .context("there is no seed")?
-        .act(Request::Refill { cluster, contents: brief.contents()? })
+        .act(Request::Refill { cluster, contents: opened.contents()? })
         .await
     {
         // Another server was first, with later records.

@@ -6,10 +6,10 @@ use crate::seed::{News, Seed};
 use anyhow::{Context, Result};
 use nodeseed_core::model::activity::Activity;
 use nodeseed_core::model::journal::{Identity, Journal, Running, Stage};
-use nodeseed_core::model::records::Brief;
+use nodeseed_core::model::records::OpenedRecords;
 use nodeseed_core::model::status::Progress;
 use nodeseed_core::problem::Problem;
-use nodeseed_core::rules::lifecycle::{Action, Company, Service, Session, activity};
+use nodeseed_core::rules::lifecycle::{Action, OtherNodes, Service, Session, activity};
 use nodeseed_core::spec::Role;
 use nodeseed_protocol::{RoleKey, State, random_id};
 use std::mem::{Discriminant, discriminant};
@@ -27,7 +27,7 @@ pub enum Source<S> {
     },
     Document {
         role: Role,
-        brief: Brief,
+        opened: OpenedRecords,
     },
 }
 
@@ -41,8 +41,8 @@ pub struct Driver<'a, S, M> {
     pub machine: &'a M,
     pub source: Source<S>,
     pub journal: Journal,
-    pub held: Option<Brief>,
-    pub offered: Option<Brief>,
+    pub held: Option<OpenedRecords>,
+    pub offered: Option<OpenedRecords>,
     pub session: Session,
     /// Marks this process's claims, which a clone with the same journal must not share.
     pub attempt: String,
@@ -64,8 +64,8 @@ pub struct Driver<'a, S, M> {
 impl<'a, S: Seed, M: Machine> Driver<'a, S, M> {
     pub fn new(machine: &'a M, source: Source<S>, journal: Journal, jitter_seed: u64) -> Result<Self> {
         let held = match &source {
-            Source::Document { brief, .. } => Some(brief.clone()),
-            Source::Seed { key, .. } => Brief::open(&journal.records, key).map_err(|_| {
+            Source::Document { opened, .. } => Some(opened.clone()),
+            Source::Seed { key, .. } => OpenedRecords::open(&journal.records, key).map_err(|_| {
                 Problem::new(
                     "this node's journal belongs to another key than the one in its document",
                     "put the earlier document back, or run `nodeseed node reset` to erase this node",
@@ -122,37 +122,37 @@ impl<'a, S: Seed, M: Machine> Driver<'a, S, M> {
     }
 
     pub fn forget_answers(&mut self) {
-        self.session.company = Company::Unasked;
+        self.session.other_nodes = OtherNodes::Unasked;
         self.session.refill_tried = false;
     }
 
     pub async fn halt(&mut self) -> Result<()> {
         self.session.service = Service::Unknown;
-        self.machine.halt(self.brief()?).await?;
+        self.machine.halt(self.opened()?).await?;
         self.session.service = Service::Halted;
         Ok(())
     }
 
     /// Takes these records as the node's own. A founder that takes its cluster's ticket is confirmed.
-    pub fn adopt(&mut self, brief: Brief) -> Result<()> {
+    pub fn adopt(&mut self, opened: OpenedRecords) -> Result<()> {
         let stage = match &self.journal.stage {
             Stage::Publishing(_) | Stage::Stranded { .. } => Stage::Member { settled: false },
             stage => stage.clone(),
         };
         let pool = self.machine.pool();
         let outdated =
-            self.held.as_ref().filter(|held| held.orders.serial(pool) != brief.orders.serial(pool));
+            self.held.as_ref().filter(|held| held.orders.serial(pool) != opened.orders.serial(pool));
         let running = self.journal.running.clone().or(outdated
             .filter(|_| stage != Stage::Blank && !self.journal.adopted)
             .map(|held| Running { serial: held.orders.serial(pool), spec: held.spec.clone() }));
-        self.save(Journal { stage, running, records: brief.records.clone(), ..self.journal.clone() })?;
-        self.session.prepared &= self.held.as_ref().is_some_and(|held| held.spec == brief.spec);
+        self.save(Journal { stage, running, records: opened.records.clone(), ..self.journal.clone() })?;
+        self.session.prepared &= self.held.as_ref().is_some_and(|held| held.spec == opened.spec);
         if self.journal.is_member() {
             self.session.service = Service::Unknown;
         } else {
             self.session.has_disks &= self.session.prepared;
         }
-        self.held = Some(brief);
+        self.held = Some(opened);
         Ok(())
     }
 
@@ -162,11 +162,11 @@ impl<'a, S: Seed, M: Machine> Driver<'a, S, M> {
             (journal.identity, journal.running, journal.replaced) = (None, None, false);
         }
         // It may copy the configuration of a server that has yet to change, so it takes a turn afterwards.
-        if let Some(brief) =
-            self.held.as_ref().filter(|brief| stage == Stage::Joining && brief.orders.servers_differ)
+        if let Some(opened) =
+            self.held.as_ref().filter(|opened| stage == Stage::Joining && opened.orders.servers_differ)
         {
-            let earlier = brief.orders.serial(self.machine.pool()).checked_sub(1);
-            journal.running = earlier.map(|serial| Running { serial, spec: brief.spec.clone() });
+            let earlier = opened.orders.serial(self.machine.pool()).checked_sub(1);
+            journal.running = earlier.map(|serial| Running { serial, spec: opened.spec.clone() });
         }
         self.save(Journal { stage, ..journal })
     }
@@ -181,7 +181,7 @@ impl<'a, S: Seed, M: Machine> Driver<'a, S, M> {
         Ok(())
     }
 
-    pub fn brief(&self) -> Result<&Brief> {
+    pub fn opened(&self) -> Result<&OpenedRecords> {
         self.held.as_ref().context("the node holds no spec yet")
     }
 
@@ -218,7 +218,7 @@ impl<'a, S: Seed, M: Machine> Driver<'a, S, M> {
             Stage::Publishing(publication) => Some(publication.cluster.clone()),
             Stage::Stranded { cluster } => cluster.clone(),
             Stage::Joining | Stage::Member { .. } | Stage::Updating { .. } | Stage::Leaving(_) => {
-                self.held.as_ref().and_then(Brief::cluster).map(str::to_owned)
+                self.held.as_ref().and_then(OpenedRecords::cluster).map(str::to_owned)
             }
             _ => None,
         };

@@ -3,7 +3,7 @@
 use crate::distro::{self, Setup};
 use crate::host::{Host, Needs};
 use crate::log::say;
-use crate::node::document::known_brief;
+use crate::node::document::known_records;
 use crate::node::{disks, pool};
 use anyhow::Result;
 use clap::ValueEnum;
@@ -28,8 +28,8 @@ pub async fn reset(host: &Host, document: Option<&NodeDocument>) -> Result<()> {
     let _lock = crate::node::lock::lock(host)?;
     let journal = host.read(JOURNAL_PATH).ok().flatten().and_then(|text| Journal::parse(&text).ok());
     let journal = journal.unwrap_or_else(|| Journal::new(String::new()));
-    let known =
-        document.and_then(|document| Setup::new(document, &known_brief(document, &journal).ok()??.spec).ok());
+    let known = document
+        .and_then(|document| Setup::new(document, &known_records(document, &journal).ok()??.spec).ok());
     let setups = match known {
         Some(setup) => vec![setup],
         None => installed_setups(host).await?,

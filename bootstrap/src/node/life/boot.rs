@@ -2,7 +2,7 @@
 
 use super::cloud_init;
 use super::local::LocalMachine;
-use crate::distro::{self, Node, Setup};
+use crate::distro::{self, LocalNode, Setup};
 use crate::host::Host;
 use crate::net;
 use crate::node::facts::facts;
@@ -10,7 +10,7 @@ use crate::node::{disks, pool};
 use anyhow::{Result, bail};
 use nodeseed_core::model::guard::{self, BOOTED_PATH, Requirement};
 use nodeseed_core::model::journal::{Journal, Stage};
-use nodeseed_core::model::records::Brief;
+use nodeseed_core::model::records::OpenedRecords;
 use nodeseed_core::model::step::{ServiceState, Step};
 use nodeseed_core::problem::Problem;
 use nodeseed_core::spec::{Endpoint, Version};
@@ -18,13 +18,14 @@ use nodeseed_protocol::sha256_hex;
 use serde_json::json;
 use std::path::PathBuf;
 
-pub async fn ready_disks(machine: &LocalMachine, brief: &Brief, journal: &Journal) -> Result<()> {
+pub async fn ready_disks(machine: &LocalMachine, opened: &OpenedRecords, journal: &Journal) -> Result<()> {
     if journal.adopted {
         return Ok(());
     }
-    let (host, mut setup) = (&machine.host, machine.setup(brief, journal)?);
+    let (host, mut setup) = (&machine.host, machine.setup(opened, journal)?);
     // A server that is down gets no turn, and the latest hooks may be its remedy.
-    let latest = Setup::new(&machine.document, &brief.spec).map_or_else(|_| setup.pool.clone(), |it| it.pool);
+    let latest =
+        Setup::new(&machine.document, &opened.spec).map_or_else(|_| setup.pool.clone(), |it| it.pool);
     (setup.pool.hooks, setup.pool.host.require_mounts) = (latest.hooks, latest.host.require_mounts);
     let has_begun = guard::is_binding(&journal.stage);
     if journal.stage == Stage::Blank {
@@ -99,7 +100,7 @@ async fn run_boot_hooks(machine: &LocalMachine, setup: &Setup, journal: &Journal
     let facts = facts(&machine.host, &setup, journal.identity.as_ref()).await?;
     let name = journal.identity.as_ref().map(|identity| identity.name.clone());
     // No hook is told the version, which may depend on what is on the disks.
-    let node = Node::new(setup, facts, journal.key.node_id(), Version::OF_A_CHANNEL, name)?;
+    let node = LocalNode::new(setup, facts, journal.key.node_id(), Version::OF_A_CHANNEL, name)?;
     let host = machine.host.with_env(node.env());
     if journal.stage == Stage::Blank {
         // A hook may be one of these. One that needs the hook is written, or fails, with the rest later.

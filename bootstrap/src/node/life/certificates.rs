@@ -24,7 +24,7 @@ pub fn renewable(machine: &LocalMachine) -> Result<Option<Validity>> {
     let (host, node, distro) = machine.ready()?;
     let credentials = distro.credentials(&host, &node)?;
     let (own, authority) = (validity(&credentials.certificate)?, validity(&credentials.authority)?);
-    machine.board.update(|status| {
+    machine.reporter.update(|status| {
         (status.certificates_expire, status.authority_expires) = (Some(own.until), Some(authority.until));
     });
     Ok((node.is_server() || !distro.requests_certificates()).then_some(own))

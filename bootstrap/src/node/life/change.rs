@@ -2,15 +2,15 @@
 
 use super::local::LocalMachine;
 use super::{certificates, settle};
-use crate::distro::{Node, Setup};
+use crate::distro::{LocalNode, Setup};
 use crate::log::say;
 use crate::net::poll;
 use crate::node::{disks, pool};
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::coordination::v1::Lease;
 use nodeseed_core::model::journal::Journal;
-use nodeseed_core::model::marks;
-use nodeseed_core::model::records::Brief;
+use nodeseed_core::model::node_labels;
+use nodeseed_core::model::records::OpenedRecords;
 use nodeseed_core::model::step::Step;
 use nodeseed_core::problem::Problem;
 use serde_json::json;
@@ -22,53 +22,53 @@ const CRASH_CHECK: Duration = Duration::from_secs(2);
 
 pub async fn take_turn(
     machine: &LocalMachine,
-    brief: &Brief,
+    opened: &OpenedRecords,
     journal: &Journal,
     renews: bool,
 ) -> Result<bool> {
-    machine.duty.send_replace(None);
-    machine.vigil.unsettle();
-    if journal.running.is_some() && !change_or_halt(machine, brief, journal).await? {
+    machine.keeper_context.send_replace(None);
+    machine.check.unsettle();
+    if journal.running.is_some() && !change_or_halt(machine, opened, journal).await? {
         return Ok(false);
     }
     let (host, node, distro) = machine.ready()?;
     if renews {
-        distro.renew(&host, &node, brief.ticket.as_ref()).await?;
-        await_health(machine, brief, &node, false).await?;
+        distro.renew(&host, &node, opened.ticket.as_ref()).await?;
+        await_health(machine, opened, &node, false).await?;
         if certificates::renewable(machine)?
             .is_some_and(|validity| validity.renewal() <= certificates::now(machine))
         {
             say("the renewed certificates end soon too; does their authority?");
-            machine.vigil.note_vain_renewal();
+            machine.check.note_vain_renewal();
         }
     }
     settle::write_kubeconfigs(machine).await?;
     Ok(true)
 }
 
-async fn change_or_halt(machine: &LocalMachine, brief: &Brief, journal: &Journal) -> Result<bool> {
+async fn change_or_halt(machine: &LocalMachine, opened: &OpenedRecords, journal: &Journal) -> Result<bool> {
     let (host, from, distro) = machine.ready()?;
     let mut touched = None;
-    let Err(error) = change(machine, brief, journal, &from, &mut touched).await else { return Ok(true) };
+    let Err(error) = change(machine, opened, journal, &from, &mut touched).await else { return Ok(true) };
     let Problem { cause, fix } = Problem::of(&error);
     say(&format!("the change failed: {cause}"));
     machine.prepared.replace(Some((host.clone(), from.clone())));
     // There is no way back from a version: etcd may have changed its data.
-    if let Some(to) = touched.filter(|to: &Node| to.version == from.version) {
+    if let Some(to) = touched.filter(|to: &LocalNode| to.version == from.version) {
         say("going back to the earlier configuration");
         let restored = async {
             host.apply(&files_between(&to, &from)).await?;
             distro.install(&host, &from, &distro.installed(&host, &from).await?).await?;
-            distro.update(&host, &to, &from, brief.ticket.as_ref()).await
+            distro.update(&host, &to, &from, opened.ticket.as_ref()).await
         };
         if let Err(error) = restored.await {
             say(&format!("that failed too: {error:#}"));
         }
     }
-    let failure = json!({marks::FAILURE: fix.map_or(cause.clone(), |fix| format!("{cause} ({fix})"))});
-    let reach = machine.reach(brief)?;
+    let failure = json!({node_labels::FAILURE: fix.map_or(cause.clone(), |fix| format!("{cause} ({fix})"))});
+    let failover = machine.failover_api(opened)?;
     poll("the API, to report the failure", PATIENCE, async || {
-        reach.mark(&from.name, json!({marks::TURN: null}), failure.clone()).await
+        failover.mark(&from.name, json!({node_labels::TURN: null}), failure.clone()).await
     })
     .await
     .with_context(|| cause.clone())?;
@@ -78,49 +78,54 @@ async fn change_or_halt(machine: &LocalMachine, brief: &Brief, journal: &Journal
 /// `touched` gets the new node as soon as what runs may differ from `from`.
 async fn change(
     machine: &LocalMachine,
-    brief: &Brief,
+    opened: &OpenedRecords,
     journal: &Journal,
-    from: &Node,
-    touched: &mut Option<Node>,
+    from: &LocalNode,
+    touched: &mut Option<LocalNode>,
 ) -> Result<()> {
     let (_, _, distro) = machine.ready()?;
-    let mut setup = Setup::new(&machine.document, &brief.spec)?;
+    let mut setup = Setup::new(&machine.document, &opened.spec)?;
     disks::check_location(&machine.host, &setup)?;
     machine.describe_instance(&mut setup, true).await?;
     let host = machine.host.with_env(setup.user_env());
     let installed = distro.installed(&host, &setup).await?;
     let version = distro.next_version(&host, &setup, &installed).await?;
-    let to = Node::new(setup, from.facts.clone(), from.id.clone(), version, Some(from.name.clone()))?;
+    let to = LocalNode::new(setup, from.facts.clone(), from.id.clone(), version, Some(from.name.clone()))?;
     let host = machine.host.with_env(to.env());
-    let own = async { machine.reach(brief)?.entry(&to.name).await }.await;
+    let own = async { machine.failover_api(opened)?.entry(&to.name).await }.await;
     let was_ready = own.ok().flatten().is_some_and(|own| own.is_ready);
     say(&format!(
         "changing from configuration {} to {}",
-        journal.serial(brief, &from.pool_name),
-        brief.orders.serial(&to.pool_name)
+        journal.serial(opened, &from.pool_name),
+        opened.orders.serial(&to.pool_name)
     ));
     host.prepare(&pool::needs(&to)).await?;
     *touched = Some(to.clone());
     host.apply(&files_between(from, &to)).await?;
     distro.install(&host, &to, &distro.installed(&host, &to).await?).await?;
-    distro.update(&host, from, &to, brief.ticket.as_ref()).await?;
+    distro.update(&host, from, &to, opened.ticket.as_ref()).await?;
     machine.prepared.replace(Some((host, to.clone().into())));
-    await_health(machine, brief, &to, was_ready).await
+    await_health(machine, opened, &to, was_ready).await
 }
 
 /// A Node's conditions outlast a restart, so only a new heartbeat shows that the kubelet is back.
-async fn await_health(machine: &LocalMachine, brief: &Brief, node: &Node, must_be_ready: bool) -> Result<()> {
-    let (api, reach) = (machine.api()?, machine.reach(brief)?);
+async fn await_health(
+    machine: &LocalMachine,
+    opened: &OpenedRecords,
+    node: &LocalNode,
+    must_be_ready: bool,
+) -> Result<()> {
+    let (api, failover) = (machine.api()?, machine.failover_api(opened)?);
     let mut first = None;
     let healthy = poll("this node to be healthy", PATIENCE, async || {
         if node.is_server() {
             api.ready().await?;
         }
         let lease =
-            reach.call(async |api| api.within::<Lease>("kube-node-lease").get(&node.name).await).await?;
+            failover.call(async |api| api.within::<Lease>("kube-node-lease").get(&node.name).await).await?;
         let beat = lease.and_then(|lease| lease.spec?.renew_time);
         ensure!(*first.get_or_insert_with(|| beat.clone()) != beat, "its kubelet sends no heartbeat");
-        let own = reach.entry(&node.name).await?.context("its Node is gone")?;
+        let own = failover.entry(&node.name).await?.context("its Node is gone")?;
         ensure!(
             own.version.is_none_or(|runs| runs.minor == node.version.minor),
             "its kubelet has yet to report {}",

@@ -1,7 +1,7 @@
 //! Keeps a node's firewall open to just the cluster's nodes, as they come and go.
 
 use super::local::{Held, LocalMachine};
-use crate::distro::Node;
+use crate::distro::LocalNode;
 use crate::host::{Host, Needs, PeersKnown};
 use crate::keeper::peers::{self, Addresses};
 use crate::log::say;
@@ -11,8 +11,8 @@ use crate::seed::News;
 use anyhow::{Result, ensure};
 use ipnet::IpNet;
 use nodeseed_core::model::etcd::JoinNote;
-use nodeseed_core::model::marks::FIREWALL;
-use nodeseed_core::model::records::Brief;
+use nodeseed_core::model::node_labels::FIREWALL;
+use nodeseed_core::model::records::OpenedRecords;
 use nodeseed_core::text::comma_separated;
 use nodeseed_protocol::{Edition, Purpose, RoleKey};
 use serde_json::json;
@@ -30,7 +30,7 @@ const GRACE: Duration = Duration::from_secs(600);
 struct Memory {
     started: Instant,
     /// The seed's records, which the lifecycle does not take while it joins.
-    offered: Option<Brief>,
+    offered: Option<OpenedRecords>,
     /// When each server was last seen in the seed's join slot.
     joiners: BTreeMap<IpAddr, Instant>,
     /// What was last asked of the firewall, when, and whether there was one.
@@ -97,9 +97,9 @@ async fn admit_peers(
     if machine.document.seed.is_none() {
         return admit_without_seed(machine, &host, &node, needs, held, memory).await;
     }
-    let brief = memory.newest(&held.brief).clone();
-    let listed = brief.orders.peers.as_ref();
-    let servers = brief.ticket.iter().flat_map(|ticket| ticket.servers.iter().copied());
+    let opened = memory.newest(&held.opened).clone();
+    let listed = opened.orders.peers.as_ref();
+    let servers = opened.ticket.iter().flat_map(|ticket| ticket.servers.iter().copied());
     memory.joiners.retain(|_, seen| seen.elapsed() < GRACE);
     let others = servers
         .chain(memory.joiners.keys().copied())
@@ -113,7 +113,7 @@ async fn admit_peers(
     let is_news = match &memory.announced {
         // The Node may have been made afresh since.
         Some((told, edition)) => {
-            *told != networks || (has_firewall && !is_complete && *edition != brief.edition)
+            *told != networks || (has_firewall && !is_complete && *edition != opened.edition)
         }
         None => has_firewall || (listed.is_some() && host.has_had_firewall()),
     };
@@ -121,10 +121,10 @@ async fn admit_peers(
         let (label, annotation) =
             (json!({FIREWALL: has_firewall.then_some("true")}), json!({FIREWALL: networks}));
         ensure!(
-            machine.reach(&brief)?.mark(&node.name, label, annotation).await?,
+            machine.failover_api(&opened)?.mark(&node.name, label, annotation).await?,
             "its Node is not registered"
         );
-        memory.announced = Some((networks, brief.edition));
+        memory.announced = Some((networks, opened.edition));
     }
     Ok(None)
 }
@@ -133,7 +133,7 @@ async fn admit_peers(
 async fn admit_without_seed(
     machine: &LocalMachine,
     host: &Host,
-    node: &Node,
+    node: &LocalNode,
     mut needs: Needs,
     held: &Held,
     memory: &mut Memory,
@@ -160,7 +160,7 @@ async fn admit_without_seed(
     Ok(nodes)
 }
 
-fn admit(needs: &mut Needs, node: &Node, addresses: impl IntoIterator<Item = IpAddr>) {
+fn admit(needs: &mut Needs, node: &LocalNode, addresses: impl IntoIterator<Item = IpAddr>) {
     let others = addresses.into_iter().filter(|address| !node.facts.addresses.contains(address));
     needs.peers.extend(others.map(IpNet::from));
 }
@@ -179,12 +179,12 @@ impl Memory {
             self.joiners.insert(note.identity.address, Instant::now());
         }
         if self.offered.as_ref().is_none_or(|offered| offered.records != view.records) {
-            self.offered = Brief::open(&view.records, key).ok().flatten();
+            self.offered = OpenedRecords::open(&view.records, key).ok().flatten();
         }
     }
 
-    fn newest<'a>(&'a self, held: &'a Brief) -> &'a Brief {
-        let follows = |offered: &&Brief| {
+    fn newest<'a>(&'a self, held: &'a OpenedRecords) -> &'a OpenedRecords {
+        let follows = |offered: &&OpenedRecords| {
             offered.edition.era == held.edition.era
                 && offered.edition > held.edition
                 && held.cluster().is_none_or(|cluster| offered.cluster() == Some(cluster))
@@ -193,7 +193,7 @@ impl Memory {
     }
 
     /// A server that has just started has forgotten who was joining, and must not shut out an etcd member.
-    fn knowledge(&self, node: &Node, is_complete: bool) -> PeersKnown {
+    fn knowledge(&self, node: &LocalNode, is_complete: bool) -> PeersKnown {
         match is_complete {
             false => PeersKnown::Partly,
             true if node.is_server() && self.started.elapsed() < GRACE => PeersKnown::Nearly,

@@ -9,39 +9,42 @@ use crate::node::disks;
 use anyhow::Result;
 use kube::ResourceExt;
 use kube::api::ListParams;
-use nodeseed_core::model::records::{Access, Brief};
+use nodeseed_core::model::records::{Access, OpenedRecords};
 use nodeseed_core::rules::datastore::{Founder, Verdict};
 use std::time::Duration;
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
-fn external_datastore<'a>(machine: &LocalMachine, brief: &'a Brief) -> Result<Option<(Target, Founder<'a>)>> {
+fn external_datastore<'a>(
+    machine: &LocalMachine,
+    opened: &'a OpenedRecords,
+) -> Result<Option<(Target, Founder<'a>)>> {
     let (host, node, distro) = machine.ready()?;
     let Some(target) = distro.external_datastore(&host, &node)? else { return Ok(None) };
-    let key = brief.keys.as_ref().map(|keys| &keys.server);
+    let key = opened.keys.as_ref().map(|keys| &keys.server);
     Ok(Some((target, Founder { key, ..distro.founder(&host, &node)? })))
 }
 
-pub async fn refuse_foreign_datastore(machine: &LocalMachine, brief: &Brief) -> Result<()> {
-    let Some((target, founder)) = external_datastore(machine, brief)? else { return Ok(()) };
+pub async fn refuse_foreign_datastore(machine: &LocalMachine, opened: &OpenedRecords) -> Result<()> {
+    let Some((target, founder)) = external_datastore(machine, opened)? else { return Ok(()) };
     datastore::check(&target, &founder).await.map(drop)
 }
 
-pub async fn reserve_datastore(machine: &LocalMachine, brief: &Brief) -> Result<Verdict> {
-    let Some((target, founder)) = external_datastore(machine, brief)? else { return Ok(Verdict::Empty) };
+pub async fn reserve_datastore(machine: &LocalMachine, opened: &OpenedRecords) -> Result<Verdict> {
+    let Some((target, founder)) = external_datastore(machine, opened)? else { return Ok(Verdict::Empty) };
     datastore::reserve(&target, &founder).await
 }
 
-pub async fn endpoint_answers(brief: &Brief) -> bool {
-    match &brief.spec.endpoint {
+pub async fn endpoint_answers(opened: &OpenedRecords) -> bool {
+    match &opened.spec.endpoint {
         Some(endpoint) => net::completes_tls(endpoint).await,
         None => false,
     }
 }
 
-pub async fn found(machine: &LocalMachine, brief: &Brief) -> Result<()> {
+pub async fn found(machine: &LocalMachine, opened: &OpenedRecords) -> Result<()> {
     let (host, node, distro) = machine.ready()?;
-    let datastore = reserve_datastore(machine, brief).await?;
+    let datastore = reserve_datastore(machine, opened).await?;
     disks::unprotect(&host).await?;
     machine.begin(distro.found(&host, &node, datastore)).await
 }
@@ -57,7 +60,7 @@ pub async fn grant(machine: &LocalMachine) -> Result<Access> {
     .await
 }
 
-pub async fn has_company(machine: &LocalMachine) -> Result<bool> {
+pub async fn has_other_nodes(machine: &LocalMachine) -> Result<bool> {
     let (host, node, distro) = machine.ready()?;
     // A joining server has a member before it has a Node.
     if node.spec.datastore.is_none() && distro.etcd_members(&host, &node, None).await?.len() > 1 {

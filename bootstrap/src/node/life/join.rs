@@ -2,19 +2,19 @@
 
 use super::local::LocalMachine;
 use super::{names, obstacles};
-use crate::distro::Node;
+use crate::distro::LocalNode;
 use crate::net;
 use crate::node::{pool, version};
 use anyhow::{Context, Result};
-use nodeseed_core::model::records::{Brief, Ticket};
+use nodeseed_core::model::records::{OpenedRecords, Ticket};
 
-pub async fn obstacles(machine: &LocalMachine, brief: &Brief) -> Result<Vec<u64>> {
+pub async fn obstacles(machine: &LocalMachine, opened: &OpenedRecords) -> Result<Vec<u64>> {
     let (host, node, _) = machine.ready()?;
     // Once it has begun, a silent member may be this server itself.
     if machine.found_state(&node).is_some() {
         return Ok(Vec::new());
     }
-    let ticket = nearest_first(&node, brief).await?;
+    let ticket = nearest_first(&node, opened).await?;
     obstacles::find(&host, &node, &ticket, !machine.has_seen_etcd.replace(true)).await
 }
 
@@ -25,29 +25,29 @@ pub async fn await_vote(machine: &LocalMachine) {
     }
 }
 
-pub async fn await_name(machine: &LocalMachine, brief: &Brief) -> Result<()> {
+pub async fn await_name(machine: &LocalMachine, opened: &OpenedRecords) -> Result<()> {
     let (_, node, _) = machine.ready()?;
     // Once it has begun, the Node may be its own.
     match machine.found_state(&node) {
         Some(_) => Ok(()),
-        None => names::await_name(&machine.host, &node, &nearest_first(&node, brief).await?).await,
+        None => names::await_name(&machine.host, &node, &nearest_first(&node, opened).await?).await,
     }
 }
 
-pub async fn join(machine: &LocalMachine, brief: &Brief) -> Result<()> {
-    take_clusters_version(machine, ticket(brief)?).await?;
+pub async fn join(machine: &LocalMachine, opened: &OpenedRecords) -> Result<()> {
+    take_clusters_version(machine, ticket(opened)?).await?;
     let (host, node, distro) = machine.ready()?;
-    machine.vigil.unsettle();
-    let ticket = nearest_first(&node, brief).await?;
+    machine.check.unsettle();
+    let ticket = nearest_first(&node, opened).await?;
     tokio::select! {
         joined = machine.begin(distro.join(&host, &node, &ticket)) => joined,
         taken = names::outrun(&node, &ticket) => Err(taken.into()),
     }
 }
 
-pub async fn withdraw(machine: &LocalMachine, brief: &Brief) -> Result<bool> {
+pub async fn withdraw(machine: &LocalMachine, opened: &OpenedRecords) -> Result<bool> {
     let (host, node, distro) = machine.ready()?;
-    distro.withdraw(&host, &node, ticket(brief)?).await
+    distro.withdraw(&host, &node, ticket(opened)?).await
 }
 
 /// A node that was prepared before there was a cluster may have another release than the founder.
@@ -58,21 +58,21 @@ async fn take_clusters_version(machine: &LocalMachine, ticket: &Ticket) -> Resul
     if version == node.version {
         return Ok(());
     }
-    let node = Node { version, ..Node::clone(&node) };
+    let node = LocalNode { version, ..LocalNode::clone(&node) };
     host.prepare(&pool::needs(&node)).await?;
     distro.install(&host, &node, &distro.installed(&host, &node).await?).await?;
-    machine.board.update(|status| status.version = Some(version.to_string()));
+    machine.reporter.update(|status| status.version = Some(version.to_string()));
     machine.prepared.replace(Some((host, node.into())));
     Ok(())
 }
 
-fn ticket(brief: &Brief) -> Result<&Ticket> {
-    brief.ticket.as_ref().context("the node holds no ticket")
+fn ticket(opened: &OpenedRecords) -> Result<&Ticket> {
+    opened.ticket.as_ref().context("the node holds no ticket")
 }
 
 /// Clients try the servers in turn, and would lose seconds on each request to a dead one at the head.
-async fn nearest_first(node: &Node, brief: &Brief) -> Result<Ticket> {
-    let mut ticket = ticket(brief)?.clone();
+async fn nearest_first(node: &LocalNode, opened: &OpenedRecords) -> Result<Ticket> {
+    let mut ticket = ticket(opened)?.clone();
     let others = ticket.servers.iter().copied().filter(|server| *server != node.address());
     let nearest = net::accepting(others, node.api_port()).next().await;
     ticket.servers.sort_by_key(|server| Some(*server) != nearest);

@@ -2,15 +2,15 @@
 
 use super::local::LocalMachine;
 use crate::cloud::Cloud;
-use crate::distro::Node;
-use crate::kube::reach::Reach;
+use crate::distro::LocalNode;
+use crate::kube::failover::FailoverApi;
 use crate::kube::{nodes, status_of};
 use crate::log::say;
-use crate::node::driver::machine::Summons;
+use crate::node::driver::machine::WakeUp;
 use anyhow::Result;
 use nodeseed_core::model::journal::Departure;
-use nodeseed_core::model::marks;
-use nodeseed_core::model::records::Brief;
+use nodeseed_core::model::node_labels;
+use nodeseed_core::model::records::OpenedRecords;
 use nodeseed_core::rules::departures;
 use nodeseed_core::spec::{LeaveOn, Span};
 use reqwest::StatusCode;
@@ -25,8 +25,8 @@ const NOTICE_EVERY: Duration = Duration::from_secs(5);
 const NOTICE_DEADLINE: Span = Span::Seconds(90);
 const KEEPERS_TIME: Duration = Duration::from_secs(15);
 
-pub async fn await_reason_to_leave(machine: &LocalMachine, brief: &Brief) -> Summons {
-    let Some((_, node, _)) = machine.ready().ok().filter(|_| !brief.records.is_empty()) else {
+pub async fn await_reason_to_leave(machine: &LocalMachine, opened: &OpenedRecords) -> WakeUp {
+    let Some((_, node, _)) = machine.ready().ok().filter(|_| !opened.records.is_empty()) else {
         return std::future::pending().await;
     };
     let usual = node.pool.drain_deadline();
@@ -44,8 +44,8 @@ pub async fn await_reason_to_leave(machine: &LocalMachine, brief: &Brief) -> Sum
             }
         }
     };
-    Summons::Leave(tokio::select! {
-        request = machine.door.await_request() => {
+    WakeUp::Leave(tokio::select! {
+        request = machine.control_socket.await_request() => {
             let (deadline, patience) = departures::terms(request.deadline, request.returns, usual);
             machine.patience.set(patience);
             Departure { deadline, returns: request.returns }
@@ -54,52 +54,57 @@ pub async fn await_reason_to_leave(machine: &LocalMachine, brief: &Brief) -> Sum
     })
 }
 
-pub async fn depart(machine: &LocalMachine, brief: &Brief, departure: Departure) -> Result<bool> {
-    machine.duty.send_replace(None);
-    machine.vigil.unsettle();
-    machine.board.update(|status| status.ready = Some(false));
+pub async fn depart(machine: &LocalMachine, opened: &OpenedRecords, departure: Departure) -> Result<bool> {
+    machine.keeper_context.send_replace(None);
+    machine.check.unsettle();
+    machine.reporter.update(|status| status.ready = Some(false));
     let (_, node, _) = machine.ready()?;
-    let reach = machine.reach(brief)?;
-    let own = async || match reach.entry(&node.name).await {
+    let failover = machine.failover_api(opened)?;
+    let own = async || match failover.entry(&node.name).await {
         // k3s stops honouring a certificate when its Node goes.
         Err(error) if status_of(&error) == Some(StatusCode::UNAUTHORIZED) => Ok(None),
         found => Ok::<_, anyhow::Error>(found?.filter(|own| own.id.as_ref().is_none_or(|id| *id == node.id))),
     };
     if own().await?.is_some() {
-        let labels = json!({marks::LEAVING: departure.deadline, marks::AGREES: "true"});
-        let mut terms = json!({marks::REFUSAL: null});
-        if machine.door.has_asker() {
-            terms[marks::PATIENCE] = json!(machine.patience.get());
+        let labels = json!({node_labels::LEAVING: departure.deadline, node_labels::AGREES: "true"});
+        let mut terms = json!({node_labels::REFUSAL: null});
+        if machine.control_socket.has_asker() {
+            terms[node_labels::PATIENCE] = json!(machine.patience.get());
         }
-        reach.mark(&node.name, labels, terms).await?;
+        failover.mark(&node.name, labels, terms).await?;
     }
     while let Some(own) = own().await? {
         if own.leaving.is_none() {
             let reason = own.refusal.unwrap_or_else(|| "its Node was told to stay".into());
             say(&format!("staying: {reason}"));
-            machine.door.refuse(&reason).await;
+            machine.control_socket.refuse(&reason).await;
             return Ok(false);
         }
         if node.is_server() {
-            refuse_if_last(&reach, &node).await?;
+            refuse_if_last(&failover, &node).await?;
         }
         sleep(POLL).await;
     }
-    leave_etcd(machine, brief, &node, &reach).await.map(|()| true)
+    leave_etcd(machine, opened, &node, &failover).await.map(|()| true)
 }
 
 /// Its vote may be needed for its own removal, so it runs on until then.
-async fn leave_etcd(machine: &LocalMachine, brief: &Brief, node: &Node, reach: &Reach) -> Result<()> {
+async fn leave_etcd(
+    machine: &LocalMachine,
+    opened: &OpenedRecords,
+    node: &LocalNode,
+    failover: &FailoverApi,
+) -> Result<()> {
     let (host, _, distro) = machine.ready()?;
     let since = Instant::now();
     while node.is_server() && node.spec.has_embedded_etcd() {
-        let members = distro.etcd_members(&host, node, brief.ticket.as_ref()).await?;
+        let members = distro.etcd_members(&host, node, opened.ticket.as_ref()).await?;
         let Some(own) = members.iter().find(|member| member.address == Some(node.address())) else {
             break;
         };
         // The keeper died between the Node and the member.
         if since.elapsed() > KEEPERS_TIME {
-            reach.call(async |api| distro.remove_member(&host, node, api, own).await).await?;
+            failover.call(async |api| distro.remove_member(&host, node, api, own).await).await?;
         }
         sleep(POLL).await;
     }
@@ -107,10 +112,10 @@ async fn leave_etcd(machine: &LocalMachine, brief: &Brief, node: &Node, reach: &
 }
 
 /// With every server leaving there is no keeper to say no.
-async fn refuse_if_last(reach: &Reach, node: &Node) -> Result<()> {
-    reach
+async fn refuse_if_last(failover: &FailoverApi, node: &LocalNode) -> Result<()> {
+    failover
         .call(async |api| {
-            let servers = nodes::list(api, marks::SERVER_LABEL).await?;
+            let servers = nodes::list(api, node_labels::SERVER_LABEL).await?;
             if !departures::would_a_server_stay(&servers) {
                 nodes::refuse_leave(api, &node.name, "no other server would stay").await?;
             }

@@ -1,19 +1,19 @@
 //! The machine that this process runs on, and what it remembers between the driver's requests.
 
 use crate::cloud::Instance;
-use crate::distro::{self, Distribution, Node, Setup};
+use crate::distro::{self, Distribution, LocalNode, Setup};
 use crate::host::Host;
-use crate::keeper::context::Duty;
+use crate::keeper::context::KeeperContext;
 use crate::kube::Api;
-use crate::kube::reach::{self, Reach};
-use crate::node::control_socket::Door;
+use crate::kube::failover::{self, FailoverApi};
+use crate::node::control_socket::ControlSocket;
 use crate::node::facts::instance;
 use crate::node::{disks, pool};
-use crate::report::Board;
+use crate::report::StatusReporter;
 use crate::seed::SeedClock;
 use anyhow::{Context, Result};
 use nodeseed_core::model::journal::Journal;
-use nodeseed_core::model::records::{Brief, Storage};
+use nodeseed_core::model::records::{OpenedRecords, Storage};
 use nodeseed_core::problem::Problem;
 use nodeseed_core::rules::member::Doubts;
 use nodeseed_core::spec::{NodeDocument, Span};
@@ -26,13 +26,13 @@ use tokio::time::Instant;
 pub struct LocalMachine {
     pub host: Host,
     pub document: NodeDocument,
-    pub board: Rc<Board>,
+    pub reporter: Rc<StatusReporter>,
     /// Set by `prepare`.
-    pub prepared: RefCell<Option<(Host, Rc<Node>)>>,
-    pub duty: watch::Sender<Option<Duty>>,
+    pub prepared: RefCell<Option<(Host, Rc<LocalNode>)>>,
+    pub keeper_context: watch::Sender<Option<KeeperContext>>,
     pub held: watch::Sender<Option<Held>>,
-    pub vigil: Vigil,
-    pub door: Door,
+    pub check: MembershipCheck,
+    pub control_socket: ControlSocket,
     pub has_seen_etcd: Cell<bool>,
     /// That of the request to leave which came through the control socket.
     pub patience: Cell<Option<Span>>,
@@ -43,26 +43,26 @@ impl LocalMachine {
     pub fn new(
         host: Host,
         document: NodeDocument,
-        board: Rc<Board>,
-        duty: watch::Sender<Option<Duty>>,
+        reporter: Rc<StatusReporter>,
+        keeper_context: watch::Sender<Option<KeeperContext>>,
     ) -> Self {
-        let (vigil, door, has_seen_etcd, patience, seeds_clock) = Default::default();
+        let (check, control_socket, has_seen_etcd, patience, seeds_clock) = Default::default();
         Self {
             host,
             document,
-            board,
+            reporter,
             prepared: RefCell::new(None),
-            duty,
+            keeper_context,
             held: watch::Sender::new(None),
-            vigil,
-            door,
+            check,
+            control_socket,
             has_seen_etcd,
             patience,
             seeds_clock,
         }
     }
 
-    pub fn ready(&self) -> Result<(Host, Rc<Node>, &'static dyn Distribution)> {
+    pub fn ready(&self) -> Result<(Host, Rc<LocalNode>, &'static dyn Distribution)> {
         let (host, node) = self.prepared.borrow().clone().context("the node is not prepared")?;
         let distro = distro::of(&node.spec);
         Ok((host, node, distro))
@@ -74,10 +74,10 @@ impl LocalMachine {
     }
 
     /// The API with this node's own credentials, at whichever server answers.
-    pub fn reach(&self, brief: &Brief) -> Result<Reach> {
+    pub fn failover_api(&self, opened: &OpenedRecords) -> Result<FailoverApi> {
         let (host, node, distro) = self.ready()?;
-        let servers = brief.ticket.as_ref().map_or(&[][..], |ticket| &ticket.servers);
-        Reach::with(&distro.credentials(&host, &node)?, &reach::endpoints(&node.spec, servers))
+        let servers = opened.ticket.as_ref().map_or(&[][..], |ticket| &ticket.servers);
+        FailoverApi::with(&distro.credentials(&host, &node)?, &failover::endpoints(&node.spec, servers))
     }
 
     pub async fn describe_instance(&self, setup: &mut Setup, running: bool) -> Result<()> {
@@ -90,11 +90,11 @@ impl LocalMachine {
         Ok(())
     }
 
-    /// By the spec that the node runs, which until its turn may not be the brief's.
-    pub fn setup(&self, brief: &Brief, journal: &Journal) -> Result<Setup> {
+    /// By the spec that the node runs, which until its turn may not be the records'.
+    pub fn setup(&self, opened: &OpenedRecords, journal: &Journal) -> Result<Setup> {
         let kept = journal.running.as_ref().filter(|_| journal.is_member()).map(|running| &running.spec);
         kept.inspect(|spec| spec.conceal_secrets());
-        let mut setup = Setup::new(&self.document, kept.unwrap_or(&brief.spec))?;
+        let mut setup = Setup::new(&self.document, kept.unwrap_or(&opened.spec))?;
         if journal.adopted {
             setup.pool = pool::hands_off(&setup.pool);
         }
@@ -131,28 +131,28 @@ impl LocalMachine {
 /// What a prepared node knows of its cluster.
 #[derive(Clone)]
 pub struct Held {
-    pub brief: Brief,
+    pub opened: OpenedRecords,
     pub is_member: bool,
 }
 
 impl Held {
     /// None for an adopted server, whose host is not ours to change.
-    pub fn of(brief: &Brief, journal: &Journal) -> Option<Self> {
-        (!journal.adopted).then(|| Self { brief: brief.clone(), is_member: journal.is_member() })
+    pub fn of(opened: &OpenedRecords, journal: &Journal) -> Option<Self> {
+        (!journal.adopted).then(|| Self { opened: opened.clone(), is_member: journal.is_member() })
     }
 }
 
 /// What a member's check of its own place remembers from one wait to the next.
 #[derive(Default)]
-pub struct Vigil {
+pub struct MembershipCheck {
     /// The records that it held when all was last seen to be well.
     pub assured_at: Cell<Option<Edition>>,
     pub doubts: RefCell<Doubts>,
-    pub next_parcel: Cell<Option<Instant>>,
+    pub next_cache_read: Cell<Option<Instant>>,
     pub renewed_in_vain: Cell<Option<Instant>>,
 }
 
-impl Vigil {
+impl MembershipCheck {
     pub fn unsettle(&self) {
         self.assured_at.set(None);
     }

@@ -4,10 +4,10 @@ use super::local::LocalMachine;
 use super::{boot, change, found, join, leave, membership, prepare, settle};
 use crate::distro::{self, Setup};
 use crate::node::disks;
-use crate::node::driver::machine::{Machine, Outlook, Summons};
+use crate::node::driver::machine::{DriverState, Machine, WakeUp};
 use anyhow::Result;
 use nodeseed_core::model::journal::{Departure, Identity, JOURNAL_PATH, Journal};
-use nodeseed_core::model::records::{Access, Brief};
+use nodeseed_core::model::records::{Access, OpenedRecords};
 use nodeseed_core::model::status::Progress;
 
 impl Machine for LocalMachine {
@@ -20,95 +20,100 @@ impl Machine for LocalMachine {
     }
 
     fn report(&self, progress: Progress) {
-        self.board.report(progress);
+        self.reporter.report(progress);
     }
 
-    async fn await_disks(&self, brief: &Brief, journal: &Journal) -> Result<()> {
-        boot::ready_disks(self, brief, journal).await
+    async fn await_disks(&self, opened: &OpenedRecords, journal: &Journal) -> Result<()> {
+        boot::ready_disks(self, opened, journal).await
     }
 
-    async fn prepare(&self, brief: &Brief, journal: &Journal) -> Result<Identity> {
-        prepare::prepare(self, brief, journal).await
+    async fn prepare(&self, opened: &OpenedRecords, journal: &Journal) -> Result<Identity> {
+        prepare::prepare(self, opened, journal).await
     }
 
     async fn held_back(&self) -> Result<Option<String>> {
         prepare::held_back(self).await
     }
 
-    async fn endpoint_answers(&self, brief: &Brief) -> bool {
-        found::endpoint_answers(brief).await
+    async fn endpoint_answers(&self, opened: &OpenedRecords) -> bool {
+        found::endpoint_answers(opened).await
     }
 
-    async fn check_datastore(&self, brief: &Brief) -> Result<()> {
-        found::refuse_foreign_datastore(self, brief).await
+    async fn check_datastore(&self, opened: &OpenedRecords) -> Result<()> {
+        found::refuse_foreign_datastore(self, opened).await
     }
 
-    async fn found(&self, brief: &Brief) -> Result<()> {
-        found::found(self, brief).await
+    async fn found(&self, opened: &OpenedRecords) -> Result<()> {
+        found::found(self, opened).await
     }
 
-    async fn grant(&self, _: &Brief) -> Result<Access> {
+    async fn grant(&self, _: &OpenedRecords) -> Result<Access> {
         found::grant(self).await
     }
 
-    async fn has_company(&self, _: &Brief) -> Result<bool> {
-        found::has_company(self).await
+    async fn has_other_nodes(&self, _: &OpenedRecords) -> Result<bool> {
+        found::has_other_nodes(self).await
     }
 
-    async fn obstacles(&self, brief: &Brief) -> Result<Vec<u64>> {
-        join::obstacles(self, brief).await
+    async fn obstacles(&self, opened: &OpenedRecords) -> Result<Vec<u64>> {
+        join::obstacles(self, opened).await
     }
 
     async fn await_vote(&self) {
         join::await_vote(self).await
     }
 
-    async fn await_name(&self, brief: &Brief) -> Result<()> {
-        join::await_name(self, brief).await
+    async fn await_name(&self, opened: &OpenedRecords) -> Result<()> {
+        join::await_name(self, opened).await
     }
 
-    async fn join(&self, brief: &Brief) -> Result<()> {
-        join::join(self, brief).await
+    async fn join(&self, opened: &OpenedRecords) -> Result<()> {
+        join::join(self, opened).await
     }
 
-    async fn withdraw(&self, brief: &Brief) -> Result<bool> {
-        join::withdraw(self, brief).await
+    async fn withdraw(&self, opened: &OpenedRecords) -> Result<bool> {
+        join::withdraw(self, opened).await
     }
 
-    async fn start(&self, brief: &Brief, journal: &Journal) -> Result<()> {
-        settle::start(self, brief, journal).await
+    async fn start(&self, opened: &OpenedRecords, journal: &Journal) -> Result<()> {
+        settle::start(self, opened, journal).await
     }
 
-    async fn settle(&self, brief: &Brief, journal: &Journal) -> Result<()> {
-        settle::settle(self, brief, journal).await
+    async fn settle(&self, opened: &OpenedRecords, journal: &Journal) -> Result<()> {
+        settle::settle(self, opened, journal).await
     }
 
-    async fn watch(&self, brief: &Brief, journal: &Journal, outlook: Outlook<'_>) -> Summons {
+    async fn watch(
+        &self,
+        opened: &OpenedRecords,
+        journal: &Journal,
+        driver_state: DriverState<'_>,
+    ) -> WakeUp {
         tokio::select! {
-            summons = membership::keep_vigil(self, brief, journal, &outlook) => summons,
-            summons = membership::await_parcel(self, brief, &outlook) => summons,
-            summons = leave::await_reason_to_leave(self, brief) => summons,
+            wake_up = membership::check_membership(self, opened, journal, &driver_state) => wake_up,
+            wake_up = membership::await_cached_records(self, opened, &driver_state) => wake_up,
+            wake_up = leave::await_reason_to_leave(self, opened) => wake_up,
         }
     }
 
-    async fn update(&self, brief: &Brief, journal: &Journal, renews: bool) -> Result<bool> {
-        change::take_turn(self, brief, journal, renews).await
+    async fn update(&self, opened: &OpenedRecords, journal: &Journal, renews: bool) -> Result<bool> {
+        change::take_turn(self, opened, journal, renews).await
     }
 
-    async fn leave(&self, brief: &Brief, departure: Departure) -> Result<bool> {
-        leave::depart(self, brief, departure).await
+    async fn leave(&self, opened: &OpenedRecords, departure: Departure) -> Result<bool> {
+        leave::depart(self, opened, departure).await
     }
 
-    async fn halt(&self, brief: &Brief) -> Result<()> {
-        self.duty.send_replace(None);
+    async fn halt(&self, opened: &OpenedRecords) -> Result<()> {
+        self.keeper_context.send_replace(None);
         self.held.send_replace(None);
-        distro::of(&brief.spec).halt(&self.host, &Setup::new(&self.document, &brief.spec)?).await
+        distro::of(&opened.spec).halt(&self.host, &Setup::new(&self.document, &opened.spec)?).await
     }
 
-    async fn wipe(&self, brief: &Brief) -> Result<()> {
-        self.duty.send_replace(None);
+    async fn wipe(&self, opened: &OpenedRecords) -> Result<()> {
+        self.keeper_context.send_replace(None);
         self.held.send_replace(None);
-        distro::of(&brief.spec).wipe(&self.host, &Setup::new(&self.document, &brief.spec)?).await?;
+        distro::of(&opened.spec).wipe(&self.host, &Setup::new(&self.document, &opened.spec)?).await?;
         disks::forget(&self.host).await
     }
 }

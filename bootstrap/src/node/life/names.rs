@@ -1,10 +1,10 @@
 //! Makes sure, with the ticket's token, that a joining node takes no other node's name.
 
-use crate::distro::{self, Node};
+use crate::distro::{self, LocalNode};
 use crate::host::Host;
 use crate::keeper::names;
 use crate::kube::Api;
-use crate::kube::reach::{Reach, endpoints};
+use crate::kube::failover::{FailoverApi, endpoints};
 use crate::net::poll;
 use anyhow::{Result, bail, ensure};
 use nodeseed_core::model::records::Ticket;
@@ -16,19 +16,19 @@ const PATIENCE: Duration = Duration::from_secs(30);
 const RIVAL_CHECK: Duration = Duration::from_secs(3);
 
 /// None for a ticket that was made from a `join` section.
-pub fn as_guest(node: &Node, ticket: &Ticket) -> Result<Option<Reach>> {
-    let Some(guest) = distro::of(&node.spec).guest(ticket) else { return Ok(None) };
+pub fn api_with_token(node: &LocalNode, ticket: &Ticket) -> Result<Option<FailoverApi>> {
+    let Some(guest) = distro::of(&node.spec).token_login(ticket) else { return Ok(None) };
     let others: Vec<_> = ticket.servers.iter().copied().filter(|server| *server != node.address()).collect();
     let apis = endpoints(&node.spec, &others)
         .into_iter()
         .map(|at| Api::with_token(&at, &guest.authority, &guest.token));
-    Ok(Some(Reach::new(apis.collect::<Result<_>>()?)))
+    Ok(Some(FailoverApi::new(apis.collect::<Result<_>>()?)))
 }
 
-pub async fn await_name(host: &Host, node: &Node, ticket: &Ticket) -> Result<()> {
-    let Some(reach) = as_guest(node, ticket)? else { return Ok(()) };
+pub async fn await_name(host: &Host, node: &LocalNode, ticket: &Ticket) -> Result<()> {
+    let Some(failover) = api_with_token(node, ticket)? else { return Ok(()) };
     let machine = names::machine(host, node.address());
-    let holder = async || reach.entry(&node.name).await;
+    let holder = async || failover.entry(&node.name).await;
     let found = match holder().await {
         // On a datastore, it may be the only server left.
         Err(_) if node.is_server() => None,
@@ -38,7 +38,7 @@ pub async fn await_name(host: &Host, node: &Node, ticket: &Ticket) -> Result<()>
         Joining::Refused(problem) => bail!(problem),
         Joining::Claim => {
             let claim = names::claim(&node.name, &machine);
-            reach.call(async |api| names::claims(api).write(&claim).await).await?;
+            failover.call(async |api| names::claims(api).write(&claim).await).await?;
             poll("the keeper to free this node's name", PATIENCE, async || {
                 ensure!(holder().await?.is_none(), "a Node still has it");
                 Ok(())
@@ -50,13 +50,13 @@ pub async fn await_name(host: &Host, node: &Node, ticket: &Ticket) -> Result<()>
 }
 
 /// Returns when another machine, which asked at the same moment, has registered under this agent's name.
-pub async fn outrun(node: &Node, ticket: &Ticket) -> Problem {
-    let Some(reach) = as_guest(node, ticket).ok().flatten().filter(|_| !node.is_server()) else {
+pub async fn outrun(node: &LocalNode, ticket: &Ticket) -> Problem {
+    let Some(failover) = api_with_token(node, ticket).ok().flatten().filter(|_| !node.is_server()) else {
         return std::future::pending().await;
     };
     loop {
         tokio::time::sleep(RIVAL_CHECK).await;
-        if let Ok(Some(holder)) = reach.entry(&node.name).await
+        if let Ok(Some(holder)) = failover.entry(&node.name).await
             && holder.id.as_ref().is_some_and(|id| *id != node.id)
         {
             return taken(&holder);

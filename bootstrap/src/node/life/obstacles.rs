@@ -1,7 +1,7 @@
 //! What a joining server sees of etcd: the dead members in its way, and then its own vote.
 
 use crate::distro::etcd::ETCD_PEER_PORT;
-use crate::distro::{self, Node};
+use crate::distro::{self, LocalNode};
 use crate::host::Host;
 use crate::net;
 use anyhow::Result;
@@ -15,7 +15,7 @@ const POLL: Duration = Duration::from_millis(100);
 
 /// A dead machine takes seconds not to answer, so the first look does not wait for that. Naming a member removes
 /// nothing: the keeper must itself have missed it for the whole grace.
-pub async fn find(host: &Host, node: &Node, ticket: &Ticket, is_first_look: bool) -> Result<Vec<u64>> {
+pub async fn find(host: &Host, node: &LocalNode, ticket: &Ticket, is_first_look: bool) -> Result<Vec<u64>> {
     let distro = distro::of(&node.spec);
     let roster = async || distro.etcd_roster(host, node, Some(ticket)).await;
     let mut listed = roster().await?;
@@ -44,7 +44,7 @@ pub async fn find(host: &Host, node: &Node, ticket: &Ticket, is_first_look: bool
     }
 }
 
-pub async fn await_vote(host: &Host, node: &Node) {
+pub async fn await_vote(host: &Host, node: &LocalNode) {
     let votes = |member: &EtcdMember| member.address == Some(node.address()) && !member.learner;
     loop {
         sleep(2 * POLL).await;

@@ -3,7 +3,7 @@
 use super::boot;
 use super::local::{Held, LocalMachine};
 use crate::cloud::{Cloud, Instance};
-use crate::distro::{self, Node};
+use crate::distro::{self, LocalNode};
 use crate::host::Needs;
 use crate::log::say;
 use crate::node::facts::facts;
@@ -11,13 +11,13 @@ use crate::node::{blocking, disks, pool, version};
 use anyhow::Result;
 use nodeseed_core::model::guard;
 use nodeseed_core::model::journal::{Identity, Journal, Stage};
-use nodeseed_core::model::records::Brief;
+use nodeseed_core::model::records::OpenedRecords;
 use nodeseed_core::spec::LeaveOn;
 use std::rc::Rc;
 
-pub async fn prepare(machine: &LocalMachine, brief: &Brief, journal: &Journal) -> Result<Identity> {
-    let distro = distro::of(&brief.spec);
-    let mut setup = machine.setup(brief, journal)?;
+pub async fn prepare(machine: &LocalMachine, opened: &OpenedRecords, journal: &Journal) -> Result<Identity> {
+    let distro = distro::of(&opened.spec);
+    let mut setup = machine.setup(opened, journal)?;
     if guard::holds_cluster(&journal.stage) && !journal.adopted {
         disks::check_location(&machine.host, &setup)?;
         disks::follow_pool(&machine.host, &setup.pool)?;
@@ -38,11 +38,11 @@ pub async fn prepare(machine: &LocalMachine, brief: &Brief, journal: &Journal) -
     machine.describe_instance(&mut setup, running).await?;
     let version = match installed.version.filter(|_| running) {
         Some(present) => version::of_running(&setup, present),
-        None => version::choose(&host, &setup, &installed, brief.ticket.as_ref()).await?,
+        None => version::choose(&host, &setup, &installed, opened.ticket.as_ref()).await?,
     };
     let name = journal.identity.as_ref().map(|identity| identity.name.clone());
-    let node = Node::new(setup, facts, journal.key.node_id(), version, name)?;
-    machine.board.update(|status| {
+    let node = LocalNode::new(setup, facts, journal.key.node_id(), version, name)?;
+    machine.reporter.update(|status| {
         status.name = node.name.clone();
         status.address = Some(node.address());
         status.version = Some(version.to_string());
@@ -62,14 +62,14 @@ pub async fn prepare(machine: &LocalMachine, brief: &Brief, journal: &Journal) -
         version::recall(&host, distro, &node).await?;
     }
     if journal.stage == Stage::Blank
-        && brief.ticket.is_none()
+        && opened.ticket.is_none()
         && let Err(error) = distro.pull_ahead(&host, &node).await
     {
         say(&format!("leaving the images for later: {error:#}"));
     }
     let identity = Identity { name: node.name.clone(), address: node.address() };
     machine.prepared.replace(Some((host, Rc::new(node))));
-    machine.held.send_replace(Held::of(brief, journal));
+    machine.held.send_replace(Held::of(opened, journal));
     Ok(identity)
 }
 

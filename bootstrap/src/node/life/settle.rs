@@ -1,16 +1,16 @@
 //! Starts a node that has founded or joined, and gives it its labels, kubeconfigs and hooks.
 
 use super::local::{Held, LocalMachine};
-use crate::distro::Node;
-use crate::keeper::context::Duty;
+use crate::distro::LocalNode;
+use crate::keeper::context::KeeperContext;
 use crate::kube::{kubeconfig, nodes};
 use crate::net::poll;
 use crate::node::{pool, power_off};
 use anyhow::{Context, Result, ensure};
 use kube::ResourceExt;
 use nodeseed_core::model::journal::Journal;
-use nodeseed_core::model::marks;
-use nodeseed_core::model::records::Brief;
+use nodeseed_core::model::node_labels;
+use nodeseed_core::model::records::OpenedRecords;
 use nodeseed_core::spec::labels::kubelet_may_set;
 use nodeseed_core::spec::yaml;
 use nodeseed_core::text::comma_separated;
@@ -19,38 +19,38 @@ use std::time::Duration;
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
-pub async fn start(machine: &LocalMachine, brief: &Brief, journal: &Journal) -> Result<()> {
+pub async fn start(machine: &LocalMachine, opened: &OpenedRecords, journal: &Journal) -> Result<()> {
     let (host, node, distro) = machine.ready()?;
-    machine.held.send_replace(Held::of(brief, journal));
-    let ticket = brief.ticket.as_ref().filter(|_| journal.is_member() && machine.document.seed.is_some());
+    machine.held.send_replace(Held::of(opened, journal));
+    let ticket = opened.ticket.as_ref().filter(|_| journal.is_member() && machine.document.seed.is_some());
     if !journal.adopted {
-        host.apply(&distro.start_steps(&node, brief.ticket.as_ref())?).await?;
+        host.apply(&distro.start_steps(&node, opened.ticket.as_ref())?).await?;
     }
     if let Some(ticket) = ticket.filter(|_| !journal.adopted) {
         distro.repoint(&host, &node, ticket).await?;
         host.apply(&power_off::power_off_steps(&node)?).await?;
     }
     if ticket.is_some() {
-        machine.door.open()?;
+        machine.control_socket.open()?;
     }
     // A cluster joined by `join` is someone else's to keep.
     if journal.is_member() && node.is_server() && machine.document.join.is_none() {
-        machine.duty.send_replace(Some(Duty {
+        machine.keeper_context.send_replace(Some(KeeperContext {
             host,
             node,
-            brief: brief.clone(),
-            board: machine.board.clone(),
+            opened: opened.clone(),
+            reporter: machine.reporter.clone(),
         }));
     }
     Ok(())
 }
 
-pub async fn settle(machine: &LocalMachine, brief: &Brief, journal: &Journal) -> Result<()> {
+pub async fn settle(machine: &LocalMachine, opened: &OpenedRecords, journal: &Journal) -> Result<()> {
     let (host, node, _) = machine.ready()?;
-    let serial = journal.serial(brief, &node.pool_name);
+    let serial = journal.serial(opened, &node.pool_name);
     if journal.adopted {
         // With no pool in its labels, it is given neither the pool's settings nor a turn to change.
-        let labels = json!({marks::ID: node.id, marks::SERIAL: serial.to_string()});
+        let labels = json!({node_labels::ID: node.id, node_labels::SERIAL: serial.to_string()});
         return nodes::mark(&machine.api()?, &node.name, labels, json!({})).await.map(drop);
     }
     label(machine, &node, serial).await?;
@@ -58,22 +58,22 @@ pub async fn settle(machine: &LocalMachine, brief: &Brief, journal: &Journal) ->
     pool::run_hooks(&host, &node, "joined", &node.pool.hooks.joined).await
 }
 
-async fn label(machine: &LocalMachine, node: &Node, serial: u64) -> Result<()> {
+async fn label(machine: &LocalMachine, node: &LocalNode, serial: u64) -> Result<()> {
     let api = machine.api()?;
     let (mut labels, mut annotations) = (json!({}), json!({}));
     if node.is_server() {
         labels = json!(node.pool.labels);
         let current = nodes::get(&api, &node.name).await?;
-        labels[marks::SERVER_LABEL] =
-            json!(current.labels().get(marks::SERVER_LABEL).map_or("", String::as_str));
-        if node.taints().is_empty() && !node.pool.labels.contains_key(marks::NO_LOAD_BALANCERS) {
-            labels[marks::NO_LOAD_BALANCERS] = Value::Null;
+        labels[node_labels::SERVER_LABEL] =
+            json!(current.labels().get(node_labels::SERVER_LABEL).map_or("", String::as_str));
+        if node.taints().is_empty() && !node.pool.labels.contains_key(node_labels::NO_LOAD_BALANCERS) {
+            labels[node_labels::NO_LOAD_BALANCERS] = Value::Null;
         }
     }
     if machine.document.seed.is_some() {
-        yaml::merge(&mut labels, &json!({marks::ID: node.id, marks::SERIAL: serial.to_string()}));
+        yaml::merge(&mut labels, &json!({node_labels::ID: node.id, node_labels::SERIAL: serial.to_string()}));
         let own: Vec<&String> = machine.document.node.labels.keys().collect();
-        annotations[marks::OWN_LABELS] = json!((!own.is_empty()).then(|| comma_separated(&own)));
+        annotations[node_labels::OWN_LABELS] = json!((!own.is_empty()).then(|| comma_separated(&own)));
     }
     ensure!(nodes::mark(&api, &node.name, labels, annotations).await?, "the Node {} is gone", node.name);
     let restricted: Vec<_> = node.pool.labels.iter().filter(|(key, _)| !kubelet_may_set(key)).collect();

@@ -1,7 +1,7 @@
 //! Looks, beside the lifecycle, for what its programs would report only after minutes, or never.
 
 use super::local::LocalMachine;
-use crate::distro::{self, Node};
+use crate::distro::{self, LocalNode};
 use crate::host::{Host, Needs};
 use crate::net;
 use crate::node::disks;
@@ -10,7 +10,7 @@ use nodeseed_core::problem::Problem;
 use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
-const ROUND: Duration = Duration::from_secs(2);
+const INTERVAL: Duration = Duration::from_secs(2);
 /// A load balancer, a floating address and a restart each take a moment.
 const BENEFIT_OF_DOUBT: Duration = Duration::from_secs(3);
 /// A service that has run this long has got over its crash.
@@ -21,12 +21,12 @@ pub async fn watch_symptoms(machine: &LocalMachine) {
     use Activity::{Founding, Joined, Joining, Publishing, Settling};
     let (mut service, mut endpoint) = (Service::default(), Lapse::default());
     loop {
-        sleep(ROUND).await;
-        let step = machine.board.step();
+        sleep(INTERVAL).await;
+        let step = machine.reporter.step();
         let is_watched = matches!(step, Founding | Publishing | Joining | Settling | Joined);
         let Some((host, node, _)) = machine.ready().ok().filter(|_| is_watched) else {
             (service, endpoint) = Default::default();
-            machine.board.show_symptom(None);
+            machine.reporter.show_symptom(None);
             continue;
         };
         let seeds_time = machine.seeds_clock.now();
@@ -35,7 +35,7 @@ pub async fn watch_symptoms(machine: &LocalMachine) {
             tokio::join!(service.look(&host, &node, step), endpoint.judge(silent_endpoint(&node, step)));
         let is_suspect = step == Joined && (node.is_server() || crash.is_some());
         let missing = is_suspect.then(|| disks::objection(&host).ok().flatten()).flatten();
-        machine.board.show_symptom(missing.or(crash).or(host.clock_problem(&needs)).or(silence));
+        machine.reporter.show_symptom(missing.or(crash).or(host.clock_problem(&needs)).or(silence));
     }
 }
 
@@ -52,7 +52,7 @@ impl Lapse {
     }
 }
 
-async fn silent_endpoint(node: &Node, step: Activity) -> Option<Problem> {
+async fn silent_endpoint(node: &LocalNode, step: Activity) -> Option<Problem> {
     let endpoint = distro::of(&node.spec).joins_through(node)?;
     let is_due = match step {
         Activity::Joining => true,
@@ -77,7 +77,7 @@ struct Service {
 }
 
 impl Service {
-    async fn look(&mut self, host: &Host, node: &Node, step: Activity) -> Option<Problem> {
+    async fn look(&mut self, host: &Host, node: &LocalNode, step: Activity) -> Option<Problem> {
         if self.crash.is_none() && self.process.is_some_and(|id| host.exists(format!("/proc/{id}"))) {
             return None;
         }

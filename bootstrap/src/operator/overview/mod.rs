@@ -1,17 +1,17 @@
 //! What `status` and `up` show.
 
 pub mod page;
+mod reported;
 pub mod shortfall;
-mod sighting;
 pub mod text;
 
-pub use sighting::Sighting;
+pub use reported::ReportedNode;
 
 use crate::distro::encrypts_secrets;
 use anyhow::Result;
 use nodeseed_core::model::addon_status::AddonStatus;
 use nodeseed_core::model::clones;
-use nodeseed_core::model::records::Brief;
+use nodeseed_core::model::records::OpenedRecords;
 use nodeseed_core::problem::{BadInput, Problem};
 use nodeseed_core::secret::scrub;
 use nodeseed_core::spec::{Role, Spec};
@@ -31,7 +31,7 @@ pub struct Overview {
     pub warnings: Vec<Problem>,
     /// Whether Secrets are encrypted at rest. None until there is a cluster.
     pub secrets_encrypted: Option<bool>,
-    pub nodes: Vec<Sighting>,
+    pub nodes: Vec<ReportedNode>,
     /// As the keeper last told of them.
     pub addons: Vec<AddonStatus>,
     /// The cluster's own, once it is established.
@@ -41,23 +41,25 @@ pub struct Overview {
 
 impl Overview {
     pub fn new(name: &str, keys: &Keyring, view: &View, mut heard: Nodes) -> Result<Self> {
-        let brief = Brief::open(&view.records, &keys.server)?;
-        let cluster = brief.as_ref().and_then(|brief| brief.cluster().map(str::to_owned));
-        let secrets_encrypted = brief.as_ref().and_then(encrypts_secrets);
-        let spec = brief.filter(|_| cluster.is_some()).map(|brief| brief.spec);
+        let current = OpenedRecords::open(&view.records, &keys.server)?;
+        let cluster = current.as_ref().and_then(|current| current.cluster().map(str::to_owned));
+        let secrets_encrypted = current.as_ref().and_then(encrypts_secrets);
+        let spec = current.filter(|_| cluster.is_some()).map(|current| current.spec);
         heard.nodes.sort_by_key(|node| node.age_ms);
         let (mut nodes, mut machines) = (Vec::new(), BTreeSet::new());
-        for sighting in heard.nodes.iter().filter_map(|node| Sighting::open(node, keys, cluster.as_deref())) {
+        for reported in
+            heard.nodes.iter().filter_map(|node| ReportedNode::open(node, keys, cluster.as_deref()))
+        {
             // A re-imaged machine has a new id: only its latest life is shown.
-            let status = &sighting.status;
+            let status = &reported.status;
             if status.address.is_none() || machines.insert((status.role, status.name.clone(), status.address))
             {
-                nodes.push(sighting);
+                nodes.push(reported);
             }
         }
         // The latest word counts: a keeper that died has not taken its own back.
         let mut addons = None;
-        for Sighting { status, .. } in &mut nodes {
+        for ReportedNode { status, .. } in &mut nodes {
             let is_ours = status.role == Some(Role::Server) && status.progress.cluster == cluster;
             addons = addons.or(status.addons.take().filter(|_| is_ours));
         }
@@ -80,9 +82,9 @@ impl Overview {
     }
 
     /// Those with this name, or whose id begins so. Several machines may ask for one name.
-    pub fn named(&self, name: &str) -> Result<Vec<&Sighting>, BadInput> {
+    pub fn named(&self, name: &str) -> Result<Vec<&ReportedNode>, BadInput> {
         let name = name.to_lowercase();
-        let fits = |node: &&Sighting| {
+        let fits = |node: &&ReportedNode| {
             node.status.name == name || (name.len() >= 8 && node.status.id.starts_with(&name))
         };
         let found: Vec<_> = self.nodes.iter().filter(fits).collect();

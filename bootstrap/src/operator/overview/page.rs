@@ -1,7 +1,7 @@
 //! An overview as one HTML file, with no script and nothing to fetch.
 
 use super::Overview;
-use super::sighting::{Sighting, Stint};
+use super::reported::{Period, ReportedNode};
 use super::text::{BRIEFEST_MS, duration};
 use anyhow::Result;
 use minijinja::value::Serde;
@@ -14,53 +14,54 @@ const LONG_REST_MS: u64 = 5 * 60 * 1000;
 const MOST_SHRINKING: u64 = 3;
 const TICKS: u64 = 5;
 
-fn is_rest(stint: &Stint) -> bool {
-    matches!(stint.step, Activity::Joined | Activity::Left) && stint.detail.is_none() && !stint.troubled
+fn is_rest(period: &Period) -> bool {
+    matches!(period.step, Activity::Joined | Activity::Left) && period.detail.is_none() && !period.troubled
 }
 
 /// Its latest spell of work.
-fn episode(node: &Sighting) -> Vec<&Stint> {
-    let worked = node.timeline.iter().rposition(|stint| !is_rest(stint)).map_or(0, |last| last + 1);
-    let since_rest = node.timeline[..worked].rsplit(|stint| is_rest(stint) && stint.lasted_ms > LONG_REST_MS);
+fn episode(node: &ReportedNode) -> Vec<&Period> {
+    let worked = node.timeline.iter().rposition(|period| !is_rest(period)).map_or(0, |last| last + 1);
+    let since_rest =
+        node.timeline[..worked].rsplit(|period| is_rest(period) && period.lasted_ms > LONG_REST_MS);
     since_rest.take(1).flatten().collect()
 }
 
 /// How long ago they began, and how long ago they ended.
-fn extent(stints: &[&Stint]) -> (u64, u64) {
-    let ends = stints.iter().map(|stint| stint.began_ms_ago - stint.lasted_ms);
-    (stints.iter().map(|stint| stint.began_ms_ago).max().unwrap_or(0), ends.min().unwrap_or(0))
+fn extent(periods: &[&Period]) -> (u64, u64) {
+    let ends = periods.iter().map(|period| period.began_ms_ago - period.lasted_ms);
+    (periods.iter().map(|period| period.began_ms_ago).max().unwrap_or(0), ends.min().unwrap_or(0))
 }
 
 pub fn render(overview: &Overview) -> Result<String> {
-    let episodes: Vec<Vec<&Stint>> = overview.nodes.iter().map(episode).collect();
+    let episodes: Vec<Vec<&Period>> = overview.nodes.iter().map(episode).collect();
     let length = |(began, ended): (u64, u64)| began - ended;
-    let longest = episodes.iter().map(|stints| length(extent(stints))).max().unwrap_or(0);
+    let longest = episodes.iter().map(|periods| length(extent(periods))).max().unwrap_or(0);
     let whole = extent(&episodes.concat());
     let shares_axis = length(whole) <= longest.saturating_mul(MOST_SHRINKING);
     let span = if shares_axis { length(whole) } else { longest }.max(1);
     let percent = |ms: u64| format!("{:.2}", 100.0 * ms as f64 / span as f64);
 
-    let row = |(node, stints): (&Sighting, &Vec<&Stint>)| {
-        let origin = if shares_axis { whole.0 } else { extent(stints).0 };
+    let row = |(node, periods): (&ReportedNode, &Vec<&Period>)| {
+        let origin = if shares_axis { whole.0 } else { extent(periods).0 };
         let is_waiting =
-            |stint: &Stint| stint.detail.as_ref().is_some_and(|it| it.starts_with("waiting for"));
-        let bar = |stint: &&Stint| {
+            |period: &Period| period.detail.as_ref().is_some_and(|it| it.starts_with("waiting for"));
+        let bar = |period: &&Period| {
             json!({
-                "kind": if stint.troubled { "troubled".into() } else if is_waiting(stint) { "waiting".into() } else { stint.step.to_string() },
-                "label": stint.label(),
-                "took": duration(stint.lasted_ms),
-                "left": percent(origin - stint.began_ms_ago),
-                "width": percent(stint.lasted_ms),
-                "isWide": stint.lasted_ms > span / 16,
+                "kind": if period.troubled { "troubled".into() } else if is_waiting(period) { "waiting".into() } else { period.step.to_string() },
+                "label": period.label(),
+                "took": duration(period.lasted_ms),
+                "left": percent(origin - period.began_ms_ago),
+                "width": percent(period.lasted_ms),
+                "isWide": period.lasted_ms > span / 16,
             })
         };
-        let shown = stints.iter().filter(|stint| stint.lasted_ms >= BRIEFEST_MS);
+        let shown = periods.iter().filter(|period| period.lasted_ms >= BRIEFEST_MS);
         let slowest =
-            shown.clone().max_by_key(|stint| (stint.troubled || !is_waiting(stint), stint.lasted_ms));
+            shown.clone().max_by_key(|period| (period.troubled || !is_waiting(period), period.lasted_ms));
         json!({
             "status": node.status,
             "activity": node.status.activity(),
-            "took": duration(length(extent(stints))),
+            "took": duration(length(extent(periods))),
             "slowest": slowest.map(bar),
             "bars": shown.map(bar).collect::<Vec<_>>(),
             "log": node.log.iter().map(ToString::to_string).collect::<Vec<_>>(),

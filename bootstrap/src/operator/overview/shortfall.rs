@@ -1,6 +1,6 @@
 //! What `up` and `apply` wait for before they call a cluster well.
 
-use super::{Overview, Sighting};
+use super::{Overview, ReportedNode};
 use crate::addons;
 use crate::operator::change::example_server;
 use nodeseed_core::model::activity::Activity;
@@ -39,7 +39,7 @@ impl Overview {
     }
 }
 
-fn node_fault(node: &Sighting) -> Option<String> {
+fn node_fault(node: &ReportedNode) -> Option<String> {
     let (name, progress) = (&node.status.name, &node.status.progress);
     if node.is_silent() || progress.step == Activity::Left {
         return None;
@@ -98,7 +98,7 @@ mod tests {
             (json!({"step": "waiting", "waitingFor": WARM_POOL}), 0, ""),
             (json!({"step": "left"}), 0, ""),
         ] {
-            let mut node = Sighting {
+            let mut node = ReportedNode {
                 status: serde_json::from_value(said.clone()).unwrap(),
                 seen_seconds_ago: age,
                 step_seconds: None,

@@ -1,10 +1,10 @@
 //! An overview for a terminal. Colours are left out where it is none, or `NO_COLOR` is set.
 
 use super::Overview;
-use super::sighting::{Line, Sighting};
+use super::reported::{Line, ReportedNode};
 use console::{Alignment, Style, measure_text_width, pad_str, style};
 use nodeseed_core::model::activity::Activity;
-use nodeseed_core::model::trail::shortened;
+use nodeseed_core::model::history::shortened;
 use nodeseed_core::problem::Problem;
 use std::fmt;
 
@@ -46,7 +46,7 @@ impl Overview {
     /// The columns' names, then a row for each node, with any problem below it.
     pub fn table(&self, with_certificates: bool) -> Vec<String> {
         let mut rows = vec![["NAME", "POOL", "ADDRESS", "VERSION", "CERTIFICATES", "TIME"].map(String::from)];
-        rows.extend(self.nodes.iter().map(|Sighting { status, step_seconds, .. }| {
+        rows.extend(self.nodes.iter().map(|ReportedNode { status, step_seconds, .. }| {
             let cells = [
                 Some(status.name.clone()),
                 Some(status.pool.clone()),
@@ -60,7 +60,7 @@ impl Overview {
         let columns = (0..6).filter(|column| with_certificates || rows[0][*column] != "CERTIFICATES");
         let width = |column: usize| rows.iter().map(|row| measure_text_width(&row[column])).max();
         let widths: Vec<_> = columns.map(|column| (column, width(column).unwrap_or(0))).collect();
-        let steps = ["STEP".into()].into_iter().chain(self.nodes.iter().map(Sighting::coloured_standing));
+        let steps = ["STEP".into()].into_iter().chain(self.nodes.iter().map(ReportedNode::coloured_standing));
         let line = |(row, step): (&[String; 6], String)| {
             let cells =
                 widths.iter().map(|&(column, width)| pad_str(&row[column], width, Alignment::Left, None));
@@ -81,7 +81,7 @@ impl fmt::Display for Overview {
     }
 }
 
-impl Sighting {
+impl ReportedNode {
     fn coloured_standing(&self) -> String {
         let progress = &self.status.progress;
         let colour = match progress.step {
@@ -95,14 +95,14 @@ impl Sighting {
 }
 
 /// All that is known of one node.
-impl fmt::Display for Sighting {
+impl fmt::Display for ReportedNode {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.status)?;
         writeln!(f, "id {}, last heard {} ago", self.status.id, whole_duration(self.seen_seconds_ago))?;
         writeln!(f, "\n{}", style("    TOOK  STEP").bold())?;
-        for stint in self.timeline.iter().filter(|stint| stint.lasted_ms >= BRIEFEST_MS) {
-            let note = if stint.troubled { " (with a problem)" } else { "" };
-            writeln!(f, "{:>8}  {}{note}", duration(stint.lasted_ms), stint.label())?;
+        for period in self.timeline.iter().filter(|period| period.lasted_ms >= BRIEFEST_MS) {
+            let note = if period.troubled { " (with a problem)" } else { "" };
+            writeln!(f, "{:>8}  {}{note}", duration(period.lasted_ms), period.label())?;
         }
         writeln!(f, "\n{}", style("     AGO  LOG").bold())?;
         self.log.iter().try_for_each(|line| writeln!(f, "{line}"))

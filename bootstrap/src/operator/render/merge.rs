@@ -3,7 +3,7 @@
 use super::payload::Additions;
 use crate::userdata::unwrap::{self, GZIP_MAGIC};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use nodeseed_core::spec::tree::{self, Content, Node};
+use nodeseed_core::spec::tree::{self, Content, Item};
 use nodeseed_core::spec::{MAX_USER_DATA, Mistake, yaml};
 use nodeseed_protocol::sha256_hex;
 use serde_json::{Value, json};
@@ -54,7 +54,7 @@ impl Own {
         Mistake::new(&self.file, None, cause, fix)
     }
 
-    fn tree(&self, text: &str) -> Result<Node, Mistake> {
+    fn tree(&self, text: &str) -> Result<Item, Mistake> {
         tree::parse(&self.file, text.as_bytes())
     }
 
@@ -103,7 +103,7 @@ impl Own {
     }
 
     /// Ignition refuses a path or a unit that is named twice.
-    fn without_clashes(&self, tree: &Node, additions: &Additions) -> Result<Additions, Mistake> {
+    fn without_clashes(&self, tree: &Item, additions: &Additions) -> Result<Additions, Mistake> {
         if descend(tree, &["ignition", "config", "replace", "source"]).is_some_and(|source| !source.is_null())
         {
             return Err(self.refuse(
@@ -113,12 +113,12 @@ impl Own {
         }
         let mut kept = Additions::new();
         for (keys, items) in additions {
-            let own = descend(tree, keys).map_or(&[][..], Node::items);
+            let own = descend(tree, keys).map_or(&[][..], Item::items);
             let name =
                 |item: &Value| item["path"].as_str().or(item["name"].as_str()).unwrap_or_default().to_owned();
             let taken = |item: &&Value| {
                 own.iter()
-                    .any(|own| own.get("path").or(own.get("name")).and_then(Node::text) == Some(&name(item)))
+                    .any(|own| own.get("path").or(own.get("name")).and_then(Item::text) == Some(&name(item)))
             };
             if let Some(item) = items.iter().filter(taken).find(|item| item.get("contents").is_some()) {
                 return Err(
@@ -134,7 +134,7 @@ impl Own {
     /// Lines are put in, and none is rewritten: comments stay, and so does the type of every value.
     fn with_yaml(&self, additions: &Additions) -> Result<String, Mistake> {
         additions.iter().try_fold(self.text.clone(), |text, (keys, items)| {
-            let count = |tree: &Node| descend(tree, keys).map_or(0, |list| list.items().len());
+            let count = |tree: &Item| descend(tree, keys).map_or(0, |list| list.items().len());
             let before = self.tree(&text)?;
             let has_grown = |text: &String| {
                 self.tree(text).is_ok_and(|after| count(&after) == count(&before) + items.len())
@@ -185,12 +185,12 @@ fn part(kind: &str, headers: &str, text: &str) -> String {
     format!("{head}Content-Transfer-Encoding: base64\n\n{}\n", lines.join("\n"))
 }
 
-fn descend<'a>(tree: &'a Node, keys: &[&str]) -> Option<&'a Node> {
+fn descend<'a>(tree: &'a Item, keys: &[&str]) -> Option<&'a Item> {
     keys.iter().try_fold(tree, |node, key| node.get(key))
 }
 
 /// `text` with `items` at the end of the list under `keys`, which is made if it is missing.
-fn inserted(text: &str, tree: &Node, keys: &[&str], items: &[Value]) -> Option<String> {
+fn inserted(text: &str, tree: &Item, keys: &[&str], items: &[Value]) -> Option<String> {
     let lines: Vec<_> = text.lines().collect();
     let is_content = |line: &&str| !line.trim().is_empty() && !line.trim_start().starts_with('#');
     let indent = |line: &str| line.len() - line.trim_start_matches(' ').len();

@@ -2,7 +2,7 @@
 
 use super::{Place, Search, Slot, from_base64, is_on, starts_with, text_of};
 use nodeseed_core::spec::Mistake;
-use nodeseed_core::spec::tree::{Content, Node};
+use nodeseed_core::spec::tree::{Content, Item};
 use saphyr_parser::ScalarStyle;
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -17,12 +17,12 @@ pub(super) struct Writers {
     has_others: bool,
 }
 
-pub(super) fn is_carrier(tree: &Node) -> bool {
+pub(super) fn is_carrier(tree: &Item) -> bool {
     tree.get("write_files").is_some() || tree.get("nodeseed").is_some()
 }
 
 impl Search {
-    pub(super) fn archive(&mut self, place: &Place, archive: &Node) -> Result<(), Mistake> {
+    pub(super) fn archive(&mut self, place: &Place, archive: &Item) -> Result<(), Mistake> {
         let inner = place.deeper()?;
         for (index, entry) in archive.items().iter().enumerate() {
             self.count_part(place)?;
@@ -47,10 +47,10 @@ impl Search {
         Ok(())
     }
 
-    pub(super) fn cloud_config(&mut self, place: &Place, bytes: &[u8], config: &Node) -> Result<(), Mistake> {
+    pub(super) fn cloud_config(&mut self, place: &Place, bytes: &[u8], config: &Item) -> Result<(), Mistake> {
         let own_key = config.get("nodeseed");
-        let entries = config.get("write_files").map_or(&[][..], Node::items);
-        let mut ours: BTreeMap<Slot, Vec<&Node>> = BTreeMap::new();
+        let entries = config.get("write_files").map_or(&[][..], Item::items);
+        let mut ours: BTreeMap<Slot, Vec<&Item>> = BTreeMap::new();
         for entry in entries {
             if let Some(slot) = text_of(entry, "path").and_then(Slot::at) {
                 ours.entry(slot).or_default().push(entry);
@@ -87,7 +87,7 @@ impl Search {
     }
 
     /// `entries` all name the file of `slot`.
-    fn written(&mut self, place: &Place, slot: Slot, entries: &[&Node]) -> Result<(), Mistake> {
+    fn written(&mut self, place: &Place, slot: Slot, entries: &[&Item]) -> Result<(), Mistake> {
         let first = entries.iter().rposition(|entry| !is_on(entry, "append"));
         let earlier = self.writers.files.remove(&slot).filter(|_| first.is_none());
         if earlier.is_some() && slot == Slot::File {
@@ -131,7 +131,7 @@ impl Search {
         Ok(())
     }
 
-    fn content<'a>(&mut self, place: &Place, entry: &'a Node) -> Result<Cow<'a, [u8]>, Mistake> {
+    fn content<'a>(&mut self, place: &Place, entry: &'a Item) -> Result<Cow<'a, [u8]>, Mistake> {
         let refuse = |key: &str, cause: &str, fix: &str| Mistake {
             key: format!("write_files.{key}"),
             ..Mistake::new(&place.file, entry.get(key).unwrap_or(entry).line, cause, fix)
@@ -168,7 +168,7 @@ impl Search {
     }
 
     /// `own` of the entries in `list` are ours.
-    fn note_merge(&mut self, place: &Place, config: &Node, list: &Node, own: usize) {
+    fn note_merge(&mut self, place: &Place, config: &Item, list: &Item, own: usize) {
         let in_config = config.get("merge_how").or(config.get("merge_type")).map(rule_text);
         let rule = in_config.unwrap_or_default() + "+" + &self.writers.rule.take().unwrap_or_default();
         if replaces_lists(&rule.to_lowercase().replace('-', "_")) {
@@ -193,7 +193,7 @@ impl Search {
 }
 
 /// The place of a scalar's text. Below a `|`, its lines are still those of the file.
-pub(super) fn around(place: Place, scalar: &Node, label: &str) -> Place {
+pub(super) fn around(place: Place, scalar: &Item, label: &str) -> Place {
     let is_literal =
         scalar.tag.is_none() && matches!(scalar.content, Content::Scalar(_, ScalarStyle::Literal));
     match scalar.line.filter(|_| is_literal) {
@@ -202,7 +202,7 @@ pub(super) fn around(place: Place, scalar: &Node, label: &str) -> Place {
     }
 }
 
-fn encoding(entry: &Node) -> String {
+fn encoding(entry: &Item) -> String {
     text_of(entry, "encoding").unwrap_or_default().trim().to_lowercase()
 }
 
@@ -210,7 +210,7 @@ fn is_plain(encoding: &str) -> bool {
     matches!(encoding, "" | "text/plain")
 }
 
-fn is_private(entry: &Node) -> bool {
+fn is_private(entry: &Item) -> bool {
     // cloud-init reads a bare number as decimal, so 384 is right and 600 is not.
     entry.get("permissions").is_some_and(|mode| match &mode.content {
         Content::Scalar(text, ScalarStyle::Plain) if !text.starts_with('0') => text == "384" || text == "256",
@@ -219,9 +219,9 @@ fn is_private(entry: &Node) -> bool {
 }
 
 /// A rule in its short form, such as `dict(replace)+list()`.
-fn rule_text(rule: &Node) -> String {
-    let merger = |merger: &Node| {
-        let settings = merger.get("settings").map_or(&[][..], Node::items).iter().filter_map(Node::text);
+fn rule_text(rule: &Item) -> String {
+    let merger = |merger: &Item| {
+        let settings = merger.get("settings").map_or(&[][..], Item::items).iter().filter_map(Item::text);
         format!("{}({})", text_of(merger, "name").unwrap_or_default(), settings.collect::<Vec<_>>().join(","))
     };
     rule.text().map_or_else(|| rule.items().iter().map(merger).collect::<Vec<_>>().join("+"), str::to_owned)

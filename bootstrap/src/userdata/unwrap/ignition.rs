@@ -4,37 +4,37 @@ use super::cloud_config::around;
 use super::{Place, Search, Slot, text_of};
 use data_url::DataUrl;
 use nodeseed_core::spec::Mistake;
-use nodeseed_core::spec::tree::Node;
+use nodeseed_core::spec::tree::Item;
 use std::collections::BTreeMap;
 
-pub(super) fn is_ignition(tree: &Node) -> bool {
+pub(super) fn is_ignition(tree: &Item) -> bool {
     has_version(tree) || at(tree, &["storage", "files"]).is_some()
 }
 
-fn has_version(tree: &Node) -> bool {
+fn has_version(tree: &Item) -> bool {
     at(tree, &["ignition", "version"]).is_some() || tree.get("variant").and(tree.get("version")).is_some()
 }
 
-fn at<'a>(node: &'a Node, path: &[&str]) -> Option<&'a Node> {
+fn at<'a>(node: &'a Item, path: &[&str]) -> Option<&'a Item> {
     path.iter().try_fold(node, |node, key| node.get(key))
 }
 
-fn list<'a>(node: &'a Node, path: &[&str]) -> &'a [Node] {
-    at(node, path).map_or(&[], Node::items)
+fn list<'a>(node: &'a Item, path: &[&str]) -> &'a [Item] {
+    at(node, path).map_or(&[], Item::items)
 }
 
 /// Butane writes an empty `replace` or `contents` where there is none.
-fn is_given(resource: &&Node) -> bool {
+fn is_given(resource: &&Item) -> bool {
     ["source", "inline", "local"].iter().any(|key| text_of(resource, key).is_some())
 }
 
 impl Search {
-    pub(super) fn ignition(&mut self, place: &Place, config: &Node) -> Result<(), Mistake> {
+    pub(super) fn ignition(&mut self, place: &Place, config: &Item) -> Result<(), Mistake> {
         let inner = Place { declared: String::new(), slot: None, ..place.deeper()? };
         if let Some(other) = at(config, &["ignition", "config", "replace"]).filter(is_given) {
             return self.other_config(&inner.named("replacement"), other);
         }
-        let mut ours: BTreeMap<Slot, Vec<&Node>> = BTreeMap::new();
+        let mut ours: BTreeMap<Slot, Vec<&Item>> = BTreeMap::new();
         for file in list(config, &["storage", "files"]) {
             let Some(slot) = text_of(file, "path").and_then(Slot::at) else { continue };
             let is_private = text_of(file, "mode").is_some_and(|mode| {
@@ -80,12 +80,12 @@ impl Search {
         Ok(())
     }
 
-    fn other_config(&mut self, place: &Place, resource: &Node) -> Result<(), Mistake> {
+    fn other_config(&mut self, place: &Place, resource: &Item) -> Result<(), Mistake> {
         self.resource(place, resource)?.map_or(Ok(()), |bytes| self.open(place, &bytes))
     }
 
     /// None for what is not in the config itself.
-    fn resource(&mut self, place: &Place, resource: &Node) -> Result<Option<Vec<u8>>, Mistake> {
+    fn resource(&mut self, place: &Place, resource: &Item) -> Result<Option<Vec<u8>>, Mistake> {
         self.count_part(place)?;
         if let Some(text) = text_of(resource, "inline") {
             return Ok(Some(text.into()));

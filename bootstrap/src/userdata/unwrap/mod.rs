@@ -5,7 +5,7 @@ mod ignition;
 mod mime;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use nodeseed_core::spec::tree::{self, Budget, Node};
+use nodeseed_core::spec::tree::{self, Budget, Item};
 use nodeseed_core::spec::{MAX_USER_DATA, Mistake, NODE_DOCUMENT_PATH};
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -23,7 +23,7 @@ pub const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 pub struct Piece {
     /// What to call it in a mistake.
     pub file: String,
-    pub tree: Node,
+    pub tree: Item,
     /// Whether its wrapping says that it is for a node.
     pub carried: bool,
 }
@@ -202,14 +202,14 @@ impl Search {
         }
     }
 
-    fn parse(&mut self, place: &Place, text: &[u8]) -> Result<Node, Mistake> {
+    fn parse(&mut self, place: &Place, text: &[u8]) -> Result<Item, Mistake> {
         let mut tree = tree::parse_within(&place.file, text, &mut self.budget)
             .map_err(|mistake| Mistake { line: mistake.line.map(|line| line + place.offset), ..mistake })?;
         tree.relocate(&|line| Some(line + place.offset));
         Ok(tree)
     }
 
-    fn take(&mut self, place: &Place, size: usize, tree: Node) -> Result<(), Mistake> {
+    fn take(&mut self, place: &Place, size: usize, tree: Item) -> Result<(), Mistake> {
         if size > tree::MAX_BYTES {
             return Err(place.mistake("a document larger than the limit of 1 MiB", "make it smaller"));
         }
@@ -318,19 +318,19 @@ fn mentions_us(bytes: &[u8]) -> bool {
 }
 
 /// Among other people's parts a document has to name us. Alone it need not, so that the omission is reported.
-fn looks_like_ours(tree: &Node, among_others: bool) -> bool {
+fn looks_like_ours(tree: &Item, among_others: bool) -> bool {
     let has = |key| tree.get(key).is_some();
-    let version = tree.get("apiVersion").and_then(Node::text).unwrap_or_default();
+    let version = tree.get("apiVersion").and_then(Item::text).unwrap_or_default();
     let has_our_keys =
         has("role") && ["kind", "seed", "cluster", "join"].into_iter().any(has) || has("distribution");
     version.to_lowercase().contains("nodeseed") || has_our_keys && !among_others
 }
 
 /// The text of a key that is there and not null.
-fn text_of<'a>(node: &'a Node, key: &str) -> Option<&'a str> {
-    node.get(key).filter(|value| !value.is_null()).and_then(Node::text)
+fn text_of<'a>(node: &'a Item, key: &str) -> Option<&'a str> {
+    node.get(key).filter(|value| !value.is_null()).and_then(Item::text)
 }
 
-fn is_on(node: &Node, key: &str) -> bool {
-    node.get(key).and_then(Node::boolean) == Some(true)
+fn is_on(node: &Item, key: &str) -> bool {
+    node.get(key).and_then(Item::boolean) == Some(true)
 }

@@ -8,7 +8,7 @@ use anyhow::Result;
 use nodeseed::net::spki_sha256;
 use nodeseed_lab::{Background, Lab, eventually, minutes};
 
-use super::{Door, Store, Tls};
+use super::{ControlSocket, Store, Tls};
 
 const KEY: &[u8] = b"ticket";
 const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
@@ -21,7 +21,7 @@ const ACKNOWLEDGE: u8 = 1;
 
 pub struct Etcd {
     process: Background,
-    door: Door,
+    control_socket: ControlSocket,
     ticket: Vec<u8>,
     publisher: Option<Tls>,
 }
@@ -41,18 +41,18 @@ impl Etcd {
             "--listen-client-urls=https://127.0.0.1:2379",
         ]);
         let process = lab.spawn("etcd", command.arg("--advertise-client-urls=https://127.0.0.1:2379"))?;
-        let door = Door::new(
+        let control_socket = ControlSocket::new(
             ([127, 0, 0, 1], 2379).into(),
             vec![format!("sha256:{}", spki_sha256(&identity.cert.pem())?)],
             "h2",
         )?;
-        let etcd = Self { process, door, ticket: ticket.into(), publisher: None };
+        let etcd = Self { process, control_socket, ticket: ticket.into(), publisher: None };
         eventually("etcd", minutes(1), || etcd.add_waiter())?;
         Ok(etcd)
     }
 
     fn connect(&self) -> Result<Tls> {
-        let mut connection = self.door.connect()?;
+        let mut connection = self.control_socket.connect()?;
         connection.write_all(&[PREFACE, &frame(SETTINGS, 0, 0, &[])].concat())?;
         read_frame(&mut connection, SETTINGS)?;
         connection.write_all(&frame(SETTINGS, ACKNOWLEDGE, 0, &[]))?;

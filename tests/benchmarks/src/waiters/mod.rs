@@ -33,12 +33,12 @@ trait Store {
     fn read_ticket(&self, waiter: &mut Tls) -> Result<Vec<u8>>;
 }
 
-struct Door {
+struct ControlSocket {
     address: SocketAddr,
     config: Arc<ClientConfig>,
 }
 
-impl Door {
+impl ControlSocket {
     fn new(address: SocketAddr, pins: Vec<String>, protocol: &str) -> Result<Self> {
         let mut config = Trust::Pins(pins).tls_config(None)?;
         config.alpn_protocols = vec![protocol.into()];

@@ -1,6 +1,6 @@
 //! The seed's side: agents' long-polls, and a founder's publish.
 
-use super::{Door, Store, Tls};
+use super::{ControlSocket, Store, Tls};
 use crate::block_on;
 use anyhow::{Context, Result, ensure};
 use nodeseed::operator::directory::ClusterDir;
@@ -23,7 +23,7 @@ pub struct Seed<'lab> {
 
 pub struct Running<'a> {
     seed: &'a Seed<'a>,
-    door: Door,
+    control_socket: ControlSocket,
     founder: SeedClient,
     claim_id: String,
     poll: String,
@@ -38,7 +38,7 @@ impl<'lab> Seed<'lab> {
         let ticket = Ticket {
             cluster: "one".into(),
             servers: vec![HOST.into()],
-            way_in: json!("x".repeat(WAY_IN_BYTES)),
+            join_credentials: json!("x".repeat(WAY_IN_BYTES)),
         };
         let access = Access { server: ticket.clone(), agent: ticket, kubeconfig: json!({}) };
         let contents =
@@ -67,9 +67,11 @@ impl<'lab> Seed<'lab> {
             self.dir.root.id(),
             keys.agent.bearer()
         );
-        let (door, process) =
-            (Door::new((HOST, 9443).into(), pins.clone(), "http/1.1")?, self.cluster.seed_process()?);
-        Ok(Running { seed: self, door, founder, claim_id, poll, process })
+        let (control_socket, process) = (
+            ControlSocket::new((HOST, 9443).into(), pins.clone(), "http/1.1")?,
+            self.cluster.seed_process()?,
+        );
+        Ok(Running { seed: self, control_socket, founder, claim_id, poll, process })
     }
 }
 
@@ -79,7 +81,7 @@ impl Store for Running<'_> {
     }
 
     fn add_waiter(&self) -> Result<Tls> {
-        let mut waiter = self.door.connect()?;
+        let mut waiter = self.control_socket.connect()?;
         waiter.write_all(self.poll.as_bytes())?;
         Ok(waiter)
     }

@@ -2,7 +2,7 @@
 
 use super::Fault;
 use super::syntax::Syntax;
-use crate::spec::mistake::{Report, child_key};
+use crate::spec::mistake::{Collector, child_key};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use std::cell::RefCell;
@@ -11,11 +11,11 @@ pub struct Field<'a> {
     key: String,
     /// Null where the value was refused already.
     value: Option<&'a Value>,
-    report: &'a RefCell<Report>,
+    report: &'a RefCell<Collector>,
 }
 
 impl<'a> Field<'a> {
-    pub fn root(value: &'a Value, report: &'a RefCell<Report>) -> Self {
+    pub fn root(value: &'a Value, report: &'a RefCell<Collector>) -> Self {
         Self { key: String::new(), value: Some(value), report }
     }
 

@@ -11,7 +11,7 @@ mod spec;
 mod syntax;
 mod upkeep;
 
-use super::mistake::Report;
+use super::mistake::Collector;
 use super::schema::Kind;
 use super::{DistributionName, NodeDocument, Secret, Spec};
 use crate::problem::BadInput;
@@ -30,7 +30,7 @@ struct Scope {
     distribution: Option<DistributionName>,
 }
 
-pub fn document(kind: Kind, value: &Value, report: &RefCell<Report>) {
+pub fn document(kind: Kind, value: &Value, report: &RefCell<Collector>) {
     let root = Field::root(value, report);
     match kind {
         _ if !value.is_object() => {}

@@ -152,7 +152,7 @@ fn a_join_section_always_pins_the_authority() {
     ] {
         let ticket = ticket(role, &token, hash).unwrap();
         assert_eq!(
-            (ticket.cluster.as_str(), ticket.way_in),
+            (ticket.cluster.as_str(), ticket.join_credentials),
             (HASH, json!({"token": format!("K10{HASH}::{login}")}))
         );
     }
@@ -169,14 +169,15 @@ fn only_a_servers_ticket_holds_the_password() {
     let server = node("server", json!({"k3s": {"config": {"data-dir": "/srv/k3s/"}}}));
     let token = format!("K10{HASH}::server:the-password");
     let (_root, host) = machine(&[("/srv/k3s/server/token", &format!("{token}\n"))]);
-    let way_in = |role| K3s.way_in(&host, &server, role, "abcdef.0123456789abcdef").unwrap();
-    assert_eq!(way_in(Role::Server)["token"], token);
+    let join_credentials =
+        |role| K3s.join_credentials(&host, &server, role, "abcdef.0123456789abcdef").unwrap();
+    assert_eq!(join_credentials(Role::Server)["token"], token);
     let for_agents = json!({
         "token": format!("K10{HASH}::abcdef.0123456789abcdef"),
         "guest": "abcdef.0123456789abcdef",
         "version": "v1.34.3+k3s1",
     });
-    assert_eq!(way_in(Role::Agent), for_agents);
+    assert_eq!(join_credentials(Role::Agent), for_agents);
     assert_eq!(nodeseed_core::secret::scrub("the-password"), "[secret]");
 
     let (_root, half_written) = machine(&[("/srv/k3s/server/token", &token[..80])]);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 /// A joining server, and a ticket whose one peer answers `/db/info` with `members`.
-async fn joiner_whose_peer_lists(members: Value) -> (Node, Ticket) {
+async fn joiner_whose_peer_lists(members: Value) -> (LocalNode, Ticket) {
     let identity = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
     let key = PrivateKeyDer::Pkcs8(identity.signing_key.serialize_der().into());
     #[allow(deprecated, reason = "the provider that the product uses")]
@@ -30,7 +30,7 @@ async fn joiner_whose_peer_lists(members: Value) -> (Node, Ticket) {
         }
     });
     let mut ticket = ticket(&["127.0.0.1"]);
-    ticket.way_in["authority"] = identity.cert.pem().into();
+    ticket.join_credentials["authority"] = identity.cert.pem().into();
     (node, ticket)
 }
 

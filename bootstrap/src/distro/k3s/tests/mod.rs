@@ -3,7 +3,7 @@ mod membership;
 mod releases;
 
 use super::K3s;
-use crate::distro::{Node, Setup};
+use crate::distro::{LocalNode, Setup};
 use crate::host::Host;
 use nodeseed_core::model::facts::Facts;
 use nodeseed_core::model::records::Ticket;
@@ -28,13 +28,14 @@ fn spec(settings: Value) -> Spec {
     serde_json::from_value(spec).unwrap()
 }
 
-fn node_in(role: &str, spec: &Spec) -> Node {
+fn node_in(role: &str, spec: &Spec) -> LocalNode {
     let document: NodeDocument = serde_json::from_value(json!({"role": role})).unwrap();
     let setup = Setup::new(&document, spec).unwrap();
-    Node::new(setup, Facts::example(), "abcdef0123".into(), "v1.34.3+k3s1".parse().unwrap(), None).unwrap()
+    LocalNode::new(setup, Facts::example(), "abcdef0123".into(), "v1.34.3+k3s1".parse().unwrap(), None)
+        .unwrap()
 }
 
-fn node(role: &str, settings: Value) -> Node {
+fn node(role: &str, settings: Value) -> LocalNode {
     node_in(role, &spec(settings))
 }
 
@@ -43,7 +44,7 @@ fn ticket(servers: &[&str]) -> Ticket {
     Ticket {
         cluster: HASH.into(),
         servers,
-        way_in: json!({"token": format!("K10{HASH}::server:from-the-ticket")}),
+        join_credentials: json!({"token": format!("K10{HASH}::server:from-the-ticket")}),
     }
 }
 

@@ -9,7 +9,7 @@ fn present(version: &str) -> Installed {
     Installed { version: version.parse().ok(), ..Installed::default() }
 }
 
-fn downloads(node: &Node, installed: &Installed) -> Vec<[String; 3]> {
+fn downloads(node: &LocalNode, installed: &Installed) -> Vec<[String; 3]> {
     let artifacts = K3s.install_steps(node, installed).unwrap().into_iter().filter_map(|step| {
         let Step::Install(artifact) = step else { return None };
         let Placement::File { path, .. } = artifact.placement else { return None };

@@ -47,7 +47,7 @@ pub fn tokens_lapse(fleet: &Fleet, server: &Node) -> Result<()> {
         "--namespace=kube-system",
         "--field-selector=type=bootstrap.kubernetes.io/token",
     ])?;
-    super::ledger::backdate(fleet, server)
+    super::cluster_state::backdate(fleet, server)
 }
 
 fn a_twin_waits_until_its_name_is_free(fleet: &Fleet, server: &Node, first: &Node) -> Result<Node> {

@@ -53,7 +53,7 @@ fn what_came_by_reference_stays_secret(fleet: &Fleet, server: &Node) -> Result<(
             assert!(shown.contains("env.DSN") && !shown.contains("fetched-"), "{shown}");
         }
     }
-    super::ledger::is_sealed_also_after_format_1(fleet, server, "fetched-at-founding")
+    super::cluster_state::is_sealed_also_after_format_1(fleet, server, "fetched-at-founding")
 }
 
 fn an_outdated_checkout_undoes_nothing(lab: &Lab) -> Result<()> {

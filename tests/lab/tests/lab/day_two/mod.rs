@@ -3,7 +3,7 @@
 mod agents;
 mod changes;
 mod cloud;
-mod ledger;
+mod cluster_state;
 mod servers;
 mod upgrade;
 

@@ -19,7 +19,7 @@ pub struct Page {
     pub json: Bytes,
 }
 
-pub struct Board {
+pub struct Views {
     root_id: String,
     pages: [(Caller, watch::Sender<Page>); 3],
     agent_bearer_hash: watch::Sender<Option<String>>,
@@ -28,17 +28,17 @@ pub struct Board {
     outdated: Notify,
 }
 
-impl Board {
+impl Views {
     pub async fn load(root_id: &str, backend: &Backend) -> Result<Arc<Self>, Refusal> {
-        let board = Arc::new(Self {
+        let views = Arc::new(Self {
             root_id: root_id.into(),
             pages: [Caller::Admin, Caller::Server, Caller::Agent].map(|caller| (caller, Default::default())),
             agent_bearer_hash: Default::default(),
             good_until: watch::Sender::new(Instant::now()),
             outdated: Notify::new(),
         });
-        board.clone().read(backend).await?;
-        Ok(board)
+        views.clone().read(backend).await?;
+        Ok(views)
     }
 
     /// Takes only what is already durable, and only on the store's thread, so that it never goes back.

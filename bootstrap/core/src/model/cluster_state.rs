@@ -1,6 +1,6 @@
 //! The truth about the cluster, which the Secret `kube-system/nodeseed` holds. The seed is only its cache.
 
-use super::changes::History;
+use super::changes::ChangeHistory;
 use super::orders::Orders;
 use crate::spec::Spec;
 use anyhow::{Context, Result};
@@ -12,11 +12,11 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 /// One that is missed looks anyway when it next boots.
-const MOST_SUMMONED: usize = 200;
+const MOST_WOKEN: usize = 200;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Ledger {
+pub struct ClusterState {
     /// Kept as JSON, so that an older keeper drops nothing that a newer one wrote; so is `rest`.
     pub spec: Value,
     pub orders: Orders,
@@ -31,7 +31,7 @@ pub struct Ledger {
     pub edition: Edition,
     pub issued: Timestamp,
     pub servers: Vec<IpAddr>,
-    pub history: History,
+    pub history: ChangeHistory,
     #[serde(flatten)]
     pub rest: Map<String, Value>,
 }
@@ -48,12 +48,12 @@ pub fn parse_spec(spec: &Value) -> Result<Spec> {
     Ok(spec)
 }
 
-impl Ledger {
-    pub fn note_summoned(&mut self, ids: &[String]) {
-        let summoned = &mut self.orders.summoned;
-        summoned.retain(|id| !ids.contains(id));
-        summoned.extend_from_slice(ids);
-        summoned.drain(..summoned.len().saturating_sub(MOST_SUMMONED));
+impl ClusterState {
+    pub fn note_woken(&mut self, ids: &[String]) {
+        let woken = &mut self.orders.woken;
+        woken.retain(|id| !ids.contains(id));
+        woken.extend_from_slice(ids);
+        woken.drain(..woken.len().saturating_sub(MOST_WOKEN));
     }
 }
 
@@ -64,8 +64,8 @@ mod tests {
 
     #[test]
     fn what_a_newer_keeper_wrote_is_kept() {
-        let ledger: Ledger = serde_json::from_str(r#"{"spec": {"later": 1}, "later": [2]}"#).unwrap();
-        let written = json!(ledger);
+        let state: ClusterState = serde_json::from_str(r#"{"spec": {"later": 1}, "later": [2]}"#).unwrap();
+        let written = json!(state);
         assert_eq!((&written["spec"]["later"], &written["later"][0]), (&1.into(), &2.into()));
     }
 }

@@ -3,7 +3,7 @@
 use super::addon::Addon;
 use crate::log::say;
 use nodeseed_core::model::addon_status::{AddonStatus, State};
-use nodeseed_core::model::trail;
+use nodeseed_core::model::history;
 use nodeseed_core::problem::Problem;
 use nodeseed_core::secret::scrub;
 use std::cell::RefCell;
@@ -14,12 +14,12 @@ const LONGEST_TEXT: usize = 600;
 /// Gets every add-on's status at each change, and none once they are no longer kept here.
 pub type Show<'a> = &'a dyn Fn(Option<Vec<AddonStatus>>);
 
-pub struct Report<'a> {
+pub struct Statuses<'a> {
     statuses: RefCell<Vec<AddonStatus>>,
     show: Show<'a>,
 }
 
-impl<'a> Report<'a> {
+impl<'a> Statuses<'a> {
     pub fn new(addons: &[Addon], show: Show<'a>) -> Self {
         let blank = |addon: &Addon| AddonStatus { name: addon.name.clone(), ..AddonStatus::default() };
         let report = Self { statuses: RefCell::default(), show };
@@ -67,14 +67,14 @@ impl<'a> Report<'a> {
     }
 }
 
-impl Drop for Report<'_> {
+impl Drop for Statuses<'_> {
     fn drop(&mut self) {
         (self.show)(None);
     }
 }
 
 fn shortened(text: &str) -> String {
-    trail::shortened(&scrub(text), LONGEST_TEXT)
+    history::shortened(&scrub(text), LONGEST_TEXT)
 }
 
 /// Ends an attempt that has not failed, but cannot go on yet.

@@ -3,8 +3,8 @@
 use super::addon::Addon;
 use super::helm::Release;
 use super::record::Record;
-use super::report::Report;
-use crate::distro::Node;
+use super::statuses::Statuses;
+use crate::distro::LocalNode;
 use crate::host::Host;
 use crate::kube::Api;
 use crate::net::Retry;
@@ -17,12 +17,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use tokio::sync::watch;
 use tokio::time::sleep;
 
-pub struct Round<'a> {
+pub struct Reconciliation<'a> {
     pub api: &'a Api,
     pub host: &'a Host,
-    pub node: &'a Node,
+    pub node: &'a LocalNode,
     pub addons: &'a [Addon],
-    pub report: &'a Report<'a>,
+    pub statuses: &'a Statuses<'a>,
     pub edition: Cell<Edition>,
     pub progress: watch::Sender<Progress>,
 }
@@ -36,13 +36,13 @@ pub struct Progress {
     finished: BTreeSet<String>,
 }
 
-impl Round<'_> {
+impl Reconciliation<'_> {
     pub async fn persist<T>(&self, name: &str, mut attempt: impl AsyncFnMut() -> Result<T>) -> T {
         let mut retry = Retry::new();
         loop {
             match attempt().await {
                 Ok(value) => return value,
-                Err(error) => self.report.setback(name, &error),
+                Err(error) => self.statuses.setback(name, &error),
             }
             sleep(retry.next_delay()).await;
         }
@@ -55,10 +55,10 @@ impl Round<'_> {
     pub async fn await_others(&self, name: &str, others: impl Iterator<Item = &String>, then: State) {
         for other in others {
             if !self.progress.borrow().finished.contains(other) {
-                self.report.waiting(name, &format!("add-on {other}"));
+                self.statuses.waiting(name, &format!("add-on {other}"));
                 let _ =
                     self.progress.subscribe().wait_for(|progress| progress.finished.contains(other)).await;
-                self.report.state(name, then);
+                self.statuses.state(name, then);
             }
         }
     }
@@ -67,7 +67,8 @@ impl Round<'_> {
     pub async fn claims(&self, name: &str) -> Vec<Reference> {
         for Addon { name: other, .. } in self.addons {
             if !self.progress.borrow().claims.contains_key(other) {
-                self.report.waiting(name, &format!("the manifest of add-on {other}, to know what to prune"));
+                self.statuses
+                    .waiting(name, &format!("the manifest of add-on {other}, to know what to prune"));
                 let _ =
                     self.progress.subscribe().wait_for(|progress| progress.claims.contains_key(other)).await;
             }

@@ -5,13 +5,13 @@ use super::credentials::Credentials;
 use super::nodes;
 use super::transport::status_of;
 use anyhow::{Result, anyhow};
-use nodeseed_core::model::node::Entry;
+use nodeseed_core::model::node::Node;
 use nodeseed_core::spec::{DEFAULT_API_PORT, Endpoint, Spec};
 use serde_json::Value;
 use std::cell::Cell;
 use std::net::IpAddr;
 
-pub struct Reach {
+pub struct FailoverApi {
     apis: Vec<Api>,
     last_good: Cell<usize>,
 }
@@ -23,7 +23,7 @@ pub fn endpoints(spec: &Spec, servers: &[IpAddr]) -> Vec<Endpoint> {
     spec.endpoint.iter().cloned().chain(direct).collect()
 }
 
-impl Reach {
+impl FailoverApi {
     pub fn new(apis: Vec<Api>) -> Self {
         Self { apis, last_good: Cell::new(0) }
     }
@@ -35,7 +35,7 @@ impl Reach {
         Ok(Self::new([first.clone()].into_iter().chain(others.map(|other| first.at(other))).collect()))
     }
 
-    pub async fn entry(&self, name: &str) -> Result<Option<Entry>> {
+    pub async fn entry(&self, name: &str) -> Result<Option<Node>> {
         self.call(async |api| nodes::find(api, name).await).await
     }
 

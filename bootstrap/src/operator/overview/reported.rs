@@ -2,8 +2,8 @@
 
 use crate::report::HEARTBEAT;
 use nodeseed_core::model::activity::Activity;
-use nodeseed_core::model::status::{NodeStatus, Report};
-use nodeseed_core::model::trail::Trail;
+use nodeseed_core::model::history::History;
+use nodeseed_core::model::status::{NodeStatus, StatusReport};
 use nodeseed_core::problem::Problem;
 use nodeseed_core::secret::{printable, scrub};
 use nodeseed_protocol::{Heard, Keyring, Purpose};
@@ -17,19 +17,19 @@ const SENTENCES: [&str; 5] = ["text", "detail", "waitingFor", "what", "source"];
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Sighting {
+pub struct ReportedNode {
     #[serde(flatten)]
     pub status: NodeStatus,
     pub seen_seconds_ago: u64,
     pub step_seconds: Option<u64>,
-    pub timeline: Vec<Stint>,
+    pub timeline: Vec<Period>,
     #[serde(skip)]
     pub log: Vec<Line>,
 }
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Stint {
+pub struct Period {
     pub step: Activity,
     pub detail: Option<String>,
     pub troubled: bool,
@@ -47,36 +47,36 @@ pub struct Line {
     pub at_ms: u64,
 }
 
-impl Sighting {
+impl ReportedNode {
     pub(super) fn open(heard: &Heard, keys: &Keyring, cluster: Option<&str>) -> Option<Self> {
         let plain = heard.status.open(keys.of(heard.status.role), Purpose::Status)?;
         let mut said: Value = serde_json::from_slice(&plain).ok()?;
         make_harmless(&mut said, "");
-        let Report { status, trail } = serde_json::from_value(said).ok()?;
-        let has_trail = trail.is_some();
-        let Trail { sent_at_ms, timeline, log } = trail.unwrap_or_default();
+        let StatusReport { status, history } = serde_json::from_value(said).ok()?;
+        let has_trail = history.is_some();
+        let History { sent_at_ms, timeline, log } = history.unwrap_or_default();
         let ago = |at_ms: u64| sent_at_ms.saturating_sub(at_ms).saturating_add(heard.age_ms);
-        let stints = timeline.stints.into_iter().map(|stint| Stint {
-            step: stint.step,
-            detail: stint.detail,
-            troubled: stint.troubled,
-            began_ms_ago: ago(stint.from_ms),
-            lasted_ms: ago(stint.from_ms).saturating_sub(stint.to_ms.map_or(0, ago)),
+        let periods = timeline.periods.into_iter().map(|period| Period {
+            step: period.step,
+            detail: period.detail,
+            troubled: period.troubled,
+            began_ms_ago: ago(period.from_ms),
+            lasted_ms: ago(period.from_ms).saturating_sub(period.to_ms.map_or(0, ago)),
         });
         let lines = log.0.into_iter().map(|line| Line {
             ms_ago: ago(line.at_ms),
             text: line.text,
             at_ms: line.at_ms,
         });
-        let sighting = Self {
+        let reported = Self {
             // Who it is follows from the keys that it used, not from its own word.
             status: NodeStatus { id: heard.status.node_id(), role: Some(heard.status.role), ..status },
             seen_seconds_ago: heard.age_ms / 1000,
             step_seconds: has_trail.then(|| ago(timeline.step_since_ms) / 1000),
-            timeline: stints.collect(),
+            timeline: periods.collect(),
             log: lines.collect(),
         };
-        Some(sighting.judged(cluster))
+        Some(reported.judged(cluster))
     }
 
     pub fn is_silent(&self) -> bool {
@@ -111,7 +111,7 @@ fn make_harmless(value: &mut Value, key: &str) {
     }
 }
 
-impl Stint {
+impl Period {
     pub fn label(&self) -> String {
         match (&self.detail, self.step) {
             (Some(detail), Activity::Waiting) => detail.clone(),

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use std::collections::VecDeque;
 
 /// These keep a status within what the seed allows each node of a full cluster.
-const MOST_STINTS: usize = 24;
+const MOST_PERIODS: usize = 24;
 const LONGEST_DETAIL: usize = 100;
 const LOG_BYTES: usize = 4096;
 const LONGEST_LINE: usize = 400;
@@ -14,7 +14,7 @@ const LINE_OVERHEAD: usize = 30;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Trail {
+pub struct History {
     pub sent_at_ms: u64,
     pub timeline: Timeline,
     pub log: Log,
@@ -24,13 +24,14 @@ pub struct Trail {
 #[serde(default, rename_all = "camelCase")]
 pub struct Timeline {
     pub step_since_ms: u64,
-    pub stints: Vec<Stint>,
+    #[serde(rename = "stints")]
+    pub periods: Vec<Period>,
 }
 
 /// A stretch of time in which the node did, or waited for, one thing.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Stint {
+pub struct Period {
     pub step: Activity,
     pub detail: Option<String>,
     pub troubled: bool,
@@ -41,7 +42,7 @@ pub struct Stint {
 impl Timeline {
     pub fn note(&mut self, step: Activity, detail: Option<&str>, troubled: bool, now_ms: u64) {
         let detail = detail.map(|text| shortened(text, LONGEST_DETAIL));
-        match self.stints.last_mut() {
+        match self.periods.last_mut() {
             Some(last) if (last.step, &last.detail, last.troubled) == (step, &detail, troubled) => return,
             Some(last) if last.step == step => last.to_ms = Some(now_ms),
             last => {
@@ -49,13 +50,13 @@ impl Timeline {
                 self.step_since_ms = now_ms;
             }
         }
-        if self.stints.len() == MOST_STINTS {
+        if self.periods.len() == MOST_PERIODS {
             // Among equals the oldest goes, so that a new life is seen beside the first one's slow steps.
-            let rank = |stint: &Stint| (stint.to_ms.unwrap_or(now_ms) - stint.from_ms).checked_ilog2();
-            let briefest = (0..MOST_STINTS).min_by_key(|&index| rank(&self.stints[index]));
-            self.stints.remove(briefest.unwrap_or(0));
+            let rank = |period: &Period| (period.to_ms.unwrap_or(now_ms) - period.from_ms).checked_ilog2();
+            let briefest = (0..MOST_PERIODS).min_by_key(|&index| rank(&self.periods[index]));
+            self.periods.remove(briefest.unwrap_or(0));
         }
-        self.stints.push(Stint { step, detail, troubled, from_ms: now_ms, to_ms: None });
+        self.periods.push(Period { step, detail, troubled, from_ms: now_ms, to_ms: None });
     }
 }
 
@@ -97,10 +98,10 @@ mod tests {
         for attempt in 0..1_000 {
             timeline.note(Activity::Joining, None, attempt % 2 == 0, 61_000 + attempt * 500);
         }
-        assert_eq!((timeline.stints.len(), timeline.step_since_ms), (MOST_STINTS, 61_000));
-        assert_eq!((timeline.stints[0].from_ms, timeline.stints[0].to_ms), (1_000, Some(61_000)));
+        assert_eq!((timeline.periods.len(), timeline.step_since_ms), (MOST_PERIODS, 61_000));
+        assert_eq!((timeline.periods[0].from_ms, timeline.periods[0].to_ms), (1_000, Some(61_000)));
         assert_eq!(
-            (timeline.stints[MOST_STINTS - 1].from_ms, timeline.stints[MOST_STINTS - 1].to_ms),
+            (timeline.periods[MOST_PERIODS - 1].from_ms, timeline.periods[MOST_PERIODS - 1].to_ms),
             (560_500, None)
         );
     }

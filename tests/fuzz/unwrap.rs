@@ -1,26 +1,7 @@
-//! The product's own files, without the rest of its dependencies, which would take minutes to instrument.
+//! The product's own unwrapping, without the rest of its dependencies, which would take minutes to instrument.
 
 #![no_main]
-#![allow(dead_code, unused_imports)]
-
-#[path = "../../bootstrap/src/config"]
-mod config {
-    mod mistake;
-    pub mod tree;
-    pub use mistake::Mistake;
-    pub const NODE_DOCUMENT_PATH: &str = "/etc/nodeseed/config.yaml";
-}
-
-mod problem {
-    #[derive(Debug)]
-    pub struct BadInput(pub String);
-
-    impl From<BadInput> for anyhow::Error {
-        fn from(BadInput(text): BadInput) -> Self {
-            Self::msg(text)
-        }
-    }
-}
+#![allow(dead_code)]
 
 #[path = "../../bootstrap/src/userdata/unwrap/mod.rs"]
 mod unwrap;

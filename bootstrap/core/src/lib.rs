@@ -3,9 +3,9 @@
 // Everything runs on one thread, so no caller needs these futures to be `Send`.
 #![allow(async_fn_in_trait)]
 
+pub mod list;
 pub mod model;
 pub mod problem;
 pub mod rules;
 pub mod secret;
 pub mod spec;
-pub mod text;

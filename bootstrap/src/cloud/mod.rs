@@ -13,6 +13,7 @@ use anyhow::{Context, Result, bail};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use nodeseed_core::problem::Problem;
 use nodeseed_core::spec::MAX_USER_DATA;
+use nodeseed_protocol::text;
 use reqwest::{Client, RequestBuilder, Response, StatusCode};
 use serde_json::Value;
 use std::cell::{OnceCell, RefCell};
@@ -26,7 +27,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
 /// What [`URL_PATH`] holds.
 pub fn given_url(host: &Host) -> Option<String> {
     let text = host.read(URL_PATH).ok().flatten()?;
-    Some(text.trim_start_matches('\u{feff}').trim().trim_end_matches('/').to_owned())
+    Some(text.trim().trim_end_matches('/').to_owned())
 }
 
 /// Each call is one look: the caller tries again.
@@ -83,7 +84,7 @@ impl Cloud {
     }
 
     async fn optional_text(&self, path: &str) -> Result<Option<String>> {
-        Ok(self.get(path).await?.map(|bytes| String::from_utf8_lossy(&bytes).trim().to_owned()))
+        Ok(self.get(path).await?.map(|bytes| text::lossy(&bytes).trim().to_owned()))
     }
 
     /// None if there is no such item.
@@ -123,7 +124,7 @@ impl Cloud {
         if !response.status().is_success() {
             bail!(self.refusal(PATH, response.status()));
         }
-        let token = String::from_utf8_lossy(&self.body(response).await?).trim().to_owned();
+        let token = text::lossy(&self.body(response).await?).trim().to_owned();
         self.token.replace(Some(token.clone()));
         Ok(token)
     }

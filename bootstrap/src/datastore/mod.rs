@@ -11,7 +11,7 @@ use anyhow::{Context, Result, bail, ensure};
 use async_trait::async_trait;
 use nodeseed_core::problem::Problem;
 use nodeseed_core::rules::datastore::{Contents, Founder, Owner, Verdict, decide};
-use nodeseed_protocol::{Record, RoleKey};
+use nodeseed_protocol::{Record, RoleKey, text};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -171,7 +171,7 @@ fn owner_of_records(secret: &[u8], key: Option<&RoleKey>) -> Owner {
     if is_encrypted(secret) {
         return Owner::Unreadable;
     }
-    let text = String::from_utf8_lossy(secret);
+    let text = text::lossy(secret);
     let list = text.split_once(r#""records":"#).map_or("", |(_, rest)| rest);
     let records =
         Vec::<Record>::deserialize(&mut serde_json::Deserializer::from_str(list)).unwrap_or_default();

@@ -5,6 +5,7 @@ use super::read::read_limited;
 use anyhow::ensure;
 use nodeseed_core::problem::{BadInput, Problem};
 use nodeseed_core::spec::{Fetch, Secret};
+use nodeseed_protocol::text;
 use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
@@ -40,9 +41,7 @@ async fn fetch(secret: &Secret) -> anyhow::Result<String> {
         }
         Secret::Exec { exec } => run(exec).await?,
     };
-    let (text, _, damaged) = encoding_rs::UTF_8.decode(&bytes);
-    ensure!(!damaged, BadInput("its source is not UTF-8 text".into()));
-    Ok(text.into())
+    Ok(text::decode(&bytes).map_err(|_| BadInput("its source is not UTF-8 text".into()))?.into())
 }
 
 /// Neither the arguments nor the command's stderr are shown: both may hold the secret.

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use nodeseed_core::model::step::{Artifact, Placement};
 use nodeseed_core::problem::Problem;
 use nodeseed_core::secret::without_credentials;
+use nodeseed_protocol::text;
 use reqwest::Client;
 use sha2::{Digest, Sha256};
 use std::collections::BTreeMap;
@@ -94,7 +95,7 @@ impl Host {
         file.take(LARGEST_LIST).read_to_end(&mut list)?;
         let source = without_credentials(source);
         let name = source.rsplit('/').next().unwrap_or_default();
-        Ok(checksum_in(&encoding_rs::UTF_8.decode(&list).0, name).ok_or_else(|| {
+        Ok(checksum_in(&text::lossy(&list), name).ok_or_else(|| {
             Problem::new(
                 format!("{} holds no SHA-256 for {name}", without_credentials(checksums)),
                 "put the publisher's checksum file for this release there",

@@ -8,6 +8,7 @@ use nix::fcntl::{OFlag, open, openat};
 use nix::sys::stat::{Mode, fstat, mkdirat};
 use nix::unistd::{fchown, fsync, geteuid};
 use nodeseed_core::problem::Problem;
+use nodeseed_protocol::text;
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::io::Read;
@@ -156,7 +157,9 @@ impl Host {
     /// `None` if there is no such file.
     pub fn read(&self, path: impl AsRef<Path>) -> Result<Option<String>> {
         let path = path.as_ref();
-        let text = self.bytes(path).and_then(|bytes| Ok(bytes.map(String::from_utf8).transpose()?));
+        let text = self
+            .bytes(path)
+            .and_then(|bytes| Ok(bytes.as_deref().map(text::decode).transpose()?.map(String::from)));
         text.with_context(|| format!("cannot read {}", path.display()))
     }
 
@@ -167,7 +170,7 @@ impl Host {
 
     /// For the kernel's files and others that are only looked at: empty if it cannot be read.
     pub(super) fn text(&self, path: impl AsRef<Path>) -> String {
-        String::from_utf8_lossy(&self.bytes(path.as_ref()).ok().flatten().unwrap_or_default()).trim().into()
+        text::lossy(&self.bytes(path.as_ref()).ok().flatten().unwrap_or_default()).trim().into()
     }
 
     pub fn exists(&self, path: impl AsRef<Path>) -> bool {

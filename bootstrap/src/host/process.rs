@@ -8,6 +8,7 @@ use nix::unistd::Pid;
 use nodeseed_core::model::step::Command;
 use nodeseed_core::problem::Problem;
 use nodeseed_core::secret::scrub;
+use nodeseed_protocol::text;
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
@@ -54,10 +55,10 @@ impl Host {
     pub async fn run(&self, command: &Command) -> Result<String> {
         let Output { status, stdout, stderr } = self.output(command).await?;
         if status.success() {
-            return Ok(String::from_utf8_lossy(&stdout).into());
+            return Ok(text::lossy(&stdout).into());
         }
         let said = if stderr.trim_ascii().is_empty() { stdout } else { stderr };
-        let said = tail(&String::from_utf8_lossy(&said), SHOWN_LINES);
+        let said = tail(&text::lossy(&said), SHOWN_LINES);
         let said = &said[said.ceil_char_boundary(said.len().saturating_sub(SHOWN_BYTES))..];
         bail!(Failed { command: command.to_string(), status, said: said.into() })
     }

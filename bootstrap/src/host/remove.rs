@@ -10,6 +10,7 @@ use anyhow::{Context, Result};
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
+use nodeseed_protocol::text;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::OpenOptionsExt;
@@ -40,7 +41,7 @@ impl Host {
 /// Outermost first.
 fn mount_points() -> Result<Vec<PathBuf>> {
     let table = fs::read(MOUNT_TABLE).context(MOUNT_TABLE)?;
-    let mounts = mounts::parse(&String::from_utf8_lossy(&table));
+    let mounts = mounts::parse(&text::lossy(&table));
     let mut points: Vec<_> = mounts.into_iter().map(|mount| mount.point).collect();
     points.sort();
     Ok(points)

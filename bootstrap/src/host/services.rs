@@ -7,6 +7,7 @@ use super::process::tail;
 use anyhow::{Context, Result};
 use nodeseed_core::model::facts::Init;
 use nodeseed_core::model::step::{Command, ServiceState};
+use nodeseed_protocol::text;
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
 use std::path::Path;
@@ -86,7 +87,7 @@ impl Host {
         let (mut file, mut bytes) = (File::open(self.resolve(path, LastLink::Follow)?)?, Vec::new());
         let start = file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(LOG_TAIL_BYTES)))?;
         file.read_to_end(&mut bytes)?;
-        Ok(String::from_utf8_lossy(&bytes).split_inclusive('\n').skip(usize::from(start > 0)).collect())
+        Ok(text::lossy(&bytes).split_inclusive('\n').skip(usize::from(start > 0)).collect())
     }
 
     /// Whether systemd is waiting for this unit to come up.

@@ -4,6 +4,7 @@ use super::Host;
 use anyhow::Result;
 use nodeseed_core::model::step::Command;
 use nodeseed_core::problem::Problem;
+use nodeseed_protocol::text;
 use std::path::PathBuf;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -18,7 +19,7 @@ impl Host {
     pub fn user(&self, name: &str) -> Result<User> {
         let from_directory_service = || {
             let mut getent = self.process(&Command::new("getent", &["--", "passwd", name])).ok()?;
-            entry(&String::from_utf8_lossy(&getent.output().ok()?.stdout), name)
+            entry(&text::lossy(&getent.output().ok()?.stdout), name)
         };
         let missing = || {
             Problem::new(

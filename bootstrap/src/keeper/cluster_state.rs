@@ -60,7 +60,7 @@ mod tests {
     use super::*;
     use nodeseed_core::model::cluster_state::parse_spec;
     use nodeseed_core::model::orders::Orders;
-    use nodeseed_protocol::{Edition, RootKey};
+    use nodeseed_protocol::{Edition, RootKey, text};
     use serde_json::json;
 
     fn key(root: u8) -> RoleKey {
@@ -84,7 +84,7 @@ mod tests {
     fn only_the_server_key_opens_it() {
         let slot = put_back(&state("the-servers-token", 0, 1), blank(), &key(1));
         for data in slot.0.data.as_ref().unwrap().values() {
-            assert!(!String::from_utf8_lossy(&data.0).contains("the-servers-token"));
+            assert!(!text::lossy(&data.0).contains("the-servers-token"));
         }
         assert_eq!(read(&slot, &key(1)).unwrap().unwrap().spec["k3s"]["token"], "the-servers-token");
         assert!(read(&slot, &key(2)).is_err());

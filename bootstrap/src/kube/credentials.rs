@@ -6,6 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use kube::config::{self, AuthInfo, Cluster, Kubeconfig, NamedAuthInfo, NamedCluster, NamedContext};
 use nodeseed_core::secret::conceal;
 use nodeseed_core::spec::{Endpoint, yaml};
+use nodeseed_protocol::text;
 use secrecy::ExposeSecret;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -36,7 +37,7 @@ impl Credentials {
         let cluster = config.clusters.into_iter().next().and_then(|it| it.cluster).unwrap_or_default();
         let user = config.auth_infos.into_iter().next().and_then(|it| it.auth_info).unwrap_or_default();
         let pem = |key: &str, data: Option<&str>, file: Option<String>| match (data, file) {
-            (Some(data), _) => Ok(String::from_utf8(BASE64_STANDARD.decode(data)?)?),
+            (Some(data), _) => Ok(text::decode(&BASE64_STANDARD.decode(data)?)?.into_owned()),
             (None, Some(file)) => read(&file)?.with_context(|| format!("{file} is not there yet")),
             (None, None) => bail!("it holds no {key}"),
         };

@@ -3,6 +3,7 @@
 use anyhow::{Context, ensure};
 use nodeseed_core::problem::BadInput;
 use nodeseed_core::spec::yaml;
+use nodeseed_protocol::text;
 use serde_json::{Value, json};
 
 const LISTS: [&str; 3] = ["clusters", "users", "contexts"];
@@ -48,8 +49,8 @@ pub fn merged_among(
     }
     yaml::merge(&mut config, &json!({"apiVersion": "v1", "kind": "Config", "current-context": name}));
     // Writing loses comments, so a file that needs no change keeps its text.
-    let unchanged = str::from_utf8(existing).ok().filter(|_| config == before);
-    Ok((unchanged.map_or_else(|| yaml::write(&config), str::to_owned), name))
+    let unchanged = text::decode(existing).ok().filter(|_| config == before);
+    Ok((unchanged.map_or_else(|| yaml::write(&config), String::from), name))
 }
 
 pub fn parse(bytes: &[u8]) -> anyhow::Result<Value> {

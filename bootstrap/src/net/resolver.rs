@@ -2,6 +2,7 @@
 
 use hickory_resolver::TokioResolver;
 use hickory_resolver::config::{LookupIpStrategy, ResolveHosts};
+use nodeseed_protocol::text;
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
@@ -18,7 +19,7 @@ pub async fn resolve(name: &str) -> Result<Vec<IpAddr>, Unresolved> {
         return Ok(vec![address]);
     }
     let hosts = std::fs::read("/etc/hosts").unwrap_or_default();
-    let listed = listed_addresses(&String::from_utf8_lossy(&hosts), name);
+    let listed = listed_addresses(&text::lossy(&hosts), name);
     if !listed.is_empty() {
         return Ok(listed);
     }

@@ -4,6 +4,7 @@ use crate::host::write_atomically;
 use anyhow::{Context, Result};
 use nodeseed_core::model::changes::ChangeHistory;
 use nodeseed_core::problem::BadInput;
+use nodeseed_protocol::text;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 use std::io::ErrorKind;
@@ -65,7 +66,7 @@ fn read_applied(path: &Path) -> Result<Option<String>> {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
         read => read.with_context(|| format!("cannot read {}", path.display()))?,
     };
-    let applied = serde_json::from_str::<Applied>(&encoding_rs::UTF_8.decode(&bytes).0).ok();
+    let applied = serde_json::from_str::<Applied>(&text::lossy(&bytes)).ok();
     let unreadable = || {
         let fix = "delete it, or use the nodeseed that wrote it";
         BadInput(format!("{} is damaged or of a newer format: {fix}. Nothing was changed", path.display()))
@@ -76,7 +77,7 @@ fn read_applied(path: &Path) -> Result<Option<String>> {
 /// None if it says no, and where there is no repository or no git.
 fn git(dir: &Path, arguments: &[&str]) -> Option<String> {
     let output = Command::new("git").current_dir(dir).args(arguments).stdin(Stdio::null()).output().ok()?;
-    output.status.success().then(|| String::from_utf8_lossy(&output.stdout).into())
+    output.status.success().then(|| text::lossy(&output.stdout).into())
 }
 
 #[cfg(test)]

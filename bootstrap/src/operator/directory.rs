@@ -7,7 +7,7 @@ use crate::documents::directory::{SECRETS_DIR, SPEC_FILE};
 use crate::host::write_atomically;
 use anyhow::Context;
 use nodeseed_core::spec::{self, Mistake, Mistakes, Spec, tree, yaml};
-use nodeseed_protocol::{Keyring, RootKey, sha256_hex};
+use nodeseed_protocol::{Keyring, RootKey, sha256_hex, text};
 use rcgen::{KeyPair, PublicKeyData};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
@@ -160,7 +160,7 @@ pub fn exported_root_key() -> Result<Option<RootKey>, Mistake> {
 }
 
 fn parse_root_key(source: &str, bytes: &[u8]) -> Result<RootKey, Mistake> {
-    let key = encoding_rs::UTF_8.decode(bytes).0.parse::<RootKey>();
+    let key = text::lossy(bytes).parse::<RootKey>();
     let key = key.map_err(|error| Mistake::new(source, None, error.to_string(), "restore the root key"))?;
     nodeseed_core::secret::conceal(&key.expose());
     Ok(key)

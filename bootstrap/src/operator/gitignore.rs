@@ -3,6 +3,7 @@
 use crate::host::write_atomically;
 use anyhow::{Context, Result, ensure};
 use nodeseed_core::problem::BadInput;
+use nodeseed_protocol::text;
 use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
 use std::os::unix::fs::{MetadataExt, fchown};
@@ -23,7 +24,7 @@ pub fn add(dir: &Path, patterns: impl IntoIterator<Item = String>) -> Result<()>
         // git does not follow it.
         write_atomically(&path, 0o644, &before)?;
     }
-    let text = encoding_rs::UTF_8.decode(&before).0;
+    let text = text::lossy(&before);
     // A later `!` line may undo any pattern.
     let mut in_force: std::collections::HashSet<_> =
         text.lines().rev().take_while(|line| !line.starts_with('!')).map(String::from).collect();

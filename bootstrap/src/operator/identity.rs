@@ -4,6 +4,7 @@ use super::directory::{ROOT_KEY_FILE, ROOT_KEY_VARIABLE};
 use crate::documents;
 use crate::host::write_atomically;
 use nodeseed_core::spec::Mistake;
+use nodeseed_protocol::text;
 use serde::{Deserialize, Serialize};
 use std::path::Path;
 
@@ -32,7 +33,7 @@ impl Identity {
         if !path.exists() {
             return Ok(None);
         }
-        let read = serde_json::from_str::<Self>(&encoding_rs::UTF_8.decode(&documents::read_file(&path)?).0);
+        let read = serde_json::from_str::<Self>(&text::lossy(&documents::read_file(&path)?));
         let fix = "restore it from version control, or use the nodeseed that wrote it";
         let unreadable =
             || Mistake::new(&path.display().to_string(), None, "damaged or of a newer format", fix);

@@ -5,6 +5,7 @@ use crate::host::write_atomically;
 use crate::kube::kubeconfig::{merged_among, parse};
 use anyhow::{Context, bail, ensure};
 use nodeseed_core::problem::{BadInput, Problem};
+use nodeseed_protocol::text;
 use serde_json::Value;
 use std::fs::{self, DirBuilder, File, Metadata};
 use std::io::ErrorKind;
@@ -50,7 +51,7 @@ fn merge_into(target: &Path, others: &[Value], ours: &Value) -> anyhow::Result<S
     let before = fs::read(target)?;
     let (text, context) = merged_among(Some(&before), others, ours)?;
     keep_out_of_git(target)?;
-    if text.as_bytes() != before {
+    if text != text::lossy(&before) {
         back_up(target, &metadata, &before)?;
         // It now holds an administrator's key.
         write_as_owner(target, &metadata, metadata.mode() & 0o700, text.as_bytes())?;

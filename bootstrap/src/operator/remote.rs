@@ -13,7 +13,7 @@ use crate::{distro, net};
 use anyhow::{Context, Result};
 use nodeseed_core::model::records;
 use nodeseed_core::problem::{BadInput, Problem};
-use nodeseed_protocol::{Keyring, State, View};
+use nodeseed_protocol::{Keyring, State, View, text};
 use serde_json::Value;
 use std::io::ErrorKind;
 
@@ -61,7 +61,7 @@ impl Remote {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             read => read.with_context(|| format!("cannot read {}", path.display()))?,
         };
-        let opened = serde_json::from_str::<Opened>(&encoding_rs::UTF_8.decode(&bytes).0).ok();
+        let opened = serde_json::from_str::<Opened>(&text::lossy(&bytes)).ok();
         let unreadable = || {
             let fix = "restore it from version control, or use the nodeseed that wrote it";
             BadInput(format!("{} is damaged or of a newer format: {fix}", path.display()))

@@ -8,6 +8,7 @@ use anyhow::{Result, ensure};
 use nodeseed_core::model::cluster_state::{ClusterState, parse_spec};
 use nodeseed_core::problem::BadInput;
 use nodeseed_core::spec::{self, Generations, Mistakes, Spec, tree};
+use nodeseed_protocol::text;
 use serde_json::json;
 use std::os::unix::fs::PermissionsExt;
 
@@ -32,7 +33,7 @@ fn with_generation(bytes: &[u8], agent: u32) -> Result<String> {
     let read = |bytes: &[u8]| -> Result<Spec> {
         Ok(spec::read_cluster(SPEC_FILE, tree::parse(SPEC_FILE, bytes).map_err(Mistakes::from)?, &[])?)
     };
-    let (before, text) = (read(bytes)?, encoding_rs::UTF_8.decode(bytes).0);
+    let (before, text) = (read(bytes)?, text::lossy(bytes));
     let generations = Generations { agent, ..before.generations };
     let end = if text.contains("\r\n") { "\r\n" } else { "\n" };
     let mut inside = false;

@@ -9,6 +9,7 @@ use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use nodeseed_core::problem::Problem;
 use nodeseed_core::spec::{Mistakes, NODE_DOCUMENT_PATH, NodeDocument};
+use nodeseed_protocol::text;
 use serde::{Deserialize, Serialize};
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -145,7 +146,7 @@ impl Sources {
     fn cloud_init_files(&self) -> Vec<String> {
         let files = |(given, merged): (&str, &str)| {
             let mut files = [given, &format!("{given}.i"), merged].map(|name| format!("{CLOUD_INIT}/{name}"));
-            let has_template = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).contains("text/jinja2");
+            let has_template = |bytes: Vec<u8>| text::lossy(&bytes).contains("text/jinja2");
             if !self.is_barren(&files[1]) && self.read(&files[1]).is_ok_and(has_template) {
                 files.rotate_right(1);
             }

@@ -6,6 +6,7 @@ mod keys;
 mod record;
 mod rules;
 mod status;
+pub mod text;
 mod wire;
 
 pub use continuity::*;

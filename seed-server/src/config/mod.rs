@@ -5,7 +5,7 @@ mod tls;
 mod values;
 
 use crate::limits::CONFIG_BYTES;
-use nodeseed_protocol::{DEFAULT_LEASE_MS, Verifier};
+use nodeseed_protocol::{DEFAULT_LEASE_MS, Verifier, text};
 use serde::Deserialize;
 use std::fmt;
 use std::fs::File;
@@ -135,8 +135,7 @@ fn read_text(path: &Path) -> Result<String, String> {
     if bytes.len() as u64 > CONFIG_BYTES {
         return Err(format!("is larger than {CONFIG_BYTES} bytes"));
     }
-    let (text, _, garbled) = encoding_rs::UTF_8.decode(&bytes);
-    if garbled { Err("is not UTF-8 text, which it must be saved as".into()) } else { Ok(text.into()) }
+    text::decode(&bytes).map(String::from).map_err(|_| "is not UTF-8 text, which it must be saved as".into())
 }
 
 fn check_clusters(clusters: &[ClusterConfig]) -> Result<(), String> {

@@ -2,6 +2,7 @@
 
 use super::START_EMPTY;
 use anyhow::{Context, Result, bail, ensure};
+use nodeseed_protocol::text;
 use rusqlite::{Connection, OpenFlags, Transaction};
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{ErrorKind, Write};
@@ -64,7 +65,7 @@ pub fn keep_out_of_git(directory: &Path) -> Result<()> {
             Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
             text => text?,
         };
-        if String::from_utf8_lossy(&text).lines().any(|line| line == STORE) {
+        if text::lossy(&text).lines().any(|line| line == STORE) {
             return Ok(());
         }
         let start = match text.last() {

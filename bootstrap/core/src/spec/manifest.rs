@@ -87,7 +87,7 @@ pub fn is_api_version(text: &str) -> bool {
 /// The objects in a stream of YAML documents. Errors never quote the text.
 pub fn read(text: &str, namespace: &str) -> Result<Vec<Object>> {
     let mut objects = Vec::new();
-    for (line, text) in documents(text.trim_start_matches('\u{feff}')) {
+    for (line, text) in documents(text) {
         let read = || -> Result<Vec<Object>> {
             let value = parse(&text)?;
             let is_list = value["kind"].as_str().is_some_and(|kind| kind.ends_with("List"));

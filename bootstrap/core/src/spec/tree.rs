@@ -1,6 +1,7 @@
 //! YAML as it was typed: every scalar is still text, and everything knows its line.
 
 use super::Mistake;
+use nodeseed_protocol::text;
 use saphyr_parser::{Event, Parser, ScalarStyle, ScanError, Span, StrInput};
 use std::collections::{HashMap, HashSet};
 
@@ -135,11 +136,11 @@ pub fn parse_within(file: &str, bytes: &[u8], budget: &mut Budget) -> Result<Ite
         let cause = format!("more than the limit of {} MiB of YAML, with each level counted", MAX_READ >> 20);
         return Err(Mistake::new(file, None, cause, "make it smaller, or wrap it less"));
     }
-    let (text, _, damaged) = encoding_rs::UTF_8.decode(bytes);
+    let not_text = |line| Mistake::new(file, Some(line), "not UTF-8 text", "save the file as UTF-8");
+    let text = text::decode(bytes).map_err(|damage| not_text(damage.line))?;
     // The parser would take a NUL for the end of the file.
-    if let Some(at) = text.find(|c| c == '\0' || (damaged && c == char::REPLACEMENT_CHARACTER)) {
-        let line = text[..at].matches('\n').count() + 1;
-        return Err(Mistake::new(file, Some(line), "not UTF-8 text", "save the file as UTF-8"));
+    if let Some((before, _)) = text.split_once('\0') {
+        return Err(not_text(before.matches('\n').count() + 1));
     }
     if text.contains(['[', '{']) {
         let is_punctuation = |byte: &u8| {

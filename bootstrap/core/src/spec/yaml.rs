@@ -1,12 +1,12 @@
 //! YAML for and from other programs. The only use of serde_yaml.
 
 use anyhow::{anyhow, ensure};
+use nodeseed_protocol::text;
 use serde_json::Value;
 
 /// Reads YAML that another program wrote, such as a kubeconfig. Errors never quote the text.
 pub fn read(bytes: &[u8]) -> anyhow::Result<Value> {
-    let (text, _, damaged) = encoding_rs::UTF_8.decode(bytes);
-    ensure!(!damaged, "not UTF-8 text");
+    let text = text::decode(bytes)?;
     let refusal = |error: serde_yaml::Error| match error.location() {
         Some(place) => anyhow!("broken YAML or a repeated key, at or after line {}", place.line()),
         None => anyhow!("not a single YAML document"),

@@ -5,9 +5,9 @@ use crate::addons::addon::{Addon, Edit, Need, Source, Stage};
 use crate::addons::context::Context;
 use crate::addons::supply::Supply;
 use crate::kube::SYSTEM;
+use nodeseed_core::list::comma_separated;
 use nodeseed_core::spec::releases::{self, KUBE_VIP_PROVIDER, KUBE_VIP_PROVIDER_FILE};
 use nodeseed_core::spec::{KubeVip, KubeVipCloudProvider};
-use nodeseed_core::text::comma_separated;
 use serde_json::json;
 
 const PROVIDER: &str = "kube-vip-cloud-provider";

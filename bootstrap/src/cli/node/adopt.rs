@@ -11,6 +11,7 @@ use nodeseed_core::model::status::STATUS_PATH;
 use nodeseed_core::model::step::{ServiceState, Step};
 use nodeseed_core::problem::BadInput;
 use nodeseed_core::spec::{Mistakes, NODE_DOCUMENT_PATH};
+use nodeseed_protocol::text;
 
 const SERVICE: &str = "nodeseed";
 
@@ -24,7 +25,7 @@ pub async fn run(host: &Host, document: &Document, timeout: &Timeout) -> Result<
     let mut steps = Vec::new();
     if document.config.is_some() {
         let bytes = read_file(path).map_err(Mistakes::from)?;
-        let text = String::from_utf8(bytes)
+        let text = text::decode(&bytes)
             .with_context(|| BadInput(format!("{} is not plain text", path.display())))?;
         steps.push(Step::private_file(NODE_DOCUMENT_PATH, text));
     }

@@ -8,13 +8,13 @@ use crate::distro::{LocalNode, Setup, audit, kube_vip};
 use crate::host::units;
 use anyhow::{Context, Result, ensure};
 use ipnet::IpNet;
+use nodeseed_core::list;
 use nodeseed_core::model::facts::Init;
 use nodeseed_core::model::records::Ticket;
 use nodeseed_core::model::step::{Content, ServiceState, Step};
 use nodeseed_core::problem::Problem;
 use nodeseed_core::secret::conceal;
 use nodeseed_core::spec::{Cni, Endpoint, Flannel, FlannelBackend, PassThrough, Swap, yaml};
-use nodeseed_core::text;
 use serde_json::{Value, json};
 
 /// Keys of `k3s.config` that hold a secret, and the variable that k3s also takes it from.
@@ -72,8 +72,8 @@ pub fn check_families(node: &LocalNode) -> Result<()> {
     let fits = families.eq(node.facts.addresses.iter().take(pods.len()).map(|address| address.is_ipv6()));
     let cause = format!(
         "this node's addresses ({}) do not match the families of the pod networks ({})",
-        text::comma_separated(&node.facts.addresses),
-        text::comma_separated(&pods)
+        list::comma_separated(&node.facts.addresses),
+        list::comma_separated(&pods)
     );
     let fix = "give the machine an address of each family, and let `address` choose one of the first";
     ensure!(fits || Options::of(node).get("node-ip").is_some(), Problem::new(cause, fix));

@@ -8,12 +8,12 @@ use crate::host::Host;
 use crate::kube::{Api, Credentials, nodes};
 use crate::{datastore, net};
 use anyhow::{Context, Result, bail, ensure};
+use nodeseed_core::list;
 use nodeseed_core::model::records::Ticket;
 use nodeseed_core::model::step::Step;
 use nodeseed_core::problem::Problem;
 use nodeseed_core::rules::datastore::Verdict;
 use nodeseed_core::spec::{Version, yaml};
-use nodeseed_core::text;
 use std::time::Duration;
 
 /// A small board needs minutes to unpack k3s and import its images.
@@ -76,7 +76,7 @@ async fn choose_server(host: &Host, node: &LocalNode, ticket: &mut Ticket) -> Re
     ensure!(
         host.exists(layout::in_data_dir(node, "server/db/etcd/member/wal")),
         Problem::new(
-            format!("no k3s server answers at {}", text::comma_separated(&targets)),
+            format!("no k3s server answers at {}", list::comma_separated(&targets)),
             "check that a server is up, and the load balancer and firewalls on the way"
         )
     );

@@ -6,8 +6,8 @@ use crate::distro::encryption::PROVIDER_FLAG;
 use crate::distro::traits::Settings;
 use crate::distro::{LocalNode, Setup, audit, kube_vip};
 use crate::kube::nodes;
+use nodeseed_core::list::comma_separated;
 use nodeseed_core::spec::{PassThrough, Swap, Version, yaml};
-use nodeseed_core::text::comma_separated;
 use serde_json::{Value, json};
 
 pub const AUDIT_POLICY: &str = "/etc/kubernetes/audit-policy.yaml";

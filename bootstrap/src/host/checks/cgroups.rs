@@ -6,6 +6,7 @@ use anyhow::{Context, Result, bail};
 use nodeseed_core::model::facts::Init;
 use nodeseed_core::model::step::{Command, ServiceState, Step};
 use nodeseed_core::problem::Problem;
+use nodeseed_protocol::text;
 
 const UNIFIED: &str = "/sys/fs/cgroup/cgroup.controllers";
 const PI_COMMAND_LINES: [&str; 3] =
@@ -135,7 +136,7 @@ fn remedy(host: &Host, needs: &Needs) -> Option<Remedy> {
 
 /// The firmware reads only the first line.
 fn with_memory_cgroup(old: &[u8]) -> Vec<u8> {
-    let old = String::from_utf8_lossy(old);
+    let old = text::lossy(old);
     let old = old.trim_start();
     let (line, rest) = old.split_at(old.find(['\r', '\n']).unwrap_or(old.len()));
     let mut words: Vec<_> = line.split(' ').filter(|word| *word != DISABLING).collect();

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 use nodeseed_core::model::step::{Command, ServiceState, Step};
 use nodeseed_core::problem::Problem;
 use nodeseed_core::spec::Swap;
+use nodeseed_protocol::text;
 use std::path::Path;
 
 const FSTAB: &str = "/etc/fstab";
@@ -70,7 +71,7 @@ fn active(host: &Host) -> Vec<String> {
 }
 
 fn mounts_swap(line: &[u8]) -> bool {
-    match &String::from_utf8_lossy(line).split_whitespace().collect::<Vec<_>>()[..] {
+    match &text::lossy(line).split_whitespace().collect::<Vec<_>>()[..] {
         [device, _, "swap", rest @ ..] if !device.starts_with('#') => {
             !rest.first().is_some_and(|options| options.split(',').any(|option| option == "noauto"))
         }

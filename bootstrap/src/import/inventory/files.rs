@@ -5,6 +5,7 @@ use super::{Listing, Variable, Variables, ini, yaml};
 use crate::documents::read_file;
 use nodeseed_core::spec::Mistake;
 use nodeseed_core::spec::tree::{self, Budget, Content};
+use nodeseed_protocol::text;
 use std::path::{Path, PathBuf};
 
 const YAML_ENDINGS: [&str; 3] = ["yml", "yaml", "json"];
@@ -22,10 +23,12 @@ pub fn read_sources(path: &Path, listing: &mut Listing, depth: usize) -> Result<
         return entries.iter().filter(is_source).try_for_each(|path| read_sources(path, listing, depth + 1));
     }
     let (file, bytes, ending) = (path.display().to_string(), read_file(path)?, ending(path));
-    let (text, _, is_damaged) = encoding_rs::UTF_8.decode(&bytes);
+
     let refuse = |cause, fix| Err(Mistake::new(&file, None, cause, fix));
+    let Some(text) = text::decode(&bytes).ok().filter(|text| !text.contains('\0')) else {
+        return refuse("not UTF-8 text", "save the file as UTF-8");
+    };
     match tree::parse(&file, &bytes) {
-        _ if is_damaged || text.contains('\0') => refuse("not UTF-8 text", "save the file as UTF-8"),
         _ if text.starts_with("#!") => refuse("a script, and import runs none", yaml::DYNAMIC_FIX),
         _ if text.starts_with(VAULT_HEADER) => refuse("encrypted", "import what `ansible-vault view` prints"),
         parsed if YAML_ENDINGS.contains(&&*ending) => yaml::read(&file, &parsed?, listing),

@@ -7,6 +7,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use minijinja::value::{Kwargs, Rest, Serde, ValueKind, ValueOrKwargs};
 use minijinja::{Environment, Error, ErrorKind, Value};
 use nodeseed_core::spec::yaml;
+use nodeseed_protocol::text;
 use regex_lite::{Regex, RegexBuilder};
 use serde_json::Value as Json;
 
@@ -81,7 +82,7 @@ fn ipwrap(value: &Value) -> Value {
 
 fn b64decode(value: &Value, _: &[Value], _: &Kwargs) -> Result<Value> {
     let bytes = BASE64_STANDARD.decode(known(value)?.trim()).map_err(invalid)?;
-    Ok(String::from_utf8(bytes).map_err(invalid)?.into())
+    Ok(text::decode(&bytes).map_err(invalid)?.as_ref().into())
 }
 
 fn from_yaml(value: &Value, _: &[Value], _: &Kwargs) -> Result<Value> {

@@ -8,12 +8,12 @@ use crate::net::poll;
 use crate::node::{pool, power_off};
 use anyhow::{Context, Result, ensure};
 use kube::ResourceExt;
+use nodeseed_core::list::comma_separated;
 use nodeseed_core::model::journal::Journal;
 use nodeseed_core::model::node_labels;
 use nodeseed_core::model::records::OpenedRecords;
 use nodeseed_core::spec::labels::kubelet_may_set;
 use nodeseed_core::spec::yaml;
-use nodeseed_core::text::comma_separated;
 use serde_json::{Value, json};
 use std::time::Duration;
 

@@ -5,7 +5,7 @@ use crate::userdata::unwrap::{self, GZIP_MAGIC};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use nodeseed_core::spec::tree::{self, Content, Item};
 use nodeseed_core::spec::{MAX_USER_DATA, Mistake, yaml};
-use nodeseed_protocol::sha256_hex;
+use nodeseed_protocol::{sha256_hex, text};
 use serde_json::{Value, json};
 use std::io::Read;
 use std::path::Path;
@@ -38,10 +38,9 @@ impl Own {
                 .read_to_end(&mut bytes);
             read.map_err(|error| Mistake::new(&file, None, error.to_string(), "give it without gzip"))?;
         }
-        let (text, _, damaged) = encoding_rs::UTF_8.decode(&bytes);
-        if damaged || text.contains('\0') {
+        let Some(text) = text::decode(&bytes).ok().filter(|text| !text.contains('\0')) else {
             return Err(Mistake::new(&file, None, "not UTF-8 text", "save the file as UTF-8"));
-        }
+        };
         // A script with CRLF does not start.
         Ok(Self { text: text.trim_start_matches(['\r', '\n']).replace("\r\n", "\n"), file })
     }

@@ -9,6 +9,7 @@ use crate::operator::gitignore;
 use anyhow::{Context, Result, bail, ensure};
 use nodeseed_core::problem::BadInput;
 use nodeseed_core::spec::{Mistake, Mistakes, Role};
+use nodeseed_protocol::text;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::os::unix::fs::{MetadataExt, lchown};
@@ -114,7 +115,7 @@ impl Output {
     /// False for user-data that has more in it than we would write, and is still right.
     fn may_replace(&mut self, cluster: &ClusterDir, pool: &str, scope: Scope) -> Result<bool> {
         let (name, plain) = files_of(cluster, pool, &Options::default())?.remove(0);
-        let (path, plain) = (cluster.path.join(name), String::from_utf8(plain)?);
+        let (path, plain) = (cluster.path.join(name), text::decode(&plain)?.into_owned());
         let existing = fs::read_to_string(&path).unwrap_or_default();
         let options = unrecorded::options_in(&existing, &plain);
         if options.iter().all(|option| scope.decides(option)) {
@@ -277,7 +278,7 @@ impl Inputs {
                     None => {
                         let path = find(file, "--download")?;
                         let bytes = documents::read_file(&path).map_err(Mistakes::from)?;
-                        (path, encoding_rs::UTF_8.decode(&bytes).0.into())
+                        (path, text::lossy(&bytes).into())
                     }
                 },
             };

@@ -7,6 +7,7 @@ mod mime;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use nodeseed_core::spec::tree::{self, Budget, Item};
 use nodeseed_core::spec::{MAX_USER_DATA, Mistake, NODE_DOCUMENT_PATH};
+use nodeseed_protocol::text;
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::io::Read;
@@ -147,7 +148,7 @@ impl Search {
                 }
             };
         }
-        let text = without_mark(bytes);
+        let text = as_utf8(bytes);
         let start = text.trim_ascii_start();
         if is_mime(start) {
             return self.mime(place, start);
@@ -279,12 +280,12 @@ impl Search {
     }
 }
 
-/// Text with a byte-order mark becomes plain UTF-8. Other bytes stay, since MIME may hold binary parts.
-fn without_mark(bytes: &[u8]) -> Cow<'_, [u8]> {
-    match encoding_rs::Encoding::for_bom(bytes).map(|_| encoding_rs::UTF_8.decode(bytes)) {
-        Some((Cow::Borrowed(text), _, false)) => text.as_bytes().into(),
-        Some((Cow::Owned(text), _, false)) => text.into_bytes().into(),
-        _ => bytes.into(),
+/// Text becomes plain UTF-8. Other bytes stay, since MIME may hold binary parts.
+fn as_utf8(bytes: &[u8]) -> Cow<'_, [u8]> {
+    match text::decode(bytes) {
+        Ok(Cow::Borrowed(text)) => text.as_bytes().into(),
+        Ok(Cow::Owned(text)) => text.into_bytes().into(),
+        Err(_) => bytes.into(),
     }
 }
 
@@ -311,10 +312,8 @@ fn from_base64(text: &[u8]) -> Option<Vec<u8>> {
 }
 
 fn mentions_us(bytes: &[u8]) -> bool {
-    // UTF-16 without a mark has a NUL beside each letter.
-    let mut letters = bytes.to_ascii_lowercase();
-    letters.retain(|byte| (1..128).contains(byte));
-    str::from_utf8(&letters).is_ok_and(|text| text.contains("nodeseed") || text.contains("nsk1-"))
+    let text = text::lossy(bytes).replace('\0', "").to_ascii_lowercase();
+    text.contains("nodeseed") || text.contains("nsk1-")
 }
 
 /// Among other people's parts a document has to name us. Alone it need not, so that the omission is reported.

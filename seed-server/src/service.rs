@@ -2,7 +2,7 @@
 
 use crate::backend::Backend;
 use crate::config::{Config, Fixed};
-use crate::front::{self, Door};
+use crate::front::{self, Acceptor};
 use crate::limits::DEFAULT_CONNECTIONS;
 use crate::log;
 use crate::metrics::METRICS;
@@ -32,22 +32,27 @@ pub fn run(config: Config, read_again: impl Fn() -> Result<Config, String>) -> R
         let fixed = config.fixed.clone();
         let seed = Seed::start(Backend::start(store), events);
         let (stop, stopping) = watch::channel(false);
-        let door = Arc::new(Door::new(files));
-        apply(config, &seed, &door).await?;
+        let acceptor = Arc::new(Acceptor::new(files));
+        apply(config, &seed, &acceptor).await?;
 
         let [router, monitor] = front::routers(seed.clone(), &fixed, stopping.clone());
         if let Some(address) = fixed.monitor_listen {
             let listener = front::bind(address, "monitorListen")?;
             log::info("monitoring", json!({"address": listener.local_addr()?}));
-            tokio::spawn(front::serve(listener, Arc::new(Door::for_monitoring()), monitor, stopping.clone()));
+            tokio::spawn(front::serve(
+                listener,
+                Arc::new(Acceptor::for_monitoring()),
+                monitor,
+                stopping.clone(),
+            ));
         }
         let listener = front::bind(fixed.listen, "listen")?;
         log::info("listening", json!({"address": listener.local_addr()?, "tls": !fixed.behind_proxy}));
-        let serving = tokio::spawn(front::serve(listener, door.clone(), router, stopping));
+        let serving = tokio::spawn(front::serve(listener, acceptor.clone(), router, stopping));
 
         let reloads = async {
             while hangup.recv().await.is_some() {
-                report_reload(reload(read_again(), &fixed, &seed, &door).await);
+                report_reload(reload(read_again(), &fixed, &seed, &acceptor).await);
             }
         };
         tokio::select! {
@@ -71,10 +76,10 @@ fn raise_file_limit() -> Result<usize> {
 }
 
 /// Changes nothing if it fails.
-async fn apply(config: Config, seed: &Seed, door: &Door) -> Result<()> {
+async fn apply(config: Config, seed: &Seed, acceptor: &Acceptor) -> Result<()> {
     seed.configure(config.clusters, config.lease_ms).await?;
     let wanted = config.max_connections.unwrap_or(DEFAULT_CONNECTIONS);
-    let allowed = door.configure(config.tls, wanted);
+    let allowed = acceptor.configure(config.tls, wanted);
     if allowed < wanted {
         let fix = "raise the hard limit on open files, or lower maxConnections";
         log::warn("few-files", json!({"maxConnections": allowed, "fix": fix}));
@@ -82,13 +87,13 @@ async fn apply(config: Config, seed: &Seed, door: &Door) -> Result<()> {
     Ok(())
 }
 
-async fn reload(read: Result<Config, String>, fixed: &Fixed, seed: &Seed, door: &Door) -> Result<()> {
+async fn reload(read: Result<Config, String>, fixed: &Fixed, seed: &Seed, acceptor: &Acceptor) -> Result<()> {
     let config = read.map_err(|mistake| anyhow!(mistake))?;
     ensure!(
         config.fixed == *fixed,
         "listen, monitorListen, tls.atProxy, dataDir and database change only at a start; restart the seed"
     );
-    apply(config, seed, door).await
+    apply(config, seed, acceptor).await
 }
 
 fn report_reload(result: Result<()>) {

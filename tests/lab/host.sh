@@ -17,11 +17,9 @@ as_caller() {
 as_caller cargo --version >/dev/null || fail "$caller has no cargo; install Rust from https://rustup.rs"
 target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
 
-# Installs the lab's packages and the ones given, and readies the kernel.
-prepare_host() {
+install_packages() {
   local package missing=()
-  for package in build-essential ca-certificates curl debian-archive-keyring iproute2 kmod mmdebstrap \
-    nftables procps systemd-container "$@"; do
+  for package in "$@"; do
     [ "$(dpkg-query -Wf '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] || missing+=("$package")
   done
   if ((${#missing[@]})); then
@@ -30,30 +28,47 @@ prepare_host() {
     apt-get -qq update || true
     DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=600 install --no-install-recommends "${missing[@]}"
   fi
+}
+
+# Installs the lab's packages, and readies the kernel.
+prepare_host() {
+  install_packages build-essential ca-certificates curl debian-archive-keyring iproute2 kmod mmdebstrap nftables \
+    procps systemd-container
 
   # Nodes may not load modules, and they all count against root's one inotify limit.
   modprobe --all --quiet overlay veth bridge br_netfilter nf_tables nf_conntrack || true
   (($(sysctl -n fs.inotify.max_user_instances) >= 1024)) || sysctl fs.inotify.max_user_instances=1024
 }
 
-# The images mostly wait for downloads, so they are built while the compiler works.
+# Each build has a process group of its own, so that all of it can be ended if the script fails.
+builds=()
+trap 'for build in "${builds[@]}"; do kill -- "-$build" 2>/dev/null || true; done' EXIT
+in_background() {
+  set -m
+  "$@" </dev/null &
+  set +m
+  builds+=($!)
+}
+
+wait_for_builds() {
+  while ((${#builds[@]})); do
+    wait "${builds[0]}"
+    builds=("${builds[@]:1}")
+  done
+}
+
+# The static build takes only the processor time that is left over.
+start_building_product() {
+  [ -n "${NODESEED_LAB_BIN:-}" ] || in_background as_caller nice images/build-static
+}
+
+# The images mostly wait for downloads.
 start_building_images() {
-  as_caller cargo build --locked --package nodeseed-lab
-  "$target/debug/nodeseed-lab" build &
-  image_build=$!
-  trap 'kill "$image_build" 2>/dev/null || true' EXIT
+  as_caller cargo build --locked --workspace --bin nodeseed-lab
+  in_background "$target/debug/nodeseed-lab" build
 }
 
-wait_for_images() {
-  wait "$image_build"
-  trap - EXIT
-}
-
-build_product() {
-  [ -n "${NODESEED_LAB_BIN:-}" ] || as_caller images/build-static
-}
-
-# Static, because the nodes' glibc may be older than this machine's.
-build_double() {
-  [ -n "${NODESEED_LAB_K3S:-}" ] || as_caller cargo rustc --locked --package k3s-double --bin k3s-double -- -Ctarget-feature=+crt-static
+build_with_clippy() {
+  { as_caller cargo fmt --version && as_caller cargo clippy --version; } || as_caller rustup component add rustfmt clippy
+  export RUSTC_WORKSPACE_WRAPPER=$PWD/tests/compiler
 }

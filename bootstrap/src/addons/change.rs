@@ -16,7 +16,7 @@ pub struct Change {
 impl Change {
     /// From a server of each spec.
     pub fn new(from: &LocalNode, to: &LocalNode, before: Edition) -> Self {
-        let [from, to] = [from, to].map(|server| catalog::of(server));
+        let [from, to] = [from, to].map(catalog::of);
         let mut touched: BTreeMap<_, _> = from.iter().map(|addon| (addon.name.clone(), None)).collect();
         for addon in to {
             match from.iter().any(|old| old.name == addon.name && old.stages == addon.stages) {

@@ -42,7 +42,7 @@ pub fn are_named_in(spec: &Spec) -> bool {
     !spec.addons.is_empty() || spec.cni.as_ref().is_some_and(|cni| *cni != Cni::None)
 }
 
-/// Agents learn which add-ons there are, for their firewalls and their way in, and none of their settings.
+/// Agents learn which add-ons there are, for their firewalls and for joining, and none of their settings.
 pub fn keep_agents_part(spec: &mut Spec) {
     match &mut spec.cni {
         Some(Cni::Calico(calico)) => *calico = Calico::default(),

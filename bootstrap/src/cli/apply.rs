@@ -177,7 +177,7 @@ async fn follow(admin: &Admin, spec: &Spec, before: &[Node], commentary: &Commen
         let awaited = match rollout::judge(&nodes, spec, &orders) {
             Verdict::Halted(failure) => bail!(Problem::new(
                 format!("the rollout has halted: {failure}"),
-                "mend the cause or cluster.yaml, then run `nodeseed apply` again",
+                "fix the cause or cluster.yaml, then run `nodeseed apply` again",
             )),
             Verdict::Waits(awaited) => awaited,
             Verdict::Turns(chosen) => format!("the turn of {}", chosen[0].name),

@@ -75,7 +75,7 @@ pub async fn run(args: Args) -> Result<()> {
             let registries = fetching::registries(&spec).await?;
             for image in &to_pull {
                 registry::pull(
-                    &site,
+                    site,
                     image,
                     arch,
                     &registries,

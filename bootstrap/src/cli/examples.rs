@@ -51,9 +51,9 @@ const EXAMPLES: &[(&str, &[(&str, &str)])] = &[
     (
         "open",
         &[
-            ("Allow founding, and return at once", "nodeseed open demo"),
+            ("Let a server create the cluster, and return at once", "nodeseed open demo"),
             ("Wait for a seed that is still booting", "nodeseed open demo --timeout 10m"),
-            ("Start anew after every server was lost", "nodeseed open demo --replace"),
+            ("Create a new cluster after every server was lost", "nodeseed open demo --replace"),
         ],
     ),
     (

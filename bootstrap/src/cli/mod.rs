@@ -49,7 +49,7 @@ enum Command {
     Render(render::Args),
     /// Open the cluster, watch it form, and merge its kubeconfig
     Up(up::Args),
-    /// Allow the servers to found the cluster
+    /// Allow the servers to create the cluster
     Open(open::Args),
     /// Show the cluster's state and where each node stands
     Status(status::Args),

@@ -40,8 +40,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
             "cluster {name} is established already\n{}",
             remote.drift().await?.unwrap_or_default()
         )),
-        State::Founding => print(format!("cluster {name} is being founded\n")),
-        _ => print(format!("cluster {name} is open: the first server to ask will found it\n")),
+        State::Founding => print(format!("cluster {name} is being created\n")),
+        _ => print(format!("cluster {name} is open: the first server to ask will create it\n")),
     }
 }
 

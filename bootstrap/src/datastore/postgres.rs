@@ -3,6 +3,7 @@
 use super::sql::{self, DEFAULT_DATABASE};
 use super::tls::{self, Verify};
 use super::{Store, Target, connect, first_to_answer};
+use crate::documents::read_text;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use async_trait::async_trait;
 use nodeseed_core::secret::conceal;
@@ -86,10 +87,7 @@ impl Settings {
         }
         for (key, _) in given {
             if let Some(path) = values.get(key).filter(|path| *path != "system" && !files.contains_key(key)) {
-                files.insert(
-                    key,
-                    std::fs::read_to_string(path).with_context(|| format!("cannot read {path}"))?,
-                );
+                files.insert(key, read_text(path).with_context(|| format!("cannot read {path}"))?);
             }
         }
         values.get("password").inspect(|password| conceal(password));
@@ -142,7 +140,7 @@ impl Settings {
         let (mut config, user) = (Config::new(), self.get("user").unwrap_or("root"));
         config.user(user).dbname(database);
         let listed = || {
-            let file = std::fs::read_to_string(self.get("passfile").unwrap_or("/root/.pgpass")).ok()?;
+            let file = read_text(self.get("passfile").unwrap_or("/root/.pgpass")).ok()?;
             let host = if host.starts_with('/') { "localhost" } else { host };
             listed_password(&file, [host, &port.to_string(), database, user])
         };

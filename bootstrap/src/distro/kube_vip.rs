@@ -165,7 +165,7 @@ pub fn with_hint(node: &LocalNode, error: anyhow::Error) -> anyhow::Error {
         releases::kube_vip_image(vip),
         vip.address
     );
-    error.context(Problem::new("cannot found the cluster behind kube-vip", fix))
+    error.context(Problem::new("cannot create the cluster behind kube-vip", fix))
 }
 
 /// A killed kube-vip leaves the address on its interface, where it would hide the next founder from this node.

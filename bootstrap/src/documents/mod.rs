@@ -6,4 +6,4 @@ mod fetch;
 mod read;
 
 pub use fetch::ThisMachine;
-pub use read::read_file;
+pub use read::{read_file, read_text};

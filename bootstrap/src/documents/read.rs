@@ -2,6 +2,7 @@
 
 use nodeseed_core::spec::Mistake;
 use nodeseed_core::spec::tree::MAX_BYTES;
+use nodeseed_protocol::text;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
@@ -11,6 +12,11 @@ pub fn read_file(path: &Path) -> Result<Vec<u8>, Mistake> {
         let fix = "check the path, the file's size, and that this user may read it";
         Mistake::new(&path.display().to_string(), None, format!("cannot be read: {error}"), fix)
     })
+}
+
+pub fn read_text(path: impl AsRef<Path>) -> io::Result<String> {
+    let bytes = File::open(path).and_then(read_limited)?;
+    Ok(text::decode(&bytes).map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))?.into())
 }
 
 /// Reads up to `MAX_BYTES`, and fails if there is more.

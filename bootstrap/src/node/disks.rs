@@ -215,7 +215,8 @@ pub fn removal(host: &Host) -> Vec<Step> {
 
 /// `node accept-disks`: takes the mounts and the data that are there now for the node's own.
 pub fn accept(host: &Host) -> Result<()> {
-    let unguarded = || Problem::new("this node has not begun to found or join", "there is nothing to accept");
+    let unguarded =
+        || Problem::new("this node has not begun to create or join a cluster", "there is nothing to accept");
     let mut guard = load(host)?.ok_or_else(unguarded)?;
     guard.mounts.retain(|point| host.is_mounted(point));
     if let Some(datastore) = &guard.datastore {

@@ -25,7 +25,7 @@ impl Admin {
         let early = || {
             Problem::new(
                 "the cluster is not established",
-                "`nodeseed up` founds it with the spec as it is now",
+                "`nodeseed up` creates it with the spec as it is now",
             )
         };
         let kubeconfig = records::kubeconfig(records, server_key)?.ok_or_else(early)?;

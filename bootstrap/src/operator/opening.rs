@@ -187,10 +187,12 @@ pub async fn open(
                 .into())
         }
         Decision::Close { era } => match seed.act(Request::Close { era }).await {
-            Ok(_) => Err(refusal(&format!("{FORGOTTEN}; it allowed founding, and is now closed"))),
+            Ok(_) => Err(refusal(&format!("{FORGOTTEN}; it allowed a new cluster, and is now closed"))),
             Err(error) => {
-                let cause =
-                    format!("{FORGOTTEN}; it allows founding, and did not close: {}", error.problem().cause);
+                let cause = format!(
+                    "{FORGOTTEN}; it allows a new cluster, and did not close: {}",
+                    error.problem().cause
+                );
                 Err(Problem::new(cause, "start the seed empty, and the servers will refill it").into())
             }
         },
@@ -199,6 +201,6 @@ pub async fn open(
 }
 
 fn refusal(cause: &str) -> anyhow::Error {
-    let fix = "if the cluster runs, its servers will refill the seed; to found a new one, run `nodeseed open --replace`";
+    let fix = "if the cluster runs, its servers will refill the seed; to create a new one, run `nodeseed open --replace`";
     Problem::new(cause, fix).into()
 }

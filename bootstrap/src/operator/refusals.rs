@@ -21,7 +21,7 @@ pub fn check(from: &Spec, to: &Spec, nodes: &[Node]) -> Result<()> {
         };
         if changed.iter().any(|difference| is_under(&difference.key)) {
             faults.push(format!(
-                "{fixed}: never changes in a founded cluster; put it back, or found a new cluster"
+                "{fixed}: cannot change once the cluster exists; put it back, or create a new cluster"
             ));
         }
     }
@@ -42,7 +42,7 @@ pub fn check(from: &Spec, to: &Spec, nodes: &[Node]) -> Result<()> {
     let network = |spec: &Spec| spec.cni.as_ref().map_or("flannel", Cni::name);
     if network(from) != network(to) && ![network(from), network(to)].contains(&"none") {
         faults.push(
-            "cni: a pod network cannot be exchanged under running pods; put it back, or found a new cluster"
+            "cni: a pod network cannot be exchanged under running pods; put it back, or create a new cluster"
                 .into(),
         );
     }
@@ -89,9 +89,9 @@ fn fixed_setting_faults(from: &Spec, to: &Spec, nodes: &[Node]) -> Result<Vec<St
             let fault = if setting.name.contains("encryption")
                 && (has_begun || !of_servers.contains(&setting) && setting.is_shared)
             {
-                "never changes in a founded cluster: its servers would not share one key, and could not read each other's Secrets; put it back"
+                "cannot change once the cluster exists: its servers would not share one key, and could not read each other's Secrets; put it back"
             } else if setting.is_shared && (has_begun || !of_servers.contains(&setting)) {
-                "never changes in a founded cluster, and is the same on every server; put it back, or found a new cluster"
+                "cannot change once the cluster exists, and is the same on every server; put it back, or create a new cluster"
             } else if has_begun {
                 "never changes on a node that has joined, which would start on other data; put it back, or add a pool for new nodes"
             } else {

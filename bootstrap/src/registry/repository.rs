@@ -1,6 +1,7 @@
 //! Reads from a container registry, as far as pulling needs.
 
 use super::ImageName;
+use crate::documents::read_text;
 use crate::host::{Host, follow_unless_downgraded};
 use crate::net::Trust;
 use anyhow::{Context, Result, bail, ensure};
@@ -108,9 +109,8 @@ impl<'a> Repository<'a> {
 
     fn client(&self, authorization: Option<String>) -> Result<Client> {
         let read = |path: &Option<PathBuf>| {
-            let read = |path: &PathBuf| {
-                std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))
-            };
+            let read =
+                |path: &PathBuf| read_text(path).with_context(|| format!("cannot read {}", path.display()));
             path.as_ref().map(read).transpose()
         };
         let trust = read(&self.access.ca_file)?.map_or(Trust::System, Trust::Authority);

@@ -9,6 +9,7 @@ mod importing;
 mod kubeconfig;
 mod limits;
 mod machine;
+mod manual;
 mod mistakes;
 mod reading;
 mod reference;

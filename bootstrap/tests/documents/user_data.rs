@@ -204,17 +204,38 @@ fn of_two_documents_the_one_that_a_node_would_read_is_taken() {
     assert_eq!(warnings(bytes).matches("passed over for the one in f (part 2)").count(), 2);
 }
 
+#[track_caller]
+fn assert_holds_nothing_and_hides_nothing(theirs: &[u8], name: &str) {
+    assert_eq!(load(theirs).unwrap(), None, "{name}");
+    let both = multipart(&[("X-Part: 1", JOIN.as_bytes()), ("X-Part: 2", theirs)]);
+    assert_eq!(load(both).unwrap(), Some(node(JOIN, &[]).unwrap()), "{name}");
+}
+
 #[test]
-fn real_user_data_of_others_holds_nothing_for_us_and_hides_nothing() {
-    let Ok(samples) =
-        std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../../shared/samples/user-data"))
-    else {
-        return eprintln!("SKIPPED: there is no ../shared/samples/user-data");
-    };
-    for path in samples.map(|entry| entry.unwrap().path()).filter(|path| !path.ends_with("INDEX.tsv")) {
-        let theirs = std::fs::read(&path).unwrap();
-        assert_eq!(load(&theirs).unwrap(), None, "{path:?}");
-        let both = multipart(&[("X-Part: 1", JOIN.as_bytes()), ("X-Part: 2", &theirs)]);
-        assert_eq!(load(both).unwrap(), Some(node(JOIN, &[]).unwrap()), "{path:?}");
+fn user_data_for_other_programs_holds_nothing_for_us_and_hides_nothing() {
+    for theirs in [
+        SCRIPT,
+        "#include\nhttps://example.net/more\n",
+        "#cloud-config\nwrite_files:\n- {path: /etc/motd, permissions: 420, content: 'kind: Node'}\n",
+        "## template: jinja\n#cloud-config\nfqdn: {{ v1.instance_id }}.example.net\n",
+        "apiVersion: example.net/v1\nkind: Node\n",
+        r#"{"ignition": {"version": "3.4.0"}, "storage": {"files": [{"path": "/etc/motd"}]}}"#,
+        "a note to myself",
+    ] {
+        let as_a_part = multipart(&[("Content-Type: text/plain", theirs.as_bytes())]);
+        for form in [theirs.into(), gzip(theirs), as_a_part] {
+            assert_holds_nothing_and_hides_nothing(&form, theirs);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs outside files"]
+fn outside_user_data_holds_nothing_for_us_and_hides_nothing() {
+    let samples = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../../shared/samples/user-data"));
+    let paths: Vec<_> = samples.unwrap().map(|entry| entry.unwrap().path()).collect();
+    assert!(paths.len() > 1);
+    for path in paths.iter().filter(|path| !path.ends_with("INDEX.tsv")) {
+        assert_holds_nothing_and_hides_nothing(&std::fs::read(path).unwrap(), path.to_str().unwrap());
     }
 }

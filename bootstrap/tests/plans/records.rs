@@ -56,7 +56,7 @@ fn a_seed_can_neither_withhold_the_ticket_nor_mix_editions() {
     records.retain(|record| record.name != "server/ticket");
     assert!(refusal(&records).contains("left out the ticket"));
     records.extend(Subject::Ticket(Role::Server).find(&established(1)).cloned());
-    assert!(refusal(&records).contains("several editions"));
+    assert!(refusal(&records).contains("different eras or revisions"));
 }
 
 fn heard(role: Role, name: &str, address: u8, cluster: &str, age_seconds: u64) -> Heard {

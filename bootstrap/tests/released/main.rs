@@ -72,7 +72,12 @@ fn released_journals_open_whole_in_each_state() {
 
 #[test]
 fn a_released_directory_gives_the_keys_that_its_nodes_have() {
-    let keys = ClusterDir::load(&path("directory"), &[]).unwrap().keyring();
+    // Loading adds files to the directory.
+    let copy = tempfile::tempdir().unwrap();
+    for name in ["cluster.yaml", "opened.json", "root.key"] {
+        std::fs::copy(path("directory").join(name), copy.path().join(name)).unwrap();
+    }
+    let keys = ClusterDir::load(copy.path(), &[]).unwrap().keyring();
     assert_eq!(
         [keys.server.expose(), keys.agent.expose()],
         ["server", "agent"].map(|role| read(&format!("{role}.nsk1")).trim().to_owned())

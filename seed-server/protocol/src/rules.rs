@@ -243,7 +243,7 @@ impl Cluster {
         } else if self.era_ended && !(new_era && replace) {
             return Err((
                 OtherCluster,
-                "this store may have forgotten a cluster; if none runs, `nodeseed open --replace` founds anew",
+                "this store may have forgotten a cluster; if none runs, `nodeseed open --replace` creates a new one",
             ));
         } else if !begun || new_era {
             self.phase = open_from(context.now_ms);
@@ -272,7 +272,7 @@ impl Cluster {
                 held.expires_ms = claim.expires_ms;
                 Ok(held.id.clone())
             }
-            _ => Err((NotOpen, "the cluster is not open for founding")),
+            _ => Err((NotOpen, "the cluster is not open, so no server may create it")),
         }
     }
 
@@ -361,7 +361,7 @@ fn edition_of(contents: &Contents, context: &Context) -> Result<Edition, Denial>
         record.edition == edition && record.verify(&context.root_id, context.verifier).is_ok()
     };
     if !records.iter().all(sound) {
-        Err((Malformed, "the records are unsigned or of several editions"))
+        Err((Malformed, "the records are unsigned, or differ in era or revision"))
     } else if !vouches_for_agents(contents) {
         Err((Malformed, "the agents' bearer hash is not the one that the records were signed with"))
     } else {

@@ -39,13 +39,13 @@ const BACKLOG: i32 = 8192;
 const TLS_SEND_BYTES: usize = 16 * 1024;
 
 /// The terms on which a listener takes connections.
-pub struct Door {
+pub struct Acceptor {
     gate: Arc<Gate>,
     tls: watch::Sender<Option<TlsAcceptor>>,
     files_for_members: usize,
 }
 
-impl Door {
+impl Acceptor {
     /// Its connections fit in `files`, so that accepting one never fails for want of a file.
     pub fn new(files: usize) -> Self {
         let files = files.saturating_sub(SPARE_FILES);
@@ -93,7 +93,7 @@ fn bind_exactly(address: SocketAddr) -> io::Result<TcpListener> {
 }
 
 /// Serves until told to stop, then lets the requests under way finish.
-pub async fn serve(listener: TcpListener, door: Arc<Door>, router: Router, stopping: Stopping) {
+pub async fn serve(listener: TcpListener, acceptor: Arc<Acceptor>, router: Router, stopping: Stopping) {
     let mut connections = JoinSet::new();
     loop {
         tokio::select! {
@@ -102,7 +102,7 @@ pub async fn serve(listener: TcpListener, door: Arc<Door>, router: Router, stopp
             Some(_) = connections.join_next() => {}
             accepted = listener.accept() => match accepted {
                 Ok((stream, peer)) => {
-                    let (seat, tls) = (door.gate.seat(peer.ip()), door.tls.borrow().clone());
+                    let (seat, tls) = (acceptor.gate.seat(peer.ip()), acceptor.tls.borrow().clone());
                     connections.spawn(attend(stream, seat, tls, router.clone(), stopping.clone()));
                     // Lets an evicted connection close, and those under way get on, before the next is taken.
                     tokio::task::yield_now().await;

@@ -8,7 +8,7 @@ mod refused;
 mod routes;
 mod socket;
 
-pub use listener::{Door, bind, serve};
+pub use listener::{Acceptor, bind, serve};
 pub use routes::routers;
 
 use std::net::{IpAddr, Ipv6Addr};

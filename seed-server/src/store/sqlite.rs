@@ -27,8 +27,10 @@ impl Sqlite {
         sqlite_file::keep_out_of_git(directory)?;
         let connection = sqlite_file::open(directory)?;
         // Without /proc, each start counts as a reboot.
-        let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id")
-            .map_or_else(|_| nodeseed_protocol::random_id(), |id| id.trim().into());
+        let boot = fs::read("/proc/sys/kernel/random/boot_id").map_or_else(
+            |_| nodeseed_protocol::random_id(),
+            |id| nodeseed_protocol::text::lossy(&id).trim().into(),
+        );
         Ok(Self {
             connection,
             directory: directory.into(),

@@ -68,7 +68,7 @@ fn measure(lab: &Lab, options: &Options) -> Result<Vec<Row>> {
             Group::Resident => resident::measure(lab, options.rounds)?,
             Group::Size => {
                 let megabytes = fs::metadata(product_dir().join("nodeseed"))?.len() as f64 / 1e6;
-                vec![Row::alone("`nodeseed` static binary", "MB", Samples::of(vec![megabytes]), 10.0)]
+                vec![Row::alone("`nodeseed` static binary", "MB", Samples::of(vec![megabytes]), 16.0)]
             }
         });
     }

@@ -80,7 +80,7 @@ impl Row {
     }
 }
 
-/// In Markdown, as docs/performance.md has it.
+/// In Markdown.
 pub fn table(rows: &[Row]) -> String {
     let line = |Row { what, unit, nodeseed, baseline, target, met }: &Row| {
         let beside = match baseline {

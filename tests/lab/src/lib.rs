@@ -19,6 +19,7 @@ pub mod metadata;
 mod network;
 mod node;
 mod nodeseed;
+pub mod picture;
 mod power;
 mod sandbox;
 mod site;

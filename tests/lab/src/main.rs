@@ -11,6 +11,8 @@ enum Command {
     Demo {
         #[arg(long)]
         keep: bool,
+        #[arg(long)]
+        picture: bool,
     },
     Chaos(chaos::Plan),
 }
@@ -20,14 +22,22 @@ fn main() -> Result<()> {
     match Command::parse() {
         Command::Build => Parts::build().map(drop),
         Command::Programs => Parts::build().map(|parts| println!("{}", parts.programs.display())),
-        Command::Demo { keep } => nodeseed_lab::run("demo", &arguments, None, |lab| demo(lab, keep)),
+        Command::Demo { keep, picture } => {
+            nodeseed_lab::run("demo", &arguments, None, |lab| demo(lab, keep, picture))
+        }
         Command::Chaos(plan) => nodeseed_lab::run("chaos", &arguments, None, |lab| chaos::run(lab, &plan)),
     }
 }
 
-fn demo(lab: &Lab, keep: bool) -> Result<()> {
+fn demo(lab: &Lab, keep: bool, picture: bool) -> Result<()> {
     let demo = Demo::boot(lab)?;
-    demo.form()?;
+    if picture {
+        demo.cluster.start_seed()?;
+        let svg = nodeseed_lab::picture::record(lab, "nodeseed up demo")?;
+        std::fs::write(nodeseed_lab::repository().join("docs/up.svg"), svg)?;
+    } else {
+        demo.form()?;
+    }
     demo.check()?;
     if keep {
         lab.hold();

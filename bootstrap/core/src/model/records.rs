@@ -80,7 +80,7 @@ impl OpenedRecords {
         };
         for record in records {
             record.verify(&key.root_id(), key.verifier()).map_err(explain)?;
-            ensure!(record.edition == edition, "the seed mixed records of several editions");
+            ensure!(record.edition == edition, "the seed sent records of different eras or revisions");
         }
         let ticket = open::<Ticket>(records, key, Subject::Ticket(key.role()))?.map(|(_, ticket)| ticket);
         // Without this, a seed could withhold the ticket and pass a cluster off as not yet founded.

@@ -104,7 +104,7 @@ impl Refusal {
                 "bring back one of its servers; or empty that etcd, and lose the cluster",
             ),
             Self::Reserved => Problem::new(
-                "another cluster directory has begun to found on this datastore",
+                "another cluster directory has begun to create a cluster in this datastore",
                 format!("give `datastore` another one; if that cluster is given up, delete {marker}"),
             ),
             Self::UnreadableMarker => Problem::new(

@@ -104,7 +104,7 @@ pub fn explain(heading: &str, reason: &str) -> Problem {
         true => {
             "make room for that pod elsewhere or change its budget, and run this again; `--deadline 1m` lets the node go regardless"
         }
-        false => "add or mend a server first",
+        false => "add or repair a server first",
     };
     Problem::new(format!("{heading}: {reason}"), fix)
 }

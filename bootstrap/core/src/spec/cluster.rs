@@ -406,7 +406,7 @@ pub struct Hooks {
     /// At every boot, before anything is installed or started: the place to mount disks. See docs/disks.md.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub boot: Vec<String>,
-    /// After the install, before the node founds or joins.
+    /// After the install, before the node creates or joins the cluster.
     pub pre_join: Vec<String>,
     /// After the join.
     pub joined: Vec<String>,

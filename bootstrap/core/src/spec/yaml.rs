@@ -1,6 +1,6 @@
 //! YAML for and from other programs. The only use of serde_yaml.
 
-use anyhow::{anyhow, ensure};
+use anyhow::anyhow;
 use nodeseed_protocol::text;
 use serde_json::Value;
 

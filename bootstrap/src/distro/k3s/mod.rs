@@ -185,7 +185,7 @@ impl Tickets for K3s {
 
     fn token_login(&self, ticket: &Ticket) -> Option<TokenLogin> {
         let join_credentials = tokens::JoinCredentials::of(ticket).ok()?;
-        Some(TokenLogin { authority: join_credentials.authority?, token: join_credentials.guest? })
+        Some(TokenLogin { authority: join_credentials.authority?, token: join_credentials.login_token? })
     }
 
     fn cluster_id(&self, host: &Host, node: &LocalNode) -> Result<String> {

@@ -97,8 +97,8 @@ pub struct JoinCredentials {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub authority: Option<String>,
     /// A bootstrap token, for that first question.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub guest: Option<String>,
+    #[serde(rename = "guest", skip_serializing_if = "Option::is_none")]
+    pub login_token: Option<String>,
     #[serde(default, skip_serializing_if = "Encryption::is_off")]
     pub encryption: Encryption,
 }
@@ -110,7 +110,7 @@ impl JoinCredentials {
             Self::deserialize(&ticket.join_credentials).ok().context("the ticket is not one for k3s")?;
         // Parsing conceals its password.
         Token::parse(&join_credentials.token);
-        join_credentials.guest.as_deref().inspect(|token| conceal(token));
+        join_credentials.login_token.as_deref().inspect(|token| conceal(token));
         Ok(join_credentials)
     }
 }
@@ -121,13 +121,14 @@ pub fn join_credentials(host: &Host, node: &LocalNode, role: Role, bootstrap_tok
         Role::Server => own,
         Role::Agent => Token { login: bootstrap_token.into(), ..own },
     };
-    let (authority, guest) = (host.read(layout::in_data_dir(node, SERVER_CA))?, Some(bootstrap_token.into()));
+    let (authority, login_token) =
+        (host.read(layout::in_data_dir(node, SERVER_CA))?, Some(bootstrap_token.into()));
     let encryption = data::encryption_of_this_server(host, node);
     Ok(json!(JoinCredentials {
         token: token.expose(),
         version: Some(node.version),
         authority,
-        guest,
+        login_token,
         encryption
     }))
 }

@@ -31,7 +31,7 @@ const KUBEADM: &[(&[&str], &str, &str)] = &[
     (&["failed to create new CRI runtime service"], "the container runtime does not answer", RUNTIME),
     (
         &["stable controlPlaneEndpoint"],
-        "this cluster was founded with no control-plane endpoint, so it takes no further server",
+        "this cluster was created with no control-plane endpoint, so it takes no further server",
         "join this machine as an agent, or give the cluster a `controlPlaneEndpoint` by hand",
     ),
     (

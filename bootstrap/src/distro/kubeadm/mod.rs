@@ -85,7 +85,7 @@ fn external_etcd_files(datastore: &Datastore) -> impl Iterator<Item = (&'static 
 
 fn etcd_client(host: &Host, node: &LocalNode, ticket: Option<&Ticket>) -> Result<(EtcdClient, Vec<IpAddr>)> {
     let Some(ticket) = ticket else { return Ok((EtcdClient::of_this_server(host)?, vec![node.address()])) };
-    let etcd = JoinCredentials::of(ticket)?.etcd.context("the ticket holds no way into etcd")?;
+    let etcd = JoinCredentials::of(ticket)?.etcd.context("the ticket holds no credentials for etcd")?;
     Ok((etcd, steps::others(node, &ticket.servers)))
 }
 

@@ -23,7 +23,7 @@ pub async fn survey(host: &Host, setup: &Setup) -> Result<Survey> {
 
     let stable =
         stored["controlPlaneEndpoint"].as_str().and_then(|endpoint| endpoint.parse::<Endpoint>().ok());
-    let lacks = stable.is_none().then_some("it was founded with no controlPlaneEndpoint");
+    let lacks = stable.is_none().then_some("it was created with no controlPlaneEndpoint");
     let mut spec = Spec {
         version: serde_json::from_value(stored["kubernetesVersion"].clone())
             .context("kubeadm-config names no version")?,

@@ -9,7 +9,9 @@ use anyhow::{Result, ensure};
 use nix::unistd::{AccessFlags, access};
 use nodeseed_core::model::step::{Content, Step};
 use nodeseed_core::problem::Problem;
+use nodeseed_protocol::text;
 use std::collections::BTreeMap;
+use std::io::Read;
 
 /// A built-in module shows in /sys/module only if it has parameters. These show by their effect.
 const EFFECTS: [(&str, &str); 4] = [
@@ -66,7 +68,9 @@ fn missing_modules<'a>(host: &Host, needs: &'a Needs) -> Vec<&'a str> {
 /// The last resort in a container, which may see neither /sys/module nor /lib/modules.
 fn kernel_config(host: &Host) -> String {
     let packed = host.bytes("/proc/config.gz".as_ref()).ok().flatten().unwrap_or_default();
-    std::io::read_to_string(flate2::read::GzDecoder::new(&packed[..])).unwrap_or_default()
+    let mut plain = Vec::new();
+    let unpacked = flate2::read::GzDecoder::new(&packed[..]).read_to_end(&mut plain);
+    unpacked.map(|_| text::lossy(&plain).into()).unwrap_or_default()
 }
 
 fn is_loadable(host: &Host, name: &str) -> bool {

@@ -205,7 +205,7 @@ async fn follow_node(
     let halted = |failure| {
         Problem::new(
             format!("its change failed: {failure}"),
-            "mend the cause, then run `nodeseed apply` again",
+            "fix the cause, then run `nodeseed apply` again",
         )
     };
     let trouble = own.failure.as_ref().map(halted);

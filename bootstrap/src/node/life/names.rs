@@ -17,11 +17,11 @@ const RIVAL_CHECK: Duration = Duration::from_secs(3);
 
 /// None for a ticket that was made from a `join` section.
 pub fn api_with_token(node: &LocalNode, ticket: &Ticket) -> Result<Option<FailoverApi>> {
-    let Some(guest) = distro::of(&node.spec).token_login(ticket) else { return Ok(None) };
+    let Some(login) = distro::of(&node.spec).token_login(ticket) else { return Ok(None) };
     let others: Vec<_> = ticket.servers.iter().copied().filter(|server| *server != node.address()).collect();
     let apis = endpoints(&node.spec, &others)
         .into_iter()
-        .map(|at| Api::with_token(&at, &guest.authority, &guest.token));
+        .map(|at| Api::with_token(&at, &login.authority, &login.token));
     Ok(Some(FailoverApi::new(apis.collect::<Result<_>>()?)))
 }
 

@@ -77,7 +77,7 @@ impl Overview {
     /// What is worth knowing, and is nobody's problem.
     pub fn note(&self) -> Option<&'static str> {
         (self.secrets_encrypted == Some(false)).then_some(
-            "this cluster's Secrets are not encrypted at rest; those of a cluster that nodeseed founds now are",
+            "this cluster's Secrets are not encrypted at rest; nodeseed encrypts them only in new clusters",
         )
     }
 
@@ -99,7 +99,7 @@ impl Overview {
             (State::Closed, _) => {
                 "closed (not opened yet, or waiting for its servers to refill the seed)".into()
             }
-            (State::Open, _) => "open, waiting for a server to found it".into(),
+            (State::Open, _) => "open, waiting for a server to create it".into(),
             (State::Founding, founder) => {
                 format!("founding, on {}", founder.as_deref().unwrap_or("a server"))
             }

@@ -3,6 +3,7 @@
 use super::record::{Address, Change, HERE, RECORD_FILE, Record, Rendering, web_url};
 use super::{Download, File, Format, Options, Own, SEED, files_of, paths, seed_file, unrecorded};
 use crate::documents;
+use crate::documents::read_text;
 use crate::host::write_atomically;
 use crate::operator::directory::{ClusterDir, ROOT_KEY_FILE};
 use crate::operator::gitignore;
@@ -116,7 +117,7 @@ impl Output {
     fn may_replace(&mut self, cluster: &ClusterDir, pool: &str, scope: Scope) -> Result<bool> {
         let (name, plain) = files_of(cluster, pool, &Options::default())?.remove(0);
         let (path, plain) = (cluster.path.join(name), text::decode(&plain)?.into_owned());
-        let existing = fs::read_to_string(&path).unwrap_or_default();
+        let existing = read_text(&path).unwrap_or_default();
         let options = unrecorded::options_in(&existing, &plain);
         if options.iter().all(|option| scope.decides(option)) {
             return Ok(true);
@@ -220,7 +221,7 @@ fn exposed_in(cluster: &ClusterDir, out: &Path) -> Vec<PathBuf> {
         exposed.extend(documents.into_iter().filter(is_ours));
         let script = out.join(format!("{pool}.ipxe"));
         let points_at_it = |text: String| text.contains(&format!("/{pool}.user-data nodeseed.sha256="));
-        exposed.extend(fs::read_to_string(&script).is_ok_and(points_at_it).then_some(script));
+        exposed.extend(read_text(&script).is_ok_and(points_at_it).then_some(script));
     }
     exposed
 }

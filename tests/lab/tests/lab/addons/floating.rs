@@ -70,7 +70,10 @@ fn a_kubeadm_server_founds_behind_its_floating_address() -> Result<()> {
         assert_eq!(used, format!("https://{ADDRESS}:6443"));
         let pod = kubectl.get(&["pod", "kube-vip-solo", "--namespace=kube-system"])?;
         assert_eq!(pod["spec"]["volumes"][0]["hostPath"]["path"], "/etc/kubernetes/admin.conf");
-        assert!(!server.journal("nodeseed")?.contains("cannot found"), "it took more than one attempt");
+        assert!(
+            !server.journal("nodeseed")?.contains("cannot create the cluster"),
+            "it took more than one attempt"
+        );
         wait_for_addon(|| server.status(), "kube-vip", "ready", "")?;
         wait_for_addon(
             || server.status(),

@@ -11,20 +11,15 @@ use serde_json::json;
 use super::presets::{api_server, cilium_modes, plan, try_strictly};
 use super::wait_for_addon;
 
-fn upstream() -> Option<PathBuf> {
+fn upstream() -> Result<PathBuf> {
     let directory = std::env::var_os("NODESEED_LAB_ADDONS").map(PathBuf::from);
-    directory.or_else(|| {
-        eprintln!(
-            "SKIPPED: NODESEED_LAB_ADDONS should name a mirror of the add-ons' files, by its absolute path"
-        );
-        None
-    })
+    directory.context("NODESEED_LAB_ADDONS must name a mirror of the add-ons' files, by its absolute path")
 }
 
 #[test]
 #[ignore = "needs the lab"]
 fn upstream_cilium_renders_in_each_mode() -> Result<()> {
-    let Some(upstream) = upstream() else { return Ok(()) };
+    let upstream = upstream()?;
     nodeseed_lab::test(|lab| {
         let _running = api_server(lab)?;
         super::presets::kubectl(lab).args(["create", "namespace", "cilium-secrets"]).run()?;
@@ -49,7 +44,7 @@ fn upstream_cilium_renders_in_each_mode() -> Result<()> {
 #[test]
 #[ignore = "needs the lab"]
 fn upstream_files_match_their_checksums_and_are_accepted() -> Result<()> {
-    let Some(upstream) = upstream() else { return Ok(()) };
+    let upstream = upstream()?;
     nodeseed_lab::test(|lab| {
         let mirror = Mirror::start((HOST, 0).into(), lab.home().join("mirror"), Faults::default())?;
         let boot = |distribution, name, settings: &str| server(lab, &mirror, distribution, name, settings);

@@ -1,4 +1,4 @@
-//! What nodeseed itself makes for each preset, held against the upstream CRDs by a real API server.
+//! What nodeseed itself makes for each preset, judged by a real API server.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -6,6 +6,7 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 use nodeseed_lab::{Background, Distribution, Lab, Run, eventually, minutes, repository};
+use serde_json::json;
 
 const BGP: &str = "bgp: {asn: '4200000001', peers: [{address: 10.0.0.1, asn: 64512}, \
                    {address: 'fd00::1', asn: 65001, password: hunter22, multihop: true}]}";
@@ -83,56 +84,104 @@ pub fn api_server(lab: &Lab) -> Result<[Background; 2]> {
     Ok(running)
 }
 
+/// Each group of the presets' objects, with its version, scope and kinds.
+const KINDS: [(&str, &str, &str); 3] = [
+    (
+        "cilium.io/v2",
+        "Cluster",
+        "CiliumBGPAdvertisement CiliumBGPClusterConfig CiliumBGPPeerConfig CiliumLoadBalancerIPPool",
+    ),
+    ("metallb.io/v1beta1", "Namespaced", "BGPAdvertisement BGPPeer IPAddressPool L2Advertisement"),
+    ("operator.tigera.io/v1", "Cluster", "APIServer Installation"),
+];
+
+/// A double of a CRD that takes any `spec`, so only the rest of an object is judged.
+fn loose_crd(api: &str, scope: &str, kind: &str) -> String {
+    let (group, version) = api.split_once('/').unwrap();
+    let version = if kind == "BGPPeer" { "v1beta2" } else { version };
+    let plural = format!("{}s", kind.to_lowercase());
+    let spec = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
+    let schema = json!({"openAPIV3Schema": {"type": "object", "properties": {"spec": spec}}});
+    let crd = json!({
+        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
+        "metadata": {"name": format!("{plural}.{group}")},
+        "spec": {"group": group, "scope": scope, "names": {"kind": kind, "plural": plural},
+                 "versions": [{"name": version, "served": true, "storage": true, "schema": schema}]},
+    });
+    crd.to_string()
+}
+
 #[test]
 #[ignore = "needs the lab"]
-fn every_presets_objects_are_accepted_strictly() -> Result<()> {
-    let crds = repository().join("../shared/upstream");
-    if !crds.exists() {
-        eprintln!("SKIPPED: {} should hold the upstream CRDs", crds.display());
-        return Ok(());
-    }
+fn every_presets_objects_are_accepted_with_doubles_of_their_crds() -> Result<()> {
+    nodeseed_lab::test(|lab| {
+        let _running = api_server(lab)?;
+        let crds: String = KINDS
+            .iter()
+            .flat_map(|(api, scope, kinds)| kinds.split(' ').map(|kind| loose_crd(api, scope, kind)))
+            .collect();
+        kubectl(lab).args(["create", "--validate=false", "--filename=-"]).feed(crds)?.run()?;
+        try_every_mode(lab)?;
+        a_misspelt_key_is_refused(lab, "spec:", "specs:")
+    })
+}
+
+#[test]
+#[ignore = "needs the lab and outside files"]
+fn outside_crds_accept_every_presets_objects_strictly() -> Result<()> {
     nodeseed_lab::test(|lab| {
         let _running = api_server(lab)?;
         for project in ["cilium", "metallb", "tigera-operator"] {
-            kubectl(lab).args(["apply", "--server-side", "--filename"]).arg(crds.join(project)).run()?;
+            let crds = repository().join("../shared/upstream").join(project);
+            kubectl(lab).args(["apply", "--server-side", "--filename"]).arg(crds).run()?;
         }
-        kubectl(lab).args(["wait", "--for=condition=Established", "--timeout=2m", "crd", "--all"]).run()?;
-        for namespace in ["metallb-system", "tigera-operator"] {
-            kubectl(lab).args(["create", "namespace", namespace]).run()?;
-        }
+        try_every_mode(lab)?;
+        a_misspelt_key_is_refused(lab, "blockSize:", "blocksize:")
+    })
+}
 
-        let mut kinds = BTreeSet::new();
-        for mode in modes() {
-            let mut objects = Vec::new();
-            for (distribution, pods) in [
-                (Distribution::Kubeadm, "out/etc/kubernetes/manifests"),
-                (Distribution::K3s, "out/var/lib/rancher/k3s/agent/pod-manifests"),
-            ] {
-                let planned = plan(lab, distribution, &mode, &["--addons"])?;
-                objects.extend(planned.split("---\n").skip(1).map(str::to_owned));
-                if mode.contains("kubeVip") {
-                    plan(lab, distribution, &mode, &["--out=out"])?;
-                    objects.push(fs::read_to_string(lab.home().join(pods).join("nodeseed-kube-vip.yaml"))?);
-                }
-            }
-            // Its CRD is not among those at hand.
-            objects.retain(|object| !object.contains("kind: CiliumL2AnnouncementPolicy"));
-            if !objects.is_empty() {
-                let accepted = try_strictly(lab, &objects.join("---\n"))?;
-                ensure!(accepted.lines().count() == objects.len(), "of {mode} only these: {accepted}");
-                kinds.extend(
-                    accepted.lines().filter_map(|name| name.split(['.', '/']).next().map(str::to_owned)),
-                );
+fn a_misspelt_key_is_refused(lab: &Lab, key: &str, misspelt: &str) -> Result<()> {
+    let planned = plan(lab, Distribution::K3s, "cni: calico", &["--addons"])?;
+    let objects = planned.replace(key, misspelt);
+    assert!(
+        try_strictly(lab, &objects)
+            .is_err_and(|error| error.to_string().contains(misspelt.trim_end_matches(':')))
+    );
+    Ok(())
+}
+
+fn try_every_mode(lab: &Lab) -> Result<()> {
+    kubectl(lab).args(["wait", "--for=condition=Established", "--timeout=2m", "crd", "--all"]).run()?;
+    for namespace in ["metallb-system", "tigera-operator"] {
+        kubectl(lab).args(["create", "namespace", namespace]).run()?;
+    }
+
+    let mut kinds = BTreeSet::new();
+    for mode in modes() {
+        let mut objects = Vec::new();
+        for (distribution, pods) in [
+            (Distribution::Kubeadm, "out/etc/kubernetes/manifests"),
+            (Distribution::K3s, "out/var/lib/rancher/k3s/agent/pod-manifests"),
+        ] {
+            let planned = plan(lab, distribution, &mode, &["--addons"])?;
+            objects.extend(planned.split("---\n").skip(1).map(str::to_owned));
+            if mode.contains("kubeVip") {
+                plan(lab, distribution, &mode, &["--out=out"])?;
+                objects.push(fs::read_to_string(lab.home().join(pods).join("nodeseed-kube-vip.yaml"))?);
             }
         }
-        let expected = "apiserver bgpadvertisement bgppeer ciliumbgpadvertisement ciliumbgpclusterconfig \
+        // Its CRD is not among those at hand.
+        objects.retain(|object| !object.contains("kind: CiliumL2AnnouncementPolicy"));
+        if !objects.is_empty() {
+            let accepted = try_strictly(lab, &objects.join("---\n"))?;
+            ensure!(accepted.lines().count() == objects.len(), "of {mode} only these: {accepted}");
+            kinds
+                .extend(accepted.lines().filter_map(|name| name.split(['.', '/']).next().map(str::to_owned)));
+        }
+    }
+    let expected = "apiserver bgpadvertisement bgppeer ciliumbgpadvertisement ciliumbgpclusterconfig \
                         ciliumbgppeerconfig ciliumloadbalancerippool configmap installation ipaddresspool \
                         l2advertisement pod secret";
-        assert_eq!(kinds, expected.split(' ').map(str::to_owned).collect());
-
-        let misspelt =
-            plan(lab, Distribution::K3s, "cni: calico", &["--addons"])?.replace("blockSize", "blocksize");
-        assert!(try_strictly(lab, &misspelt).is_err_and(|error| error.to_string().contains("blocksize")));
-        Ok(())
-    })
+    assert_eq!(kinds, expected.split(' ').map(str::to_owned).collect());
+    Ok(())
 }

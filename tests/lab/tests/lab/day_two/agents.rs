@@ -37,7 +37,7 @@ fn decoded(data: &Value) -> Result<String> {
     Ok(String::from_utf8(BASE64_STANDARD.decode(data.as_str().context("no data")?)?)?)
 }
 
-/// S11. The clock is the host's, so the cluster is put as it would be a year on: no token, and old tickets.
+/// The clock is the host's, so the cluster is put as it would be a year on: no token, and old tickets.
 pub fn tokens_lapse(fleet: &Fleet, server: &Node) -> Result<()> {
     fleet.cluster.lab.note("letting every token lapse");
     let kubectl = Kubectl::on(server);

@@ -16,7 +16,7 @@ fn wait_for_readyz(lab: &Lab, server: &Node, words: &str) -> Result<()> {
     })
 }
 
-/// S10 three times over, then S11 and S6. The operator does nothing.
+/// The operator does nothing.
 pub fn are_replaced_one_by_one(lab: &Lab, distribution: Distribution) -> Result<()> {
     let fleet = Fleet::open(lab, distribution, POOLS)?;
     let [first, second, third, agent] = fleet.boot(["s1", "s2", "s3", "a1"])?;

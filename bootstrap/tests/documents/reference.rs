@@ -10,6 +10,7 @@ const INTRODUCTION: &str = "# Reference
 
 Every key of [`cluster.yaml`](#clusteryaml) and of [the node document](#the-node-document). [Configuration](configuration.md)
 says how they are read and laid over one another. A *duration* is `90s`, `5m`, `1h30m`, `7d` or `never`.
+[Concepts](concepts.md) explains the [seed](concepts.md#seed), the [spec](concepts.md#spec) and [pools](concepts.md#pool).
 ";
 
 /// The keys of one map.

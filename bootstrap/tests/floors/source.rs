@@ -10,7 +10,7 @@ pub type Uses = BTreeMap<Module, BTreeSet<Module>>;
 
 #[derive(Default)]
 pub struct File {
-    /// Every name and path, with the braces of a `use` multiplied out.
+    /// Every name and path, with the braces of a `use` multiplied out. That of a method starts with a dot.
     pub paths: BTreeSet<Vec<String>>,
     pub types: BTreeSet<String>,
     /// The types that it gives methods of their own.
@@ -88,6 +88,10 @@ impl File {
             match token {
                 TokenTree::Ident(name) => path.push(name.to_string()),
                 TokenTree::Group(group) => self.add_paths(&Vec::from_iter(group.stream()), &path),
+                TokenTree::Punct(mark) if mark.as_char() == '.' => {
+                    path = vec![".".into()];
+                    continue;
+                }
                 _ => {}
             }
             match rest {

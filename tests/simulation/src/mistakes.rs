@@ -7,7 +7,9 @@ use crate::store::PLACE;
 use crate::world::{MINUTE, Millis, SECOND, Sim, World, pause};
 use nodeseed::operator::opening;
 use nodeseed_core::spec::Role;
-use nodeseed_protocol::OPEN_LAPSES_AFTER_MS;
+use nodeseed_protocol::{Edition, OPEN_LAPSES_AFTER_MS, Request};
+use nodeseed::sealing;
+use nodeseed::seed::Seed;
 
 const AWAY: Millis = 3 * MINUTE;
 
@@ -37,10 +39,11 @@ pub async fn make_one(sim: &Sim) {
     while sim.with(|world| world.operator.is_busy || world.store.in_flight > 0) {
         pause(SECOND).await;
     }
-    match sim.with(|world| world.rng.u8(..4)) {
+    match sim.with(|world| world.rng.u8(..5)) {
         0 => open_from_a_fresh_checkout(sim).await,
         1 => miss_a_replacement(sim).await,
         2 => restore_a_copy(sim),
+ 3 => deliver_a_late_open(sim).await,
         _ => restore_a_snapshot(sim).await,
     }
     add_machine(sim, Role::Server, 0);
@@ -91,6 +94,19 @@ async fn miss_a_replacement(sim: &Sim) {
         }
     });
     open(sim, false).await;
+}
+
+/// An `open` that set out before the cluster was established arrives now, while the servers are away.
+async fn deliver_a_late_open(sim: &Sim) {
+    let request = sim.with(|world| {
+        world.announce("an open arrives late".into());
+        world.cut_off_all(2 * AWAY);
+        let edition = Edition { revision: 0, ..world.store.cluster.edition };
+        let contents = sealing::seal(&world.keys, edition, &world.spec, None);
+        Request::Open { store_id: world.store.id(), contents, replace: false }
+    });
+    // Only what the seed does with it matters.
+    let _ = Link::of_operator(sim).act(request).await;
 }
 
 /// A backup from when the seed was open is put back while the servers are away.

@@ -5,3 +5,4 @@ kube_vip_tag_version: v1.2.2
 ansible_user: admin
 system_timezone: Etc/UTC
 extra_server_args: --disable servicelb --tls-san {{ apiserver_endpoint }}
+metal_lb_ip_range: 198.51.100.80-198.51.100.90

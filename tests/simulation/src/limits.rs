@@ -67,7 +67,8 @@ impl World {
             return None;
         }
         let known = self.cluster_ids().find(|&id| self.is_known(id));
-        let emptied = self.operator.opened.as_ref().is_some_and(|opened| opened.store_id != self.store.id());
+        let emptied = self.store.hides_loss
+            || self.operator.opened.as_ref().is_some_and(|opened| opened.store_id != self.store.id());
         let can_refill = |node: &Node| {
             node.is_server()
                 && (self.ticket_of(node).is_some() || matches!(node.stage(), Stage::Publishing(_)))

@@ -6,10 +6,10 @@ use crate::process::add_machine;
 use crate::store::PLACE;
 use crate::world::{MINUTE, Millis, SECOND, Sim, World, pause};
 use nodeseed::operator::opening;
-use nodeseed_core::spec::Role;
-use nodeseed_protocol::{Edition, OPEN_LAPSES_AFTER_MS, Request};
 use nodeseed::sealing;
 use nodeseed::seed::Seed;
+use nodeseed_core::spec::Role;
+use nodeseed_protocol::{Edition, OPEN_LAPSES_AFTER_MS, Request};
 
 const AWAY: Millis = 3 * MINUTE;
 
@@ -43,7 +43,7 @@ pub async fn make_one(sim: &Sim) {
         0 => open_from_a_fresh_checkout(sim).await,
         1 => miss_a_replacement(sim).await,
         2 => restore_a_copy(sim),
- 3 => deliver_a_late_open(sim).await,
+        3 => deliver_a_late_open(sim).await,
         _ => restore_a_snapshot(sim).await,
     }
     add_machine(sim, Role::Server, 0);

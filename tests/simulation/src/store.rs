@@ -32,6 +32,8 @@ pub struct Store {
     snapshot: Option<(Cluster, u32)>,
     id: u32,
     pub times_renamed: u32,
+    /// It lost writes and kept its id, which only a removal allows. The operator must still replace the cluster.
+    pub hides_loss: bool,
     pub restarts: u32,
     pub down_until: Millis,
     pub clock_ahead: Millis,
@@ -119,7 +121,9 @@ impl World {
         };
         self.note(format!("{}: finds itself {continuity:?}", self.store.id()));
         let keeps_id = continuity.keeps_store_id(std::slice::from_ref(&self.store.cluster));
-        if !keeps_id && !self.lacks(Removal::BrokenStoreChangesId) {
+        if !keeps_id && self.lacks(Removal::BrokenStoreChangesId) {
+            self.store.hides_loss = true;
+        } else if !keeps_id {
             self.store.rename();
         }
         if continuity != Continuity::Broken || !self.lacks(Removal::BrokenStoreCloses) {
@@ -174,6 +178,7 @@ impl World {
         let (cluster, reply) = removal::decide(self.removal, &self.store.cluster, caller, request, context);
         if cluster.edition.era > self.store.cluster.edition.era {
             self.operator.replaces &= !is_replacing;
+            self.store.hides_loss = false;
         }
         self.store.write(cluster);
         self.store.changed.notify_waiters();

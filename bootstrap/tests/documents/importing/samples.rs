@@ -35,7 +35,7 @@ fn an_inventory_in_a_folder() {
     for inventory in ["inventory", "inventory/hosts.ini"] {
         let Imported { spec, .. } = sample(OURS, inventory, "inventory/group_vars/all.yml", "");
         assert_yaml(&spec["addons"]["kubeVip"], "{address: 198.51.100.10, version: v1.2.2}");
-assert_yaml(&spec["addons"]["metallb"]["addresses"], "[198.51.100.80-198.51.100.90]");
+        assert_yaml(&spec["addons"]["metallb"]["addresses"], "[198.51.100.80-198.51.100.90]");
         assert_yaml(&spec["k3s"]["config"], "disable: [servicelb]");
         assert_eq!([&spec["pools"]["server"]["count"], &spec["pools"]["agent"]["count"]], [3, 1]);
     }

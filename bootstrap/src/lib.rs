@@ -2,6 +2,7 @@
 
 // Everything runs on one thread, so no caller needs these futures to be `Send`.
 #![allow(async_fn_in_trait)]
+#![warn(unreachable_pub)]
 
 pub mod addons;
 pub mod cli;
@@ -10,15 +11,15 @@ pub mod datastore;
 pub mod distro;
 pub mod documents;
 pub mod host;
-pub mod import;
+mod import;
 pub mod keeper;
 pub mod kube;
-pub mod log;
+mod log;
 pub mod net;
 pub mod node;
 pub mod operator;
 pub mod registry;
-pub mod report;
+mod report;
 pub mod sealing;
 pub mod seed;
 pub mod userdata;

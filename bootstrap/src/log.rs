@@ -9,14 +9,14 @@ use std::time::Duration;
 use tokio::sync::watch;
 
 /// One for the process, since any part of it may have something to say.
-pub static LOG: LazyLock<watch::Sender<Log>> = LazyLock::new(Default::default);
+pub(crate) static LOG: LazyLock<watch::Sender<Log>> = LazyLock::new(Default::default);
 
-pub fn now_ms() -> u64 {
+pub(crate) fn now_ms() -> u64 {
     clock_gettime(ClockId::CLOCK_BOOTTIME).map_or(0, |time| Duration::from(time).as_millis() as u64)
 }
 
 /// A line for the console, the journal and `status --node`.
-pub fn say(text: &str) {
+pub(crate) fn say(text: &str) {
     let clean = scrub(text);
     // With nowhere to write to, there is nowhere to say so either.
     let _ = writeln!(std::io::stderr(), "{clean}");

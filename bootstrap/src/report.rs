@@ -16,11 +16,11 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
 
 /// With the long-poll, this keeps an idle node under two requests a minute.
-pub const HEARTBEAT: Duration = Duration::from_secs(120);
+pub(crate) const HEARTBEAT: Duration = Duration::from_secs(120);
 /// A join or a problem is told at once. Anything else gathers for this long, since a fleet boots together.
 const PACE: Duration = Duration::from_secs(1);
 
-pub struct StatusReporter {
+pub(crate) struct StatusReporter {
     host: Host,
     status: watch::Sender<NodeStatus>,
     timeline: RefCell<Timeline>,
@@ -29,29 +29,29 @@ pub struct StatusReporter {
 }
 
 impl StatusReporter {
-    pub fn new(host: Host) -> Self {
+    pub(crate) fn new(host: Host) -> Self {
         let status = NodeStatus { ids: machine_ids(&host), ready: Some(false), ..NodeStatus::default() };
         let (timeline, problems) = Default::default();
         Self { host, status: watch::Sender::new(status), timeline, problems }
     }
 
-    pub fn step(&self) -> Activity {
+    pub(crate) fn step(&self) -> Activity {
         self.status.borrow().progress.step
     }
 
-    pub fn report(&self, progress: Progress) {
+    pub(crate) fn report(&self, progress: Progress) {
         self.problems.borrow_mut().0 = progress.problem.clone();
         self.update(|status| status.progress = progress);
     }
 
-    pub fn show_symptom(&self, symptom: Option<Problem>) {
+    pub(crate) fn show_symptom(&self, symptom: Option<Problem>) {
         if self.problems.borrow().1 != symptom {
             self.problems.borrow_mut().1 = symptom;
             self.update(|_| {});
         }
     }
 
-    pub fn update(&self, change: impl FnOnce(&mut NodeStatus)) {
+    pub(crate) fn update(&self, change: impl FnOnce(&mut NodeStatus)) {
         let before = self.status.borrow().clone();
         let mut status = before.clone();
         change(&mut status);
@@ -78,7 +78,7 @@ impl StatusReporter {
     }
 
     /// Tells the seed of each change, and again when the seed has lost its memory. Never returns.
-    pub async fn tell(
+    pub(crate) async fn tell(
         &self,
         seed: &SeedClient,
         key: &RoleKey,

@@ -15,7 +15,7 @@ pub fn seal(keys: &Keyring, edition: Edition, spec: &Spec, access: Option<&Acces
 }
 
 /// As `seal`, for the time in which servers have a newer spec than agents.
-pub fn seal_apart(
+pub(crate) fn seal_apart(
     keys: &Keyring,
     edition: Edition,
     (spec, orders): (&Spec, &Orders),
@@ -49,7 +49,7 @@ pub fn seal_apart(
 }
 
 /// What agents may know of the spec.
-pub fn agents_part(spec: &Spec) -> Spec {
+pub(crate) fn agents_part(spec: &Spec) -> Spec {
     let mut part = Spec { datastore: None, audit: None, ..spec.clone() };
     part.pools.retain(|name, _| spec.role_of(name) == Some(Role::Agent));
     addons::keep_agents_part(&mut part);

@@ -75,7 +75,7 @@ pub trait Seed {
 }
 
 /// The last word from the seed; none before the first.
-pub type News = Option<Result<View, Problem>>;
+pub(crate) type News = Option<Result<View, Problem>>;
 
 /// Keeps `news` current for ever.
 pub async fn follow(seed: &impl Seed, news: &watch::Sender<News>, mut retry: Retry) {
@@ -127,10 +127,10 @@ enum Route {
 
 /// The seed's time, from the `Date` of its last answer. It stays right when this machine's clock is set.
 #[derive(Clone, Default)]
-pub struct SeedClock(Rc<Cell<Option<(Timestamp, Instant)>>>);
+pub(crate) struct SeedClock(Rc<Cell<Option<(Timestamp, Instant)>>>);
 
 impl SeedClock {
-    pub fn now(&self) -> Option<Timestamp> {
+    pub(crate) fn now(&self) -> Option<Timestamp> {
         self.0.get().and_then(|(said, heard)| said.checked_add(heard.elapsed()).ok())
     }
 
@@ -159,7 +159,7 @@ impl SeedClient {
         self
     }
 
-    pub fn setting(self, clock: SeedClock) -> Self {
+    pub(crate) fn setting(self, clock: SeedClock) -> Self {
         Self { clock, ..self }
     }
 

@@ -2,6 +2,7 @@
 
 // Everything runs on one thread, so no caller needs these futures to be `Send`.
 #![allow(async_fn_in_trait)]
+#![warn(unreachable_pub)]
 
 pub mod list;
 pub mod model;

@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 #[derive(Clone, Default, PartialEq)]
-pub struct Addon {
+pub(crate) struct Addon {
     pub name: String,
     pub stages: Vec<Stage>,
     /// The add-ons that must have become ready before it begins.
@@ -20,7 +20,7 @@ pub struct Addon {
 }
 
 #[derive(Clone, PartialEq, Serialize)]
-pub enum Stage {
+pub(crate) enum Stage {
     /// Creates a namespace if it is missing, and never changes one.
     Namespace(String),
     Apply(Manifest),
@@ -31,7 +31,7 @@ pub enum Stage {
 }
 
 #[derive(Clone, PartialEq, Serialize)]
-pub struct Manifest {
+pub(crate) struct Manifest {
     pub sources: Vec<Source>,
     /// For objects that name none.
     pub namespace: String,
@@ -39,7 +39,7 @@ pub struct Manifest {
 }
 
 #[derive(Clone, PartialEq, Serialize)]
-pub struct Chart {
+pub(crate) struct Chart {
     pub source: Source,
     pub namespace: String,
     /// YAML texts, each laid over those before it.
@@ -47,7 +47,7 @@ pub struct Chart {
 }
 
 #[derive(Clone, PartialEq, Serialize)]
-pub enum Source {
+pub(crate) enum Source {
     Download(Supply),
     /// A manifest's YAML, or a chart's archive in base64.
     Inline(String),
@@ -55,7 +55,7 @@ pub enum Source {
 
 /// Sets a key of the map at `pointer`. A list adds to the list that is there.
 #[derive(Clone, PartialEq, Serialize)]
-pub struct Edit {
+pub(crate) struct Edit {
     pub kind: &'static str,
     pub name: &'static str,
     pub pointer: &'static str,
@@ -64,7 +64,7 @@ pub struct Edit {
 }
 
 #[derive(Clone, PartialEq, Serialize)]
-pub enum Need {
+pub(crate) enum Need {
     /// With no condition: a workload is ready, and anything else exists.
     Object(Reference, Option<String>),
     /// Every workload among the add-on's own objects.
@@ -75,11 +75,11 @@ pub enum Need {
 }
 
 impl Addon {
-    pub fn digest(&self) -> String {
+    pub(crate) fn digest(&self) -> String {
         sha256_hex(json!(self.stages).to_string())
     }
 
-    pub fn chart(&self) -> Option<&Chart> {
+    pub(crate) fn chart(&self) -> Option<&Chart> {
         self.stages
             .iter()
             .find_map(|stage| if let Stage::Install(chart) = stage { Some(chart) } else { None })

@@ -19,9 +19,9 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 /// How often a ready add-on is looked at again, for its status.
-pub const LOOK_AGAIN: Duration = Duration::from_secs(60);
+pub(crate) const LOOK_AGAIN: Duration = Duration::from_secs(60);
 
-pub async fn await_need(shared: &Reconciliation<'_>, record: &Record, need: &Need) -> Result<()> {
+pub(crate) async fn await_need(shared: &Reconciliation<'_>, record: &Record, need: &Need) -> Result<()> {
     match need {
         Need::Object(object, condition) => await_object(shared, record, object, condition.as_deref()).await,
         Need::Workloads => {

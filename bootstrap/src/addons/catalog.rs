@@ -7,7 +7,7 @@ use crate::distro::{self, LocalNode};
 use nodeseed_core::spec::Cni;
 
 /// Only the user's own wait for one another: anything else that an add-on needs, it waits for by itself.
-pub fn all(context: &Context) -> Vec<Addon> {
+pub(crate) fn all(context: &Context) -> Vec<Addon> {
     let spec = context.spec;
     let mut addons = Vec::new();
     addons.extend(spec.addons.kube_vip.iter().flat_map(|vip| presets::kube_vip(context, vip)));
@@ -25,10 +25,10 @@ pub fn all(context: &Context) -> Vec<Addon> {
 }
 
 /// The add-ons of this server's spec.
-pub fn of(server: &LocalNode) -> Vec<Addon> {
+pub(crate) fn of(server: &LocalNode) -> Vec<Addon> {
     all(&Context::of(server))
 }
 
-pub fn names(server: &LocalNode) -> Vec<String> {
+pub(crate) fn names(server: &LocalNode) -> Vec<String> {
     of(server).into_iter().map(|addon| addon.name).collect()
 }

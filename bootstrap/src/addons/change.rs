@@ -6,7 +6,7 @@ use crate::distro::LocalNode;
 use nodeseed_protocol::Edition;
 use std::collections::BTreeMap;
 
-pub struct Change {
+pub(crate) struct Change {
     /// By name: the digest and the number of stages, or None for one that is dropped.
     touched: BTreeMap<String, Option<(String, usize)>>,
     /// The last edition that had the earlier spec.
@@ -15,7 +15,7 @@ pub struct Change {
 
 impl Change {
     /// From a server of each spec.
-    pub fn new(from: &LocalNode, to: &LocalNode, before: Edition) -> Self {
+    pub(crate) fn new(from: &LocalNode, to: &LocalNode, before: Edition) -> Self {
         let [from, to] = [from, to].map(catalog::of);
         let mut touched: BTreeMap<_, _> = from.iter().map(|addon| (addon.name.clone(), None)).collect();
         for addon in to {
@@ -28,7 +28,7 @@ impl Change {
     }
 
     /// The names of those that are not through yet.
-    pub fn unfinished(&self, records: &[Record]) -> Vec<&str> {
+    pub(crate) fn unfinished(&self, records: &[Record]) -> Vec<&str> {
         let is_through = |name: &str, wanted: &Option<(String, usize)>| {
             match (records.iter().find(|record| record.name == name), wanted) {
                 (Some(record), Some((digest, stages))) if record.digest == *digest => record.done >= *stages,

@@ -5,7 +5,7 @@ use ipnet::IpNet;
 use nodeseed_core::spec::{Endpoint, Role, Spec, Taint};
 
 /// It is the same on every server, so that a new keeper changes nothing.
-pub struct Context<'a> {
+pub(crate) struct Context<'a> {
     pub spec: &'a Spec,
     pub pods: Vec<IpNet>,
     /// Where pods on a node's own network reach the API when no Service works yet.
@@ -14,7 +14,7 @@ pub struct Context<'a> {
 }
 
 impl<'a> Context<'a> {
-    pub fn of(node: &'a LocalNode) -> Self {
+    pub(crate) fn of(node: &'a LocalNode) -> Self {
         let (spec, distro) = (&node.spec, distro::of(&node.spec));
         let floating = spec.addons.kube_vip.as_ref().map(|vip| node.api_at(vip.address));
         let api = floating.or(spec.endpoint.clone()).unwrap_or_else(|| distro.api_from_any_node(node));

@@ -8,7 +8,7 @@ use nodeseed_core::spec::manifest::{self, Reference};
 use nodeseed_core::spec::{Custom, LocalChart, WaitFor, yaml};
 use serde_json::json;
 
-pub fn addons(list: &[Custom]) -> impl Iterator<Item = Addon> {
+pub(crate) fn addons(list: &[Custom]) -> impl Iterator<Item = Addon> {
     list.iter().enumerate().map(|(index, custom)| {
         let inline = custom.manifest.as_ref().and_then(|text| manifest::read(text.expose(), "default").ok());
         Addon {

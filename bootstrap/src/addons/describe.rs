@@ -6,7 +6,7 @@ use crate::distro::LocalNode;
 use nodeseed_core::secret::PLACEHOLDER;
 
 /// A YAML stream of the objects that nodeseed itself makes, with all else as comments.
-pub fn describe(node: &LocalNode) -> String {
+pub(crate) fn describe(node: &LocalNode) -> String {
     let mut out = String::new();
     let comment = |out: &mut String, text: &str| out.extend(text.lines().map(|line| format!("# {line}\n")));
     let place = |source: &Source| match source {

@@ -8,7 +8,7 @@ use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 use nodeseed_core::spec::manifest::Reference;
 
 /// Where the API serves an object.
-pub struct Location {
+pub(crate) struct Location {
     pub objects: Objects<DynamicObject>,
     pub namespaced: bool,
 }
@@ -28,13 +28,13 @@ async fn locate(api: &Api, object: &Reference) -> Result<Option<Location>> {
     }))
 }
 
-pub async fn require(api: &Api, object: &Reference) -> Result<Objects<DynamicObject>> {
+pub(crate) async fn require(api: &Api, object: &Reference) -> Result<Objects<DynamicObject>> {
     let unserved = || Pending(format!("the API to serve {} in {}", object.kind, object.api_version));
     Ok(locate(api, object).await?.ok_or_else(unserved)?.objects)
 }
 
 /// An upgrade may have dropped the version in which it was applied.
-pub async fn locate_in_any_version(api: &Api, object: &Reference) -> Result<Option<Location>> {
+pub(crate) async fn locate_in_any_version(api: &Api, object: &Reference) -> Result<Option<Location>> {
     let found = locate(api, object).await?;
     if found.is_some() || object.group().is_empty() {
         return Ok(found);

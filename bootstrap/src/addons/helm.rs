@@ -21,7 +21,7 @@ use std::rc::Rc;
 
 const VERSION: &str = "v4.2.0";
 
-pub fn supply(arch: Arch) -> Supply {
+pub(crate) fn supply(arch: Arch) -> Supply {
     let file = format!("helm-{VERSION}-linux-{}.tar.gz", arch.name());
     Supply {
         project: "helm".into(),
@@ -32,7 +32,7 @@ pub fn supply(arch: Arch) -> Supply {
     }
 }
 
-pub struct Release<'a> {
+pub(crate) struct Release<'a> {
     pub host: &'a Host,
     pub node: &'a LocalNode,
     pub api: &'a Api,
@@ -42,12 +42,12 @@ pub struct Release<'a> {
 
 impl Release<'_> {
     /// Installs or upgrades, and returns what the release then holds.
-    pub async fn install(&self, chart: &Chart) -> Result<Vec<Reference>> {
+    pub(crate) async fn install(&self, chart: &Chart) -> Result<Vec<Reference>> {
         self.with_helm(async |helm| self.upgrade(helm, chart).await).await
     }
 
     /// Leaves what pruning would, and what is `wanted`.
-    pub async fn uninstall(&self, wanted: &[Reference]) -> Result<()> {
+    pub(crate) async fn uninstall(&self, wanted: &[Reference]) -> Result<()> {
         self.with_helm(async |helm| self.remove(helm, wanted).await).await
     }
 

@@ -18,7 +18,7 @@ use tokio::time::sleep;
 /// For each stage by its index, the objects that are yet to be applied.
 type Unapplied = BTreeMap<usize, Vec<Object>>;
 
-pub async fn tend(shared: &Reconciliation<'_>, position: usize, addon: &Addon) {
+pub(crate) async fn tend(shared: &Reconciliation<'_>, position: usize, addon: &Addon) {
     loop {
         let mut unapplied = Unapplied::new();
         shared.persist(&addon.name, async || converge(shared, position, addon, &mut unapplied).await).await;

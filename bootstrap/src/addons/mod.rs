@@ -25,25 +25,26 @@ mod supplies;
 mod supply;
 mod volumes;
 
-pub use addon::Addon;
-pub use catalog::{names, of};
-pub use change::Change;
-pub use describe::describe;
-pub use reconcile::reconcile;
-pub use supplies::{Supplies, supplies};
-pub use supply::{Checksum, Supply};
+pub(crate) use addon::Addon;
+pub(crate) use catalog::{names, of};
+pub(crate) use change::Change;
+pub(crate) use describe::describe;
+pub(crate) use reconcile::reconcile;
+pub use supplies::supplies;
+pub use supply::Checksum;
+pub(crate) use supply::Supply;
 
 use crate::distro::{self, LocalNode};
 use crate::host::Needs;
 use nodeseed_core::spec::{Addons, Calico, Cilium, Cni, KubeVip, Metallb, Spec};
 
 /// Whether a nodeseed that knows no add-ons would misread the spec.
-pub fn are_named_in(spec: &Spec) -> bool {
+pub(crate) fn are_named_in(spec: &Spec) -> bool {
     !spec.addons.is_empty() || spec.cni.as_ref().is_some_and(|cni| *cni != Cni::None)
 }
 
 /// Agents learn which add-ons there are, for their firewalls and for joining, and none of their settings.
-pub fn keep_agents_part(spec: &mut Spec) {
+pub(crate) fn keep_agents_part(spec: &mut Spec) {
     match &mut spec.cni {
         Some(Cni::Calico(calico)) => *calico = Calico::default(),
         Some(Cni::Cilium(cilium)) => *cilium = Cilium::default(),
@@ -66,7 +67,7 @@ pub fn keep_agents_part(spec: &mut Spec) {
 }
 
 /// Adds what the add-ons ask of a machine, in any of their modes.
-pub fn needs(node: &LocalNode, needs: &mut Needs) {
+pub(crate) fn needs(node: &LocalNode, needs: &mut Needs) {
     let (tcp, udp): (&[u16], &[u16]) = match node.spec.cni {
         Some(Cni::Calico(_)) => (&[179, 5473], &[4789]),
         Some(Cni::Cilium(_)) => (&[4240, 4244], &[8472, 6081]),

@@ -10,13 +10,13 @@ use kube::ResourceExt;
 use kube::api::DeleteParams;
 use nodeseed_core::spec::manifest::{Object, Reference};
 
-pub const MANAGER: &str = "nodeseed";
+pub(crate) const MANAGER: &str = "nodeseed";
 /// helm's own, and honoured for manifests too.
-pub const KEEP: (&str, &str) = ("helm.sh/resource-policy", "keep");
+pub(crate) const KEEP: (&str, &str) = ("helm.sh/resource-policy", "keep");
 
 /// Takes out of `objects` those that went through. Like kubectl it goes on after a refusal, since a later
 /// object may be what an earlier one lacks.
-pub async fn apply(api: &Api, objects: &mut Vec<Object>) -> Result<()> {
+pub(crate) async fn apply(api: &Api, objects: &mut Vec<Object>) -> Result<()> {
     let mut first_failure = None;
     for object in std::mem::take(objects) {
         let applied = async {
@@ -40,7 +40,7 @@ fn explain(error: anyhow::Error, object: &Reference, verb: &str) -> anyhow::Erro
 
 /// Deletes `stale`, last first, but nothing that is `wanted`, that holds data or other objects, or that `manager`
 /// never applied. Returns one that is still on its way out, if any is.
-pub async fn prune(
+pub(crate) async fn prune(
     api: &Api,
     stale: &[Reference],
     wanted: &[Reference],
@@ -84,6 +84,6 @@ async fn prune_one(
     Ok(objects.get(&object.name).await?.is_some())
 }
 
-pub fn is_managed_by(object: &impl ResourceExt, manager: &str) -> bool {
+pub(crate) fn is_managed_by(object: &impl ResourceExt, manager: &str) -> bool {
     object.managed_fields().iter().any(|entry| entry.manager.as_deref() == Some(manager))
 }

@@ -9,12 +9,12 @@ use kube::api::DynamicObject;
 use nodeseed_core::spec::manifest::Reference;
 use serde::de::DeserializeOwned;
 
-pub fn is_workload(object: &Reference) -> bool {
+pub(crate) fn is_workload(object: &Reference) -> bool {
     let kinds = [("apps", "Deployment"), ("apps", "DaemonSet"), ("apps", "StatefulSet"), ("batch", "Job")];
     object.is_crd() || kinds.contains(&(object.group(), &object.kind))
 }
 
-pub async fn pods_on_silent_nodes(api: &Api, daemons: &DynamicObject) -> Result<i32> {
+pub(crate) async fn pods_on_silent_nodes(api: &Api, daemons: &DynamicObject) -> Result<i32> {
     let pods = api.within::<Pod>(&daemons.namespace().unwrap_or_default());
     let mut count = 0;
     for node in nodes::list(api, "").await?.iter().filter(|node| !node.is_live()) {
@@ -26,7 +26,7 @@ pub async fn pods_on_silent_nodes(api: &Api, daemons: &DynamicObject) -> Result<
 }
 
 /// What is still awaited of it, if anything. `stranded` of its pods are on silent nodes, and are not awaited.
-pub fn shortfall(
+pub(crate) fn shortfall(
     object: &Reference,
     live: Option<&DynamicObject>,
     condition: Option<&str>,

@@ -22,7 +22,7 @@ const ALL: &str = "(all)";
 
 /// Runs for as long as this server is the keeper, and may be dropped at any point. `edition` gives that of the
 /// records which this server holds now.
-pub async fn reconcile(
+pub(crate) async fn reconcile(
     api: &Api,
     host: &Host,
     node: &LocalNode,

@@ -17,7 +17,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use tokio::sync::watch;
 use tokio::time::sleep;
 
-pub struct Reconciliation<'a> {
+pub(crate) struct Reconciliation<'a> {
     pub api: &'a Api,
     pub host: &'a Host,
     pub node: &'a LocalNode,
@@ -29,7 +29,7 @@ pub struct Reconciliation<'a> {
 
 /// What the add-ons know of one another.
 #[derive(Default)]
-pub struct Progress {
+pub(crate) struct Progress {
     /// The objects of each add-on whose manifests have been read.
     pub claims: BTreeMap<String, Vec<Reference>>,
     /// Those that have been ready, or are removed.
@@ -37,7 +37,7 @@ pub struct Progress {
 }
 
 impl Reconciliation<'_> {
-    pub async fn persist<T>(&self, name: &str, mut attempt: impl AsyncFnMut() -> Result<T>) -> T {
+    pub(crate) async fn persist<T>(&self, name: &str, mut attempt: impl AsyncFnMut() -> Result<T>) -> T {
         let mut retry = Retry::new();
         loop {
             match attempt().await {
@@ -48,11 +48,11 @@ impl Reconciliation<'_> {
         }
     }
 
-    pub fn finish(&self, name: &str) {
+    pub(crate) fn finish(&self, name: &str) {
         self.progress.send_if_modified(|progress| progress.finished.insert(name.into()));
     }
 
-    pub async fn await_others(&self, name: &str, others: impl Iterator<Item = &String>, then: State) {
+    pub(crate) async fn await_others(&self, name: &str, others: impl Iterator<Item = &String>, then: State) {
         for other in others {
             if !self.progress.borrow().finished.contains(other) {
                 self.statuses.waiting(name, &format!("add-on {other}"));
@@ -64,7 +64,7 @@ impl Reconciliation<'_> {
     }
 
     /// Every object that any add-on wants. One that has moved between add-ons must not be deleted on its way.
-    pub async fn claims(&self, name: &str) -> Vec<Reference> {
+    pub(crate) async fn claims(&self, name: &str) -> Vec<Reference> {
         for Addon { name: other, .. } in self.addons {
             if !self.progress.borrow().claims.contains_key(other) {
                 self.statuses
@@ -76,12 +76,12 @@ impl Reconciliation<'_> {
         self.progress.borrow().claims.values().flatten().cloned().collect()
     }
 
-    pub fn release<'b>(&'b self, name: &'b str, namespace: &'b str) -> Release<'b> {
+    pub(crate) fn release<'b>(&'b self, name: &'b str, namespace: &'b str) -> Release<'b> {
         Release { host: self.host, node: self.node, api: self.api, name, namespace }
     }
 
     /// Uninstalls a release that is not the wanted one, and records that one before it is made.
-    pub async fn settle_release(&self, record: &mut Record, wanted: Option<&String>) -> Result<()> {
+    pub(crate) async fn settle_release(&self, record: &mut Record, wanted: Option<&String>) -> Result<()> {
         if record.release.as_ref() == wanted {
             return Ok(());
         }

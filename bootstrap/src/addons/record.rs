@@ -85,12 +85,12 @@ impl Record {
         Ok(())
     }
 
-    pub async fn delete(&self, api: &Api) -> Result<()> {
+    pub(crate) async fn delete(&self, api: &Api) -> Result<()> {
         secrets::of(api).delete(&secret_name(&self.name)).await
     }
 
     /// Begins anew with these objects. Those that it had, and has no longer, become stale.
-    pub fn replace_objects(&mut self, digest: String, objects: Vec<Reference>) {
+    pub(crate) fn replace_objects(&mut self, digest: String, objects: Vec<Reference>) {
         self.stale.append(&mut self.objects);
         self.stale.retain(|old| !old.is_never_pruned() && !objects.iter().any(|new| new.is_same(old, true)));
         (self.digest, self.done, self.objects) = (digest, 0, objects);

@@ -8,7 +8,7 @@ use crate::log::say;
 use anyhow::bail;
 use nodeseed_core::model::addon_status::State;
 
-pub async fn remove(shared: &Reconciliation<'_>, name: &str, first: &[Record]) {
+pub(crate) async fn remove(shared: &Reconciliation<'_>, name: &str, first: &[Record]) {
     shared.statuses.state(name, State::Removing);
     shared.await_others(name, first.iter().map(|record| &record.name), State::Removing).await;
     shared

@@ -12,15 +12,15 @@ use std::cell::RefCell;
 const LONGEST_TEXT: usize = 600;
 
 /// Gets every add-on's status at each change, and none once they are no longer kept here.
-pub type Show<'a> = &'a dyn Fn(Option<Vec<AddonStatus>>);
+pub(crate) type Show<'a> = &'a dyn Fn(Option<Vec<AddonStatus>>);
 
-pub struct Statuses<'a> {
+pub(crate) struct Statuses<'a> {
     statuses: RefCell<Vec<AddonStatus>>,
     show: Show<'a>,
 }
 
 impl<'a> Statuses<'a> {
-    pub fn new(addons: &[Addon], show: Show<'a>) -> Self {
+    pub(crate) fn new(addons: &[Addon], show: Show<'a>) -> Self {
         let blank = |addon: &Addon| AddonStatus { name: addon.name.clone(), ..AddonStatus::default() };
         let report = Self { statuses: RefCell::default(), show };
         report.update(|statuses| statuses.extend(addons.iter().map(blank)));
@@ -32,16 +32,16 @@ impl<'a> Statuses<'a> {
         (self.show)(Some(self.statuses.borrow().clone()));
     }
 
-    pub fn state(&self, name: &str, state: State) {
+    pub(crate) fn state(&self, name: &str, state: State) {
         self.set(AddonStatus { name: name.into(), state, ..AddonStatus::default() });
     }
 
-    pub fn waiting(&self, name: &str, awaited: &str) {
+    pub(crate) fn waiting(&self, name: &str, awaited: &str) {
         let waiting_for = Some(shortened(awaited));
         self.set(AddonStatus { name: name.into(), state: State::Waiting, waiting_for, problem: None });
     }
 
-    pub fn setback(&self, name: &str, error: &anyhow::Error) {
+    pub(crate) fn setback(&self, name: &str, error: &anyhow::Error) {
         if let Some(Pending(awaited)) = error.downcast_ref() {
             return self.waiting(name, awaited);
         }
@@ -50,7 +50,7 @@ impl<'a> Statuses<'a> {
         self.set(AddonStatus { name: name.into(), state: State::Failed, waiting_for: None, problem });
     }
 
-    pub fn forget(&self, name: &str) {
+    pub(crate) fn forget(&self, name: &str) {
         self.update(|addons| addons.retain(|addon| addon.name != name));
     }
 
@@ -80,4 +80,4 @@ fn shortened(text: &str) -> String {
 /// Ends an attempt that has not failed, but cannot go on yet.
 #[derive(Debug, thiserror::Error)]
 #[error("waiting for {0}")]
-pub struct Pending(pub String);
+pub(crate) struct Pending(pub String);

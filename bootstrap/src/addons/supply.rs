@@ -89,7 +89,7 @@ impl Supply {
 }
 
 /// One at a time, since all of them stage their files in one directory.
-pub async fn fetch(host: &Host, node: &LocalNode, supply: &Supply) -> Result<()> {
+pub(crate) async fn fetch(host: &Host, node: &LocalNode, supply: &Supply) -> Result<()> {
     static TURN: Mutex<()> = Mutex::const_new(());
     let _turn = TURN.lock().await;
     host.apply(&supply.steps(&node.spec.artifacts)).await.map(drop)

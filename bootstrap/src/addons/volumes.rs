@@ -8,33 +8,33 @@ use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use kube::api::{ListParams, ObjectMeta};
 use nodeseed_core::spec::manifest::Reference;
 
-pub const RELEASE_NAME: &str = "meta.helm.sh/release-name";
-pub const RELEASE_NAMESPACE: &str = "meta.helm.sh/release-namespace";
+pub(crate) const RELEASE_NAME: &str = "meta.helm.sh/release-name";
+pub(crate) const RELEASE_NAMESPACE: &str = "meta.helm.sh/release-namespace";
 /// k3s's and Flux's: when one is deleted, its controller uninstalls the release of that name.
 const INSTALLERS: [&str; 2] = ["HelmChart", "HelmRelease"];
 
-pub struct Volume {
+pub(crate) struct Volume {
     pub reference: Reference,
     metadata: ObjectMeta,
 }
 
 impl Volume {
     /// The name and namespace of the Helm release that made it.
-    pub fn release(&self) -> Option<(&str, &str)> {
+    pub(crate) fn release(&self) -> Option<(&str, &str)> {
         let annotation = |key: &str| self.metadata.annotations.as_ref()?.get(key).map(String::as_str);
         annotation(RELEASE_NAME).zip(annotation(RELEASE_NAMESPACE))
     }
 }
 
 #[derive(Default)]
-pub struct Volumes {
+pub(crate) struct Volumes {
     pub all: Vec<Volume>,
     /// Their owners, those owners' owners and so on, and whether each has a namespace.
     owners: Vec<(Reference, bool)>,
 }
 
 impl Volumes {
-    pub async fn find(api: &Api) -> Result<Self> {
+    pub(crate) async fn find(api: &Api) -> Result<Self> {
         let (mut found, mut unvisited) = (Self::default(), Vec::new());
         let everything = ListParams::default();
         let claims = api.all::<PersistentVolumeClaim>().list_metadata(&everything).await?;
@@ -64,7 +64,7 @@ impl Volumes {
     }
 
     /// Whether a claim or a volume would be deleted with it.
-    pub fn depend_on(&self, object: &Reference) -> bool {
+    pub(crate) fn depend_on(&self, object: &Reference) -> bool {
         let is_its = |volume: &Volume| volume.release().is_some_and(|(name, _)| name == object.name);
         self.is_owner(object) || (INSTALLERS.contains(&object.kind.as_str()) && self.all.iter().any(is_its))
     }

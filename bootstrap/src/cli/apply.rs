@@ -28,7 +28,7 @@ const REFRESH: Duration = Duration::from_millis(500);
 const DONE: &str = "done";
 
 #[derive(clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     #[command(flatten)]
     dir: DirArgs,
     /// Show the difference, and change nothing
@@ -44,7 +44,7 @@ pub struct Args {
     timeout: Timeout,
 }
 
-pub async fn run(args: Args) -> Result<()> {
+pub(crate) async fn run(args: Args) -> Result<()> {
     let mut remote = Remote::new(args.dir.load()?)?;
     remote.resolve_secrets().await?;
     let commentary = Commentary::new();

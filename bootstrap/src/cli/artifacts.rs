@@ -16,7 +16,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     #[command(flatten)]
     dir: DirArgs,
     /// Download it all into this directory, which then serves as `artifacts.directory` or as a mirror
@@ -44,7 +44,7 @@ struct File {
     pinned: Option<String>,
 }
 
-pub async fn run(args: Args) -> Result<()> {
+pub(crate) async fn run(args: Args) -> Result<()> {
     let spec = read_spec(&args.dir.dir, &args.dir.sets)?;
     // The spec's own mirror or directory is what is to be filled.
     let from = Artifacts { mirror: args.fetching.mirror.clone(), directory: None };

@@ -13,7 +13,7 @@ use std::path::PathBuf;
 #[derive(clap::Args)]
 #[group(skip)]
 #[command(group(clap::ArgGroup::new("spec").required(true).args(["cluster", "config", "distribution"])))]
-pub struct Args {
+pub(crate) struct Args {
     /// Bake for this cluster directory, add-ons included. Only its cluster.yaml is read
     #[arg(long, value_name = "DIR")]
     cluster: Option<PathBuf>,
@@ -60,7 +60,7 @@ impl Args {
     }
 }
 
-pub async fn run(args: Args) -> Result<()> {
+pub(crate) async fn run(args: Args) -> Result<()> {
     let spec = args.spec()?;
     ensure!(args.root.is_dir(), BadInput(format!("--root: {} is not a directory", args.root.display())));
     let host = fetching::host_at(&args.root);

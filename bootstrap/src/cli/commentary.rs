@@ -7,7 +7,7 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::time::Instant;
 
-pub struct Commentary {
+pub(crate) struct Commentary {
     start: Instant,
     said: RefCell<HashMap<String, String>>,
     /// What to blame if time runs out.
@@ -15,20 +15,20 @@ pub struct Commentary {
 }
 
 impl Commentary {
-    pub fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self { start: Instant::now(), said: RefCell::default(), awaited: RefCell::default() }
     }
 
     /// Whether the line differs from what was last said of the subject, which it now is.
-    pub fn is_news(&self, subject: &str, line: &str) -> bool {
+    pub(crate) fn is_news(&self, subject: &str, line: &str) -> bool {
         self.said.borrow_mut().insert(subject.into(), line.into()).as_deref() != Some(line)
     }
 
-    pub fn say(&self, subject: &str, line: String) -> Result<()> {
+    pub(crate) fn say(&self, subject: &str, line: String) -> Result<()> {
         if self.is_news(subject, &line) { self.print(&line) } else { Ok(()) }
     }
 
-    pub fn print(&self, line: &str) -> Result<()> {
+    pub(crate) fn print(&self, line: &str) -> Result<()> {
         print(format!(
             "{:>4} s  {}\n",
             self.start.elapsed().as_secs(),
@@ -36,7 +36,7 @@ impl Commentary {
         ))
     }
 
-    pub fn has_mentioned(&self, subject: &str) -> bool {
+    pub(crate) fn has_mentioned(&self, subject: &str) -> bool {
         self.said.borrow().contains_key(subject)
     }
 }

@@ -11,7 +11,7 @@ use std::path::Path;
 use std::rc::Rc;
 
 #[derive(clap::Args)]
-pub struct Fetching {
+pub(crate) struct Fetching {
     /// Download from this mirror, which serves PROJECT/VERSION/FILE
     #[arg(long, value_name = "URL", value_parser = parse_mirror)]
     pub mirror: Option<String>,
@@ -29,7 +29,7 @@ fn parse_mirror(text: &str) -> Result<String, &'static str> {
 }
 
 /// The machine under `root`, downloading through the caller's proxy and saying what it does.
-pub fn host_at(root: &Path) -> Host {
+pub(crate) fn host_at(root: &Path) -> Host {
     let variables = std::env::vars_os()
         .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
     let proxies = variables.filter(|(name, _)| name.to_uppercase().ends_with("_PROXY"));
@@ -37,7 +37,7 @@ pub fn host_at(root: &Path) -> Host {
 }
 
 /// With their passwords resolved. The spec's other secrets are none of a builder's business.
-pub async fn registries(spec: &Spec) -> Result<Registries> {
+pub(crate) async fn registries(spec: &Spec) -> Result<Registries> {
     let mut bare: Spec = serde_json::from_value(
         json!({"name": spec.name, "distribution": spec.distribution, "version": spec.version}),
     )?;
@@ -46,7 +46,7 @@ pub async fn registries(spec: &Spec) -> Result<Registries> {
     Ok(bare.registries)
 }
 
-pub fn unlisted_note(addons: &[String]) -> Option<String> {
+pub(crate) fn unlisted_note(addons: &[String]) -> Option<String> {
     let note = format!("not all images of {} are known; name them with --image", addons.join(", "));
     (!addons.is_empty()).then_some(note)
 }

@@ -4,7 +4,7 @@ use serde_json::json;
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     /// A YAML or INI inventory, or a directory of them; group_vars and host_vars beside it are read too
     inventory: PathBuf,
     /// The directory to make
@@ -25,7 +25,7 @@ pub struct Args {
     json: bool,
 }
 
-pub async fn run(args: Args) -> anyhow::Result<()> {
+pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let imported = import::read(&Request {
         inventory: &args.inventory,
         extra_vars: &args.extra_vars,

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     /// The directory to make
     dir: PathBuf,
     /// Where nodes reach the seed, such as https://10.0.0.5:9443
@@ -26,13 +26,13 @@ pub struct Args {
 }
 
 #[derive(clap::Args)]
-pub struct KeySource {
+pub(crate) struct KeySource {
     /// Use the root key in NODESEED_ROOT_KEY, which must be no other cluster's [default: make a new one]
     #[arg(long)]
     pub key_from_env: bool,
 }
 
-pub async fn run(args: Args) -> anyhow::Result<()> {
+pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let dir = &args.dir;
     let text = spec_text(&args)?;
     let tree = tree::parse(SPEC_FILE, text.as_bytes()).map_err(Mistakes::from)?;

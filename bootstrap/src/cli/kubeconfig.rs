@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use tokio::signal::unix::{SignalKind, signal};
 
 #[derive(clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     #[command(flatten)]
     dir: DirArgs,
     #[command(flatten)]
@@ -20,14 +20,14 @@ pub struct Args {
 }
 
 #[derive(clap::Args)]
-pub struct Target {
+pub(crate) struct Target {
     /// The file to merge into [default: the first in $KUBECONFIG, or ~/.kube/config]
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
 }
 
 impl Target {
-    pub fn path(&self) -> Result<PathBuf> {
+    pub(crate) fn path(&self) -> Result<PathBuf> {
         let first = listed().into_iter().next();
         let default = std::env::var_os("HOME").map(|home| Path::new(&home).join(".kube/config"));
         let homeless =
@@ -41,7 +41,7 @@ fn listed() -> Vec<PathBuf> {
     std::env::split_paths(&listed).filter(|path| !path.as_os_str().is_empty()).collect()
 }
 
-pub async fn fetch(remote: &Remote) -> Result<Value> {
+pub(crate) async fn fetch(remote: &Remote) -> Result<Value> {
     let early = || {
         Problem::new("the cluster is not established, so it has no kubeconfig", "`nodeseed up` waits for it")
     };
@@ -50,7 +50,7 @@ pub async fn fetch(remote: &Remote) -> Result<Value> {
 
 /// Returns a line that says what was done. It must be a command's last step: from here on no signal ends the
 /// program, which would leave the lock that kubectl heeds.
-pub fn merge(path: &Path, kubeconfig: &Value) -> Result<String> {
+pub(crate) fn merge(path: &Path, kubeconfig: &Value) -> Result<String> {
     for kind in [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup(), SignalKind::quit()] {
         drop(signal(kind)?);
     }
@@ -58,7 +58,7 @@ pub fn merge(path: &Path, kubeconfig: &Value) -> Result<String> {
     Ok(format!("kubectl now uses the context {context} in {}\n", path.display()))
 }
 
-pub async fn run(args: Args) -> Result<()> {
+pub(crate) async fn run(args: Args) -> Result<()> {
     let kubeconfig = fetch(&Remote::new(args.dir.load()?)?).await?;
     print(if args.print { yaml::write(&kubeconfig) } else { merge(&args.target.path()?, &kubeconfig)? })
 }

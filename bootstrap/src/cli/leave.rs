@@ -9,7 +9,7 @@ use nodeseed_core::spec::Span;
 use std::time::Duration;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     /// Break disruption budgets after this long, such as 2m, or wait for them with never [default: stop if one still holds after the pool's drainDeadline]
     #[arg(long, value_name = "DURATION")]
     deadline: Option<Span>,
@@ -20,7 +20,7 @@ pub struct Args {
     timeout: Timeout,
 }
 
-pub async fn run(host: &Host, args: Args) -> Result<()> {
+pub(crate) async fn run(host: &Host, args: Args) -> Result<()> {
     let step = || status(host).map(|status| status.progress.step);
     if args.if_powering_off && !(power_off::is_powering_off(host).await? && status(host)?.progress.joined) {
         return Ok(());

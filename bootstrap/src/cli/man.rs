@@ -8,12 +8,12 @@ use nodeseed_core::problem::BadInput;
 use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     /// Where to write them; made if it is missing
     dir: PathBuf,
 }
 
-pub async fn run(Args { dir }: Args) -> Result<()> {
+pub(crate) async fn run(Args { dir }: Args) -> Result<()> {
     std::fs::create_dir_all(&dir)
         .map_err(|error| BadInput(format!("cannot make the directory {}: {error}", dir.display())))?;
     let mut program = Cli::command().disable_help_subcommand(true);

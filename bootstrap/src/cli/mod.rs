@@ -107,7 +107,7 @@ impl Cli {
 }
 
 #[derive(clap::Args)]
-pub struct DirArgs {
+pub(crate) struct DirArgs {
     /// The cluster directory
     pub dir: PathBuf,
     /// Change a value of cluster.yaml for this run, such as pools.agent.count=3
@@ -116,7 +116,7 @@ pub struct DirArgs {
 }
 
 impl DirArgs {
-    pub fn load(&self) -> anyhow::Result<ClusterDir> {
+    pub(crate) fn load(&self) -> anyhow::Result<ClusterDir> {
         ClusterDir::load(&self.dir, &self.sets)
     }
 }
@@ -130,7 +130,7 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
 }
 
 #[derive(clap::Args)]
-pub struct Timeout {
+pub(crate) struct Timeout {
     /// Give up after this long, such as 90s or 5m, with exit status 3 [default: never]
     #[arg(long, value_parser = parse_duration, value_name = "DURATION")]
     timeout: Option<Duration>,
@@ -164,7 +164,7 @@ fn confirm(warning: &str, word: &str) -> anyhow::Result<()> {
 }
 
 /// Writes to stdout. Unlike `print!`, it bears a reader that has gone, as `head` does.
-pub fn print(text: impl AsRef<[u8]>) -> anyhow::Result<()> {
+pub(crate) fn print(text: impl AsRef<[u8]>) -> anyhow::Result<()> {
     let mut stdout = std::io::stdout().lock();
     match stdout.write_all(text.as_ref()).and_then(|()| stdout.flush()) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),

@@ -8,7 +8,7 @@ use std::cell::RefCell;
 use std::time::Duration;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     #[command(flatten)]
     dir: DirArgs,
     /// Found a new cluster under the same keys, giving up any that exists
@@ -22,7 +22,7 @@ pub struct Args {
     timeout: Option<Duration>,
 }
 
-pub async fn run(args: Args) -> anyhow::Result<()> {
+pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let mut remote = Remote::new(args.dir.load()?)?;
     let name = remote.dir.spec.name.clone();
     if args.replace && !args.yes {

@@ -14,7 +14,7 @@ use serde_json::json;
 use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     /// A node document, or user-data that holds one
     file: PathBuf,
     /// The cluster directory, for a document that names a seed
@@ -37,7 +37,7 @@ pub struct Args {
     json: bool,
 }
 
-pub async fn run(args: Args) -> Result<()> {
+pub(crate) async fn run(args: Args) -> Result<()> {
     let bad = |cause: &str| BadInput(format!("{}: {cause}", args.file.display()));
     ensure!(args.file.exists(), bad("there is no such file"));
     let document = userdata::load(&args.file)?.ok_or_else(|| bad("it holds no node document"))?;

@@ -18,7 +18,7 @@ const REFRESH: Duration = Duration::from_millis(250);
 const LOOK_AT_PODS: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     #[command(flatten)]
     dir: DirArgs,
     /// The nodes' names. They go one after another
@@ -31,7 +31,7 @@ pub struct Args {
     timeout: Timeout,
 }
 
-pub async fn run(args: Args) -> Result<()> {
+pub(crate) async fn run(args: Args) -> Result<()> {
     let (remote, commentary) = (Remote::new(args.dir.load()?)?, Commentary::new());
     commentary.awaited.replace("the cluster's API has not answered".into());
     let work = async {

@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 const SERVED_DIR: &str = "www";
 
 #[derive(clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     #[command(flatten)]
     dir: DirArgs,
     /// What to write [default: cloud-config, or MIME if --merge takes that]
@@ -51,7 +51,7 @@ pub struct Args {
     forget: bool,
 }
 
-pub async fn run(args: Args) -> Result<()> {
+pub(crate) async fn run(args: Args) -> Result<()> {
     let cluster = args.dir.load()?;
     let _lock = render::lock(&cluster)?;
     let (earlier, mut inputs) = (Record::read(&cluster.path)?, Inputs::default());

@@ -9,7 +9,7 @@ use nodeseed_core::problem::BadInput;
 use std::collections::BTreeSet;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     #[command(flatten)]
     dir: DirArgs,
     /// Whose key
@@ -19,7 +19,7 @@ pub struct Args {
     timeout: Timeout,
 }
 
-pub async fn run(args: Args) -> Result<()> {
+pub(crate) async fn run(args: Args) -> Result<()> {
     let late = || "the seed may still take the earlier key; run this again".to_owned();
     args.timeout.limit(rotate(&args.dir), late).await
 }

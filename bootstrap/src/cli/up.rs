@@ -9,7 +9,7 @@ use crate::seed::{Seed, SeedError};
 use anyhow::Result;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     #[command(flatten)]
     dir: DirArgs,
     #[command(flatten)]
@@ -21,7 +21,7 @@ pub struct Args {
     timeout: Timeout,
 }
 
-pub async fn run(args: Args) -> Result<()> {
+pub(crate) async fn run(args: Args) -> Result<()> {
     let mut remote = Remote::new(args.dir.load()?)?;
     let target = args.target.path()?;
     remote.resolve_secrets().await?;

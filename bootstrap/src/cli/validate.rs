@@ -7,7 +7,7 @@ use serde_json::json;
 use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     /// cluster.yaml, a node document, user-data in any form, or a cluster directory
     file: PathBuf,
     /// Print the result as JSON
@@ -18,7 +18,7 @@ pub struct Args {
     sets: Vec<String>,
 }
 
-pub async fn run(args: Args) -> anyhow::Result<()> {
+pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let mut warnings = Vec::new();
     let verdict = if args.file.is_dir() {
         check_directory(&args.file, &args.sets)

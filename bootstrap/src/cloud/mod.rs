@@ -20,12 +20,12 @@ use std::cell::{OnceCell, RefCell};
 use std::time::Duration;
 
 /// Holds the service's URL where that is not the usual one, as in a subnet with only IPv6.
-pub const URL_PATH: &str = "/etc/nodeseed/metadata-url";
+pub(crate) const URL_PATH: &str = "/etc/nodeseed/metadata-url";
 const USUAL_URL: &str = "http://169.254.169.254";
 const PATIENCE: Duration = Duration::from_secs(10);
 
 /// What [`URL_PATH`] holds.
-pub fn given_url(host: &Host) -> Option<String> {
+pub(crate) fn given_url(host: &Host) -> Option<String> {
     let text = host.read(URL_PATH).ok().flatten()?;
     Some(text.trim().trim_end_matches('/').to_owned())
 }

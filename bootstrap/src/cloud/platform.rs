@@ -52,7 +52,7 @@ impl Platform {
     }
 
     /// The most bytes of user-data that it takes.
-    pub fn user_data_limit(self) -> usize {
+    pub(crate) fn user_data_limit(self) -> usize {
         match self {
             Self::Aws => 16 << 10,
             Self::Gcp => 256 << 10,

@@ -16,14 +16,14 @@ use tokio::io::{AsyncRead, AsyncWrite};
 const FRAME_HEAD: usize = 5;
 const COMPARE_MOD_REVISION: i32 = 2;
 
-pub struct Etcd {
+pub(crate) struct Etcd {
     sender: SendRequest<Bytes>,
     origin: String,
     marker_key: String,
 }
 
 /// At the first endpoint that has a quorum.
-pub async fn open(target: &Target) -> Result<Etcd> {
+pub(crate) async fn open(target: &Target) -> Result<Etcd> {
     first_to_answer(target.endpoint.split(',').map(str::trim), async |endpoint| {
         let url = url::Url::parse(endpoint)?;
         let host = url.host_str().context("a URL names no host")?.trim_matches(['[', ']']);

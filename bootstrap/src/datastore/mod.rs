@@ -18,7 +18,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 use tokio::net::TcpStream;
 
-pub const DEFAULT_PREFIX: &str = "/registry";
+const DEFAULT_PREFIX: &str = "/registry";
 /// Where k3s keeps a cluster's keys, whatever the prefix.
 const BOOTSTRAP: &str = "/bootstrap/";
 const MARKER_FORMAT: u32 = 1;

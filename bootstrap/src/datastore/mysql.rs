@@ -14,7 +14,7 @@ use std::collections::BTreeMap;
 const NO_SUCH_DATABASE: u16 = 1049;
 const NO_SUCH_TABLE: u16 = 1146;
 
-pub struct MySql {
+pub(crate) struct MySql {
     connection: Conn,
     /// Quoted.
     database: String,
@@ -50,7 +50,7 @@ fn parse(text: &str) -> Option<Source<'_>> {
 }
 
 /// `text` lacks its scheme.
-pub async fn open(text: &str, target: &Target) -> Result<MySql> {
+pub(crate) async fn open(text: &str, target: &Target) -> Result<MySql> {
     let has_files = target.ca.is_some() || target.cert.is_some();
     let text = match text {
         "" if has_files => "root@tcp(127.0.0.1)/",

@@ -34,7 +34,7 @@ const FROM_ENVIRONMENT: [&str; 10] = [
 /// What kine takes for a bare `postgres://`.
 const DEFAULT_URL: &str = "postgres:postgres@localhost/";
 
-pub struct Postgres {
+pub(crate) struct Postgres {
     settings: Settings,
     /// None while the database does not exist.
     client: Option<Client>,
@@ -48,7 +48,7 @@ struct Settings {
 }
 
 /// `url` lacks its scheme.
-pub async fn open(url: &str, target: &Target) -> Result<Postgres> {
+pub(crate) async fn open(url: &str, target: &Target) -> Result<Postgres> {
     let settings = Settings::read(if url.is_empty() { DEFAULT_URL } else { url }, target)?;
     Ok(Postgres { client: settings.connect(settings.database()).await?, settings })
 }

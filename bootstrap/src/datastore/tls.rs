@@ -15,14 +15,14 @@ use std::sync::Arc;
 
 /// What is checked of the server's certificate.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Verify {
+pub(crate) enum Verify {
     Nothing,
     Authority,
     AuthorityAndName,
 }
 
 /// Those in `pem`, or else the system's.
-pub fn authorities(pem: Option<&str>) -> Vec<CertificateDer<'static>> {
+pub(crate) fn authorities(pem: Option<&str>) -> Vec<CertificateDer<'static>> {
     pem.map_or_else(|| rustls_native_certs::load_native_certs().certs, certificates)
 }
 
@@ -31,7 +31,11 @@ fn certificates(pem: &str) -> Vec<CertificateDer<'static>> {
 }
 
 /// `identity` is a PEM certificate and its key.
-pub fn config(verify: Verify, ca: Option<&str>, identity: Option<(&str, &str)>) -> Result<ClientConfig> {
+pub(crate) fn config(
+    verify: Verify,
+    ca: Option<&str>,
+    identity: Option<(&str, &str)>,
+) -> Result<ClientConfig> {
     let provider = Arc::new(crate::net::tls_provider());
     let (trusted, mut roots) = (authorities(ca), RootCertStore::empty());
     roots.add_parsable_certificates(trusted.clone());

@@ -5,12 +5,12 @@ use nodeseed_core::spec::{Audit, yaml};
 use serde_json::{Value, json};
 use std::path::PathBuf;
 
-pub fn log_path(audit: &Audit) -> PathBuf {
+pub(crate) fn log_path(audit: &Audit) -> PathBuf {
     audit.path.clone().unwrap_or_else(|| "/var/log/kubernetes/audit/audit.log".into())
 }
 
 /// The policy file, and the API server's flags that go with it.
-pub fn policy_and_flags(audit: &Audit, policy_path: &str) -> (Step, Vec<(&'static str, String)>) {
+pub(crate) fn policy_and_flags(audit: &Audit, policy_path: &str) -> (Step, Vec<(&'static str, String)>) {
     let mut policy =
         json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": [{"level": "Metadata"}]});
     yaml::merge(&mut policy, &Value::Object(audit.policy.clone().unwrap_or_default()));

@@ -10,7 +10,7 @@ pub(super) const PROVIDER_FLAG: &str = "encryption-provider-config";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Encryption {
+pub(crate) enum Encryption {
     #[default]
     Off,
     /// nodeseed turned it on, and must on every server that joins.
@@ -20,11 +20,11 @@ pub enum Encryption {
 }
 
 impl Encryption {
-    pub fn is_off(&self) -> bool {
+    pub(crate) fn is_off(&self) -> bool {
         *self == Self::Off
     }
 
-    pub fn of(spec: &Spec, servers_ticket: &Ticket) -> Self {
+    pub(crate) fn of(spec: &Spec, servers_ticket: &Ticket) -> Self {
         let is_custom = |pool: String| {
             let setup = Setup::of_pool(spec, &pool);
             setup.role == Role::Server && super::of(spec).custom_encryption(&setup) == Some(true)

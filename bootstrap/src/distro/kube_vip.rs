@@ -23,11 +23,11 @@ use std::time::Duration;
 const FILE: &str = "nodeseed-kube-vip.yaml";
 const PATIENCE: Duration = Duration::from_secs(180);
 
-pub fn of(setup: &Setup) -> Option<&KubeVip> {
+pub(crate) fn of(setup: &Setup) -> Option<&KubeVip> {
     setup.spec.addons.kube_vip.as_ref().filter(|_| setup.is_server())
 }
 
-pub fn check(node: &LocalNode) -> Result<()> {
+pub(crate) fn check(node: &LocalNode) -> Result<()> {
     let clashes = node.spec.addons.kube_vip.as_ref().is_some_and(|vip| vip.address == node.address());
     let cause = format!("{} is both this node's address and kube-vip's", node.address());
     ensure!(
@@ -38,14 +38,14 @@ pub fn check(node: &LocalNode) -> Result<()> {
 }
 
 /// The node's SANs, with the floating address also where the endpoint is a name.
-pub fn sans(node: &LocalNode) -> Vec<String> {
+pub(crate) fn sans(node: &LocalNode) -> Vec<String> {
     let mut sans = node.sans();
     sans.extend(of(node).map(|vip| vip.address.to_string()).filter(|address| !sans.contains(address)));
     sans
 }
 
 /// On a server: writes the pod into `directory`, or removes it.
-pub fn step(node: &LocalNode, directory: &str, kubeconfig: &str) -> Option<Step> {
+pub(crate) fn step(node: &LocalNode, directory: &str, kubeconfig: &str) -> Option<Step> {
     let path = format!("{directory}/{FILE}");
     let Some(vip) = of(node) else { return node.is_server().then(|| Step::remove(path)) };
     Some(Step::private_file(path, yaml::write(&json!(pod(node, vip, kubeconfig)))))
@@ -144,7 +144,7 @@ fn peer(BgpPeer { address, asn, password, multihop }: &BgpPeer) -> String {
 }
 
 /// Waits until the pod runs with `kubeconfig` and the API answers through it: its restart drops the address.
-pub async fn await_address(node: &LocalNode, own: &Credentials, kubeconfig: &str) -> Result<()> {
+pub(crate) async fn await_address(node: &LocalNode, own: &Credentials, kubeconfig: &str) -> Result<()> {
     let Some(vip) = of(node) else { return Ok(()) };
     let (local, floating) = (Api::new(own)?, own.clone().aimed_at(&node.api_at(vip.address)));
     let mirror = format!("kube-vip-{}", node.name);
@@ -158,7 +158,7 @@ pub async fn await_address(node: &LocalNode, own: &Credentials, kubeconfig: &str
 }
 
 /// kubeadm reports a floating address that never came up as a mere timeout.
-pub fn with_hint(node: &LocalNode, error: anyhow::Error) -> anyhow::Error {
+pub(crate) fn with_hint(node: &LocalNode, error: anyhow::Error) -> anyhow::Error {
     let Some(vip) = of(node).filter(|_| error.downcast_ref::<Problem>().is_none()) else { return error };
     let fix = format!(
         "if it timed out, check that {} can be pulled and that {} is on this node's network",
@@ -169,7 +169,7 @@ pub fn with_hint(node: &LocalNode, error: anyhow::Error) -> anyhow::Error {
 }
 
 /// A killed kube-vip leaves the address on its interface, where it would hide the next founder from this node.
-pub async fn release_address(host: &Host, setup: &Setup) -> Result<()> {
+pub(crate) async fn release_address(host: &Host, setup: &Setup) -> Result<()> {
     let Some(vip) = of(setup).filter(|_| host.which("ip").is_some()) else { return Ok(()) };
     let address = ipnet::IpNet::from(vip.address).to_string();
     for line in host.run(&Command::new("ip", &["-o", "address", "show"])).await?.lines() {

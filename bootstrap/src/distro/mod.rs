@@ -3,22 +3,23 @@
 mod audit;
 mod data;
 mod encryption;
-pub mod etcd;
+pub(crate) mod etcd;
 mod k3s;
 mod kube_vip;
 mod kubeadm;
-pub mod networks;
+pub(crate) mod networks;
 mod node;
 pub mod supplies;
 mod survey;
 mod traits;
 
-pub use data::{DataLayout, FixedSetting, LocalDatastore, Runtime};
-pub use encryption::{Encryption, encrypts_secrets};
-pub use k3s::SECRET_KEYS as K3S_SECRET_FLAGS;
+pub(crate) use data::{DataLayout, FixedSetting, LocalDatastore, Runtime};
+pub(crate) use encryption::Encryption;
+pub use encryption::encrypts_secrets;
+pub(crate) use k3s::SECRET_KEYS as K3S_SECRET_FLAGS;
 pub use node::{LocalNode, Setup};
-pub use survey::Survey;
-pub use traits::{Distribution, Installed, TokenLogin};
+pub(crate) use survey::Survey;
+pub(crate) use traits::{Distribution, Installed, TokenLogin};
 
 use nodeseed_core::spec::{DistributionName, Role, Spec, Taint};
 
@@ -30,7 +31,7 @@ pub fn of(spec: &Spec) -> &'static dyn Distribution {
 }
 
 /// A pool's taints, before a machine's own document has its say.
-pub fn taints_of(spec: &Spec, pool: &str) -> Vec<Taint> {
+pub(crate) fn taints_of(spec: &Spec, pool: &str) -> Vec<Taint> {
     spec.pool(pool)
         .taints
         .unwrap_or_else(|| of(spec).default_taints(spec.role_of(pool).unwrap_or(Role::Agent)))

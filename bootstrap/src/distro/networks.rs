@@ -4,7 +4,7 @@ use super::LocalNode;
 use ipnet::IpNet;
 
 /// The spec's networks, or else the default of the node's family. `ipv6` has that family's, for pods and services.
-pub fn in_force(node: &LocalNode, ipv6: [&str; 2]) -> (Vec<IpNet>, Vec<IpNet>) {
+pub(crate) fn in_force(node: &LocalNode, ipv6: [&str; 2]) -> (Vec<IpNet>, Vec<IpNet>) {
     let given = node.spec.pod_cidrs.iter().chain(&node.spec.service_cidrs).map(|network| network.addr());
     let mut families: Vec<usize> = Vec::new();
     for family in given.map(|address| usize::from(address.is_ipv6())) {
@@ -27,6 +27,6 @@ pub fn in_force(node: &LocalNode, ipv6: [&str; 2]) -> (Vec<IpNet>, Vec<IpNet>) {
 }
 
 /// Of a list such as "10.42.0.0/16,fd00:42::/56".
-pub fn parse_networks(list: &str) -> Vec<IpNet> {
+pub(crate) fn parse_networks(list: &str) -> Vec<IpNet> {
     list.split(',').filter_map(|part| part.trim().parse().ok()).collect()
 }

@@ -64,12 +64,12 @@ impl Setup {
         self.role == Role::Server
     }
 
-    pub fn api_port(&self) -> u16 {
+    pub(crate) fn api_port(&self) -> u16 {
         self.spec.api_port.unwrap_or(DEFAULT_API_PORT)
     }
 
     /// The pool's variables as the user wrote them.
-    pub fn user_env(&self) -> BTreeMap<String, String> {
+    pub(crate) fn user_env(&self) -> BTreeMap<String, String> {
         self.pool.env.iter().map(|(name, value)| (name.clone(), value.expose().to_owned())).collect()
     }
 }
@@ -135,7 +135,7 @@ impl LocalNode {
     }
 
     /// The API of the server at `address`.
-    pub fn api_at(&self, address: IpAddr) -> Endpoint {
+    pub(crate) fn api_at(&self, address: IpAddr) -> Endpoint {
         Endpoint { host: address.to_string(), port: self.api_port() }
     }
 
@@ -144,7 +144,7 @@ impl LocalNode {
     }
 
     /// The labels that a kubelet may register with. The rest are set through the API.
-    pub fn kubelet_labels(&self) -> Vec<String> {
+    pub(crate) fn kubelet_labels(&self) -> Vec<String> {
         let own = self.pool.labels.iter().filter(|(key, _)| kubelet_may_set(key));
         let own = own.map(|(key, value)| (key.as_str(), value.clone()));
         own.chain(self.marks()).map(|(key, value)| format!("{key}={value}")).collect()
@@ -177,7 +177,7 @@ impl LocalNode {
     }
 
     /// The user's SANs, and the endpoint.
-    pub fn sans(&self) -> Vec<String> {
+    pub(crate) fn sans(&self) -> Vec<String> {
         self.spec
             .endpoint
             .iter()
@@ -198,7 +198,7 @@ impl LocalNode {
     }
 
     /// Stands for every live server where the spec names no endpoint and the distribution needs one.
-    pub fn endpoint_name(&self) -> String {
+    pub(crate) fn endpoint_name(&self) -> String {
         format!("{}-cluster-endpoint", self.spec.name)
     }
 }

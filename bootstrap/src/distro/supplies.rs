@@ -10,11 +10,11 @@ use serde_json::json;
 use std::path::{Path, PathBuf};
 
 /// Where `node bake` leaves container images.
-pub const BAKED_IMAGES: &str = "/opt/nodeseed/images";
+pub(crate) const BAKED_IMAGES: &str = "/opt/nodeseed/images";
 
 /// The container images that a distribution runs.
 #[derive(Default)]
-pub struct Images {
+pub(crate) struct Images {
     /// Those that must come from a registry.
     pub to_pull: Vec<String>,
     /// Those that are among its files.
@@ -36,7 +36,7 @@ pub fn node(setup: Setup, version: Version, facts: Facts) -> Result<LocalNode> {
 }
 
 /// The released files that `node` lacks.
-pub fn artifacts(node: &LocalNode, installed: &Installed) -> Result<Vec<Artifact>> {
+pub(crate) fn artifacts(node: &LocalNode, installed: &Installed) -> Result<Vec<Artifact>> {
     let steps = match node.spec.distribution {
         DistributionName::K3s => k3s::supplies::steps(node, installed),
         DistributionName::Kubeadm => kubeadm::supplies::steps(node, installed)?,
@@ -48,7 +48,7 @@ pub fn artifacts(node: &LocalNode, installed: &Installed) -> Result<Vec<Artifact
 }
 
 /// Each file as `node` would download it, and with its two places in a directory that is a machine's root.
-pub fn files(node: &LocalNode) -> Result<Vec<(Artifact, Artifact)>> {
+pub(crate) fn files(node: &LocalNode) -> Result<Vec<(Artifact, Artifact)>> {
     let mut offline = node.clone();
     offline.setup.spec.artifacts = Artifacts { directory: Some("/".into()), ..Artifacts::default() };
     let nothing = Installed::default();
@@ -56,7 +56,7 @@ pub fn files(node: &LocalNode) -> Result<Vec<(Artifact, Artifact)>> {
 }
 
 /// As far as they follow from the spec alone.
-pub fn foreseen_images(node: &LocalNode) -> Images {
+pub(crate) fn foreseen_images(node: &LocalNode) -> Images {
     match node.spec.distribution {
         DistributionName::K3s => k3s::supplies::foreseen_images(node),
         DistributionName::Kubeadm => kubeadm::supplies::foreseen_images(node),
@@ -64,7 +64,7 @@ pub fn foreseen_images(node: &LocalNode) -> Images {
 }
 
 /// Asks the release itself, which `site` holds as an air-gap directory does.
-pub async fn stocked_images(site: &Host, node: &LocalNode) -> Result<Images> {
+pub(crate) async fn stocked_images(site: &Host, node: &LocalNode) -> Result<Images> {
     match node.spec.distribution {
         DistributionName::K3s => Ok(k3s::supplies::stocked_images(site, node).await),
         DistributionName::Kubeadm => kubeadm::supplies::stocked_images(site, node).await,
@@ -72,7 +72,7 @@ pub async fn stocked_images(site: &Host, node: &LocalNode) -> Result<Images> {
 }
 
 /// The images that the installed release would pull.
-pub async fn images_to_bake(host: &Host, node: &LocalNode) -> Result<Vec<String>> {
+pub(crate) async fn images_to_bake(host: &Host, node: &LocalNode) -> Result<Vec<String>> {
     match node.spec.distribution {
         DistributionName::K3s => Ok(Vec::new()),
         DistributionName::Kubeadm => kubeadm::supplies::images(host, node, "kubeadm").await,
@@ -80,12 +80,12 @@ pub async fn images_to_bake(host: &Host, node: &LocalNode) -> Result<Vec<String>
 }
 
 /// Where an air-gap directory has the container images of one architecture.
-pub fn images_directory(directory: &Path, arch: Arch) -> PathBuf {
+pub(crate) fn images_directory(directory: &Path, arch: Arch) -> PathBuf {
     directory.join("images").join(arch.name())
 }
 
 /// The archives of container images in an air-gap directory.
-pub fn archives_in(host: &Host, directory: &Path) -> Vec<PathBuf> {
+pub(crate) fn archives_in(host: &Host, directory: &Path) -> Vec<PathBuf> {
     let own = this_arch().map(|arch| images_directory(directory, arch));
     own.into_iter().chain([directory.join("images")]).flat_map(|it| archives(host, &it, &[".tar"])).collect()
 }
@@ -99,7 +99,7 @@ pub(super) fn archives(host: &Host, directory: &Path, endings: &[&str]) -> Vec<P
 }
 
 /// Where `PROJECT/VERSION/FILE` comes from: the air-gap directory, the mirror, or else `official`/FILE.
-pub fn artifact_source(
+pub(crate) fn artifact_source(
     artifacts: &Artifacts,
     project: &str,
     version: &str,

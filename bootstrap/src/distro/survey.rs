@@ -17,7 +17,7 @@ pub struct Survey {
 }
 
 /// Has the spec name the networks that a cluster was found with, unless it amounts to them already.
-pub fn take_networks(spec: &mut Spec, found: [Vec<IpNet>; 2]) {
+pub(crate) fn take_networks(spec: &mut Spec, found: [Vec<IpNet>; 2]) {
     let defaults = spec.distribution.default_ipv4_networks();
     for ((given, default), found) in
         [&mut spec.pod_cidrs, &mut spec.service_cidrs].into_iter().zip(defaults).zip(found)
@@ -29,7 +29,7 @@ pub fn take_networks(spec: &mut Spec, found: [Vec<IpNet>; 2]) {
 }
 
 /// A datastore's address and keys cannot be guessed, and a wrong kind would mislead every server.
-pub fn check_datastore(spec: &Spec, is_external: bool) -> Result<(), Problem> {
+pub(crate) fn check_datastore(spec: &Spec, is_external: bool) -> Result<(), Problem> {
     match (is_external, &spec.datastore) {
         (true, None) => Err(Problem::new(
             "this cluster has an external datastore, and cluster.yaml names none",

@@ -1,9 +1,9 @@
 //! Reads the files that people write, and fetches what they refer to.
 
 mod chart;
-pub mod directory;
+pub(crate) mod directory;
 mod fetch;
 mod read;
 
 pub use fetch::ThisMachine;
-pub use read::{read_file, read_text};
+pub(crate) use read::{read_file, read_text};

@@ -20,7 +20,7 @@ pub(super) fn replace(path: &Path, mode: u32, owner: Option<Owner>, bytes: &[u8]
 }
 
 /// A complete, durable file under a temporary name. It is deleted when dropped.
-pub fn stage(
+pub(crate) fn stage(
     directory: &Path,
     prefix: &str,
     mode: u32,
@@ -37,7 +37,7 @@ pub fn stage(
     Ok(path)
 }
 
-pub fn commit(staged: TempPath, path: &Path) -> io::Result<()> {
+pub(crate) fn commit(staged: TempPath, path: &Path) -> io::Result<()> {
     staged.persist(path)?;
     sync_directory_of(path)
 }

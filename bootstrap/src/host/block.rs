@@ -26,7 +26,7 @@ impl Host {
 
     /// A pod on the host's network gets a copy of /etc/hosts when it starts. The copy is mounted, so it is
     /// written in place.
-    pub fn put_block_in_pods(&self, text: &str) -> Result<()> {
+    pub(crate) fn put_block_in_pods(&self, text: &str) -> Result<()> {
         for pod in self.list(PODS) {
             let path = Path::new(PODS).join(pod).join("etc-hosts");
             let old = self.text(&path);

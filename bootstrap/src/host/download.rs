@@ -100,18 +100,18 @@ impl Host {
     }
 
     /// It follows no redirect yet.
-    pub fn downloader_with(&self, trust: &Trust, identity: Option<&str>) -> Result<ClientBuilder> {
+    pub(crate) fn downloader_with(&self, trust: &Trust, identity: Option<&str>) -> Result<ClientBuilder> {
         let builder = net::builder(trust, identity)?.read_timeout(STALL);
         Ok(proxy::for_downloads(&self.env)?.into_iter().fold(builder, |it, proxy| it.proxy(proxy)))
     }
 
-    pub fn unreachable(&self, url: &str, error: &reqwest::Error) -> Problem {
+    pub(crate) fn unreachable(&self, url: &str, error: &reqwest::Error) -> Problem {
         let what = if proxy::is_set(&self.env) { "the proxy or the download" } else { "the download" };
         net::explain(what, url, error)
     }
 }
 
-pub fn follow_unless_downgraded(attempt: Attempt) -> reqwest::redirect::Action {
+pub(crate) fn follow_unless_downgraded(attempt: Attempt) -> reqwest::redirect::Action {
     if attempt.previous().len() > MOST_REDIRECTS {
         attempt.error("it redirects without end")
     } else if attempt.url().scheme() != "https"

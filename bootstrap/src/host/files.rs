@@ -87,7 +87,7 @@ impl Host {
         Ok(true)
     }
 
-    pub fn put_directory(&self, path: &Path, mode: u32, owner: Option<Owner>) -> Result<bool> {
+    pub(crate) fn put_directory(&self, path: &Path, mode: u32, owner: Option<Owner>) -> Result<bool> {
         let place = self.make_way(path, LastLink::Follow, owner)?;
         let created = match DirBuilder::new().mode(0o700).create(place.path()) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => false,

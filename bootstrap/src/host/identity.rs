@@ -33,12 +33,12 @@ impl Host {
         [hex::encode(Sha256::digest(id))].into_iter().chain(self.cards()).collect::<Vec<_>>().join(" ")
     }
 
-    pub fn machine_id(&self) -> Option<String> {
+    pub(crate) fn machine_id(&self) -> Option<String> {
         Some(self.text(MACHINE_ID)).filter(|id| id.len() == 32)
     }
 
     /// A container sees its host's board, and has none of its own.
-    pub fn hardware_id(&self) -> Option<String> {
+    pub(crate) fn hardware_id(&self) -> Option<String> {
         self.board_id().filter(|_| !self.is_container())
     }
 
@@ -52,7 +52,7 @@ impl Host {
     }
 
     /// The lasting addresses of the network cards. A container's one card has no device.
-    pub fn cards(&self) -> BTreeSet<String> {
+    pub(crate) fn cards(&self) -> BTreeSet<String> {
         let address = |name: String| {
             let file = |file: &str| format!("/sys/class/net/{name}/{file}");
             let is_card = self.exists(file("device")) || ["eth0", "host0"].contains(&name.as_str());

@@ -72,12 +72,12 @@ impl Host {
     }
 
     /// In a container, the firmware, the drives and the kernel's command line are the host's.
-    pub fn owns_hardware(&self) -> bool {
+    pub(crate) fn owns_hardware(&self) -> bool {
         !self.is_container()
     }
 
     /// Where this process can open the machine's `path`.
-    pub fn locate(&self, path: impl AsRef<Path>) -> anyhow::Result<PathBuf> {
+    pub(crate) fn locate(&self, path: impl AsRef<Path>) -> anyhow::Result<PathBuf> {
         self.resolve(path, LastLink::Follow)
     }
 }

@@ -66,7 +66,7 @@ impl Host {
     }
 
     /// Spares a later download of `same`, which is `installed` from another source.
-    pub fn count_as_installed(&self, installed: &Artifact, same: &Artifact) -> Result<()> {
+    pub(crate) fn count_as_installed(&self, installed: &Artifact, same: &Artifact) -> Result<()> {
         let Some(receipt) = self.read(receipt_path(installed))? else { return Ok(()) };
         self.put_file(&receipt_path(same), 0o644, None, &receipt, &|| Ok(())).map(drop)
     }
@@ -81,7 +81,10 @@ impl Host {
         !receipt.is_empty()
     }
 
-    pub async fn published_checksum(&self, Artifact { source, checksums, .. }: &Artifact) -> Result<String> {
+    pub(crate) async fn published_checksum(
+        &self,
+        Artifact { source, checksums, .. }: &Artifact,
+    ) -> Result<String> {
         let mut file = if is_url(checksums) {
             self.put_directory(DOWNLOADS.as_ref(), 0o700, None)?;
             let mut file = tempfile::tempfile_in(self.resolve(DOWNLOADS, LastLink::Follow)?)?;
@@ -130,7 +133,7 @@ impl Host {
     }
 
     /// Completes the file at the real path `partial`, which is gone if its checksum turns out wrong.
-    pub async fn download_verified(
+    pub(crate) async fn download_verified(
         &self,
         client: &Client,
         url: &str,

@@ -44,11 +44,11 @@ fn holding<'a>(mounts: &'a [Mount], path: &Path) -> Option<&'a Mount> {
 
 impl Host {
     /// With no link on the way.
-    pub fn real_path(&self, path: &Path) -> Result<PathBuf> {
+    pub(crate) fn real_path(&self, path: &Path) -> Result<PathBuf> {
         Ok(self.seen_as(&self.resolve(path, LastLink::Follow)?))
     }
 
-    pub fn is_mounted(&self, point: &Path) -> bool {
+    pub(crate) fn is_mounted(&self, point: &Path) -> bool {
         let mounts = parse(&self.text(MOUNT_TABLE));
         self.real_path(point).is_ok_and(|point| mounts.iter().any(|mount| mount.point == point))
     }

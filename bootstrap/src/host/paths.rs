@@ -21,7 +21,7 @@ const NO_FOLLOW: OFlag = OFlag::O_NOFOLLOW.union(OFlag::O_CLOEXEC);
 
 /// What to do when the last part of a path is a link.
 #[derive(Clone, Copy, PartialEq)]
-pub enum LastLink {
+pub(crate) enum LastLink {
     Follow,
     Keep,
 }
@@ -34,17 +34,17 @@ pub(super) struct Place {
 
 impl Place {
     /// Good for as long as `self` lives.
-    pub fn path(&self) -> PathBuf {
+    pub(crate) fn path(&self) -> PathBuf {
         path_of(&self.directory).join(&self.name)
     }
 
     /// Never follows a link, and never waits on a pipe.
-    pub fn open(&self, flags: OFlag) -> nix::Result<File> {
+    pub(crate) fn open(&self, flags: OFlag) -> nix::Result<File> {
         let flags = flags | NO_FOLLOW | OFlag::O_NONBLOCK;
         openat(&self.directory, &*self.name, flags, Mode::empty()).map(File::from)
     }
 
-    pub fn read(&self) -> Result<Option<(Vec<u8>, fs::Metadata)>> {
+    pub(crate) fn read(&self) -> Result<Option<(Vec<u8>, fs::Metadata)>> {
         let mut file = match self.open(OFlag::O_RDONLY) {
             Err(Errno::ENOENT) => return Ok(None),
             opened => opened?,
@@ -62,7 +62,7 @@ pub(super) fn path_of(open: &impl AsRawFd) -> PathBuf {
 
 impl Host {
     /// Where `path` really is, with no link on the way. It need not exist.
-    pub fn resolve(&self, path: impl AsRef<Path>, last: LastLink) -> Result<PathBuf> {
+    pub(crate) fn resolve(&self, path: impl AsRef<Path>, last: LastLink) -> Result<PathBuf> {
         let reversed = |path: &Path| -> Vec<OsString> {
             let named = |part: &Component| matches!(part, Component::Normal(_) | Component::ParentDir);
             path.components().filter(named).rev().map(|part| part.as_os_str().into()).collect()

@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep};
 
 impl Host {
     /// Goes by cgroup, so it works with any container runtime, running or not.
-    pub async fn kill_pods(&self) -> Result<()> {
+    pub(crate) async fn kill_pods(&self) -> Result<()> {
         let deadline = Instant::now() + Duration::from_secs(30);
         loop {
             let pids = self.pod_processes();

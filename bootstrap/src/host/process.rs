@@ -27,7 +27,7 @@ const SHOWN_BYTES: usize = 3000;
 /// A program that ended badly, with the scrubbed end of its output.
 #[derive(Debug, thiserror::Error)]
 #[error("`{command}` failed ({status}){}{said}", if said.is_empty() { "" } else { ":\n" })]
-pub struct Failed {
+pub(crate) struct Failed {
     pub command: String,
     pub status: ExitStatus,
     pub said: String,
@@ -35,7 +35,7 @@ pub struct Failed {
 
 impl Host {
     /// Where the program is installed, if it is. A name with a slash is taken as a path.
-    pub fn which(&self, program: &str) -> Option<PathBuf> {
+    pub(crate) fn which(&self, program: &str) -> Option<PathBuf> {
         let executable = |path: &PathBuf| {
             let found = self.resolve(path, LastLink::Follow).ok().and_then(|real| real.metadata().ok());
             found.is_some_and(|found| found.is_file() && found.mode() & 0o111 != 0)

@@ -6,7 +6,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-pub struct Process {
+pub(crate) struct Process {
     pub id: u32,
     pub parent: u32,
     /// Its command line.
@@ -16,7 +16,7 @@ pub struct Process {
 }
 
 impl Host {
-    pub fn processes(&self) -> Vec<Process> {
+    pub(crate) fn processes(&self) -> Vec<Process> {
         let process = |id: u32| {
             let text = |name: &str| self.text(format!("/proc/{id}/{name}"));
             let parent =
@@ -34,7 +34,7 @@ impl Host {
     }
 
     /// Whether the process has a file of that folder open which a later mount now hides.
-    pub fn uses_hidden_files(&self, process: u32, folder: &Path) -> bool {
+    pub(crate) fn uses_hidden_files(&self, process: u32, folder: &Path) -> bool {
         let Ok(folder) = self.resolve(folder, LastLink::Follow) else { return false };
         let identity = |path: &Path| path.metadata().ok().map(|found| (found.dev(), found.ino()));
         let open = fs::read_dir(format!("/proc/{process}/fd")).into_iter().flatten().flatten();

@@ -10,7 +10,7 @@ type Env = BTreeMap<String, String>;
 const LOOPBACK: [&str; 3] = ["localhost", "127.0.0.0/8", "::1"];
 
 /// If a proxy is set, keeps loopback and `direct` away from it, beside what the user has listed.
-pub fn with_no_proxy(env: &Env, direct: &[String]) -> Env {
+pub(crate) fn with_no_proxy(env: &Env, direct: &[String]) -> Env {
     let mut env = env.clone();
     if is_set(&env) {
         let list = exceptions(&env, direct);

@@ -46,7 +46,7 @@ pub enum Ports {
     Udp(u16),
 }
 
-pub type Destination = (IpAddr, Ports);
+pub(crate) type Destination = (IpAddr, Ports);
 
 /// Makes these the only destinations that are blocked. True if anything had to be changed.
 pub fn block(destinations: &BTreeSet<Destination>) -> Result<bool> {
@@ -72,7 +72,7 @@ pub fn block(destinations: &BTreeSet<Destination>) -> Result<bool> {
     bail!("the kernel does not keep routing rules for ports, which takes Linux 4.17")
 }
 
-pub fn blocks_just(destinations: &BTreeSet<Destination>) -> Result<bool> {
+pub(crate) fn blocks_just(destinations: &BTreeSet<Destination>) -> Result<bool> {
     Ok(present()? == rules(destinations))
 }
 

@@ -91,12 +91,12 @@ impl Host {
     }
 
     /// Whether systemd is waiting for this unit to come up.
-    pub async fn is_starting(&self, name: &str) -> bool {
+    pub(crate) async fn is_starting(&self, name: &str) -> bool {
         let shown = self.call("systemctl", &["show", "--property=ActiveState", &unit(name)]).await;
         shown.is_ok_and(|shown| shown.trim() == "ActiveState=activating")
     }
 
-    pub async fn is_enabled(&self, name: &str) -> bool {
+    pub(crate) async fn is_enabled(&self, name: &str) -> bool {
         self.status(name).await.is_ok_and(|status| status.enabled == Some(true))
     }
 

@@ -14,7 +14,7 @@ use tempfile::TempPath;
 
 impl Host {
     /// Downloads to `path` unless that has the checksum already. Until it has, the file has another name.
-    pub async fn stock(&self, url: &str, checksum: &str, path: &Path, mode: u32) -> Result<()> {
+    pub(crate) async fn stock(&self, url: &str, checksum: &str, path: &Path, mode: u32) -> Result<()> {
         self.make_way(path, LastLink::Keep, None)?;
         let real = self.resolve(path, LastLink::Keep)?;
         if !identify(&real).await.is_ok_and(|(found, _)| found == checksum) {
@@ -28,7 +28,7 @@ impl Host {
     }
 
     /// The same for a short list, which has no checksum of its own and is always fetched again.
-    pub async fn stock_list(&self, url: &str, path: &Path) -> Result<()> {
+    pub(crate) async fn stock_list(&self, url: &str, path: &Path) -> Result<()> {
         let mut file = tempfile::tempfile()?;
         self.download(&self.downloader()?, url, &mut file, LARGEST_LIST).await?;
         file.rewind()?;

@@ -17,18 +17,18 @@ impl Default for Observer {
 }
 
 /// Shows its task until it is dropped.
-pub struct Busy<'a> {
+pub(crate) struct Busy<'a> {
     observer: Option<&'a Observer>,
     what: String,
 }
 
 impl Host {
-    pub fn with_tasks(&self, show: Rc<dyn Fn(Option<Task>)>) -> Self {
+    pub(crate) fn with_tasks(&self, show: Rc<dyn Fn(Option<Task>)>) -> Self {
         Self { observer: Rc::new(Observer { show, ..Observer::default() }), ..self.clone() }
     }
 
     /// A task that begins while another is shown is taken for a part of that one.
-    pub fn begin(&self, what: String) -> Busy<'_> {
+    pub(crate) fn begin(&self, what: String) -> Busy<'_> {
         let observer = (!self.observer.is_taken.replace(true)).then_some(&*self.observer);
         let busy = Busy { observer, what: nodeseed_core::secret::scrub(&what) };
         busy.show(None, None);

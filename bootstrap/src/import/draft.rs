@@ -18,12 +18,12 @@ const ESSENTIAL: &str = "version endpoint apiPort podCidrs serviceCidrs datastor
 const ESSENTIAL_FLAGS: &str = "cluster-cidr cluster-dns cluster-domain data-dir datastore-cafile datastore-certfile \
     datastore-endpoint datastore-keyfile flannel-backend https-listen-port secrets-encryption service-cidr";
 
-pub fn is_essential_flag(flag: &str) -> bool {
+pub(crate) fn is_essential_flag(flag: &str) -> bool {
     ESSENTIAL_FLAGS.split(' ').any(|essential| essential == flag)
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Setting {
+pub(crate) struct Setting {
     pub path: Vec<String>,
     /// Merged into what is there: maps by key, and lists by adding.
     pub value: Value,
@@ -31,12 +31,12 @@ pub struct Setting {
 }
 
 impl Setting {
-    pub fn new(path: &str, value: impl Into<Value>, origin: &Origin) -> Self {
+    pub(crate) fn new(path: &str, value: impl Into<Value>, origin: &Origin) -> Self {
         Self { path: path.split('.').map(Into::into).collect(), value: value.into(), origin: origin.clone() }
     }
 
     /// For a last key that the user chose, and that may hold dots.
-    pub fn keyed(path: &str, key: &str, value: impl Into<Value>, origin: &Origin) -> Self {
+    pub(crate) fn keyed(path: &str, key: &str, value: impl Into<Value>, origin: &Origin) -> Self {
         let mut setting = Self::new(path, value, origin);
         setting.path.push(key.into());
         setting
@@ -62,7 +62,7 @@ impl Setting {
         (last == "version" && ["cni", "addons"].contains(&addon.first()?.as_str())).then_some(addon)
     }
 
-    pub fn patch(&self) -> Value {
+    pub(crate) fn patch(&self) -> Value {
         self.path.iter().rfold(self.value.clone(), |value, key| json!({key: value}))
     }
 }
@@ -73,22 +73,26 @@ struct Refusal<'a> {
     mistake: Mistake,
 }
 
-pub struct Draft(Value);
+pub(crate) struct Draft(Value);
 
 impl Draft {
-    pub fn new(name: &str, seed: &str) -> Result<Self, Mistakes> {
+    pub(crate) fn new(name: &str, seed: &str) -> Result<Self, Mistakes> {
         let document = json!({"apiVersion": API_VERSION, "kind": "Cluster", "name": name, "seed": {"url": seed}, "distribution": "k3s"});
         check(&document).map_err(blame_the_options)?;
         Ok(Self(document))
     }
 
-    pub fn document(&self) -> &Value {
+    pub(crate) fn document(&self) -> &Value {
         &self.0
     }
 
     /// Takes out each add-on whose version we cannot install. With ours in its place, `apply` would replace the
     /// one that runs. Returns whether there was any.
-    pub fn leave_running(&self, settings: &mut Vec<Setting>, account: &mut Account) -> Result<bool, Mistake> {
+    pub(crate) fn leave_running(
+        &self,
+        settings: &mut Vec<Setting>,
+        account: &mut Account,
+    ) -> Result<bool, Mistake> {
         let of_cluster = Vec::from_iter(settings.iter().filter(|setting| setting.pool().is_none()));
         let refused = Self(self.0.clone()).offer_twice(&of_cluster, &mut Account::default())?;
         let mut addons = BTreeMap::new();
@@ -121,7 +125,7 @@ impl Draft {
     }
 
     /// The pools come last, and `server` first among them.
-    pub fn take(&mut self, settings: &[Setting], account: &mut Account) -> Result<(), Mistake> {
+    pub(crate) fn take(&mut self, settings: &[Setting], account: &mut Account) -> Result<(), Mistake> {
         let mut further_pools = Vec::new();
         for part in settings.chunk_by(|one, next| one.pool() == next.pool()) {
             let Some(pool) = part[0].pool().filter(|pool| *pool != Role::Server.name()) else {
@@ -216,7 +220,7 @@ impl Draft {
         Ok(document)
     }
 
-    pub fn text(&self) -> String {
+    pub(crate) fn text(&self) -> String {
         let mut entries = Vec::from_iter(self.0.as_object().into_iter().flatten());
         entries.sort_by_key(|(key, _)| {
             (*key == "pools", ORDER.split(' ').position(|it| it == *key).unwrap_or(usize::MAX))

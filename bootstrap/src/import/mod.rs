@@ -13,7 +13,7 @@ mod translate;
 mod unknown;
 mod values;
 
-pub use report::ImportReport;
+pub(crate) use report::ImportReport;
 
 use crate::documents::directory::SPEC_FILE;
 use draft::Draft;
@@ -24,9 +24,9 @@ use std::path::Path;
 use translate::Translator;
 
 /// No name under `.invalid` ever resolves.
-pub const PLACEHOLDER_SEED: &str = "https://seed.invalid:9443";
+pub(crate) const PLACEHOLDER_SEED: &str = "https://seed.invalid:9443";
 
-pub struct Request<'a> {
+pub(crate) struct Request<'a> {
     pub inventory: &'a Path,
     pub extra_vars: &'a [String],
     pub seed: &'a str,
@@ -35,7 +35,7 @@ pub struct Request<'a> {
     pub fallback_name: &'a str,
 }
 
-pub struct Imported {
+pub(crate) struct Imported {
     /// `cluster.yaml`, which `spec` was read from.
     pub text: String,
     pub spec: Spec,
@@ -45,7 +45,7 @@ pub struct Imported {
 }
 
 /// Writes nothing and runs nothing.
-pub fn read(request: &Request) -> Result<Imported, Mistakes> {
+pub(crate) fn read(request: &Request) -> Result<Imported, Mistakes> {
     let mut translator = Translator::new(Inventory::read(request.inventory, request.extra_vars)?)?;
     let name = request.name.map(str::to_owned).or_else(|| translator.cluster_name());
     let mut draft = Draft::new(name.as_deref().unwrap_or(request.fallback_name), request.seed)?;

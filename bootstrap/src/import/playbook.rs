@@ -5,7 +5,7 @@ use super::values;
 use std::collections::BTreeSet;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Playbook {
+pub(crate) enum Playbook {
     K3sIo,
     TechnoTim,
 }
@@ -60,14 +60,14 @@ const ADDONS: [(&str, &str, &str); 4] = [
 ];
 
 impl Playbook {
-    pub fn of(inventory: &Inventory) -> Self {
+    pub(crate) fn of(inventory: &Inventory) -> Self {
         let has = |name| inventory.variables.contains_key(name);
         let is_tims = has("apiserver_endpoint") || (has("k3s_token") && has("metal_lb_ip_range"));
         if is_tims { Self::TechnoTim } else { Self::K3sIo }
     }
 
     /// Those that differ from nodeseed's own, or that templates read.
-    pub fn defaults(self) -> Variables {
+    pub(crate) fn defaults(self) -> Variables {
         let pairs = if self == Self::K3sIo { K3S_IO_DEFAULTS } else { TECHNO_TIM_DEFAULTS };
         let variable = |(name, text): (&str, &str)| {
             let value = values::from_yaml(text).unwrap_or_default();
@@ -78,7 +78,7 @@ impl Playbook {
 }
 
 /// For a variable that nothing has taken, given the keys that others went into.
-pub fn why_unused(name: &str, keys: &BTreeSet<String>) -> &'static str {
+pub(crate) fn why_unused(name: &str, keys: &BTreeSet<String>) -> &'static str {
     let absent = ADDONS
         .iter()
         .filter(|(_, key, _)| !keys.contains(*key))

@@ -10,7 +10,7 @@ use std::fmt;
 
 /// Where a setting comes from.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub struct Origin {
+pub(crate) struct Origin {
     pub variable: String,
     /// A flag or key within the variable.
     pub part: Option<String>,
@@ -20,13 +20,13 @@ pub struct Origin {
 
 impl Origin {
     /// A slip can make a secret part of a name, so it is cut where it stops looking like one.
-    pub fn part(&self, part: &str) -> Self {
+    pub(crate) fn part(&self, part: &str) -> Self {
         let part = if Unknown::within(part).is_some() { "..." } else { part };
         let name = part.chars().take_while(|c| c.is_ascii_alphanumeric() || "-_.".contains(*c)).take(80);
         Self { part: Some(name.collect()), ..self.clone() }
     }
 
-    pub fn mistake(&self, cause: impl Into<String>, fix: impl Into<String>) -> Mistake {
+    pub(crate) fn mistake(&self, cause: impl Into<String>, fix: impl Into<String>) -> Mistake {
         Mistake { key: self.to_string(), ..Mistake::new(&self.file, self.line, cause, fix) }
     }
 }
@@ -39,7 +39,7 @@ impl fmt::Display for Origin {
 }
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub struct Left {
+pub(crate) struct Left {
     #[serde(flatten)]
     origin: Origin,
     reason: String,
@@ -47,7 +47,7 @@ pub struct Left {
 
 #[derive(Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct ImportReport {
+pub(crate) struct ImportReport {
     /// The hosts of each pool.
     pub(super) pools: BTreeMap<String, Vec<String>>,
     /// For each variable, the keys that it went into, or another way in which it counts.
@@ -60,7 +60,7 @@ pub struct ImportReport {
 
 /// The report while it is being gathered.
 #[derive(Default)]
-pub struct Account {
+pub(crate) struct Account {
     pub report: ImportReport,
     variables: Variables,
     /// The variables that each variable's templates read.
@@ -68,35 +68,35 @@ pub struct Account {
 }
 
 impl Account {
-    pub fn new(variables: Variables) -> Self {
+    pub(crate) fn new(variables: Variables) -> Self {
         Self { variables, ..Self::default() }
     }
 
-    pub fn carry(&mut self, variable: &str, to: impl Into<String>) {
+    pub(crate) fn carry(&mut self, variable: &str, to: impl Into<String>) {
         self.report.carried.entry(variable.into()).or_default().insert(to.into());
     }
 
     /// For what needs no key in `cluster.yaml`.
-    pub fn implied(&mut self, origin: &Origin) {
+    pub(crate) fn implied(&mut self, origin: &Origin) {
         self.carry(&origin.variable, "needs no key");
     }
 
-    pub fn leave(&mut self, origin: &Origin, reason: impl Into<String>) {
+    pub(crate) fn leave(&mut self, origin: &Origin, reason: impl Into<String>) {
         self.report.not_carried.insert(Left { origin: origin.clone(), reason: reason.into() });
     }
 
-    pub fn note(&mut self, note: String) {
+    pub(crate) fn note(&mut self, note: String) {
         if !self.report.notes.contains(&note) {
             self.report.notes.push(note);
         }
     }
 
-    pub fn read(&mut self, reader: &str, reads: &BTreeSet<String>) {
+    pub(crate) fn read(&mut self, reader: &str, reads: &BTreeSet<String>) {
         self.reads.entry(reader.into()).or_default().extend(reads.iter().cloned());
     }
 
     /// Lists every variable that is not yet accounted for.
-    pub fn close(mut self) -> ImportReport {
+    pub(crate) fn close(mut self) -> ImportReport {
         let mut reads = std::mem::take(&mut self.reads);
         reads.retain(|reader, _| self.report.carried.contains_key(reader));
         for (reader, reads) in reads {
@@ -119,7 +119,7 @@ impl Account {
 }
 
 impl ImportReport {
-    pub fn as_comments(&self) -> String {
+    pub(crate) fn as_comments(&self) -> String {
         self.to_string().lines().map(|line| format!("# {line}").trim_end().to_owned() + "\n").collect()
     }
 }

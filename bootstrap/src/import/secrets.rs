@@ -17,13 +17,13 @@ const PLAIN_VARIABLES: &str = "ALL_PROXY AWS_DEFAULT_REGION AWS_REGION CONTAINER
     SSL_CERT_FILE TZ";
 
 /// A name shows nothing, as `DB_PWD` and `DSN` prove: a value is secret unless it is known not to be.
-pub fn is_plain_variable(name: &str, text: &str) -> bool {
+pub(crate) fn is_plain_variable(name: &str, text: &str) -> bool {
     let is_known = PLAIN_VARIABLES.split(' ').any(|plain| plain.eq_ignore_ascii_case(name));
     (is_known && !text.contains('@')) || ["", "true", "false"].contains(&text.to_lowercase().as_str())
 }
 
 #[derive(Default)]
-pub struct Secrets {
+pub(crate) struct Secrets {
     files: BTreeMap<String, String>,
     /// Those that the user has to export.
     variables: BTreeMap<String, String>,
@@ -31,7 +31,7 @@ pub struct Secrets {
 
 impl Secrets {
     /// What stands for `text` in the spec. With it comes the variable that the user has yet to set, if any.
-    pub fn reference(&mut self, name: &str, text: &str) -> (Value, Option<String>) {
+    pub(crate) fn reference(&mut self, name: &str, text: &str) -> (Value, Option<String>) {
         let name: String = as_name(name).chars().take(100).collect();
         match (Unknown::exactly(text), Unknown::within(text)) {
             (Some(Unknown::Env(variable)), _) => (json!({"env": variable}), None),
@@ -50,7 +50,7 @@ impl Secrets {
     }
 
     /// Whether it has a password in a URL, a `name=value` that looks secret, or a secret met before.
-    pub fn are_in(&self, text: &str) -> bool {
+    pub(crate) fn are_in(&self, text: &str) -> bool {
         let has_login = |word: &str| {
             let after_scheme = word.split_once("://").map(|(_, rest)| rest);
             word.rsplit_once('@').is_some_and(|(login, host)| {
@@ -75,7 +75,7 @@ impl Secrets {
     }
 
     /// Without those whose setting was refused.
-    pub fn referred_to_by(mut self, document: &Value) -> BTreeMap<String, String> {
+    pub(crate) fn referred_to_by(mut self, document: &Value) -> BTreeMap<String, String> {
         let document = document.to_string();
         self.files.retain(|path, _| document.contains(&json!({"file": path}).to_string()));
         self.files

@@ -8,7 +8,7 @@ const START: &str = "nodeseedunknown";
 const END: char = 'x';
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Unknown {
+pub(crate) enum Unknown {
     DefaultInterface,
     /// With no interface: the default route's.
     Address {
@@ -27,22 +27,22 @@ pub enum Unknown {
     Mangled,
 }
 
-pub fn fingerprint(source: &str) -> String {
+pub(crate) fn fingerprint(source: &str) -> String {
     nodeseed_protocol::sha256_hex(source)[..16].into()
 }
 
 impl Unknown {
-    pub fn marker(&self) -> String {
+    pub(crate) fn marker(&self) -> String {
         format!("{START}{}{END}", hex::encode(serde_json::json!(self).to_string()))
     }
 
     /// The text is one marker and no more.
-    pub fn exactly(text: &str) -> Option<Self> {
+    pub(crate) fn exactly(text: &str) -> Option<Self> {
         Self::decode(text.trim().strip_prefix(START)?.strip_suffix(END)?)
     }
 
     /// The first in the text.
-    pub fn within(text: &str) -> Option<Self> {
+    pub(crate) fn within(text: &str) -> Option<Self> {
         let text = text.to_ascii_lowercase();
         let (_, rest) = text.split_once(START)?;
         Some(rest.split(END).next().and_then(Self::decode).unwrap_or(Self::Mangled))
@@ -52,11 +52,11 @@ impl Unknown {
         serde_json::from_slice(&hex::decode(digits).ok()?).ok()
     }
 
-    pub fn is_fact(&self) -> bool {
+    pub(crate) fn is_fact(&self) -> bool {
         matches!(self, Self::DefaultInterface | Self::Address { .. } | Self::Hostname { .. })
     }
 
-    pub fn cause(&self) -> &'static str {
+    pub(crate) fn cause(&self) -> &'static str {
         match self {
             _ if self.is_fact() => "depends on a fact that Ansible gathers from the machine",
             Self::Mangled => "depends on something that only Ansible could know",

@@ -6,10 +6,10 @@ use nodeseed_core::spec::tree::{self, Content, Item};
 use saphyr_parser::ScalarStyle;
 use serde_json::Value;
 
-pub const VAULT_HEADER: &str = "$ANSIBLE_VAULT";
+pub(crate) const VAULT_HEADER: &str = "$ANSIBLE_VAULT";
 
 /// YAML 1.1, except that `1.30` and `0644` stay as they were typed.
-pub fn from_tree(node: &Item) -> Value {
+pub(crate) fn from_tree(node: &Item) -> Value {
     match (&node.content, node.tag.as_deref()) {
         (Content::List(items), _) => items.iter().map(from_tree).collect(),
         (Content::Map(entries), _) => {
@@ -28,19 +28,19 @@ pub fn from_tree(node: &Item) -> Value {
     }
 }
 
-pub fn from_yaml(text: &str) -> Result<Value, Mistake> {
+pub(crate) fn from_yaml(text: &str) -> Result<Value, Mistake> {
     tree::parse("", text.as_bytes()).map(|node| from_tree(&node))
 }
 
-pub fn integer(text: &str) -> Option<Value> {
+pub(crate) fn integer(text: &str) -> Option<Value> {
     text.parse::<i64>().ok().filter(|number| number.to_string() == text).map(Value::from)
 }
 
-pub fn is_template(text: &str) -> bool {
+pub(crate) fn is_template(text: &str) -> bool {
     text.contains("{{") || text.contains("{%")
 }
 
-pub fn text(value: &Value) -> String {
+pub(crate) fn text(value: &Value) -> String {
     match value {
         Value::Null => String::new(),
         Value::String(text) => text.trim().into(),
@@ -49,12 +49,12 @@ pub fn text(value: &Value) -> String {
 }
 
 /// Ansible's `bool` filter.
-pub fn is_true(value: &Value) -> bool {
+pub(crate) fn is_true(value: &Value) -> bool {
     ["true", "yes", "on", "1"].contains(&text(value).to_ascii_lowercase().as_str())
 }
 
 /// A list, a list that a template or `-e` has made text of, or one item.
-pub fn items(value: &Value) -> Vec<Value> {
+pub(crate) fn items(value: &Value) -> Vec<Value> {
     let text = text(value);
     match value {
         Value::Array(items) => items.clone(),
@@ -67,7 +67,7 @@ pub fn items(value: &Value) -> Vec<Value> {
 }
 
 /// The items, split at their commas.
-pub fn words(value: &Value) -> Vec<String> {
+pub(crate) fn words(value: &Value) -> Vec<String> {
     let joined = items(value).iter().map(text).collect::<Vec<_>>().join(",");
     joined.split(',').map(str::trim).filter(|word| !word.is_empty()).map(str::to_owned).collect()
 }

@@ -9,7 +9,7 @@ use std::future::pending;
 use tokio::sync::watch;
 
 /// Runs for as long as this server is the keeper, and may be dropped at any point.
-pub async fn keep(mut contexts: watch::Receiver<Option<KeeperContext>>, api: &Api) -> Infallible {
+pub(crate) async fn keep(mut contexts: watch::Receiver<Option<KeeperContext>>, api: &Api) -> Infallible {
     loop {
         let Some(context) = contexts.wait_for(Option::is_some).await.ok().and_then(|context| context.clone())
         else {

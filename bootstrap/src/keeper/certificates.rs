@@ -20,7 +20,7 @@ const KUBELETS_SIGNER: &str = "kubernetes.io/kube-apiserver-client-kubelet";
 /// Keeps what has been answered, which stays for an hour, out of every later list.
 const SEEN: &str = "nodeseed/seen";
 
-pub async fn answer_requests(api: &Api, reservations: &mut Reservations) -> Result<()> {
+pub(crate) async fn answer_requests(api: &Api, reservations: &mut Reservations) -> Result<()> {
     let (requests, of_kubelets) =
         (api.all::<CertificateSigningRequest>(), with_field("spec.signerName", KUBELETS_SIGNER));
     let list = requests.list(&of_kubelets.clone().labels(&format!("!{SEEN}")).limit(50)).await?;

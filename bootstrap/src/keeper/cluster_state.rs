@@ -7,9 +7,9 @@ use nodeseed_core::model::cluster_state::ClusterState;
 use nodeseed_core::rules::tickets;
 use nodeseed_protocol::RoleKey;
 
-pub const SECRET: &str = "nodeseed";
+pub(crate) const SECRET: &str = "nodeseed";
 
-pub async fn get(api: &Api, key: &RoleKey) -> Result<ClusterState> {
+pub(crate) async fn get(api: &Api, key: &RoleKey) -> Result<ClusterState> {
     Ok(with_slot(api, key).await?.0)
 }
 
@@ -33,7 +33,7 @@ fn put_back(state: &ClusterState, slot: Slot, key: &RoleKey) -> Slot {
 }
 
 /// Has the keeper seal new records, if `edit` returns true. It runs again when another writer was first.
-pub async fn change(
+pub(crate) async fn change(
     api: &Api,
     key: &RoleKey,
     edit: impl Fn(&mut ClusterState) -> Result<bool>,
@@ -47,7 +47,7 @@ pub async fn change(
     }
 }
 
-pub async fn wake(api: &Api, key: &RoleKey, ids: &[String]) -> Result<()> {
+pub(crate) async fn wake(api: &Api, key: &RoleKey, ids: &[String]) -> Result<()> {
     change(api, key, |state| {
         state.note_woken(ids);
         Ok(!ids.is_empty())

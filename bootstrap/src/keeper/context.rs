@@ -12,14 +12,14 @@ use std::rc::Rc;
 use std::time::Duration;
 
 /// How often to look for what sends no event: a server gone quiet, a token growing old.
-pub const INTERVAL: Duration = Duration::from_secs(10);
+pub(crate) const INTERVAL: Duration = Duration::from_secs(10);
 /// The same while something is under way.
-pub const BUSY_INTERVAL: Duration = Duration::from_millis(500);
-pub const LONGEST_WATCH: Duration = Duration::from_secs(300);
+pub(crate) const BUSY_INTERVAL: Duration = Duration::from_millis(500);
+pub(crate) const LONGEST_WATCH: Duration = Duration::from_secs(300);
 
 /// What a confirmed server needs to act as keeper.
 #[derive(Clone)]
-pub struct KeeperContext {
+pub(crate) struct KeeperContext {
     pub host: Host,
     pub node: Rc<LocalNode>,
     pub opened: OpenedRecords,
@@ -27,11 +27,11 @@ pub struct KeeperContext {
 }
 
 impl KeeperContext {
-    pub fn api(&self) -> Result<Api> {
+    pub(crate) fn api(&self) -> Result<Api> {
         Api::new(&distro::of(&self.node.spec).credentials(&self.host, &self.node)?)
     }
 }
 
-pub fn view_in(news: &News) -> Option<&View> {
+pub(crate) fn view_in(news: &News) -> Option<&View> {
     news.as_ref()?.as_ref().ok()
 }

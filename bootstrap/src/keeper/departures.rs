@@ -15,9 +15,13 @@ use tokio::time::{Instant, sleep};
 
 /// Since when this keeper has known of each departure.
 #[derive(Default)]
-pub struct Departures(BTreeMap<String, Instant>);
+pub(crate) struct Departures(BTreeMap<String, Instant>);
 
-pub async fn remove_leavers(context: &KeeperContext, api: &Api, departures: &mut Departures) -> Result<()> {
+pub(crate) async fn remove_leavers(
+    context: &KeeperContext,
+    api: &Api,
+    departures: &mut Departures,
+) -> Result<()> {
     let which = labelled(node_labels::LEAVING);
     let list = nodes::of(api).list(&which).await?;
     let leaving: Vec<Node> = list.iter().map(nodes::entry).collect();
@@ -43,7 +47,7 @@ pub async fn remove_leavers(context: &KeeperContext, api: &Api, departures: &mut
     Ok(())
 }
 
-pub async fn refuse(api: &Api, node: &Node, reason: &str) -> Result<()> {
+pub(crate) async fn refuse(api: &Api, node: &Node, reason: &str) -> Result<()> {
     nodes::refuse_leave(api, &node.name, reason).await?;
     if node.is_cordoned_by_keeper {
         drain::uncordon(api, &node.name).await?;
@@ -90,7 +94,7 @@ async fn advance(
 }
 
 /// Deletes Nodes whose machines do not know of it, and may yet return.
-pub async fn forget(context: &KeeperContext, api: &Api, gone: &[Node]) -> Result<()> {
+pub(crate) async fn forget(context: &KeeperContext, api: &Api, gone: &[Node]) -> Result<()> {
     for node in gone {
         distro::of(&context.node.spec).remove_node(api, &node.name).await?;
     }

@@ -7,11 +7,11 @@ use tokio::time::sleep;
 
 /// By task: what was last said, and the next pause.
 #[derive(Default)]
-pub struct FailureLog(std::collections::BTreeMap<&'static str, (String, Retry)>);
+pub(crate) struct FailureLog(std::collections::BTreeMap<&'static str, (String, Retry)>);
 
 impl FailureLog {
     /// Whether it failed.
-    pub async fn note(&mut self, task: &'static str, result: Result<()>) -> bool {
+    pub(crate) async fn note(&mut self, task: &'static str, result: Result<()>) -> bool {
         let Err(error) = result else {
             self.0.remove(task);
             return false;

@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 
 /// Each has a digest in a label, so that the API server can pick out the Nodes that are behind.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Kind {
+pub(crate) enum Kind {
     Labels,
     Taints,
 }
@@ -28,7 +28,7 @@ impl Kind {
         }
     }
 
-    pub fn digest(self, spec: &Spec, pool: &str) -> String {
+    pub(crate) fn digest(self, spec: &Spec, pool: &str) -> String {
         match self {
             Self::Labels => node_labels::digest(pool, json!(spec.pool(pool).labels)),
             Self::Taints => node_labels::digest(pool, json!(distro::taints_of(spec, pool))),
@@ -37,7 +37,7 @@ impl Kind {
 }
 
 /// Mends every Node that is behind, or else waits until one is.
-pub async fn apply_and_wait(kind: Kind, context: &KeeperContext, api: &Api) -> Result<()> {
+pub(crate) async fn apply_and_wait(kind: Kind, context: &KeeperContext, api: &Api) -> Result<()> {
     let (spec, orders) = (&context.opened.spec, &context.opened.orders);
     let pools: Vec<String> = spec.pools_or_default().into_keys().collect();
     let digests: Vec<String> = pools.iter().map(|pool| kind.digest(spec, pool)).collect();

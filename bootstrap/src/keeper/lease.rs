@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 const NAME: &str = "nodeseed-keeper";
 
-pub struct KeeperLease<'a> {
+pub(crate) struct KeeperLease<'a> {
     leases: Objects<Lease>,
     holder: &'a str,
     reaches_seed: &'a dyn Fn() -> bool,
@@ -17,7 +17,7 @@ pub struct KeeperLease<'a> {
 }
 
 impl<'a> KeeperLease<'a> {
-    pub fn new(api: &'a Api, holder: &'a str, reaches_seed: &'a dyn Fn() -> bool) -> Self {
+    pub(crate) fn new(api: &'a Api, holder: &'a str, reaches_seed: &'a dyn Fn() -> bool) -> Self {
         Self { leases: api.within(SYSTEM), holder, reaches_seed, object: Lease::default() }
     }
 
@@ -25,7 +25,7 @@ impl<'a> KeeperLease<'a> {
         self.object.spec.as_ref()?.holder_identity.as_deref()
     }
 
-    pub async fn acquire(&mut self) -> Result<()> {
+    pub(crate) async fn acquire(&mut self) -> Result<()> {
         let mut candidate = Candidate::new(self.holder, Instant::now().into_std());
         loop {
             let object = self
@@ -48,7 +48,7 @@ impl<'a> KeeperLease<'a> {
     }
 
     /// Spares the next keeper the wait. If this is lost, the Lease runs out.
-    pub async fn release(mut self) {
+    pub(crate) async fn release(mut self) {
         if self.current_holder().is_some_and(|holder| holder.starts_with(self.holder)) {
             self.object.spec = Some(LeaseSpec::default());
             let _ = timeout(RENEWAL, self.leases.write(&self.object)).await;
@@ -56,7 +56,7 @@ impl<'a> KeeperLease<'a> {
     }
 
     /// Renews the Lease, and returns only when it may be lost.
-    pub async fn keep(&mut self) -> Result<()> {
+    pub(crate) async fn keep(&mut self) -> Result<()> {
         loop {
             sleep(RENEWAL).await;
             if !timeout(PATIENCE, self.write()).await.context("the API is too slow to renew it")?? {

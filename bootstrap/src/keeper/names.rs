@@ -14,19 +14,19 @@ use nodeseed_core::rules::names::{Claim, judge_claim};
 use serde_json::json;
 use std::net::IpAddr;
 
-pub const CLAIMS_NAMESPACE: &str = "nodeseed-names";
+pub(crate) const CLAIMS_NAMESPACE: &str = "nodeseed-names";
 const CLAIMANT: &str = "nodeseed/machine";
 
-pub fn machine(host: &Host, address: IpAddr) -> Machine {
+pub(crate) fn machine(host: &Host, address: IpAddr) -> Machine {
     Machine { address: Some(address), board: host.hardware_id(), cards: host.cards() }
 }
 
 /// Each is named as the Node that its maker wants gone, and says which machine that is.
-pub fn claims(api: &Api) -> Objects<Lease> {
+pub(crate) fn claims(api: &Api) -> Objects<Lease> {
     api.within(CLAIMS_NAMESPACE)
 }
 
-pub fn claim(name: &str, claimant: &Machine) -> Lease {
+pub(crate) fn claim(name: &str, claimant: &Machine) -> Lease {
     let annotations = Some([(CLAIMANT.into(), json!(claimant).to_string())].into());
     Lease { metadata: ObjectMeta { annotations, ..metadata(name) }, spec: None }
 }
@@ -36,7 +36,7 @@ fn claimant(claim: &impl ResourceExt) -> Machine {
     said.and_then(|said| serde_json::from_str(said).ok()).unwrap_or_default()
 }
 
-pub async fn settle_claims(context: &KeeperContext, api: &Api) -> Result<()> {
+pub(crate) async fn settle_claims(context: &KeeperContext, api: &Api) -> Result<()> {
     let which = ListParams::default().limit(200);
     let list = claims(api).list_metadata(&which).await?;
     for claim in &list {

@@ -18,15 +18,15 @@ const LONGEST_WATCH: Duration = Duration::from_secs(300);
 const PAUSE: Duration = Duration::from_secs(1);
 const PAUSE_FOR_EACH_NODE: Duration = Duration::from_millis(20);
 
-pub type NodeList = ObjectList<PartialObjectMeta<core::Node>>;
+pub(crate) type NodeList = ObjectList<PartialObjectMeta<core::Node>>;
 
 /// Each Node's addresses, by its name, with the version at which they were read.
 #[derive(Default)]
-pub struct Addresses(BTreeMap<String, (Option<String>, Vec<IpAddr>)>);
+pub(crate) struct Addresses(BTreeMap<String, (Option<String>, Vec<IpAddr>)>);
 
 impl Addresses {
     /// Of every Node and etcd member, dead or alive, and the list of Nodes that they came from.
-    pub async fn gather(
+    pub(crate) async fn gather(
         &mut self,
         host: &Host,
         node: &LocalNode,
@@ -53,7 +53,7 @@ impl Addresses {
 }
 
 /// Returns when a Node of `list` has changed, or one has come.
-pub async fn await_change(api: &Api, list: &NodeList) -> Result<()> {
+pub(crate) async fn await_change(api: &Api, list: &NodeList) -> Result<()> {
     tokio::time::sleep(PAUSE + PAUSE_FOR_EACH_NODE * list.items.len() as u32).await;
     nodes::of(api).await_change(&ListParams::default(), &list.metadata, LONGEST_WATCH).await
 }

@@ -6,14 +6,14 @@ use anyhow::{Result, ensure};
 use nodeseed_core::model::records::RecordCache;
 use nodeseed_core::spec::Role;
 
-pub fn secret(role: Role) -> &'static str {
+pub(crate) fn secret(role: Role) -> &'static str {
     match role {
         Role::Server => "nodeseed-servers",
         Role::Agent => "nodeseed-agents",
     }
 }
 
-pub async fn get(api: &Api, role: Role) -> Result<Option<RecordCache>> {
+pub(crate) async fn get(api: &Api, role: Role) -> Result<Option<RecordCache>> {
     let cache: Option<RecordCache> = Slot::get(api, secret(role)).await?.read_clear()?;
     cache.iter().filter_map(|cache| cache.key.as_deref()).for_each(nodeseed_core::secret::conceal);
     Ok(cache)

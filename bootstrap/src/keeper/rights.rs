@@ -19,7 +19,7 @@ use std::fmt::Debug;
 const RBAC: &str = "rbac.authorization.k8s.io";
 const JOINERS: &str = "nodeseed:guests";
 
-pub async fn grant(api: &Api, node: &LocalNode) -> Result<()> {
+pub(crate) async fn grant(api: &Api, node: &LocalNode) -> Result<()> {
     put(api.all(), Namespace { metadata: metadata(CLAIMS_NAMESPACE), ..Namespace::default() }).await?;
     let mut everywhere = vec![rule("", "nodes", &["get"])];
     if distro::of(&node.spec).requests_certificates() {

@@ -19,10 +19,10 @@ use tokio::time::Instant;
 
 /// Since when this keeper has drained each node.
 #[derive(Default)]
-pub struct Drains(BTreeMap<String, Instant>);
+pub(crate) struct Drains(BTreeMap<String, Instant>);
 
 /// Returns how long to wait before looking again.
-pub async fn advance(context: &KeeperContext, api: &Api, drains: &mut Drains) -> Result<Duration> {
+pub(crate) async fn advance(context: &KeeperContext, api: &Api, drains: &mut Drains) -> Result<Duration> {
     let (spec, orders) = (&context.opened.spec, &context.opened.orders);
     if !has_work(api, orders).await? {
         return Ok(INTERVAL);

@@ -10,7 +10,7 @@ use anyhow::Result;
 use tokio::sync::watch;
 
 /// Stands for keeper whenever this server may be the keeper. Never returns.
-pub async fn run(
+pub(crate) async fn run(
     seed: &SeedClient,
     mut contexts: watch::Receiver<Option<KeeperContext>>,
     news: watch::Receiver<News>,
@@ -25,7 +25,7 @@ pub async fn run(
 }
 
 /// A standalone server has no rival for the lease, and no tickets to keep. Never returns.
-pub async fn run_alone(mut contexts: watch::Receiver<Option<KeeperContext>>) {
+pub(crate) async fn run_alone(mut contexts: watch::Receiver<Option<KeeperContext>>) {
     let mut failures = FailureLog::default();
     while let Some(context) =
         contexts.wait_for(Option::is_some).await.ok().and_then(|context| context.clone())

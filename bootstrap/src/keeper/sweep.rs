@@ -12,7 +12,7 @@ use nodeseed_core::spec::Span;
 use std::time::Duration;
 
 /// Returns how long to wait before looking again.
-pub async fn sweep(context: &KeeperContext, api: &Api) -> Result<Duration> {
+pub(crate) async fn sweep(context: &KeeperContext, api: &Api) -> Result<Duration> {
     let (spec, mut pause) = (&context.opened.spec, LONGEST_WATCH);
     for (pool, seconds) in limits(spec) {
         pause = pause.min(INTERVAL.max(Duration::from_secs(seconds.into()) / 10));

@@ -14,7 +14,7 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::sleep;
 
-pub struct Tasks<'a> {
+pub(crate) struct Tasks<'a> {
     pub seed: &'a SeedClient,
     pub api: &'a Api,
     pub first: &'a KeeperContext,
@@ -51,7 +51,7 @@ impl Attempt {
 
 impl Tasks<'_> {
     /// Never returns.
-    pub async fn work(&self) {
+    pub(crate) async fn work(&self) {
         let (seed, api) = (self.seed, self.api);
         let mut etcd = members::Watch::default();
         let mut departures = departures::Departures::default();

@@ -22,7 +22,7 @@ use nodeseed_protocol::{Edition, Record, Request, State, View};
 use serde_json::json;
 use std::net::IpAddr;
 
-pub async fn servers(node: &LocalNode, api: &Api) -> Result<Vec<IpAddr>> {
+pub(crate) async fn servers(node: &LocalNode, api: &Api) -> Result<Vec<IpAddr>> {
     let mut servers = nodes::live_servers(api).await?;
     if let Err(place) = servers.binary_search(&node.address()) {
         servers.insert(place, node.address());
@@ -31,7 +31,7 @@ pub async fn servers(node: &LocalNode, api: &Api) -> Result<Vec<IpAddr>> {
 }
 
 /// Mints both roles' ways in.
-pub async fn grant(host: &Host, node: &LocalNode, api: &Api, servers: Vec<IpAddr>) -> Result<Access> {
+pub(crate) async fn grant(host: &Host, node: &LocalNode, api: &Api, servers: Vec<IpAddr>) -> Result<Access> {
     let distro = distro::of(&node.spec);
     let cluster = distro.cluster_id(host, node)?;
     let ticket = async |role| -> Result<Ticket> {
@@ -45,7 +45,7 @@ pub async fn grant(host: &Host, node: &LocalNode, api: &Api, servers: Vec<IpAddr
 }
 
 /// Returns the version at which it found the cluster state's Secret, and whether servers are changing.
-pub async fn refresh(
+pub(crate) async fn refresh(
     seed: &SeedClient,
     context: &KeeperContext,
     api: &Api,
@@ -92,7 +92,7 @@ pub async fn refresh(
     Ok((found, state.earlier.is_some()))
 }
 
-pub async fn await_change(api: &Api, version: Option<&str>, servers_change: bool) -> Result<()> {
+pub(crate) async fn await_change(api: &Api, version: Option<&str>, servers_change: bool) -> Result<()> {
     secrets::of(api)
         .await_change_of(
             cluster_state::SECRET,

@@ -13,7 +13,7 @@ use reqwest::StatusCode;
 use reqwest::header::{AUTHORIZATION, HeaderValue};
 use serde::de::DeserializeOwned;
 
-pub const SYSTEM: &str = "kube-system";
+pub(crate) const SYSTEM: &str = "kube-system";
 
 #[derive(Clone)]
 pub struct Api {
@@ -29,7 +29,7 @@ impl Api {
     }
 
     /// With a bootstrap token in place of a certificate.
-    pub fn with_token(endpoint: &Endpoint, authority: &str, token: &str) -> Result<Self> {
+    pub(crate) fn with_token(endpoint: &Endpoint, authority: &str, token: &str) -> Result<Self> {
         let mut bearer = HeaderValue::try_from(format!("Bearer {token}"))?;
         bearer.set_sensitive(true);
         let builder = net::builder(&Trust::Authority(authority.into()), None)?;
@@ -64,7 +64,7 @@ impl Api {
         Objects(kube::Api::all(self.client.clone()))
     }
 
-    pub fn within<K: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(
+    pub(crate) fn within<K: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(
         &self,
         namespace: &str,
     ) -> Objects<K> {
@@ -72,7 +72,7 @@ impl Api {
     }
 
     /// For a kind that only the API knows.
-    pub fn dynamic(&self, kind: &ApiResource, namespace: Option<&str>) -> Objects<DynamicObject> {
+    pub(crate) fn dynamic(&self, kind: &ApiResource, namespace: Option<&str>) -> Objects<DynamicObject> {
         Objects(match namespace {
             Some(namespace) => kube::Api::namespaced_with(self.client.clone(), namespace, kind),
             None => kube::Api::all_with(self.client.clone(), kind),

@@ -13,7 +13,7 @@ use reqwest::StatusCode;
 use serde_json::json;
 
 /// Cordons the node and asks once for each pod to go. Returns what is still there, and why.
-pub async fn evict(api: &Api, node: &Node) -> Result<Vec<Remaining>> {
+pub(crate) async fn evict(api: &Api, node: &Node) -> Result<Vec<Remaining>> {
     if !node.is_unschedulable {
         let patch = json!({"metadata": {"labels": {CORDONED: "true"}}, "spec": {"unschedulable": true}});
         nodes::of(api).patch(&node.name, &patch).await?;
@@ -41,7 +41,7 @@ pub async fn evict(api: &Api, node: &Node) -> Result<Vec<Remaining>> {
     Ok(left)
 }
 
-pub async fn uncordon(api: &Api, name: &str) -> Result<()> {
+pub(crate) async fn uncordon(api: &Api, name: &str) -> Result<()> {
     let patch = json!({"metadata": {"labels": {CORDONED: null}}, "spec": {"unschedulable": null}});
     nodes::of(api).patch(name, &patch).await.map(drop)
 }

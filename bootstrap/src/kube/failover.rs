@@ -11,41 +11,41 @@ use serde_json::Value;
 use std::cell::Cell;
 use std::net::IpAddr;
 
-pub struct FailoverApi {
+pub(crate) struct FailoverApi {
     apis: Vec<Api>,
     last_good: Cell<usize>,
 }
 
 /// The spec's endpoint, then each server.
-pub fn endpoints(spec: &Spec, servers: &[IpAddr]) -> Vec<Endpoint> {
+pub(crate) fn endpoints(spec: &Spec, servers: &[IpAddr]) -> Vec<Endpoint> {
     let port = spec.api_port.unwrap_or(DEFAULT_API_PORT);
     let direct = servers.iter().map(|address| Endpoint { host: address.to_string(), port });
     spec.endpoint.iter().cloned().chain(direct).collect()
 }
 
 impl FailoverApi {
-    pub fn new(apis: Vec<Api>) -> Self {
+    pub(crate) fn new(apis: Vec<Api>) -> Self {
         Self { apis, last_good: Cell::new(0) }
     }
 
     /// The server that the credentials name comes first.
-    pub fn with(credentials: &Credentials, others: &[Endpoint]) -> Result<Self> {
+    pub(crate) fn with(credentials: &Credentials, others: &[Endpoint]) -> Result<Self> {
         let first = Api::new(credentials)?;
         let others = others.iter().filter(|other| credentials.server != format!("https://{other}"));
         Ok(Self::new([first.clone()].into_iter().chain(others.map(|other| first.at(other))).collect()))
     }
 
-    pub async fn entry(&self, name: &str) -> Result<Option<Node>> {
+    pub(crate) async fn entry(&self, name: &str) -> Result<Option<Node>> {
         self.call(async |api| nodes::find(api, name).await).await
     }
 
     /// As `nodes::mark`.
-    pub async fn mark(&self, name: &str, labels: Value, annotations: Value) -> Result<bool> {
+    pub(crate) async fn mark(&self, name: &str, labels: Value, annotations: Value) -> Result<bool> {
         self.call(async |api| nodes::mark(api, name, labels.clone(), annotations.clone()).await).await
     }
 
     /// Tries each server until one gives an answer. A refusal is an answer.
-    pub async fn call<T>(&self, request: impl AsyncFn(&Api) -> Result<T>) -> Result<T> {
+    pub(crate) async fn call<T>(&self, request: impl AsyncFn(&Api) -> Result<T>) -> Result<T> {
         let (start, mut first_error) = (self.last_good.get(), None);
         for index in (0..self.apis.len()).map(|step| (start + step) % self.apis.len()) {
             match request(&self.apis[index]).await {

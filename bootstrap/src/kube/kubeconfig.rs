@@ -15,7 +15,7 @@ pub fn merged(existing: Option<&[u8]>, ours: &Value) -> anyhow::Result<(String, 
     merged_among(existing, &[], ours)
 }
 
-pub fn merged_among(
+pub(crate) fn merged_among(
     existing: Option<&[u8]>,
     others: &[Value],
     ours: &Value,
@@ -53,7 +53,7 @@ pub fn merged_among(
     Ok((unchanged.map_or_else(|| yaml::write(&config), String::from), name))
 }
 
-pub fn parse(bytes: &[u8]) -> anyhow::Result<Value> {
+pub(crate) fn parse(bytes: &[u8]) -> anyhow::Result<Value> {
     let refuse = |error| BadInput(format!("not a kubeconfig: {error}; repair it or move it away"));
     Ok(parse_strictly(bytes).map_err(refuse)?)
 }

@@ -2,17 +2,18 @@
 
 mod api;
 mod credentials;
-pub mod drain;
-pub mod failover;
+pub(crate) mod drain;
+pub(crate) mod failover;
 pub mod kubeconfig;
 pub mod nodes;
 mod objects;
-pub mod pods;
+pub(crate) mod pods;
 pub mod secrets;
-pub mod tokens;
+pub(crate) mod tokens;
 mod transport;
 
-pub use api::{Api, SYSTEM};
+pub use api::Api;
+pub(crate) use api::SYSTEM;
 pub use credentials::Credentials;
-pub use objects::{Objects, labelled, metadata, metadata_in, with_field};
-pub use transport::status_of;
+pub(crate) use objects::{Objects, labelled, metadata, metadata_in, with_field};
+pub(crate) use transport::status_of;

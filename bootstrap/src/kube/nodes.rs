@@ -61,15 +61,15 @@ pub fn entry(node: &core::Node) -> Node {
     }
 }
 
-pub fn addresses(node: &core::Node) -> impl Iterator<Item = &core::NodeAddress> {
+pub(crate) fn addresses(node: &core::Node) -> impl Iterator<Item = &core::NodeAddress> {
     node.status.iter().flat_map(|status| status.addresses.iter().flatten())
 }
 
-pub fn address(node: &core::Node) -> Option<IpAddr> {
+pub(crate) fn address(node: &core::Node) -> Option<IpAddr> {
     addresses(node).find(|address| address.type_ == "InternalIP")?.address.parse().ok()
 }
 
-pub fn taint(Taint { key, value, effect }: &Taint) -> core::Taint {
+pub(crate) fn taint(Taint { key, value, effect }: &Taint) -> core::Taint {
     core::Taint { key: key.clone(), value: Some(value.clone()), effect: (*effect).into(), time_added: None }
 }
 
@@ -77,12 +77,12 @@ pub async fn get(api: &Api, name: &str) -> Result<core::Node> {
     of(api).get(name).await?.with_context(|| format!("the Node {name} is not registered"))
 }
 
-pub async fn find(api: &Api, name: &str) -> Result<Option<Node>> {
+pub(crate) async fn find(api: &Api, name: &str) -> Result<Option<Node>> {
     Ok(of(api).get(name).await?.as_ref().map(entry))
 }
 
 /// In pages, since a Node is large and a cluster may have thousands.
-pub async fn list(api: &Api, selector: &str) -> Result<Vec<Node>> {
+pub(crate) async fn list(api: &Api, selector: &str) -> Result<Vec<Node>> {
     let (mut entries, mut which) = (Vec::new(), labelled(selector).limit(50));
     loop {
         let page = of(api).list(&which).await?;
@@ -95,22 +95,22 @@ pub async fn list(api: &Api, selector: &str) -> Result<Vec<Node>> {
 }
 
 /// The servers whose kubelets still report. NotReady for want of a pod network counts as live.
-pub async fn live_servers(api: &Api) -> Result<Vec<IpAddr>> {
+pub(crate) async fn live_servers(api: &Api) -> Result<Vec<IpAddr>> {
     let live = list(api, node_labels::SERVER_LABEL).await?.into_iter().filter(Node::is_live);
     Ok(BTreeSet::from_iter(live.filter_map(|server| server.machine.address)).into_iter().collect())
 }
 
 /// A null takes a label or an annotation away. False when the Node is gone.
-pub async fn mark(api: &Api, name: &str, labels: Value, annotations: Value) -> Result<bool> {
+pub(crate) async fn mark(api: &Api, name: &str, labels: Value, annotations: Value) -> Result<bool> {
     of(api).patch(name, &json!({"metadata": {"labels": labels, "annotations": annotations}})).await
 }
 
-pub async fn refuse_leave(api: &Api, name: &str, reason: &str) -> Result<()> {
+pub(crate) async fn refuse_leave(api: &Api, name: &str, reason: &str) -> Result<()> {
     let labels = json!({node_labels::LEAVING: null, node_labels::AGREES: null});
     mark(api, name, labels, json!({node_labels::REFUSAL: reason})).await.map(drop)
 }
 
 /// Returns when the Node has changed, or after `at_most`.
-pub async fn await_change_of(api: &Api, node: &Node, at_most: Duration) -> Result<()> {
+pub(crate) async fn await_change_of(api: &Api, node: &Node, at_most: Duration) -> Result<()> {
     of(api).await_change_of(&node.name, node.resource_version.as_deref(), at_most).await
 }

@@ -24,19 +24,19 @@ const APPLY_PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct Objects<K>(pub(super) kube::Api<K>);
 
-pub fn metadata(name: &str) -> ObjectMeta {
+pub(crate) fn metadata(name: &str) -> ObjectMeta {
     ObjectMeta { name: Some(name.into()), ..ObjectMeta::default() }
 }
 
-pub fn metadata_in(namespace: &str, name: &str) -> ObjectMeta {
+pub(crate) fn metadata_in(namespace: &str, name: &str) -> ObjectMeta {
     ObjectMeta { namespace: Some(namespace.into()), ..metadata(name) }
 }
 
-pub fn labelled(selector: &str) -> ListParams {
+pub(crate) fn labelled(selector: &str) -> ListParams {
     ListParams::default().labels(selector)
 }
 
-pub fn with_field(path: &str, value: &str) -> ListParams {
+pub(crate) fn with_field(path: &str, value: &str) -> ListParams {
     ListParams::default().fields(&format!("{path}={value}"))
 }
 
@@ -50,7 +50,7 @@ impl<K: Resource + Clone + Debug + DeserializeOwned> Objects<K> {
     }
 
     /// Leaves out specs and statuses, which are most of a large cluster's Nodes.
-    pub async fn list_metadata(&self, which: &ListParams) -> Result<ObjectList<PartialObjectMeta<K>>> {
+    pub(crate) async fn list_metadata(&self, which: &ListParams) -> Result<ObjectList<PartialObjectMeta<K>>> {
         self.0.list_metadata(which).await.map_err(explain)
     }
 
@@ -69,12 +69,17 @@ impl<K: Resource + Clone + Debug + DeserializeOwned> Objects<K> {
     }
 
     /// A JSON merge patch, which keeps the fields that are newer than our types. False when the object is gone.
-    pub async fn patch(&self, name: &str, patch: &Value) -> Result<bool> {
+    pub(crate) async fn patch(&self, name: &str, patch: &Value) -> Result<bool> {
         self.send_unless_gone(self.request().patch(name, &PatchParams::default(), &Patch::Merge(patch))?)
             .await
     }
 
-    pub async fn patch_subresource(&self, name: &str, subresource: &str, patch: &Value) -> Result<bool> {
+    pub(crate) async fn patch_subresource(
+        &self,
+        name: &str,
+        subresource: &str,
+        patch: &Value,
+    ) -> Result<bool> {
         self.send_unless_gone(self.request().patch_subresource(
             subresource,
             name,
@@ -92,16 +97,21 @@ impl<K: Resource + Clone + Debug + DeserializeOwned> Objects<K> {
         self.client().request_text(request).await.map(drop).map_err(explain)
     }
 
-    pub async fn delete(&self, name: &str) -> Result<()> {
+    pub(crate) async fn delete(&self, name: &str) -> Result<()> {
         self.delete_with(name, &DeleteParams::default()).await
     }
 
-    pub async fn delete_with(&self, name: &str, how: &DeleteParams) -> Result<()> {
+    pub(crate) async fn delete_with(&self, name: &str, how: &DeleteParams) -> Result<()> {
         self.send_unless_gone(self.request().delete(name, how)?).await.map(drop)
     }
 
     /// Returns when anything that `which` selects has changed since it was `listed`; or after `at_most`.
-    pub async fn await_change(&self, which: &ListParams, listed: &ListMeta, at_most: Duration) -> Result<()> {
+    pub(crate) async fn await_change(
+        &self,
+        which: &ListParams,
+        listed: &ListMeta,
+        at_most: Duration,
+    ) -> Result<()> {
         let (label_selector, field_selector) = (which.label_selector.clone(), which.field_selector.clone());
         let how = WatchParams { label_selector, field_selector, bookmarks: false, ..WatchParams::default() };
         let mut request =
@@ -115,7 +125,12 @@ impl<K: Resource + Clone + Debug + DeserializeOwned> Objects<K> {
     }
 
     /// The same for one object, which was at `version` or did not exist.
-    pub async fn await_change_of(&self, name: &str, version: Option<&str>, at_most: Duration) -> Result<()> {
+    pub(crate) async fn await_change_of(
+        &self,
+        name: &str,
+        version: Option<&str>,
+        at_most: Duration,
+    ) -> Result<()> {
         let which = with_field("metadata.name", name);
         // An old object's own version may be too old to watch from.
         let list = self.list_metadata(&which).await?;
@@ -139,7 +154,7 @@ impl<K: Resource + Clone + Debug + DeserializeOwned> Objects<K> {
 }
 
 impl Objects<Pod> {
-    pub async fn evict(&self, name: &str) -> Result<()> {
+    pub(crate) async fn evict(&self, name: &str) -> Result<()> {
         unless(StatusCode::CONFLICT, self.0.evict(name, &EvictParams::default()).await).map(drop)
     }
 }

@@ -17,11 +17,11 @@ use serde_json::{Value, json};
 const CLEAR: (&str, u32) = ("cluster.json", 1);
 const SEALED: (&str, u32) = ("cluster.sealed", 2);
 
-pub fn of(api: &Api) -> Objects<Secret> {
+pub(crate) fn of(api: &Api) -> Objects<Secret> {
     api.within(SYSTEM)
 }
 
-pub fn value<'a>(secret: &'a Secret, key: &str) -> Option<&'a [u8]> {
+pub(crate) fn value<'a>(secret: &'a Secret, key: &str) -> Option<&'a [u8]> {
     Some(&secret.data.as_ref()?.get(key)?.0)
 }
 
@@ -45,7 +45,7 @@ impl Slot {
         self.read(CLEAR, |data| Some(data.into()))
     }
 
-    pub fn read_sealed<T: DeserializeOwned>(&self, key: &RoleKey) -> Result<Option<T>> {
+    pub(crate) fn read_sealed<T: DeserializeOwned>(&self, key: &RoleKey) -> Result<Option<T>> {
         self.read(SEALED, |data| unseal(key, &self.purpose(), &BASE64_STANDARD.encode(data)))
     }
 
@@ -64,7 +64,7 @@ impl Slot {
         })
     }
 
-    pub fn with_clear(self, content: &impl Serialize) -> Self {
+    pub(crate) fn with_clear(self, content: &impl Serialize) -> Self {
         self.with(CLEAR, content, <[u8]>::to_vec)
     }
 

@@ -12,7 +12,7 @@ use nodeseed_core::secret::conceal;
 use nodeseed_protocol::random_bytes;
 
 /// Tokens in this group may look at Nodes and ask for a name. Their certificate requests wait for the keeper.
-pub const JOINERS: &str = "system:bootstrappers:nodeseed";
+pub(crate) const JOINERS: &str = "system:bootstrappers:nodeseed";
 const TYPE: &str = "bootstrap.kubernetes.io/token";
 const DESCRIPTION: &str = "nodeseed ticket";
 
@@ -20,12 +20,12 @@ fn secret_name(id: &str) -> String {
     format!("bootstrap-token-{id}")
 }
 
-pub async fn exists(api: &Api, id: &str) -> Result<bool> {
+pub(crate) async fn exists(api: &Api, id: &str) -> Result<bool> {
     Ok(secrets::of(api).get(&secret_name(id)).await?.is_some())
 }
 
 /// Deletes the tokens of every ticket. The user's own stay.
-pub async fn revoke(api: &Api) -> Result<()> {
+pub(crate) async fn revoke(api: &Api) -> Result<()> {
     for token in secrets::of(api).list(&with_field("type", TYPE)).await? {
         if secrets::value(&token, "description") == Some(DESCRIPTION.as_bytes()) {
             secrets::of(api).delete(&token.name_any()).await?;
@@ -35,7 +35,7 @@ pub async fn revoke(api: &Api) -> Result<()> {
 }
 
 /// Makes a token in `group`. The controller manager deletes it once it has expired.
-pub async fn create(api: &Api, group: &str) -> Result<String> {
+pub(crate) async fn create(api: &Api, group: &str) -> Result<String> {
     let (id, secret) = (random_text::<6>(), random_text::<16>());
     conceal(&secret);
     let data = [

@@ -14,7 +14,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
 
 /// In a request's extensions, in place of the usual time limit. None for a watch.
 #[derive(Clone, Copy)]
-pub struct Patience(pub Option<Duration>);
+pub(crate) struct Patience(pub Option<Duration>);
 
 #[derive(Debug, thiserror::Error)]
 #[error("the Kubernetes API answered {status} for {path} {}", answer.message)]
@@ -25,13 +25,13 @@ struct Refused {
 }
 
 #[derive(Clone)]
-pub struct Transport {
+pub(crate) struct Transport {
     pub http: reqwest::Client,
     pub server: String,
 }
 
 impl Transport {
-    pub fn into_client(self) -> kube::Client {
+    pub(crate) fn into_client(self) -> kube::Client {
         kube::Client::new(tower::service_fn(move |request| self.clone().send(request)), "default")
     }
 
@@ -57,7 +57,7 @@ impl Transport {
 }
 
 /// Takes the transport's own errors out of kube's.
-pub fn explain(error: kube::Error) -> anyhow::Error {
+pub(crate) fn explain(error: kube::Error) -> anyhow::Error {
     match error {
         kube::Error::Service(error) => match error.downcast::<Problem>() {
             Ok(problem) => (*problem).into(),
@@ -73,7 +73,7 @@ pub fn explain(error: kube::Error) -> anyhow::Error {
 }
 
 /// None in place of a refusal with the status `expected`.
-pub fn unless<T>(expected: StatusCode, answer: Result<T, kube::Error>) -> Result<Option<T>> {
+pub(crate) fn unless<T>(expected: StatusCode, answer: Result<T, kube::Error>) -> Result<Option<T>> {
     match answer.map_err(explain) {
         Err(error) if status_of(&error) == Some(expected) => Ok(None),
         answer => answer.map(Some),
@@ -81,12 +81,12 @@ pub fn unless<T>(expected: StatusCode, answer: Result<T, kube::Error>) -> Result
 }
 
 /// What the API answered, if it did.
-pub fn status_of(error: &anyhow::Error) -> Option<StatusCode> {
+pub(crate) fn status_of(error: &anyhow::Error) -> Option<StatusCode> {
     error.downcast_ref::<Refused>().map(|refused| refused.status)
 }
 
 /// The details of a refusal, such as the disruption budget that forbids an eviction.
-pub fn causes_of(error: &anyhow::Error) -> impl Iterator<Item = &str> {
+pub(crate) fn causes_of(error: &anyhow::Error) -> impl Iterator<Item = &str> {
     let details = error.downcast_ref::<Refused>().and_then(|refused| refused.answer.details.as_ref());
     details.into_iter().flat_map(|details| &details.causes).map(|cause| cause.message.as_str())
 }

@@ -8,10 +8,10 @@ mod retry_after;
 mod trust;
 
 pub use explain::explain;
-pub use poll::poll;
-pub use resolver::resolve;
+pub(crate) use poll::poll;
+pub(crate) use resolver::resolve;
 pub use retry::Retry;
-pub use retry_after::{date_in, part_of, retry_after};
+pub(crate) use retry_after::{date_in, part_of, retry_after};
 pub(crate) use trust::provider as tls_provider;
 pub use trust::{Trust, spki_sha256};
 
@@ -52,9 +52,9 @@ pub(crate) fn builder(trust: &Trust, identity: Option<&str>) -> Result<reqwest::
 }
 
 /// Those of several machines that take a connection at once, as they do.
-pub struct Accepting(JoinSet<Option<IpAddr>>);
+pub(crate) struct Accepting(JoinSet<Option<IpAddr>>);
 
-pub fn accepting(addresses: impl Iterator<Item = IpAddr>, port: u16) -> Accepting {
+pub(crate) fn accepting(addresses: impl Iterator<Item = IpAddr>, port: u16) -> Accepting {
     let connect = |address| async move {
         tokio::time::timeout(AT_ONCE, TcpStream::connect((address, port))).await.ok()?.ok().map(|_| address)
     };
@@ -62,7 +62,7 @@ pub fn accepting(addresses: impl Iterator<Item = IpAddr>, port: u16) -> Acceptin
 }
 
 impl Accepting {
-    pub async fn next(&mut self) -> Option<IpAddr> {
+    pub(crate) async fn next(&mut self) -> Option<IpAddr> {
         loop {
             if let Ok(Some(address)) = self.0.join_next().await? {
                 return Some(address);

@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 const POLL: Duration = Duration::from_millis(200);
 
 /// Polls something local until it succeeds. When time runs out, its last failure is the cause.
-pub async fn poll<T>(
+pub(crate) async fn poll<T>(
     awaited: &str,
     patience: Duration,
     mut check: impl AsyncFnMut() -> Result<T>,

@@ -8,13 +8,13 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 #[derive(Debug, thiserror::Error)]
 #[error("the name {name} does not resolve: {reason}")]
-pub struct Unresolved {
+pub(crate) struct Unresolved {
     name: String,
     reason: String,
 }
 
 /// The addresses of a host, which may be an address itself.
-pub async fn resolve(name: &str) -> Result<Vec<IpAddr>, Unresolved> {
+pub(crate) async fn resolve(name: &str) -> Result<Vec<IpAddr>, Unresolved> {
     if let Ok(address) = name.trim_matches(['[', ']']).parse() {
         return Ok(vec![address]);
     }

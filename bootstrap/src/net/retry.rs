@@ -35,7 +35,7 @@ impl Retry {
         Self { schedule, jitter }
     }
 
-    pub fn next_delay(&mut self) -> Duration {
+    pub(crate) fn next_delay(&mut self) -> Duration {
         self.jitter.write_u8(0);
         let thousandths = 750 + (self.jitter.finish() % 500) as u32;
         self.schedule.next_backoff().unwrap_or(LONGEST) / 1000 * thousandths

@@ -9,12 +9,12 @@ use std::time::Duration;
 /// A server is not trusted to send a node away for long.
 const LONGEST: Duration = Duration::from_secs(300);
 
-pub fn date_in(headers: &HeaderMap, name: HeaderName) -> Option<Timestamp> {
+pub(crate) fn date_in(headers: &HeaderMap, name: HeaderName) -> Option<Timestamp> {
     DateTimeParser::new().parse_timestamp(headers.get(name)?).ok()
 }
 
 /// `Retry-After`. A date counts from the server's own, since this machine's clock may be wrong.
-pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+pub(crate) fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     let seconds = headers.get(RETRY_AFTER)?.to_str().ok()?.parse().ok().map(Duration::from_secs);
     let until_date =
         || date_in(headers, RETRY_AFTER)?.duration_since(date_in(headers, DATE)?).try_into().ok();
@@ -22,7 +22,7 @@ pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
 }
 
 /// A random part of `span`, so that machines which were told the same do not act together.
-pub fn part_of(span: Duration) -> Duration {
+pub(crate) fn part_of(span: Duration) -> Duration {
     span.mul_f64(f64::from(u16::from_le_bytes(random_bytes())) / f64::from(u16::MAX))
 }
 

@@ -16,7 +16,7 @@ use nodeseed_core::spec::{Addons, NodeDocument, Role, Spec};
 use nodeseed_protocol::{Edition, Request, RoleKey};
 use tokio::sync::watch;
 
-pub struct Adopted {
+pub(crate) struct Adopted {
     pub name: String,
     /// The spec that was opened, and the one that new nodes get.
     pub specs: (Spec, Spec),
@@ -25,7 +25,7 @@ pub struct Adopted {
 }
 
 /// The document's secrets must be resolved. `on_wait` hears what it waits for.
-pub async fn adopt(host: &Host, document: &NodeDocument, on_wait: impl Fn(String)) -> Result<Adopted> {
+pub(crate) async fn adopt(host: &Host, document: &NodeDocument, on_wait: impl Fn(String)) -> Result<Adopted> {
     let unfit = || {
         BadInput("only a server can be adopted, by a document that names a seed\nfix: use the cluster's server.user-data".into())
     };

@@ -122,7 +122,7 @@ async fn look_up(names: impl IntoIterator<Item = String>) -> Vec<(String, Vec<Ip
 }
 
 /// Blocks them now, and has the guard do so at every boot.
-pub async fn install(host: &Host, setup: &Setup) -> Result<()> {
+pub(crate) async fn install(host: &Host, setup: &Setup) -> Result<()> {
     if !setup.is_server() {
         return Ok(());
     }
@@ -142,7 +142,7 @@ pub async fn install(host: &Host, setup: &Setup) -> Result<()> {
 }
 
 /// `node block-pods`: puts the rules back after a boot.
-pub fn restore(host: &Host) -> Result<()> {
+pub(crate) fn restore(host: &Host) -> Result<()> {
     let no_server =
         || Problem::new("nodeseed has not made this machine a server", "there is nothing to put back");
     ensure!(host.exists(SCRIPT_PATH), no_server());
@@ -150,7 +150,7 @@ pub fn restore(host: &Host) -> Result<()> {
 }
 
 /// Follows names to their new addresses, and puts back rules that were deleted. Never returns.
-pub async fn keep_current(host: &Host) {
+pub(crate) async fn keep_current(host: &Host) {
     let mut said = None;
     loop {
         tokio::time::sleep(NAMES_INTERVAL).await;
@@ -174,7 +174,7 @@ async fn refresh(host: &Host) -> Result<()> {
     blocked.enforce(host)
 }
 
-pub async fn remove(host: &Host) -> Result<()> {
+pub(crate) async fn remove(host: &Host) -> Result<()> {
     host.apply(&[SCRIPT_PATH, PATH].map(Step::remove)).await?;
     routing::block(&BTreeSet::new()).map(drop).context("cannot remove nodeseed's routing rules")
 }
@@ -190,7 +190,7 @@ fn unresolved(blocked: &Blocked) -> Option<Problem> {
 }
 
 /// For `node doctor`.
-pub fn finding(host: &Host, settings: &HostSettings) -> Finding {
+pub(crate) fn finding(host: &Host, settings: &HostSettings) -> Finding {
     let look = || {
         let blocked = Blocked { allowed: settings.pods_may_reach.clone(), ..Blocked::load(host)? };
         let plain = |verdict, cause: &str| (verdict, Problem { cause: cause.into(), fix: None });

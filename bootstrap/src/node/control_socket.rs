@@ -19,13 +19,13 @@ const PAUSE: Duration = Duration::from_millis(250);
 
 /// What `node leave` sends to the resident process.
 #[derive(Serialize, Deserialize)]
-pub struct Request {
+pub(crate) struct Request {
     pub deadline: Option<Span>,
     pub returns: bool,
 }
 
 #[derive(Default)]
-pub struct ControlSocket {
+pub(crate) struct ControlSocket {
     listener: OnceCell<UnixListener>,
     /// Gets a line if the cluster refuses.
     asker: RefCell<Option<UnixStream>>,
@@ -33,17 +33,17 @@ pub struct ControlSocket {
 
 impl ControlSocket {
     /// Whether `node leave` waits for an answer.
-    pub fn has_asker(&self) -> bool {
+    pub(crate) fn has_asker(&self) -> bool {
         self.asker.borrow().is_some()
     }
 
-    pub async fn refuse(&self, reason: &str) {
+    pub(crate) async fn refuse(&self, reason: &str) {
         if let Some(mut asker) = self.asker.take() {
             let _ = asker.write_all(format!("{reason}\n").as_bytes()).await;
         }
     }
 
-    pub fn open(&self) -> Result<()> {
+    pub(crate) fn open(&self) -> Result<()> {
         if self.listener.get().is_none() {
             let _ = std::fs::remove_file(SOCKET);
             let listener =
@@ -54,7 +54,7 @@ impl ControlSocket {
         Ok(())
     }
 
-    pub async fn await_request(&self) -> Request {
+    pub(crate) async fn await_request(&self) -> Request {
         let Some(listener) = self.listener.get() else { return std::future::pending().await };
         loop {
             let Ok((mut stream, _)) = listener.accept().await else {
@@ -73,7 +73,7 @@ impl ControlSocket {
 }
 
 /// Asks the resident process to leave. Returns only with the reason why it will not.
-pub async fn ask(request: &Request) -> Result<std::convert::Infallible> {
+pub(crate) async fn ask(request: &Request) -> Result<std::convert::Infallible> {
     let deaf = || {
         Problem::new(
             "this node is not a running member of a cluster that has a seed",

@@ -20,16 +20,16 @@ const OPENRC_LINES: &str =
     "command_args=\"/etc/nodeseed/guard.sh $command $command_args\"\ncommand=/bin/sh\n";
 
 /// None until the node has begun to found or join.
-pub fn load(host: &Host) -> Result<Option<Guard>> {
+pub(crate) fn load(host: &Host) -> Result<Option<Guard>> {
     Ok(host.read(GUARD_PATH)?.as_deref().map(Guard::parse).transpose()?)
 }
 
-pub fn save(host: &Host, guard: &Guard) -> Result<()> {
+pub(crate) fn save(host: &Host, guard: &Guard) -> Result<()> {
     host.write(GUARD_PATH, 0o644, &serde_json::to_string(guard)?)?;
     host.write(SCRIPT_PATH, 0o644, &guard.script())
 }
 
-pub fn is_met(host: &Host, requirement: Requirement) -> bool {
+pub(crate) fn is_met(host: &Host, requirement: Requirement) -> bool {
     let has_data = |path: &PathBuf| {
         let found = host.locate(path).ok().and_then(|real| real.metadata().ok());
         found.is_some_and(|found| found.is_file() && found.len() > 0)
@@ -75,7 +75,7 @@ fn services(setup: &Setup) -> impl Iterator<Item = &'static str> {
 }
 
 /// Has systemd run the script before each start of these services. With no limit, they start once it allows.
-pub fn drop_ins(setup: &Setup) -> Vec<Step> {
+pub(crate) fn drop_ins(setup: &Setup) -> Vec<Step> {
     let text = format!("[Unit]\nStartLimitIntervalSec=0\n\n[Service]\nExecStartPre=/bin/sh {SCRIPT_PATH}\n");
     services(setup)
         .map(|name| Step::file(format!("{UNITS}/{name}.service.d/{DROP_IN}"), 0o644, &text))
@@ -83,7 +83,7 @@ pub fn drop_ins(setup: &Setup) -> Vec<Step> {
 }
 
 /// Puts the script in the services' way.
-pub async fn install(host: &Host, setup: &Setup) -> Result<()> {
+pub(crate) async fn install(host: &Host, setup: &Setup) -> Result<()> {
     host.write(SCRIPT_PATH, 0o644, &load(host)?.unwrap_or_default().script())?;
     if host.init() == Init::Systemd {
         return host.apply(&drop_ins(setup)).await.map(drop);
@@ -104,7 +104,7 @@ pub async fn install(host: &Host, setup: &Setup) -> Result<()> {
 }
 
 /// What the pool newly asks for counts from the next boot: a disk that came now would hide data that is in use.
-pub fn follow_pool(host: &Host, pool: &Pool) -> Result<()> {
+pub(crate) fn follow_pool(host: &Host, pool: &Pool) -> Result<()> {
     let Some(mut guard) = load(host)? else { return Ok(()) };
     let wanted = pool.host.require_mounts.iter().map(|point| host.real_path(point));
     let (required_mounts, new): (BTreeSet<_>, BTreeSet<_>) =
@@ -133,7 +133,7 @@ pub fn check_location(host: &Host, setup: &Setup) -> Result<()> {
 }
 
 /// Notes the mounts that hold the node's data now.
-pub fn note_mounts(host: &Host, setup: &Setup) -> Result<()> {
+pub(crate) fn note_mounts(host: &Host, setup: &Setup) -> Result<()> {
     let mut guard = load(host)?.unwrap_or_default();
     let layout = distro::of(&setup.spec).data_layout(setup);
     let folders = layout.folders.into_iter().chain(layout.runtime.map(|runtime| runtime.folder));
@@ -186,7 +186,7 @@ fn mark(host: &Host, datastore: &Datastore) -> Result<()> {
 }
 
 /// For a datastore into which nobody has a way yet, or that has been erased.
-pub async fn unprotect(host: &Host) -> Result<()> {
+pub(crate) async fn unprotect(host: &Host) -> Result<()> {
     let Some(mut guard) = load(host).ok().flatten() else { return Ok(()) };
     if let Some(file) = guard.datastore.as_ref().and_then(|datastore| datastore.startup_file.as_ref()) {
         let text = host.read(file)?.or(host.read(kept_copy(file))?);
@@ -207,7 +207,7 @@ pub async fn forget(host: &Host) -> Result<()> {
 }
 
 /// Undoes `install`.
-pub fn removal(host: &Host) -> Vec<Step> {
+pub(crate) fn removal(host: &Host) -> Vec<Step> {
     let folders = host.list(UNITS).into_iter().filter(|name| name.ends_with(".service.d"));
     let drop_ins = folders.map(|folder| format!("{UNITS}/{folder}/{DROP_IN}"));
     drop_ins.chain([SCRIPT_PATH, BOOTED_PATH].map(String::from)).map(Step::remove).collect()

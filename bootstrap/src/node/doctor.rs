@@ -9,7 +9,7 @@ use nodeseed_core::model::journal::{JOURNAL_PATH, Journal};
 use nodeseed_core::spec::{Release, Role};
 use std::path::Path;
 
-pub async fn examine(host: &Host, document: &Path) -> Result<Vec<Finding>> {
+pub(crate) async fn examine(host: &Host, document: &Path) -> Result<Vec<Finding>> {
     let needs = needs(host, document).await?;
     let mut findings = host.examine(&needs).await;
     findings.extend((needs.role == Role::Server).then(|| blocking::finding(host, &needs.settings)));

@@ -12,7 +12,7 @@ use serde_json::json;
 use std::path::Path;
 
 /// The records of a document that has no seed.
-pub fn inline_records(document: &NodeDocument) -> Result<Option<OpenedRecords>> {
+pub(crate) fn inline_records(document: &NodeDocument) -> Result<Option<OpenedRecords>> {
     if let Some(spec) = &document.cluster {
         return Ok(Some(OpenedRecords::without_seed(spec.clone(), None)));
     }
@@ -30,7 +30,7 @@ pub fn inline_records(document: &NodeDocument) -> Result<Option<OpenedRecords>> 
 }
 
 /// What the node knows of its cluster without asking anyone. The document's secrets must be resolved.
-pub fn known_records(document: &NodeDocument, journal: &Journal) -> Result<Option<OpenedRecords>> {
+pub(crate) fn known_records(document: &NodeDocument, journal: &Journal) -> Result<Option<OpenedRecords>> {
     match &document.seed {
         Some(seed) => OpenedRecords::open(&journal.records, &journal.key_for(&seed.key.expose().parse()?)),
         None => inline_records(document),
@@ -38,7 +38,7 @@ pub fn known_records(document: &NodeDocument, journal: &Journal) -> Result<Optio
 }
 
 /// The document that the service has found, or can find without the network.
-pub async fn read_document(path: &Path) -> Result<Option<NodeDocument>> {
+pub(crate) async fn read_document(path: &Path) -> Result<Option<NodeDocument>> {
     let Some(mut found) = Sources::new(&Host::new(), path).find_at_hand()? else { return Ok(None) };
     found.document.resolve_secrets(&ThisMachine).await?;
     Ok(Some(found.document))

@@ -11,7 +11,7 @@ use nodeseed_core::model::journal::Identity;
 use nodeseed_core::spec::AddressChoice;
 
 /// The facts of the interface that this node's peers use.
-pub async fn facts(host: &Host, setup: &Setup, identity: Option<&Identity>) -> Result<Facts> {
+pub(crate) async fn facts(host: &Host, setup: &Setup, identity: Option<&Identity>) -> Result<Facts> {
     let choice =
         identity.map(|identity| AddressChoice::Address(identity.address)).or(setup.pool.address.clone());
     let peers = setup.spec.endpoint.iter().map(|endpoint| &endpoint.host).chain(&setup.seed_host);
@@ -23,7 +23,7 @@ pub async fn facts(host: &Host, setup: &Setup, identity: Option<&Identity>) -> R
 }
 
 /// What the cloud says of this machine. Unless the pool has its placeholders, a node does without.
-pub async fn instance(host: &Host, setup: &Setup, running: bool) -> Result<Instance> {
+pub(crate) async fn instance(host: &Host, setup: &Setup, running: bool) -> Result<Instance> {
     if let Some(kept) = Instance::kept(host) {
         return Ok(kept);
     }

@@ -4,13 +4,13 @@ use crate::host::Host;
 use anyhow::Result;
 use nodeseed_core::problem::Problem;
 
-pub fn require_root() -> Result<()> {
+pub(crate) fn require_root() -> Result<()> {
     let refusal = Problem::new("this changes the machine, which takes root", "run it with sudo");
     if nix::unistd::geteuid().is_root() { Ok(()) } else { Err(refusal.into()) }
 }
 
 /// Held by whoever changes this node, so that two never do at once.
-pub fn lock(host: &Host) -> Result<std::fs::File> {
+pub(crate) fn lock(host: &Host) -> Result<std::fs::File> {
     const LOCK_PATH: &str = "/run/nodeseed/lock";
     require_root()?;
     host.write(LOCK_PATH, 0o600, "")?;

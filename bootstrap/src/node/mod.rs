@@ -3,19 +3,19 @@
 //! `driver` carries out the lifecycle's decisions on any machine, and the simulation runs it too. `life` is the
 //! real machine under it.
 
-pub mod adoption;
-pub mod blocking;
-pub mod control_socket;
+pub(crate) mod adoption;
+pub(crate) mod blocking;
+pub(crate) mod control_socket;
 pub mod disks;
-pub mod doctor;
-pub mod document;
+pub(crate) mod doctor;
+pub(crate) mod document;
 pub mod driver;
 mod facts;
 pub mod image;
 mod life;
-pub mod lock;
-pub mod pool;
-pub mod power_off;
+pub(crate) mod lock;
+pub(crate) mod pool;
+pub(crate) mod power_off;
 mod readiness;
-pub mod run;
+pub(crate) mod run;
 mod version;

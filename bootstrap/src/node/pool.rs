@@ -18,7 +18,7 @@ fn switched_on(sysctls: [&str; 2]) -> [(String, String); 2] {
 }
 
 /// What any cluster asks of a machine.
-pub fn basic_needs(role: Role) -> Needs {
+pub(crate) fn basic_needs(role: Role) -> Needs {
     Needs {
         modules: ["overlay", "br_netfilter"].map(String::from).into(),
         sysctls: switched_on(["net.ipv4.ip_forward", "net.bridge.bridge-nf-call-iptables"]).into(),
@@ -27,7 +27,7 @@ pub fn basic_needs(role: Role) -> Needs {
     }
 }
 
-pub fn needs(node: &LocalNode) -> Needs {
+pub(crate) fn needs(node: &LocalNode) -> Needs {
     let distro = distro::of(&node.spec);
     let (pods, services) = distro.networks(node);
     let mut needs =
@@ -48,7 +48,7 @@ pub fn needs(node: &LocalNode) -> Needs {
 }
 
 /// Where a firewall takes every machine for a node: the user's networks, and the node's own if they are private.
-pub fn own_networks(node: &LocalNode, subnets: impl IntoIterator<Item = IpNet>) -> BTreeSet<IpNet> {
+pub(crate) fn own_networks(node: &LocalNode, subnets: impl IntoIterator<Item = IpNet>) -> BTreeSet<IpNet> {
     let private = ["10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "fc00::/7"].map(str::parse::<IpNet>);
     let is_own = |network: &IpNet| {
         network.prefix_len() < network.max_prefix_len()
@@ -62,7 +62,7 @@ pub fn own_networks(node: &LocalNode, subnets: impl IntoIterator<Item = IpNet>) 
     own.chain(node.pool.host.node_networks.iter().copied()).map(|network| network.trunc()).collect()
 }
 
-pub fn files(setup: &Setup) -> Vec<Step> {
+pub(crate) fn files(setup: &Setup) -> Vec<Step> {
     let step = |file: &nodeseed_core::spec::UserFile| Step::File {
         path: file.path.clone(),
         mode: file.mode.map_or(0o600, |mode| mode.0),
@@ -73,7 +73,7 @@ pub fn files(setup: &Setup) -> Vec<Step> {
 }
 
 /// What is known of the node reaches a hook as variables, never as part of its text.
-pub fn hooks(node: &LocalNode, scripts: &[String]) -> Vec<Step> {
+pub(crate) fn hooks(node: &LocalNode, scripts: &[String]) -> Vec<Step> {
     let facts = [
         ("NODESEED_CLUSTER", node.spec.name.clone()),
         ("NODESEED_NAME", node.name.clone()),
@@ -88,7 +88,7 @@ pub fn hooks(node: &LocalNode, scripts: &[String]) -> Vec<Step> {
     scripts.iter().map(step).collect()
 }
 
-pub async fn run_hooks(host: &Host, node: &LocalNode, kind: &str, scripts: &[String]) -> Result<()> {
+pub(crate) async fn run_hooks(host: &Host, node: &LocalNode, kind: &str, scripts: &[String]) -> Result<()> {
     for (script, step) in scripts.iter().zip(hooks(node, scripts)) {
         let _task = host.begin(format!("running a {kind} hook"));
         let Err(error) = host.apply(&[step]).await else { continue };
@@ -104,15 +104,15 @@ pub async fn run_hooks(host: &Host, node: &LocalNode, kind: &str, scripts: &[Str
     Ok(())
 }
 
-pub fn context_name(setup: &Setup) -> &str {
+pub(crate) fn context_name(setup: &Setup) -> &str {
     setup.pool.kubeconfig.context.as_deref().unwrap_or(&setup.spec.name)
 }
 
-pub fn kubeconfig_path(user: &User) -> PathBuf {
+pub(crate) fn kubeconfig_path(user: &User) -> PathBuf {
     user.home.join(".kube/config")
 }
 
-pub fn kubeconfig(setup: &Setup, name: &str, user: &User, text: String) -> Vec<Step> {
+pub(crate) fn kubeconfig(setup: &Setup, name: &str, user: &User, text: String) -> Vec<Step> {
     let owner = Some(name.to_owned());
     let mut steps = vec![
         Step::Directory { path: user.home.join(".kube"), mode: 0o700, owner: owner.clone() },
@@ -142,13 +142,13 @@ fn completing_shell(user: &User) -> Option<&'static str> {
     ["bash", "zsh"].into_iter().find(|shell| user.shell.ends_with(shell))
 }
 
-pub fn profile(name: &str, user: &User, text: String) -> Step {
+pub(crate) fn profile(name: &str, user: &User, text: String) -> Step {
     let file = completing_shell(user).map_or(".profile".into(), |shell| format!(".{shell}rc"));
     Step::Block { path: user.home.join(file), owner: Some(name.into()), text }
 }
 
 /// Of its pool an adopted server takes only what helps to find its files, and changes nothing on it.
-pub fn hands_off(pool: &Pool) -> Pool {
+pub(crate) fn hands_off(pool: &Pool) -> Pool {
     let Pool { k3s, kubeadm, ready_port, drain_deadline, .. } = pool.clone();
     Pool { k3s, kubeadm, ready_port, drain_deadline, ..Pool::default() }
 }

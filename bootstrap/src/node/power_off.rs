@@ -13,7 +13,7 @@ const UNIT_PATH: &str = "/etc/systemd/system/nodeseed-leave.service";
 /// Reaches the scope of every container, which systemd would otherwise stop first.
 const SCOPES_PATH: &str = "/etc/systemd/system/cri-containerd-.scope.d/nodeseed-leave.conf";
 
-pub async fn is_powering_off(host: &Host) -> Result<bool> {
+pub(crate) async fn is_powering_off(host: &Host) -> Result<bool> {
     if host.init() == Init::OpenRc {
         return Ok(false);
     }
@@ -22,7 +22,7 @@ pub async fn is_powering_off(host: &Host) -> Result<bool> {
 }
 
 /// Services stop in the reverse of their order, so this one's stop has all the others still running.
-pub fn power_off_steps(node: &LocalNode) -> Result<Vec<Step>> {
+pub(crate) fn power_off_steps(node: &LocalNode) -> Result<Vec<Step>> {
     if !node.pool.leaves_on(LeaveOn::PowerOff) {
         return Ok(power_off_removal());
     }
@@ -51,6 +51,6 @@ pub fn power_off_steps(node: &LocalNode) -> Result<Vec<Step>> {
     ])
 }
 
-pub fn power_off_removal() -> Vec<Step> {
+pub(crate) fn power_off_removal() -> Vec<Step> {
     [UNIT_PATH, SCOPES_PATH].map(Step::remove).into()
 }

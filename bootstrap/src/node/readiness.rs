@@ -21,7 +21,7 @@ const LARGEST_REQUEST: u64 = 8192;
 const MOST_CLIENTS: usize = 64;
 
 /// Listens whenever this server may be the keeper and its pool names a port. Never returns.
-pub async fn serve(mut contexts: watch::Receiver<Option<KeeperContext>>) {
+pub(crate) async fn serve(mut contexts: watch::Receiver<Option<KeeperContext>>) {
     let port_of = |context: &Option<KeeperContext>| context.as_ref()?.node.pool.ready_port;
     let mut retry = Retry::new();
     loop {

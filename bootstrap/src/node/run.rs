@@ -25,7 +25,7 @@ use std::rc::Rc;
 use tokio::sync::watch;
 
 /// Never returns: a node with nobody watching says what is wrong, and keeps trying.
-pub async fn run(host: Host, path: &Path) {
+pub(crate) async fn run(host: Host, path: &Path) {
     let reporter = Rc::new(StatusReporter::new(host.clone()));
     let shown = reporter.clone();
     let host = host.with_progress(Rc::new(|line| say(&line)));

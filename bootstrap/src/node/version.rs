@@ -20,7 +20,7 @@ fn stamp(host: &Host, distro: &dyn Distribution) -> Option<String> {
 }
 
 /// The version alone, which is all that a node needs to know once it runs.
-pub async fn recall(host: &Host, distro: &dyn Distribution, setup: &Setup) -> Result<Installed> {
+pub(crate) async fn recall(host: &Host, distro: &dyn Distribution, setup: &Setup) -> Result<Installed> {
     let kept = host.read(PATH).ok().flatten().zip(stamp(host, distro));
     match kept.and_then(|(text, stamp)| text.strip_prefix(&stamp)?.parse::<Version>().ok()) {
         Some(version) => Ok(Installed { version: Some(version), ..Installed::default() }),
@@ -28,7 +28,7 @@ pub async fn recall(host: &Host, distro: &dyn Distribution, setup: &Setup) -> Re
     }
 }
 
-pub async fn ask(host: &Host, distro: &dyn Distribution, setup: &Setup) -> Result<Installed> {
+pub(crate) async fn ask(host: &Host, distro: &dyn Distribution, setup: &Setup) -> Result<Installed> {
     let installed = distro.installed(host, setup).await?;
     if let Some((stamp, version)) = stamp(host, distro).zip(installed.version) {
         host.write(PATH, 0o644, &format!("{stamp}{version}"))?;
@@ -41,12 +41,12 @@ fn channel_note(setup: &Setup, version: Version) -> Option<String> {
 }
 
 /// So that the channel is not asked again, by this machine or by those booted from its image.
-pub fn note_channel(host: &Host, setup: &Setup, version: Version) -> Result<()> {
+pub(crate) fn note_channel(host: &Host, setup: &Setup, version: Version) -> Result<()> {
     channel_note(setup, version).map_or(Ok(()), |note| host.write(CHANNEL_PATH, 0o644, &note))
 }
 
 /// A node that runs keeps its programs: a reboot is no upgrade.
-pub fn of_running(setup: &Setup, present: Version) -> Version {
+pub(crate) fn of_running(setup: &Setup, present: Version) -> Version {
     match setup.spec.version {
         Release::Exact(wanted) if present.minor == wanted.minor => present.min(wanted),
         _ => present,
@@ -54,7 +54,7 @@ pub fn of_running(setup: &Setup, present: Version) -> Version {
 }
 
 /// For a node that has yet to found or join. A channel is the founder's to resolve: its ticket tells the others.
-pub async fn choose(
+pub(crate) async fn choose(
     host: &Host,
     setup: &Setup,
     installed: &Installed,

@@ -15,13 +15,13 @@ use tokio::time::{Instant, sleep};
 /// An only server's API is away while it changes.
 const PATIENCE: Duration = Duration::from_secs(600);
 
-pub struct Admin {
+pub(crate) struct Admin {
     failover: FailoverApi,
     server_key: RoleKey,
 }
 
 impl Admin {
-    pub fn new(records: &[Record], server_key: &RoleKey) -> Result<Self> {
+    pub(crate) fn new(records: &[Record], server_key: &RoleKey) -> Result<Self> {
         let early = || {
             Problem::new(
                 "the cluster is not established",
@@ -37,22 +37,22 @@ impl Admin {
         Ok(Self { failover, server_key: server_key.clone() })
     }
 
-    pub async fn state(&self) -> Result<ClusterState> {
+    pub(crate) async fn state(&self) -> Result<ClusterState> {
         self.insist(async |api| cluster_state::get(api, &self.server_key).await).await
     }
 
     /// As `state::change`.
-    pub async fn change_state(&self, edit: impl Fn(&mut ClusterState) -> Result<bool>) -> Result<()> {
+    pub(crate) async fn change_state(&self, edit: impl Fn(&mut ClusterState) -> Result<bool>) -> Result<()> {
         self.call(async |api| cluster_state::change(api, &self.server_key, &edit).await).await
     }
 
     /// Fails at once if no server answers.
-    pub async fn call<T>(&self, request: impl AsyncFn(&Api) -> Result<T>) -> Result<T> {
+    pub(crate) async fn call<T>(&self, request: impl AsyncFn(&Api) -> Result<T>) -> Result<T> {
         self.failover.call(request).await
     }
 
     /// For the time in which servers restart.
-    pub async fn insist<T>(&self, request: impl AsyncFn(&Api) -> Result<T>) -> Result<T> {
+    pub(crate) async fn insist<T>(&self, request: impl AsyncFn(&Api) -> Result<T>) -> Result<T> {
         let (since, mut retry) = (Instant::now(), Retry::new());
         loop {
             match self.failover.call(&request).await {

@@ -18,7 +18,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 #[derive(Debug, PartialEq, Serialize)]
-pub struct Difference {
+pub(crate) struct Difference {
     pub key: String,
     pub from: Option<Value>,
     pub to: Option<Value>,
@@ -36,7 +36,7 @@ impl fmt::Display for Difference {
 }
 
 /// Secrets are compared, and shown as placeholders. What came by reference on either side is hidden on both.
-pub fn differences(from: &Spec, to: &Spec) -> Vec<Difference> {
+pub(crate) fn differences(from: &Spec, to: &Spec) -> Vec<Difference> {
     let fetched = Some(&from.fetched_keys() | &to.fetched_keys());
     let [mut before, mut after] = [from, to].map(|spec| {
         let mut spec = Spec { fetched: fetched.clone(), ..spec.clone() };
@@ -112,7 +112,7 @@ fn flatten(key: String, value: Value, leaves: &mut BTreeMap<String, Value>) {
 }
 
 /// The pools whose nodes must each take a turn. Labels, taints and what concerns only new nodes need none.
-pub fn restarted_pools(from: &Spec, to: &Spec) -> Result<Vec<String>> {
+pub(crate) fn restarted_pools(from: &Spec, to: &Spec) -> Result<Vec<String>> {
     let mut pools = Vec::new();
     for name in to.pools_or_default().into_keys().filter(|name| from.role_of(name) == to.role_of(name)) {
         let after = footprint(to, &name)?;
@@ -139,7 +139,7 @@ pub(super) fn example_node(spec: &Spec, name: &str) -> Result<LocalNode> {
 }
 
 /// A server that holds the whole spec, as a keeper does.
-pub fn example_server(spec: &Spec) -> Result<LocalNode> {
+pub(crate) fn example_server(spec: &Spec) -> Result<LocalNode> {
     let pool = spec.pools_or_default().into_keys().find(|name| spec.role_of(name) == Some(Role::Server));
     let mut node = example_node(spec, &pool.context("no pool holds servers")?)?;
     node.setup.spec = spec.clone();
@@ -170,7 +170,7 @@ fn footprint(spec: &Spec, name: &str) -> Result<(Vec<Step>, Needs, Value)> {
 }
 
 /// Makes `to` the cluster state's spec.
-pub fn record(state: &mut ClusterState, to: &Spec) -> Result<()> {
+pub(crate) fn record(state: &mut ClusterState, to: &Spec) -> Result<()> {
     let from = parse_spec(&state.spec)?;
     let restarted = restarted_pools(&from, to)?;
     if restarted.iter().any(|pool| to.role_of(pool) == Some(Role::Server)) && state.earlier.is_none() {
@@ -198,7 +198,7 @@ pub(super) mod tests {
     use crate::documents::ThisMachine;
     use nodeseed_core::spec::yaml;
 
-    pub fn spec(distribution: &str, change: &str) -> Spec {
+    pub(crate) fn spec(distribution: &str, change: &str) -> Spec {
         let build = if distribution == "k3s" { "+k3s1" } else { "" };
         let mut spec = json!({
             "name": "c", "distribution": distribution, "version": format!("v1.33.4{build}"),

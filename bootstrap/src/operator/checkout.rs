@@ -22,7 +22,7 @@ struct Applied {
 }
 
 #[derive(Default)]
-pub struct Checkout {
+pub(crate) struct Checkout {
     /// The id of the last change that `apply` made or found here.
     change: Option<String>,
     /// Its git commit, if that holds all that is applied.
@@ -32,7 +32,7 @@ pub struct Checkout {
 
 impl Checkout {
     /// `sets` are this run's `--set`s.
-    pub fn read(dir: &Path, sets: &[String]) -> Result<Self> {
+    pub(crate) fn read(dir: &Path, sets: &[String]) -> Result<Self> {
         // The raw form names the parents of a shallow clone's oldest commit too.
         let log = git(dir, &["log", "--pretty=raw", "--no-color", "--no-decorate", "--max-count=5000"]);
         let log = log.unwrap_or_default();
@@ -48,11 +48,11 @@ impl Checkout {
         })
     }
 
-    pub fn has_seen(&self, history: &ChangeHistory) -> bool {
+    pub(crate) fn has_seen(&self, history: &ChangeHistory) -> bool {
         self.change == history.latest || history.commits.iter().any(|commit| self.ancestors.contains(commit))
     }
 
-    pub fn note(&self, dir: &Path, change: String) -> Result<()> {
+    pub(crate) fn note(&self, dir: &Path, change: String) -> Result<()> {
         if self.change.as_ref() == Some(&change) {
             return Ok(());
         }

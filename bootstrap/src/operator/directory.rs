@@ -12,10 +12,10 @@ use rcgen::{KeyPair, PublicKeyData};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-pub const SCHEMA_FILE: &str = "cluster.schema.json";
-pub const SEED_FILE: &str = "seed.yaml";
-pub const ROOT_KEY_FILE: &str = "root.key";
-pub const ROOT_KEY_VARIABLE: &str = "NODESEED_ROOT_KEY";
+pub(crate) const SCHEMA_FILE: &str = "cluster.schema.json";
+pub(crate) const SEED_FILE: &str = "seed.yaml";
+pub(crate) const ROOT_KEY_FILE: &str = "root.key";
+pub(crate) const ROOT_KEY_VARIABLE: &str = "NODESEED_ROOT_KEY";
 
 /// What holds a secret in any cluster directory. Version 0.1.0 staged some files as `.tmpXXXXXX`.
 const SECRET_PATTERNS: [&str; 7] =
@@ -69,7 +69,7 @@ impl ClusterDir {
     }
 
     /// Has git ignore what nodeseed writes into the directory, or has written.
-    pub fn ignore_secrets(&self) -> anyhow::Result<()> {
+    pub(crate) fn ignore_secrets(&self) -> anyhow::Result<()> {
         let mut patterns = Vec::from(SECRET_PATTERNS.map(String::from));
         for pool in self.spec.pools_or_default().keys().map(String::as_str).chain([super::render::SEED]) {
             let names = ["ign", "bu", "mime", "iso"].map(|ending| format!("{pool}.{ending}"));
@@ -82,7 +82,7 @@ impl ClusterDir {
     }
 
     /// `name` is a path in [`SECRETS_DIR`], from the directory.
-    pub fn save_secret(&self, name: &str, text: &str) -> anyhow::Result<()> {
+    pub(crate) fn save_secret(&self, name: &str, text: &str) -> anyhow::Result<()> {
         let folder = self.path.join(SECRETS_DIR);
         let made = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder);
         made.with_context(|| format!("cannot make the directory {}", folder.display()))?;
@@ -90,7 +90,7 @@ impl ClusterDir {
     }
 
     /// In the names of servers' files that are served. Nothing that an agent has gives it.
-    pub fn served_token(&self) -> String {
+    pub(crate) fn served_token(&self) -> String {
         let token = self.root.password(&format!("served/{}", self.spec.generations.server))[..32].to_owned();
         nodeseed_core::secret::conceal(&token);
         token
@@ -132,7 +132,7 @@ pub fn read_spec(dir: &Path, sets: &[String]) -> Result<Spec, Mistakes> {
 }
 
 /// The key in the directory or the environment. Two that differ belong to two clusters.
-pub fn find_root_key(dir: &Path) -> Result<Option<RootKey>, Mistake> {
+pub(crate) fn find_root_key(dir: &Path) -> Result<Option<RootKey>, Mistake> {
     match (stored_root_key(dir)?, exported_root_key()?) {
         (Some(stored), Some(given)) if stored.id() != given.id() => {
             let cause = format!("{ROOT_KEY_VARIABLE} holds another cluster's key");
@@ -147,14 +147,14 @@ pub fn find_root_key(dir: &Path) -> Result<Option<RootKey>, Mistake> {
     }
 }
 
-pub fn stored_root_key(dir: &Path) -> Result<Option<RootKey>, Mistake> {
+pub(crate) fn stored_root_key(dir: &Path) -> Result<Option<RootKey>, Mistake> {
     let path = dir.join(ROOT_KEY_FILE);
     path.exists()
         .then(|| parse_root_key(&path.display().to_string(), &documents::read_file(&path)?))
         .transpose()
 }
 
-pub fn exported_root_key() -> Result<Option<RootKey>, Mistake> {
+pub(crate) fn exported_root_key() -> Result<Option<RootKey>, Mistake> {
     let variable = std::env::var_os(ROOT_KEY_VARIABLE).filter(|text| !text.is_empty());
     variable.map(|text| parse_root_key(ROOT_KEY_VARIABLE, text.as_encoded_bytes())).transpose()
 }

@@ -11,10 +11,10 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 /// How `write_atomically` starts the name of a file while it writes it.
-pub const TEMPORARY_PREFIX: &str = ".nodeseed-";
+pub(crate) const TEMPORARY_PREFIX: &str = ".nodeseed-";
 
 /// Adds the missing patterns to the directory's `.gitignore`, and one for what a killed run leaves.
-pub fn add(dir: &Path, patterns: impl IntoIterator<Item = String>) -> Result<()> {
+pub(crate) fn add(dir: &Path, patterns: impl IntoIterator<Item = String>) -> Result<()> {
     let path = dir.join(".gitignore");
     let before = match fs::read(&path) {
         Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
@@ -50,7 +50,7 @@ pub fn add(dir: &Path, patterns: impl IntoIterator<Item = String>) -> Result<()>
 }
 
 /// The pattern for this path below the directory, and for no other.
-pub fn exactly(path: &str) -> String {
+pub(crate) fn exactly(path: &str) -> String {
     let escape = |c| match c {
         '\\' | '*' | '?' | '[' | ' ' => format!("\\{c}"),
         '\n' | '\r' => "?".into(),
@@ -60,7 +60,7 @@ pub fn exactly(path: &str) -> String {
 }
 
 /// No pattern hides a file that git tracks. One with a filter, as git-crypt gives it, is there on purpose.
-pub fn refuse_tracked<'a>(dir: &Path, names: impl IntoIterator<Item = &'a str>) -> Result<()> {
+pub(crate) fn refuse_tracked<'a>(dir: &Path, names: impl IntoIterator<Item = &'a str>) -> Result<()> {
     let mut git = Command::new("git");
     git.arg("-C").arg(dir).args(["-c", "core.fsmonitor=false", "ls-files", "-z", "--", ":(attr:!filter)"]);
     // With no git, or no repository, nothing is tracked.

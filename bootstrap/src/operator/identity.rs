@@ -8,13 +8,13 @@ use nodeseed_protocol::text;
 use serde::{Deserialize, Serialize};
 use std::path::Path;
 
-pub const IDENTITY_FILE: &str = "identity.json";
+pub(crate) const IDENTITY_FILE: &str = "identity.json";
 const FORMAT: u32 = 1;
 
 /// Fit for git: the id is what names the cluster at the seed.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Identity {
+pub(crate) struct Identity {
     format: u32,
     pub key_id: String,
     pub name: String,
@@ -22,13 +22,13 @@ pub struct Identity {
 }
 
 impl Identity {
-    pub fn new(dir: &Path, name: &str, key_id: String) -> Self {
+    pub(crate) fn new(dir: &Path, name: &str, key_id: String) -> Self {
         let dir = dir.canonicalize().unwrap_or_else(|_| dir.into());
         let directory = dir.file_name().unwrap_or_default().to_string_lossy().into();
         Self { format: FORMAT, key_id, name: name.into(), directory }
     }
 
-    pub fn read(dir: &Path) -> Result<Option<Self>, Mistake> {
+    pub(crate) fn read(dir: &Path) -> Result<Option<Self>, Mistake> {
         let path = dir.join(IDENTITY_FILE);
         if !path.exists() {
             return Ok(None);
@@ -40,7 +40,7 @@ impl Identity {
         read.ok().filter(|identity| identity.format == FORMAT).map(Some).ok_or_else(unreadable)
     }
 
-    pub fn write(&self, dir: &Path) -> anyhow::Result<()> {
+    pub(crate) fn write(&self, dir: &Path) -> anyhow::Result<()> {
         write_atomically(
             &dir.join(IDENTITY_FILE),
             0o644,
@@ -49,7 +49,7 @@ impl Identity {
     }
 
     /// A cluster may be renamed, and its directory may be cloned or moved. Both at once make a copy.
-    pub fn admit(&self, found: &Self, dir: &Path) -> Result<(), Mistake> {
+    pub(crate) fn admit(&self, found: &Self, dir: &Path) -> Result<(), Mistake> {
         let refuse = |cause: String, fix: String| {
             Err(Mistake::new(&dir.join(IDENTITY_FILE).display().to_string(), None, cause, fix))
         };

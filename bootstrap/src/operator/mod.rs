@@ -1,18 +1,18 @@
 //! What the operator's commands do.
 
-pub mod admin;
-pub mod change;
-pub mod checkout;
+pub(crate) mod admin;
+pub(crate) mod change;
+pub(crate) mod checkout;
 pub mod directory;
-pub mod gitignore;
+pub(crate) mod gitignore;
 mod identity;
 pub mod merge;
 pub mod opening;
 pub mod overview;
 pub mod plan;
-pub mod refusals;
-pub mod remote;
+pub(crate) mod refusals;
+pub(crate) mod remote;
 pub mod render;
-pub mod rotation;
-pub mod scaffold;
-pub mod undoing;
+pub(crate) mod rotation;
+pub(crate) mod scaffold;
+pub(crate) mod undoing;

@@ -9,7 +9,7 @@ use nodeseed_core::spec::Spec;
 use nodeseed_protocol::{Edition, Keyring, Request, State, View};
 use serde::{Deserialize, Serialize};
 
-pub const OPENED_FORMAT: u32 = 1;
+pub(crate) const OPENED_FORMAT: u32 = 1;
 
 /// What the cluster directory remembers of its `open`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -70,7 +70,7 @@ impl Found {
     }
 
     /// What any command that looks at the seed adds to the directory's record.
-    pub fn news_for(&self, earlier: &Opened) -> Option<Opened> {
+    pub(crate) fn news_for(&self, earlier: &Opened) -> Option<Opened> {
         let seen = self.state == State::Established && self.era >= earlier.era;
         seen.then(|| self.established(Some(earlier))).filter(|record| record != earlier)
     }

@@ -46,7 +46,7 @@ fn example_node(document: &NodeDocument, spec: &Spec, facts: Facts) -> Result<(N
 }
 
 /// What this server would do to the cluster as its keeper.
-pub fn addons(document: &NodeDocument, spec: &Spec, facts: Facts) -> Result<String> {
+pub(crate) fn addons(document: &NodeDocument, spec: &Spec, facts: Facts) -> Result<String> {
     Ok(scrub(&crate::addons::describe(&example_node(document, spec, facts)?.1)))
 }
 

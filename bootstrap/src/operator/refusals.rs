@@ -12,7 +12,7 @@ const NEVER_CHANGE: [&str; 7] =
     ["name", "distribution", "podCidrs", "serviceCidrs", "datastore", "apiPort", "generations.server"];
 
 /// Names every reason at once.
-pub fn check(from: &Spec, to: &Spec, nodes: &[Node]) -> Result<()> {
+pub(crate) fn check(from: &Spec, to: &Spec, nodes: &[Node]) -> Result<()> {
     let mut faults = Vec::new();
     let changed = differences(from, to);
     for fixed in NEVER_CHANGE.iter().chain(distro::of(from).fixed_keys()) {

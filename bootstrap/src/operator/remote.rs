@@ -18,30 +18,30 @@ use serde_json::Value;
 use std::io::ErrorKind;
 
 /// Fit for git, and meant for it: a checkout without it could open an emptied seed.
-pub const OPENED_FILE: &str = "opened.json";
+const OPENED_FILE: &str = "opened.json";
 
-pub struct Remote {
+pub(crate) struct Remote {
     pub dir: ClusterDir,
     pub seed: SeedClient,
     keys: Keyring,
 }
 
 impl Remote {
-    pub fn new(dir: ClusterDir) -> Result<Self> {
+    pub(crate) fn new(dir: ClusterDir) -> Result<Self> {
         let seed = SeedClient::new(dir.seed_url(), &dir.seed_pins(), dir.root.id(), dir.root.admin_bearer())?;
         let seed = seed.falling_back_to(dir.spec.seed.as_ref().map_or(&[], |seed| &seed.fallback_urls));
         Ok(Self { seed, keys: dir.keyring(), dir })
     }
 
     /// Must come before `open`.
-    pub async fn resolve_secrets(&mut self) -> Result<()> {
+    pub(crate) async fn resolve_secrets(&mut self) -> Result<()> {
         self.dir.spec.resolve_secrets(&ThisMachine).await?;
         distro::of(&self.dir.spec).derive_secrets(&mut self.dir.spec, &self.dir.root);
         Ok(())
     }
 
     /// Returns the state in which it leaves the cluster.
-    pub async fn open(&self, replace: bool) -> Result<State> {
+    pub(crate) async fn open(&self, replace: bool) -> Result<State> {
         let earlier = self.opened()?;
         let remember = |opened: &Opened| self.remember(opened);
         let state =
@@ -90,7 +90,7 @@ impl Remote {
     }
 
     /// A warning if the cluster runs with another spec than the directory's. Needs `resolve_secrets`.
-    pub async fn drift(&self) -> Result<Option<&'static str>> {
+    pub(crate) async fn drift(&self) -> Result<Option<&'static str>> {
         let current = records::OpenedRecords::open(&self.view().await?.records, &self.keys.server)?;
         let differs =
             current.is_some_and(|current| !change::differences(&current.spec, &self.dir.spec).is_empty());
@@ -98,17 +98,17 @@ impl Remote {
             .then_some("warning: cluster.yaml differs from the cluster's spec; `nodeseed apply` shows how\n"))
     }
 
-    pub async fn admin(&self) -> Result<Admin> {
+    pub(crate) async fn admin(&self) -> Result<Admin> {
         Admin::new(&self.view().await?.records, &self.keys.server)
     }
 
-    pub async fn overview(&self) -> Result<Overview> {
+    pub(crate) async fn overview(&self) -> Result<Overview> {
         let (view, nodes) = tokio::try_join!(self.view(), self.seed.nodes())?;
         Overview::new(&self.dir.spec.name, &self.keys, &view, nodes)
     }
 
     /// Nodes that have joined get by without the endpoint, so only the operator may be there to miss it.
-    pub async fn endpoint_warning(&self) -> Option<Problem> {
+    pub(crate) async fn endpoint_warning(&self) -> Option<Problem> {
         let endpoint = self.dir.spec.endpoint.as_ref()?;
         (!net::completes_tls(endpoint).await).then(|| {
             Problem::new(
@@ -119,7 +119,7 @@ impl Remote {
     }
 
     /// None until the cluster is established.
-    pub async fn kubeconfig(&self) -> Result<Option<Value>> {
+    pub(crate) async fn kubeconfig(&self) -> Result<Option<Value>> {
         records::kubeconfig(&self.view().await?.records, &self.keys.server)
     }
 }

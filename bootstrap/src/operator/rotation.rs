@@ -13,7 +13,7 @@ use serde_json::json;
 use std::os::unix::fs::PermissionsExt;
 
 /// Has the keeper seal for the directory's agent key, if that is later than the cluster's. Nothing else changes.
-pub fn record(state: &mut ClusterState, dir: &ClusterDir) -> Result<bool> {
+pub(crate) fn record(state: &mut ClusterState, dir: &ClusterDir) -> Result<bool> {
     let is_later = dir.spec.generations.agent > parse_spec(&state.spec)?.generations.agent;
     if is_later {
         state.spec["generations"]["agent"] = json!(dir.spec.generations.agent);
@@ -23,7 +23,7 @@ pub fn record(state: &mut ClusterState, dir: &ClusterDir) -> Result<bool> {
 }
 
 /// Writes the generation into cluster.yaml, and leaves the rest of the file as it was typed.
-pub fn write_generation(dir: &ClusterDir, agent: u32) -> Result<()> {
+pub(crate) fn write_generation(dir: &ClusterDir, agent: u32) -> Result<()> {
     let path = dir.path.join(SPEC_FILE).canonicalize()?;
     let edited = with_generation(&documents::read_file(&path).map_err(Mistakes::from)?, agent)?;
     write_atomically(&path, path.metadata()?.permissions().mode() & 0o777, edited.as_bytes())

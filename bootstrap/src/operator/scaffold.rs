@@ -17,7 +17,7 @@ use std::path::Path;
 
 /// `text` is `cluster.yaml` without its schema line, and `spec` what it says. `secrets` are by path in `dir`.
 /// An exported root key is most likely another cluster's, so it counts only if `takes_exported_key`.
-pub fn make(
+pub(crate) fn make(
     dir: &Path,
     text: &str,
     spec: Spec,
@@ -67,7 +67,7 @@ pub fn make(
 }
 
 /// The default name of the cluster in `dir`.
-pub fn name_after(dir: &Path) -> anyhow::Result<String> {
+pub(crate) fn name_after(dir: &Path) -> anyhow::Result<String> {
     let dir = dir.canonicalize().or_else(|_| std::path::absolute(dir))?;
     Ok(as_name(&dir.file_name().unwrap_or_default().to_string_lossy()))
 }

@@ -8,7 +8,7 @@ use nodeseed_core::spec::Spec;
 use serde_json::Value;
 
 /// For a checkout that has no other proof of having seen the latest change.
-pub fn check(history: &ChangeHistory, from: &Spec, to: &Spec) -> Result<()> {
+pub(crate) fn check(history: &ChangeHistory, from: &Spec, to: &Spec) -> Result<()> {
     let undone = undone_keys(history, from, to);
     let lines = differences(from, to).into_iter().filter(|difference| undone.contains(&difference.key));
     ensure!(
@@ -45,7 +45,7 @@ fn may_lose_a_part(Difference { key, from, to }: &Difference) -> bool {
 }
 
 /// `id` names the change, if there is one. `commit` holds `to`.
-pub fn record(history: &mut ChangeHistory, from: &Spec, to: &Spec, id: &str, commit: Option<&str>) {
+pub(crate) fn record(history: &mut ChangeHistory, from: &Spec, to: &Spec, id: &str, commit: Option<&str>) {
     let (changed, fetched) = (differences_in_clear(from, to), to.fetched_keys());
     if !changed.is_empty() {
         // An outdated checkout may hold a former value as well, and fetches the same secrets as any other.

@@ -21,7 +21,7 @@ impl ImageName {
     }
 
     /// containerd looks an image up by its tag or by its digest, never by both.
-    pub fn stored_names(&self) -> impl Iterator<Item = String> {
+    pub(crate) fn stored_names(&self) -> impl Iterator<Item = String> {
         let tagged = self.tag.is_some().then(|| Self { digest: None, ..self.clone() });
         let pinned = self.digest.is_some().then(|| Self { tag: None, ..self.clone() });
         tagged.into_iter().chain(pinned).map(|name| name.to_string())
@@ -29,7 +29,7 @@ impl ImageName {
 }
 
 /// The digits of `sha256:...`, which are then safe in a path or a URL.
-pub fn digits_of(digest: &str) -> Result<&str> {
+pub(crate) fn digits_of(digest: &str) -> Result<&str> {
     let digits = digest.strip_prefix("sha256:").unwrap_or_default();
     let is_hex = digits.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
     ensure!(digits.len() == 64 && is_hex, "{digest:?} is not sha256: and 64 hex digits");

@@ -4,5 +4,5 @@ mod image_name;
 mod pull;
 mod repository;
 
-pub use image_name::ImageName;
+pub(crate) use image_name::ImageName;
 pub use pull::pull;

@@ -21,7 +21,7 @@ const MANIFESTS: &str = "application/vnd.oci.image.index.v1+json, application/vn
     application/vnd.docker.distribution.manifest.list.v2+json, application/vnd.docker.distribution.manifest.v2+json";
 
 /// One repository, at a registry or at one of its mirrors.
-pub struct Repository<'a> {
+pub(crate) struct Repository<'a> {
     host: &'a Host,
     pub url: String,
     scope: String,
@@ -32,7 +32,7 @@ pub struct Repository<'a> {
 
 impl<'a> Repository<'a> {
     /// The mirrors that the spec names, and then the registry itself.
-    pub fn all(host: &'a Host, image: &ImageName, registries: &Registries) -> Vec<Self> {
+    pub(crate) fn all(host: &'a Host, image: &ImageName, registries: &Registries) -> Vec<Self> {
         let own = match image.registry.as_str() {
             "docker.io" => "registry-1.docker.io".into(),
             local if ["localhost", "127.0.0.1"].iter().any(|name| local.split(':').next() == Some(name)) => {
@@ -61,7 +61,7 @@ impl<'a> Repository<'a> {
     }
 
     /// `reference` is a tag, or `sha256:` and a digest.
-    pub async fn manifest(&mut self, reference: &str) -> Result<Vec<u8>> {
+    pub(crate) async fn manifest(&mut self, reference: &str) -> Result<Vec<u8>> {
         let url = format!("{}/manifests/{reference}", self.url);
         loop {
             let response =
@@ -75,7 +75,7 @@ impl<'a> Repository<'a> {
     }
 
     /// With a fresh token, since one may lapse during a large layer. A redirect to another host drops it.
-    pub async fn authorized(&self) -> Result<Client> {
+    pub(crate) async fn authorized(&self) -> Result<Client> {
         let value = match &self.challenge {
             Some(challenge) if challenge.to_lowercase().starts_with("bearer") => {
                 Some(format!("Bearer {}", self.token(challenge).await?))

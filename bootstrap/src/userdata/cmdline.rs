@@ -9,8 +9,8 @@ use nodeseed_protocol::sha256_hex;
 use reqwest::redirect::Policy;
 use std::time::Duration;
 
-pub const URL_PARAMETER: &str = "nodeseed.url";
-pub const SHA256_PARAMETER: &str = "nodeseed.sha256";
+pub(crate) const URL_PARAMETER: &str = "nodeseed.url";
+pub(crate) const SHA256_PARAMETER: &str = "nodeseed.sha256";
 const PATIENCE: Duration = Duration::from_secs(60);
 
 /// The parameters, with their quotes taken off.
@@ -29,7 +29,7 @@ pub(super) struct Pointer {
 }
 
 impl Pointer {
-    pub fn parse(cmdline: &str) -> Result<Option<Self>, Problem> {
+    pub(crate) fn parse(cmdline: &str) -> Result<Option<Self>, Problem> {
         let words = words(cmdline);
         let value = |name: &str| {
             let mut pairs = words.iter().filter_map(|word| word.split_once('='));
@@ -63,12 +63,12 @@ impl Pointer {
         }
     }
 
-    pub fn shown(&self) -> String {
+    pub(crate) fn shown(&self) -> String {
         let shown = without_credentials(&self.url);
         token_in(&self.url).map_or_else(|| shown.clone(), |token| shown.replace(token, "*"))
     }
 
-    pub async fn fetch(&self) -> Result<Vec<u8>> {
+    pub(crate) async fn fetch(&self) -> Result<Vec<u8>> {
         let client = net::builder(&Trust::System, None)?.redirect(Policy::limited(5)).timeout(PATIENCE);
         let request = client.https_only(self.sha256.is_none()).build()?.get(&self.url);
         let unreachable = |error| net::explain(URL_PARAMETER, &self.url, &error);

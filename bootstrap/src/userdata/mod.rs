@@ -2,11 +2,11 @@
 
 mod cmdline;
 mod drive;
-pub mod origins;
+pub(crate) mod origins;
 mod sources;
 pub mod unwrap;
 
-pub use cmdline::{SHA256_PARAMETER, URL_PARAMETER};
+pub(crate) use cmdline::{SHA256_PARAMETER, URL_PARAMETER};
 pub use sources::{KEPT_PATH, Located, Sources};
 
 use crate::documents;
@@ -20,7 +20,7 @@ use unwrap::{Piece, Unwrapped};
 const LINES_PER_FILE: usize = MAX_USER_DATA + 2;
 
 /// A document of ours with its drop-ins, not yet judged.
-pub struct Found {
+pub(crate) struct Found {
     /// What to call the document and each drop-in in a mistake.
     files: Vec<String>,
     pub tree: Item,
@@ -30,7 +30,7 @@ pub struct Found {
 
 impl Found {
     /// With no document, the drop-ins are one if they give both a role and a cluster.
-    pub fn of(unwrapped: Unwrapped) -> Option<Self> {
+    pub(crate) fn of(unwrapped: Unwrapped) -> Option<Self> {
         let has_document = unwrapped.document.is_some();
         let drop_ins = unwrapped.drop_ins.into_values().filter(|piece| !piece.tree.is_null());
         let mut pieces = unwrapped.document.into_iter().chain(drop_ins);
@@ -45,11 +45,11 @@ impl Found {
         (has_document || has("role") && ["seed", "cluster", "join"].into_iter().any(has)).then_some(found)
     }
 
-    pub fn file(&self) -> &str {
+    pub(crate) fn file(&self) -> &str {
         &self.files[0]
     }
 
-    pub fn read_node(self, sets: &[String]) -> Result<NodeDocument, Mistakes> {
+    pub(crate) fn read_node(self, sets: &[String]) -> Result<NodeDocument, Mistakes> {
         spec::read_node(&self.files[0], self.tree, sets).map_err(|mut mistakes| {
             for mistake in &mut mistakes.0 {
                 let Some(line) = mistake.line else { continue };
@@ -82,7 +82,7 @@ pub fn open(path: &Path) -> Result<Unwrapped, Mistake> {
 }
 
 /// Reads just past the limit, so that unwrapping refuses a larger file.
-pub fn read(path: &Path, file: &str) -> Result<Vec<u8>, Mistake> {
+pub(crate) fn read(path: &Path, file: &str) -> Result<Vec<u8>, Mistake> {
     let mut bytes = Vec::new();
     let most = MAX_USER_DATA as u64 + 1;
     std::fs::File::open(path).and_then(|opened| opened.take(most).read_to_end(&mut bytes)).map_err(

@@ -40,14 +40,14 @@ const CLOUD_INITS_FACTS: &str = "/run/cloud-init/instance-data.json";
 
 /// It holds no path, which may be a secret.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Origin {
+pub(crate) struct Origin {
     pub source: UserDataSource,
     /// A name or an address.
     pub host: String,
     pub ports: Ports,
 }
 
-pub fn of_clouds() -> impl Iterator<Item = Origin> {
+pub(crate) fn of_clouds() -> impl Iterator<Item = Origin> {
     METADATA_SERVICES.into_iter().map(|(host, ports)| Origin {
         source: UserDataSource::Metadata,
         host: host.into(),
@@ -56,7 +56,7 @@ pub fn of_clouds() -> impl Iterator<Item = Origin> {
 }
 
 /// Those that this machine was pointed at in this boot.
-pub fn of_machine(host: &Host) -> BTreeSet<Origin> {
+pub(crate) fn of_machine(host: &Host) -> BTreeSet<Origin> {
     let text = |path| host.read(path).ok().flatten().unwrap_or_default();
     // cloud-init reads the serial number as it does the command line.
     let parameters = words(&format!("{} {}", text("/proc/cmdline"), host.dmi("product_serial")));

@@ -60,7 +60,7 @@ impl ChangeHistory {
     }
 
     /// Whether `spec` is the `current` one, or one that the cluster had before it.
-    pub fn leads_from(&self, spec: &Spec, current: &Spec) -> bool {
+    pub(crate) fn leads_from(&self, spec: &Spec, current: &Spec) -> bool {
         let digest = spec_digest(spec);
         digest == spec_digest(current) || self.former_specs.contains(&digest)
     }

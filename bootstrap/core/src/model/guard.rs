@@ -75,7 +75,7 @@ impl Guard {
     }
 
     /// The disks and the data, in the order in which their absence is best told.
-    pub fn requirements(&self) -> Vec<Requirement<'_>> {
+    fn requirements(&self) -> Vec<Requirement<'_>> {
         let mounts = self.mounts.union(&self.required_mounts).map(|point| Requirement::Mount(point));
         let data = self.datastore.iter().flat_map(|datastore| {
             let marker = datastore.marker.as_deref().map(Requirement::Marker);

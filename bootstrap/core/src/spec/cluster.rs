@@ -140,7 +140,7 @@ impl Spec {
     }
 }
 
-pub fn default_role(pool: &str) -> Role {
+pub(crate) fn default_role(pool: &str) -> Role {
     if pool == Role::Server.name() { Role::Server } else { Role::Agent }
 }
 

@@ -76,11 +76,11 @@ impl fmt::Display for Reference {
 }
 
 /// Fit to be one segment of a path, which is all that some kinds ask.
-pub fn is_name(text: &str) -> bool {
+pub(crate) fn is_name(text: &str) -> bool {
     !matches!(text, "" | "." | "..") && !text.contains(|c: char| "/%?#\\".contains(c) || c.is_control())
 }
 
-pub fn is_api_version(text: &str) -> bool {
+pub(crate) fn is_api_version(text: &str) -> bool {
     text.split('/').count() <= 2 && text.split('/').all(is_name)
 }
 
@@ -105,7 +105,7 @@ pub fn read(text: &str, namespace: &str) -> Result<Vec<Object>> {
 }
 
 /// One document. The parser's time grows with the square of the brackets' depth, so that is looked at first.
-pub fn parse(text: &str) -> Result<Value> {
+pub(crate) fn parse(text: &str) -> Result<Value> {
     let depth = text.bytes().try_fold(0, |depth: usize, byte| match byte {
         b'[' | b'{' => (depth < DEEPEST).then_some(depth + 1),
         b']' | b'}' => Some(depth.saturating_sub(1)),
@@ -153,7 +153,7 @@ fn object(text: String, value: Value, namespace: &str) -> Result<Object> {
 }
 
 /// The API and helm quote values in their refusals.
-pub fn conceal_values(value: &Value) {
+pub(crate) fn conceal_values(value: &Value) {
     match value {
         Value::Object(map) => map.values().for_each(conceal_values),
         Value::Array(items) => items.iter().for_each(conceal_values),

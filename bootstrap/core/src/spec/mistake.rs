@@ -48,24 +48,24 @@ impl From<Mistakes> for anyhow::Error {
 }
 
 /// Collects the mistakes of one document, and knows the line of each key.
-pub struct Collector {
+pub(crate) struct Collector {
     file: String,
     lines: HashMap<String, Option<usize>>,
     found: Vec<Mistake>,
 }
 
 impl Collector {
-    pub fn new(file: &str) -> Self {
+    pub(crate) fn new(file: &str) -> Self {
         Self { file: file.into(), lines: HashMap::new(), found: Vec::new() }
     }
 
     /// A key without a line came from `--set`.
-    pub fn locate(&mut self, key: &str, line: Option<usize>) {
+    pub(crate) fn locate(&mut self, key: &str, line: Option<usize>) {
         self.lines.insert(key.into(), line);
     }
 
     /// A key that is missing is reported on the line of its nearest parent.
-    pub fn add(&mut self, key: &str, cause: impl Into<String>, fix: impl Into<String>) {
+    pub(crate) fn add(&mut self, key: &str, cause: impl Into<String>, fix: impl Into<String>) {
         let parents = key.rmatch_indices(['.', '[']).map(|(end, _)| &key[..end]);
         let line = [key].into_iter().chain(parents).chain([""]).find_map(|key| self.lines.get(key));
         let line = line.copied().flatten();
@@ -73,7 +73,7 @@ impl Collector {
         self.found.push(Mistake { key: key.into(), ..Mistake::new(file, line, cause, fix) });
     }
 
-    pub fn finish(mut self) -> Result<(), Mistakes> {
+    pub(crate) fn finish(mut self) -> Result<(), Mistakes> {
         self.found.sort_by_key(|mistake| mistake.line);
         if self.found.is_empty() { Ok(()) } else { Err(Mistakes(self.found)) }
     }
@@ -81,7 +81,7 @@ impl Collector {
 
 /// The key `name` under `parent`, as `--set` takes it. A slip such as `TOKEN=abc` or `token:abc`
 /// makes a value part of a key, so the name is cut where it stops looking like one.
-pub fn child_key(parent: &str, name: &str) -> String {
+pub(crate) fn child_key(parent: &str, name: &str) -> String {
     let end = name.find(|c: char| !c.is_ascii_alphanumeric() && !"-_./+*".contains(c)).unwrap_or(name.len());
     let has_port = name[end..].strip_prefix(':').is_some_and(|port| port.parse::<u16>().is_ok());
     let end = if name.starts_with("nsk1-") { "nsk1-".len() } else { end.min(100) };

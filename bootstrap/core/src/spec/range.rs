@@ -13,7 +13,7 @@ pub struct AddressRange {
 }
 
 impl AddressRange {
-    pub fn overlaps(&self, other: &Self) -> bool {
+    pub(crate) fn overlaps(&self, other: &Self) -> bool {
         self.first <= other.last && other.first <= self.last
     }
 }

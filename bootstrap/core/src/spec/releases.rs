@@ -14,7 +14,7 @@ pub struct Preset {
     pins: &'static [(Version, &'static str, &'static str)],
 }
 
-pub const fn version(major: u32, minor: u32, patch: u32) -> Version {
+pub(crate) const fn version(major: u32, minor: u32, patch: u32) -> Version {
     Version { major, minor, patch, k3s: None }
 }
 
@@ -28,7 +28,7 @@ impl Preset {
     }
 }
 
-pub const KUBE_VIP: Preset = Preset {
+pub(crate) const KUBE_VIP: Preset = Preset {
     project: "kube-vip",
     default: version(1, 2, 3),
     oldest: version(0, 9, 0),

@@ -53,9 +53,9 @@ fn close(schema: &mut Schema) {
     schema.remove("default");
 }
 
-pub struct RoleName;
-pub struct Cidr;
-pub struct Address;
+pub(crate) struct RoleName;
+pub(crate) struct Cidr;
+pub(crate) struct Address;
 
 /// The title tells `syntax_fault` which parser judges the text.
 macro_rules! titled {
@@ -96,7 +96,7 @@ titled! {
 }
 
 /// Why `text` is not what the schema of this title asks for, as `cause; fix`.
-pub fn syntax_fault(title: &str, text: &str) -> Option<String> {
+pub(crate) fn syntax_fault(title: &str, text: &str) -> Option<String> {
     match title {
         "Cidr" => {
             text.parse::<ipnet::IpNet>().err().map(|_| "not a CIDR; write one like 10.42.0.0/16".into())

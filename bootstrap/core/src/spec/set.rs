@@ -11,7 +11,11 @@ enum Step {
 }
 
 /// `schema` tells our own keys, which match in any letter case, from names that the user chose.
-pub fn apply(root: &mut Item, assignment: &str, mut schema: &serde_json::Value) -> Result<(), Mistake> {
+pub(crate) fn apply(
+    root: &mut Item,
+    assignment: &str,
+    mut schema: &serde_json::Value,
+) -> Result<(), Mistake> {
     let malformed = || {
         let fix = r#"write it like pools.agent.count=3 or 'pools.agent.labels["example.com/rack"]=r4'"#;
         Mistake::new("--set", None, "not KEY=VALUE", fix)

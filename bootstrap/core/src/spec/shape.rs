@@ -14,7 +14,7 @@ fn refuse<T>(cause: &str, fix: impl Into<String>) -> Result<T, Refusal> {
 
 /// The typed value, with keys and words in their proper case. What is refused becomes a null, so
 /// that the checks of meaning see it as given and say no more about it.
-pub fn fit(report: &mut Collector, key: &str, node: &Item, schema: &Value) -> Value {
+pub(crate) fn fit(report: &mut Collector, key: &str, node: &Item, schema: &Value) -> Value {
     try_fit(report, key, node, schema).unwrap_or_else(|(cause, fix)| {
         report.add(key, cause, fix);
         Value::Null

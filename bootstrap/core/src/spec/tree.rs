@@ -60,7 +60,7 @@ impl Item {
     }
 
     /// The text of a scalar whose type the writer left open.
-    pub fn unquoted(&self) -> Option<&str> {
+    pub(crate) fn unquoted(&self) -> Option<&str> {
         let is_plain = matches!(self.content, Content::Scalar(_, ScalarStyle::Plain));
         self.text().filter(|_| is_plain && self.tag.as_deref() != Some("str"))
     }

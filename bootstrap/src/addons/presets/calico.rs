@@ -23,7 +23,7 @@ const COMPONENTS: [&str; 8] = [
     "typha",
 ];
 
-pub fn calico(context: &Context, calico: &Calico) -> Addon {
+pub(crate) fn calico(context: &Context, calico: &Calico) -> Addon {
     let version = calico.version.unwrap_or(CALICO.default);
     let mut sources: Vec<Source> = CALICO_FILES
         .map(|file| Source::Download(Supply::of_preset(&CALICO, version, file, &calico.checksums)))

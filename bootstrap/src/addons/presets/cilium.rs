@@ -18,7 +18,7 @@ const OPERATOR_TOLERATES: [&str; 4] = [
     "node.cloudprovider.kubernetes.io/uninitialized",
 ];
 
-pub fn cilium(context: &Context, cilium: &Cilium) -> Addon {
+pub(crate) fn cilium(context: &Context, cilium: &Cilium) -> Addon {
     let version = cilium.version.unwrap_or(CILIUM.default);
     let file = releases::cilium_chart(version);
     let chart = Chart {

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 const DAEMON: &str = "kube-flannel-ds";
 
 /// `chosen` is None where flannel is only the default.
-pub fn flannel(context: &Context, chosen: Option<&Flannel>) -> Addon {
+pub(crate) fn flannel(context: &Context, chosen: Option<&Flannel>) -> Addon {
     let flannel = chosen.cloned().unwrap_or_default();
     let version = flannel.version.unwrap_or(FLANNEL.default);
     let daemon = |pointer, key, value| Edit { kind: "DaemonSet", name: DAEMON, pointer, key, value };

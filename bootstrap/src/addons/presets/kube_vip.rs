@@ -12,7 +12,7 @@ use serde_json::json;
 
 const PROVIDER: &str = "kube-vip-cloud-provider";
 
-pub fn kube_vip(context: &Context, vip: &KubeVip) -> Vec<Addon> {
+pub(crate) fn kube_vip(context: &Context, vip: &KubeVip) -> Vec<Addon> {
     let address = Addon {
         name: "kube-vip".into(),
         stages: context.api.iter().map(|api| Stage::Await(Need::Api(api.clone()))).collect(),

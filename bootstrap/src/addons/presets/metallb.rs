@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 const NAMESPACE: &str = "metallb-system";
 
-pub fn metallb(context: &Context, metallb: &Metallb) -> Addon {
+pub(crate) fn metallb(context: &Context, metallb: &Metallb) -> Addon {
     let version = metallb.version.unwrap_or(METALLB.default);
     // The Deployments that serve its webhooks, and the images beside its own.
     let (backend, webhooks, others): (_, &[&'static str], &[&str]) = match metallb.backend {

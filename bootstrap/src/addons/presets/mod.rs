@@ -7,8 +7,8 @@ mod kube_vip;
 mod metallb;
 mod parts;
 
-pub use calico::calico;
-pub use cilium::cilium;
-pub use flannel::flannel;
-pub use kube_vip::kube_vip;
-pub use metallb::metallb;
+pub(crate) use calico::calico;
+pub(crate) use cilium::cilium;
+pub(crate) use flannel::flannel;
+pub(crate) use kube_vip::kube_vip;
+pub(crate) use metallb::metallb;

@@ -15,7 +15,7 @@ use nodeseed_protocol::text;
 
 const SERVICE: &str = "nodeseed";
 
-pub async fn run(host: &Host, document: &Document, timeout: &Timeout) -> Result<()> {
+pub(crate) async fn run(host: &Host, document: &Document, timeout: &Timeout) -> Result<()> {
     document.check()?;
     let path = document.path();
     let missing = || {

@@ -15,7 +15,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     #[command(subcommand)]
     command: Command,
 }
@@ -98,7 +98,7 @@ impl Document {
     }
 }
 
-pub async fn run(args: Args) -> Result<()> {
+pub(crate) async fn run(args: Args) -> Result<()> {
     let host = Host::new();
     match args.command {
         Command::Run(document) => {
@@ -176,7 +176,7 @@ async fn await_joined(host: &Host, timeout: &Timeout) -> Result<()> {
     timeout.limit(joined, || status(host).map_or_else(|error| error.to_string(), |it| it.standing())).await
 }
 
-pub fn status(host: &Host) -> Result<NodeStatus> {
+pub(crate) fn status(host: &Host) -> Result<NodeStatus> {
     let idle =
         || Problem::new("nodeseed has not run since this machine booted", "start the nodeseed service");
     serde_json::from_str(&host.read(STATUS_PATH)?.ok_or_else(idle)?)

@@ -16,7 +16,7 @@ use std::path::PathBuf;
 
 #[derive(clap::Args)]
 #[command(mut_arg("timeout", |timeout| timeout.requires("watch")))]
-pub struct Args {
+pub(crate) struct Args {
     #[command(flatten)]
     dir: DirArgs,
     /// Keep showing it until Ctrl-C: a live table, or without a terminal a line for each change
@@ -35,7 +35,7 @@ pub struct Args {
     timeout: Timeout,
 }
 
-pub async fn run(args: Args) -> Result<()> {
+pub(crate) async fn run(args: Args) -> Result<()> {
     let remote = Remote::new(args.dir.load()?)?;
     if args.watch {
         return args.timeout.limit(follow(&args, &remote), || "the watch has ended".into()).await;

@@ -21,7 +21,7 @@ enum Form {
     Json,
 }
 
-pub struct Screen {
+pub(crate) struct Screen {
     form: Form,
     commentary: Commentary,
     /// The table that is on the terminal now.
@@ -29,7 +29,7 @@ pub struct Screen {
 }
 
 impl Screen {
-    pub fn new(json: bool) -> Self {
+    pub(crate) fn new(json: bool) -> Self {
         let can_redraw = Term::stdout().is_term() && std::env::var("TERM").is_ok_and(|term| term != "dumb");
         let form = match (json, can_redraw) {
             (true, _) => Form::Json,
@@ -40,11 +40,11 @@ impl Screen {
     }
 
     /// What to blame if time runs out.
-    pub fn awaited(&self) -> &RefCell<String> {
+    pub(crate) fn awaited(&self) -> &RefCell<String> {
         &self.commentary.awaited
     }
 
-    pub fn show_silence(&self, problem: &Problem) -> Result<()> {
+    pub(crate) fn show_silence(&self, problem: &Problem) -> Result<()> {
         let text = format!("waiting for the seed{}", problem.indented());
         match self.form {
             Form::Table => self.draw(text + "\n"),
@@ -56,12 +56,12 @@ impl Screen {
         }
     }
 
-    pub fn show(&self, overview: &Overview) -> Result<()> {
+    pub(crate) fn show(&self, overview: &Overview) -> Result<()> {
         self.show_with(overview, None)
     }
 
     /// With a last line, which JSON leaves to stderr.
-    pub fn show_with(&self, overview: &Overview, line: Option<String>) -> Result<()> {
+    pub(crate) fn show_with(&self, overview: &Overview, line: Option<String>) -> Result<()> {
         if self.form == Form::Table {
             let (rows, columns) = Term::stdout().size();
             let line = line.map(|line| line + "\n").unwrap_or_default();
@@ -86,13 +86,13 @@ impl Screen {
     }
 
     /// Prints a line that stays.
-    pub fn add(&self, line: &str) -> Result<()> {
+    pub(crate) fn add(&self, line: &str) -> Result<()> {
         self.draw(String::new())?;
         print(format!("{line}\n"))
     }
 
     /// Leaves the whole table, however long.
-    pub fn finish(&self, overview: &Overview) -> Result<()> {
+    pub(crate) fn finish(&self, overview: &Overview) -> Result<()> {
         match self.form {
             Form::Table => self.add(&overview.to_string()),
             Form::Lines => self.add(&format!("\n{overview}")),

@@ -14,7 +14,7 @@ use tokio::time::sleep;
 const REFRESH: Duration = Duration::from_millis(250);
 const ENDPOINT_EVERY: Duration = Duration::from_secs(3);
 
-pub async fn await_seed(screen: &Screen, problem: Problem, retry: &mut Retry) -> Result<()> {
+pub(crate) async fn await_seed(screen: &Screen, problem: Problem, retry: &mut Retry) -> Result<()> {
     screen.show_silence(&problem)?;
     screen.awaited().replace(problem.cause);
     sleep(retry.next_delay()).await;
@@ -22,7 +22,7 @@ pub async fn await_seed(screen: &Screen, problem: Problem, retry: &mut Retry) ->
 }
 
 /// Returns the first overview of which `is_enough` says so.
-pub async fn watch(
+pub(crate) async fn watch(
     remote: &Remote,
     screen: &Screen,
     mut is_enough: impl FnMut(&Overview) -> Result<bool>,

@@ -18,7 +18,7 @@ use nodeseed_core::spec::{Cni, Endpoint, Flannel, FlannelBackend, PassThrough, S
 use serde_json::{Value, json};
 
 /// Keys of `k3s.config` that hold a secret, and the variable that k3s also takes it from.
-pub const SECRET_KEYS: [(&str, &str); 4] = [
+pub(crate) const SECRET_KEYS: [(&str, &str); 4] = [
     ("etcd-s3-access-key", "AWS_ACCESS_KEY_ID"),
     ("etcd-s3-secret-key", "AWS_SECRET_ACCESS_KEY"),
     ("etcd-s3-session-token", "AWS_SESSION_TOKEN"),
@@ -28,7 +28,7 @@ const DATASTORE_VARIABLE: &str = "K3S_DATASTORE_ENDPOINT";
 /// With one of these in the pool's `env`, a founder would join something else.
 const STALE_VARIABLES: [&str; 4] = ["K3S_URL", "K3S_TOKEN", "K3S_TOKEN_FILE", DATASTORE_VARIABLE];
 
-pub fn has_etcd(setup: &Setup) -> bool {
+pub(crate) fn has_etcd(setup: &Setup) -> bool {
     setup.is_server() && !setup.standalone && datastore_endpoint(setup).is_none()
 }
 
@@ -37,7 +37,7 @@ fn joins_by_document(setup: &Setup) -> bool {
     setup.spec.seed.is_none() && !setup.standalone
 }
 
-pub fn datastore_endpoint(setup: &Setup) -> Option<String> {
+pub(crate) fn datastore_endpoint(setup: &Setup) -> Option<String> {
     let endpoint = match &setup.spec.datastore {
         Some(datastore) => Some(&datastore.endpoint),
         None => setup.pool.env.get(DATASTORE_VARIABLE).filter(|_| joins_by_document(setup)),
@@ -45,12 +45,12 @@ pub fn datastore_endpoint(setup: &Setup) -> Option<String> {
     endpoint.filter(|_| setup.is_server()).map(|endpoint| endpoint.expose().trim().into())
 }
 
-pub fn mode(setup: &Setup) -> u32 {
+pub(crate) fn mode(setup: &Setup) -> u32 {
     setup.pool.k3s.config_mode.or(setup.spec.k3s.config_mode).map_or(0o600, |mode| mode.0)
 }
 
 /// Finds, before anything is installed, what k3s would exit on or nodeseed could not live with.
-pub fn check(setup: &Setup) -> Result<()> {
+pub(crate) fn check(setup: &Setup) -> Result<()> {
     let options = Options::of(setup);
     options.check(setup)?;
     ensure!(
@@ -66,7 +66,7 @@ pub fn check(setup: &Setup) -> Result<()> {
 }
 
 /// k3s exits unless the node has one address for each pod network, in the same order.
-pub fn check_families(node: &LocalNode) -> Result<()> {
+pub(crate) fn check_families(node: &LocalNode) -> Result<()> {
     let pods = K3s.networks(node).0;
     let families = pods.iter().map(|network| network.addr().is_ipv6());
     let fits = families.eq(node.facts.addresses.iter().take(pods.len()).map(|address| address.is_ipv6()));
@@ -81,7 +81,7 @@ pub fn check_families(node: &LocalNode) -> Result<()> {
 }
 
 /// An endpoint that an add-on holds must not hold up a join, and a server cannot join through itself.
-pub fn joins_through(node: &LocalNode) -> Option<Endpoint> {
+pub(crate) fn joins_through(node: &LocalNode) -> Option<Endpoint> {
     let is_own = |host: &str| host.parse().is_ok_and(|address| node.facts.addresses.contains(&address));
     node.spec
         .endpoint
@@ -90,12 +90,12 @@ pub fn joins_through(node: &LocalNode) -> Option<Endpoint> {
 }
 
 /// That, or else every other server.
-pub fn join_targets(node: &LocalNode, ticket: &Ticket) -> Vec<Endpoint> {
+pub(crate) fn join_targets(node: &LocalNode, ticket: &Ticket) -> Vec<Endpoint> {
     joins_through(node).map_or_else(|| other_servers(node, ticket), |endpoint| vec![endpoint])
 }
 
 /// The static pod of a server, or its removal.
-pub fn kube_vip(node: &LocalNode) -> Vec<Step> {
+pub(crate) fn kube_vip(node: &LocalNode) -> Vec<Step> {
     // k3s makes this directory private only if it is the one to make it.
     let private =
         Step::Directory { path: layout::in_data_dir(node, "agent").into(), mode: 0o700, owner: None };
@@ -104,13 +104,13 @@ pub fn kube_vip(node: &LocalNode) -> Vec<Step> {
     private.into_iter().chain(kube_vip::step(node, &pods, layout::ADMIN_KUBECONFIG)).collect()
 }
 
-pub fn other_servers(node: &LocalNode, ticket: &Ticket) -> Vec<Endpoint> {
+pub(crate) fn other_servers(node: &LocalNode, ticket: &Ticket) -> Vec<Endpoint> {
     let others = ticket.servers.iter().filter(|address| !node.facts.addresses.contains(address));
     others.map(|&address| node.api_at(address)).collect()
 }
 
 /// Founds without a ticket. Starts the service, but not at boot. `encrypts` is our default, as the cluster has it.
-pub fn steps(node: &LocalNode, ticket: Option<&Ticket>, encrypts: bool) -> Result<Vec<Step>> {
+pub(crate) fn steps(node: &LocalNode, ticket: Option<&Ticket>, encrypts: bool) -> Result<Vec<Step>> {
     check(node)?;
     let mut draft = Draft::default();
     draft.describe_node(node);
@@ -258,7 +258,7 @@ impl Draft {
     }
 }
 
-pub fn no_server() -> Problem {
+pub(crate) fn no_server() -> Problem {
     Problem::new("the cluster has no other server to join through", "bring back one of its servers")
 }
 

@@ -9,7 +9,7 @@ use crate::host::Host;
 use serde_json::Value;
 use std::path::PathBuf;
 
-pub const ENCRYPTION_FLAG: &str = "secrets-encryption";
+pub(crate) const ENCRYPTION_FLAG: &str = "secrets-encryption";
 /// k3s writes it when it first starts with that flag, and hands it to the servers that join.
 const ENCRYPTION_KEYS: &str = "server/cred/encryption-config.json";
 
@@ -44,7 +44,7 @@ const FIXED_WORDS: [&str; 13] = [
     PROVIDER_FLAG,
 ];
 
-pub fn layout(setup: &Setup) -> DataLayout {
+pub(crate) fn layout(setup: &Setup) -> DataLayout {
     let within = |path: &str| PathBuf::from(layout::in_data_dir(setup, path));
     let log = within("server/db/etcd/member/wal");
     let datastore = (setup.is_server() && config::datastore_endpoint(setup).is_none()).then(|| {
@@ -62,7 +62,7 @@ pub fn layout(setup: &Setup) -> DataLayout {
     }
 }
 
-pub fn custom_encryption(setup: &Setup) -> Option<bool> {
+pub(crate) fn custom_encryption(setup: &Setup) -> Option<bool> {
     let options = Options::of(setup);
     let is_on = |value: &Value| *value == true || *value == "true";
     options
@@ -71,7 +71,7 @@ pub fn custom_encryption(setup: &Setup) -> Option<bool> {
         .or(options.get(ENCRYPTION_FLAG).map(is_on))
 }
 
-pub fn encryption_of_this_server(host: &Host, setup: &Setup) -> Encryption {
+pub(crate) fn encryption_of_this_server(host: &Host, setup: &Setup) -> Encryption {
     match custom_encryption(setup) {
         Some(true) => Encryption::Custom,
         None if host.exists(layout::in_data_dir(setup, ENCRYPTION_KEYS)) => Encryption::Default,
@@ -79,7 +79,7 @@ pub fn encryption_of_this_server(host: &Host, setup: &Setup) -> Encryption {
     }
 }
 
-pub fn fixed_settings(node: &LocalNode) -> Vec<FixedSetting> {
+pub(crate) fn fixed_settings(node: &LocalNode) -> Vec<FixedSetting> {
     let (options, env) = (Options::of(node), node.user_env());
     let mut fixed = vec![
         FixedSetting::of_node("the data folder (`data-dir` or K3S_DATA_DIR)", layout::data_dir(node)),

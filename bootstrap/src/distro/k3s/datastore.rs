@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use nodeseed_core::rules::datastore::Founder;
 use nodeseed_core::spec::Secret;
 
-pub fn target(host: &Host, setup: &Setup) -> Result<Option<Target>> {
+pub(crate) fn target(host: &Host, setup: &Setup) -> Result<Option<Target>> {
     let Some(endpoint) = config::datastore_endpoint(setup) else { return Ok(None) };
     let (options, env, ours) = (Options::of(setup), setup.user_env(), setup.spec.datastore.as_ref());
     // The user's key lies over ours, and ours over a variable.
@@ -31,7 +31,7 @@ pub fn target(host: &Host, setup: &Setup) -> Result<Option<Target>> {
     }))
 }
 
-pub fn founder(host: &Host, setup: &Setup) -> Result<Founder<'static>> {
+pub(crate) fn founder(host: &Host, setup: &Setup) -> Result<Founder<'static>> {
     let has_begun = host.exists(layout::in_data_dir(setup, SERVER_CA));
     Ok(Founder { key: None, is_k3s: true, token: Passwords::of(setup)?.server, has_begun })
 }

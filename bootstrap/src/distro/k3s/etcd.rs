@@ -38,7 +38,11 @@ struct Listed {
     learner: bool,
 }
 
-pub async fn roster(host: &Host, node: &LocalNode, ticket: Option<&Ticket>) -> Result<Vec<EtcdMember>> {
+pub(crate) async fn roster(
+    host: &Host,
+    node: &LocalNode,
+    ticket: Option<&Ticket>,
+) -> Result<Vec<EtcdMember>> {
     if !config::has_etcd(node) {
         return Ok(Vec::new());
     }
@@ -59,7 +63,11 @@ pub async fn roster(host: &Host, node: &LocalNode, ticket: Option<&Ticket>) -> R
     }
 }
 
-pub async fn members(host: &Host, node: &LocalNode, ticket: Option<&Ticket>) -> Result<Vec<EtcdMember>> {
+pub(crate) async fn members(
+    host: &Host,
+    node: &LocalNode,
+    ticket: Option<&Ticket>,
+) -> Result<Vec<EtcdMember>> {
     let mut members = roster(host, node, ticket).await?;
     let probe = |member: &EtcdMember| {
         let connection =
@@ -73,12 +81,12 @@ pub async fn members(host: &Host, node: &LocalNode, ticket: Option<&Ticket>) -> 
     Ok(members)
 }
 
-pub async fn as_known_here(host: &Host, node: &LocalNode) -> Result<Vec<EtcdMember>> {
+pub(crate) async fn as_known_here(host: &Host, node: &LocalNode) -> Result<Vec<EtcdMember>> {
     let Credentials { server, authority, .. } = Credentials::read(host, layout::ADMIN_KUBECONFIG)?;
     ask(&server, authority, &Token::of_server(host, node)?).await
 }
 
-pub async fn as_peers_know(host: &Host, node: &LocalNode, ticket: &Ticket) -> Result<Vec<EtcdMember>> {
+pub(crate) async fn as_peers_know(host: &Host, node: &LocalNode, ticket: &Ticket) -> Result<Vec<EtcdMember>> {
     let join_credentials = JoinCredentials::of(ticket)?;
     let token = Token::parse(&join_credentials.token).context("the ticket's token is damaged")?;
     let authority = join_credentials.authority.or(host.read(layout::in_data_dir(node, SERVER_CA))?);
@@ -104,7 +112,7 @@ async fn ask(server: &str, authority: String, token: &Token) -> Result<Vec<EtcdM
         .with_context(|| format!("{server} cannot list etcd's members"))
 }
 
-pub fn parse(answer: &[u8]) -> Result<Vec<EtcdMember>> {
+pub(crate) fn parse(answer: &[u8]) -> Result<Vec<EtcdMember>> {
     let Info { members } = serde_json::from_slice(answer)?;
     // When etcd does not answer, k3s makes up a list of itself alone, with no id.
     ensure!(!members.is_empty() && members.iter().all(|member| member.id != 0), "its etcd does not answer");
@@ -119,7 +127,7 @@ pub fn parse(answer: &[u8]) -> Result<Vec<EtcdMember>> {
 }
 
 /// k3s removes a member some time after its Node is deleted, and offers no other way.
-pub async fn remove(host: &Host, node: &LocalNode, api: &Api, member: &EtcdMember) -> Result<()> {
+pub(crate) async fn remove(host: &Host, node: &LocalNode, api: &Api, member: &EtcdMember) -> Result<()> {
     let is_gone =
         async || anyhow::Ok(as_known_here(host, node).await?.iter().all(|other| other.id != member.id));
 

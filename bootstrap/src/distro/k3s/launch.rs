@@ -22,13 +22,13 @@ const PATIENCE: Duration = Duration::from_secs(480);
 const LOG_EVERY: Duration = Duration::from_secs(1);
 const LOG_LINES: usize = 300;
 
-pub async fn found(host: &Host, node: &LocalNode, datastore: Verdict) -> Result<()> {
+pub(crate) async fn found(host: &Host, node: &LocalNode, datastore: Verdict) -> Result<()> {
     // Turned on in a cluster that has no key, it would have each server make one of its own.
     let encrypts = matches!(datastore, Verdict::Empty | Verdict::Continue { encrypted: true });
     start(host, node, &config::steps(node, None, encrypts)?).await
 }
 
-pub async fn join(host: &Host, node: &LocalNode, ticket: &Ticket) -> Result<()> {
+pub(crate) async fn join(host: &Host, node: &LocalNode, ticket: &Ticket) -> Result<()> {
     check_skew(node.version, JoinCredentials::of(ticket)?.version)?;
     if let Some(target) = K3s.external_datastore(host, node)? {
         datastore::expect_cluster(&target).await?;
@@ -48,7 +48,7 @@ pub async fn join(host: &Host, node: &LocalNode, ticket: &Ticket) -> Result<()> 
     Ok(())
 }
 
-pub fn check_skew(own: Version, cluster: Option<Version>) -> Result<()> {
+pub(crate) fn check_skew(own: Version, cluster: Option<Version>) -> Result<()> {
     let Some(cluster) = cluster.filter(|cluster| own.minor > cluster.minor) else { return Ok(()) };
     bail!(Problem::new(
         format!("this node has k3s {own}, too new for a cluster that runs {cluster}"),
@@ -83,7 +83,7 @@ async fn choose_server(host: &Host, node: &LocalNode, ticket: &mut Ticket) -> Re
     Ok(())
 }
 
-pub async fn start(host: &Host, node: &LocalNode, steps: &[Step]) -> Result<()> {
+pub(crate) async fn start(host: &Host, node: &LocalNode, steps: &[Step]) -> Result<()> {
     let log = async || host.service_log(layout::service(node.role), LOG_LINES).await;
     let before = log().await;
     host.apply(steps).await?;

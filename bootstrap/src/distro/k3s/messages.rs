@@ -60,7 +60,7 @@ const KNOWN: &[(&[&str], &str)] = &[
 ];
 
 /// Judges the lines of `log` that `before` lacks; k3s puts the time in each.
-pub fn verdict(before: &str, log: &str) -> Option<Problem> {
+pub(crate) fn verdict(before: &str, log: &str) -> Option<Problem> {
     let fresh: Vec<&str> = log.lines().filter(|line| !before.lines().any(|old| old == *line)).collect();
     let known = fresh.iter().find_map(|line| recognise(line));
     // One exit may be a peer that was still starting, or a slow disk.
@@ -74,16 +74,16 @@ fn recognise(line: &str) -> Option<Problem> {
     Some(Problem::new(format!("k3s says: {}", message(line)), *fix))
 }
 
-pub fn explain_exit(log: &str) -> Problem {
+pub(crate) fn explain_exit(log: &str) -> Problem {
     let said = last_word(log).unwrap_or_default();
     let fix = recognise(&said).and_then(|known| known.fix).unwrap_or(READ_LOG.into());
     Problem::new(format!("k3s keeps exiting: {said}"), fix)
 }
 
-pub const READ_LOG: &str = "read its log: `journalctl -u 'k3s*'`, or /var/log/k3s*.log under OpenRC";
+pub(crate) const READ_LOG: &str = "read its log: `journalctl -u 'k3s*'`, or /var/log/k3s*.log under OpenRC";
 
 /// The last thing that k3s complained of, or else said.
-pub fn last_word(log: &str) -> Option<String> {
+pub(crate) fn last_word(log: &str) -> Option<String> {
     let complaint = log.lines().rfind(|line| line.contains("level=fatal") || line.contains("level=error"));
     complaint.or(log.lines().last()).map(message)
 }

@@ -41,9 +41,9 @@ use options::Options;
 use serde_json::Value;
 use std::path::PathBuf;
 
-pub use config::SECRET_KEYS;
+pub(crate) use config::SECRET_KEYS;
 
-pub struct K3s;
+pub(crate) struct K3s;
 
 impl Distribution for K3s {}
 

@@ -24,10 +24,10 @@ const UNSUPPORTED: [(&str, &str); 3] = [
 ];
 
 /// The cluster's `k3s.config`, then the pool's.
-pub struct Options(Vec<(String, Value)>);
+pub(crate) struct Options(Vec<(String, Value)>);
 
 impl Options {
-    pub fn of(setup: &Setup) -> Self {
+    pub(crate) fn of(setup: &Setup) -> Self {
         let concerns_role =
             |key: &str| if setup.is_server() { key != AGENT_ONLY_KEY } else { agent_accepts(key) };
         let cluster = setup.spec.k3s.config.iter().filter(|(key, _)| concerns_role(key));
@@ -35,17 +35,17 @@ impl Options {
     }
 
     /// The user's last word on a key.
-    pub fn get(&self, wanted: &str) -> Option<&Value> {
+    pub(crate) fn get(&self, wanted: &str) -> Option<&Value> {
         self.last_word(wanted).filter(|value| !value.is_null())
     }
 
     /// The same, or the null that takes ours out.
-    pub fn last_word(&self, wanted: &str) -> Option<&Value> {
+    pub(crate) fn last_word(&self, wanted: &str) -> Option<&Value> {
         self.0.iter().rfind(|(key, _)| flag(key) == wanted).map(|(_, value)| value)
     }
 
     /// What a list such as `etcd-arg` gives a flag; empty where that stands alone.
-    pub fn argument(&self, list: &str, wanted: &str) -> Option<String> {
+    pub(crate) fn argument(&self, list: &str, wanted: &str) -> Option<String> {
         let mut config = PassThrough::new();
         self.lay_over(&mut config);
         let arguments = items(config.get(list)?).iter().filter_map(Value::as_str);
@@ -54,11 +54,11 @@ impl Options {
         pairs.rfind(|(name, _)| *name == wanted).map(|(_, value)| value.into())
     }
 
-    pub fn text(&self, key: &str) -> Option<String> {
+    pub(crate) fn text(&self, key: &str) -> Option<String> {
         self.get(key)?.as_str().map(str::to_owned)
     }
 
-    pub fn check(&self, setup: &Setup) -> Result<(), Problem> {
+    pub(crate) fn check(&self, setup: &Setup) -> Result<(), Problem> {
         for (key, value) in self.0.iter().filter(|(_, value)| !value.is_null()) {
             if let Some((_, fix)) = UNSUPPORTED.iter().find(|(name, _)| name == key && *value != false) {
                 return Err(Problem::new(format!("`{key}` cannot be set in `k3s.config`"), *fix));
@@ -78,7 +78,7 @@ impl Options {
     }
 
     /// A null takes a key out, a list that can be repeated grows, and anything else replaces.
-    pub fn lay_over(&self, config: &mut PassThrough) {
+    pub(crate) fn lay_over(&self, config: &mut PassThrough) {
         for (key, value) in &self.0 {
             let name = flag(key);
             let grows = key.ends_with('+')
@@ -98,7 +98,7 @@ impl Options {
     }
 
     /// Networks that are given the k3s way count as the spec's own.
-    pub fn adopt_networks(&self, spec: &mut Spec) {
+    pub(crate) fn adopt_networks(&self, spec: &mut Spec) {
         for (key, networks) in
             [("cluster-cidr", &mut spec.pod_cidrs), ("service-cidr", &mut spec.service_cidrs)]
         {
@@ -109,7 +109,7 @@ impl Options {
     }
 }
 
-pub fn keep_agents_part(spec: &mut Spec) {
+pub(crate) fn keep_agents_part(spec: &mut Spec) {
     Options(spec.k3s.config.clone().into_iter().collect()).adopt_networks(spec);
     spec.k3s.config.retain(|key, _| agent_accepts(key));
     spec.k3s = without_tokens(&spec.k3s);

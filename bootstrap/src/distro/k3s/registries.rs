@@ -6,7 +6,7 @@ use nodeseed_core::spec::{Registries, Secret, yaml};
 use serde_json::{Value, json};
 
 /// With none in the spec, a file from the image or from `files` stays.
-pub fn step(registries: &Registries) -> Option<Step> {
+pub(crate) fn step(registries: &Registries) -> Option<Step> {
     let mut file = json!({});
     for (name, mirror) in &registries.mirrors {
         file["mirrors"][name] = json!({"endpoint": mirror.endpoints, "rewrite": mirror.rewrite});

@@ -13,12 +13,12 @@ use std::path::PathBuf;
 const DOWNLOADS: &str = "https://github.com/k3s-io/k3s/releases/download";
 const CHANNELS: &str = "https://update.k3s.io/v1-release/channels";
 /// A release has the same images in each of these forms.
-pub const IMAGE_FORMATS: [&str; 3] = ["tar.zst", "tar.gz", "tar"];
+pub(crate) const IMAGE_FORMATS: [&str; 3] = ["tar.zst", "tar.gz", "tar"];
 const TO_LOAD: &str = "load:";
 
 /// `parts` holds `VERSION/FILE` for the air-gap directory, `load:PATH` for other archives of images, and
 /// the binary's path if it is not in its place.
-pub async fn installed(host: &Host, setup: &Setup) -> Result<Installed> {
+pub(crate) async fn installed(host: &Host, setup: &Setup) -> Result<Installed> {
     let mut installed = Installed::default();
     if let Some(releases) = setup.spec.artifacts.directory.as_ref().map(|directory| directory.join("k3s")) {
         for version in host.list(&releases) {
@@ -44,7 +44,7 @@ pub async fn installed(host: &Host, setup: &Setup) -> Result<Installed> {
 }
 
 /// For a machine that is not yet a node. A channel decides the minor version, and an image may have any patch of it.
-pub async fn choose(host: &Host, setup: &Setup, installed: &Installed) -> Result<Version> {
+pub(crate) async fn choose(host: &Host, setup: &Setup, installed: &Installed) -> Result<Version> {
     let (wanted, artifacts) = (&setup.spec.version, &setup.spec.artifacts);
     let Some(present) = installed.version else {
         return match wanted {
@@ -77,7 +77,7 @@ pub async fn choose(host: &Host, setup: &Setup, installed: &Installed) -> Result
 }
 
 /// For a member, which never goes back, and follows no channel.
-pub async fn choose_next(host: &Host, setup: &Setup, installed: &Installed) -> Result<Version> {
+pub(crate) async fn choose_next(host: &Host, setup: &Setup, installed: &Installed) -> Result<Version> {
     match (installed.version, &setup.spec.version) {
         (Some(present), Release::Exact(wanted)) => Ok(present.max(*wanted)),
         (Some(present), Release::Channel(_)) => Ok(present),
@@ -115,28 +115,28 @@ async fn resolve(host: &Host, artifacts: &Artifacts, channel: &str) -> Result<Ve
     })
 }
 
-pub fn source(node: &LocalNode, file: &str) -> String {
+pub(crate) fn source(node: &LocalNode, file: &str) -> String {
     let tag = node.version.to_string();
     let official = format!("{DOWNLOADS}/{}", tag.replace('+', "%2B"));
     supplies::artifact_source(&node.spec.artifacts, "k3s", &tag, file, &official)
 }
 
-pub fn install(node: &LocalNode, file: &str, placement: Placement) -> Step {
+pub(crate) fn install(node: &LocalNode, file: &str, placement: Placement) -> Step {
     let checksums = source(node, &format!("sha256sum-{}.txt", node.facts.arch.name()));
     Step::Install(Artifact { source: source(node, file), checksums, placement })
 }
 
-pub fn archive_name(node: &LocalNode, format: &str) -> String {
+pub(crate) fn archive_name(node: &LocalNode, format: &str) -> String {
     format!("k3s-airgap-images-{}.{format}", node.facts.arch.name())
 }
 
 /// The release's images, if the air-gap directory has them.
-pub fn archive(node: &LocalNode, installed: &Installed) -> Option<String> {
+pub(crate) fn archive(node: &LocalNode, installed: &Installed) -> Option<String> {
     let mut files = IMAGE_FORMATS.iter().map(|format| archive_name(node, format));
     files.find(|file| installed.parts.contains(&format!("{}/{file}", node.version)))
 }
 
-pub fn steps(node: &LocalNode, installed: &Installed) -> Vec<Step> {
+pub(crate) fn steps(node: &LocalNode, installed: &Installed) -> Vec<Step> {
     let (version, arch, binary) = (node.version, node.facts.arch, node.facts.bin_dir.join("k3s"));
     let mut steps = Vec::new();
     let elsewhere = installed.parts.iter().find(|part| part.starts_with('/'));

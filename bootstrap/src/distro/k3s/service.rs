@@ -6,7 +6,7 @@ use nodeseed_core::model::facts::Init;
 use nodeseed_core::model::step::Step;
 use std::path::Path;
 
-pub fn steps(node: &LocalNode, program: &Path) -> Vec<Step> {
+pub(crate) fn steps(node: &LocalNode, program: &Path) -> Vec<Step> {
     let (name, init, bin_dir) = (layout::service(node.role), node.facts.init, &node.facts.bin_dir);
     let fill = |template: &str| {
         template

@@ -16,7 +16,7 @@ const SHARED_FLAGS: &str = "\
     disable-network-policy egress-selector-mode embedded-registry flannel-backend flannel-external-ip \
     flannel-ipv6-masq secrets-encryption secrets-encryption-provider supervisor-metrics";
 
-pub async fn survey(host: &Host, setup: &Setup) -> Result<Survey> {
+pub(crate) async fn survey(host: &Host, setup: &Setup) -> Result<Survey> {
     let name =
         Credentials::read(host, &layout::in_data_dir(setup, "agent/kubelet.kubeconfig"))?.node_name()?;
     let admin = Credentials::read(host, layout::ADMIN_KUBECONFIG)?;
@@ -64,7 +64,7 @@ pub async fn survey(host: &Host, setup: &Setup) -> Result<Survey> {
 const ETCD: &str = "server/db/etcd";
 
 /// A lone server that was not given `cluster-init`. k3s leaves the file behind when it migrates.
-pub fn is_on_sqlite(host: &Host, setup: &Setup) -> bool {
+pub(crate) fn is_on_sqlite(host: &Host, setup: &Setup) -> bool {
     host.exists(layout::in_data_dir(setup, "server/db/state.db"))
         && !host.exists(layout::in_data_dir(setup, ETCD))
 }

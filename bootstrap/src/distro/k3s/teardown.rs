@@ -21,7 +21,7 @@ const SPARED: [(&str, &[&str]); 4] = [
     ("agent/etc", &["containerd", "kubelet.conf.d"]),
 ];
 
-pub async fn withdraw(host: &Host, node: &LocalNode, ticket: &Ticket) -> Result<bool> {
+pub(crate) async fn withdraw(host: &Host, node: &LocalNode, ticket: &Ticket) -> Result<bool> {
     let is_outside = async || {
         if !node.is_server() {
             return !host.exists(layout::in_data_dir(node, layout::KUBELET_CERTIFICATE));
@@ -40,7 +40,7 @@ pub async fn withdraw(host: &Host, node: &LocalNode, ticket: &Ticket) -> Result<
     Ok(is_outside().await)
 }
 
-pub async fn halt(host: &Host) -> Result<()> {
+pub(crate) async fn halt(host: &Host) -> Result<()> {
     let mut steps = Vec::new();
     for name in ROLES.map(layout::service).into_iter().filter(|name| host.has_service(name)) {
         steps.extend([ServiceState::Disabled, ServiceState::Stopped].map(|state| Step::service(name, state)));
@@ -50,7 +50,7 @@ pub async fn halt(host: &Host) -> Result<()> {
     host.apply(&steps).await.map(drop)
 }
 
-pub fn wipe_steps(host: &Host, setup: &Setup) -> Vec<Step> {
+pub(crate) fn wipe_steps(host: &Host, setup: &Setup) -> Vec<Step> {
     // The configuration goes first: with `cluster-init` and no data, a stray start would found a cluster.
     let fixed = [layout::CONFIG, layout::TOKEN, layout::AGENT_TOKEN, layout::ADMIN_KUBECONFIG];
     let mut steps: Vec<Step> = fixed.map(Step::remove).into();
@@ -68,7 +68,7 @@ pub fn wipe_steps(host: &Host, setup: &Setup) -> Vec<Step> {
     steps
 }
 
-pub fn reset_steps() -> Vec<Step> {
+pub(crate) fn reset_steps() -> Vec<Step> {
     let ours = [
         layout::NODE_IDENTITY,
         layout::CONFIG,

@@ -11,17 +11,17 @@ use nodeseed_core::spec::{Join, Role, Secret, Version};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-pub const SERVER_CA: &str = "server/tls/server-ca.crt";
+pub(crate) const SERVER_CA: &str = "server/tls/server-ca.crt";
 
 /// `K10<CA hash>::<login>`, the only form with which k3s checks whom it is talking to.
-pub struct Token {
+pub(crate) struct Token {
     pub ca_hash: String,
     /// `user:password`, or a bootstrap token.
     login: String,
 }
 
 impl Token {
-    pub fn parse(text: &str) -> Option<Self> {
+    pub(crate) fn parse(text: &str) -> Option<Self> {
         let (ca_hash, login) = text.trim().strip_prefix("K10")?.split_once("::")?;
         let token = Self { ca_hash: ca_hash.to_ascii_lowercase(), login: login.into() };
         conceal(token.password().unwrap_or(login));
@@ -30,13 +30,13 @@ impl Token {
     }
 
     /// k3s writes this file at each start, and not atomically.
-    pub fn of_server(host: &Host, setup: &Setup) -> Result<Self> {
+    pub(crate) fn of_server(host: &Host, setup: &Setup) -> Result<Self> {
         let path = layout::in_data_dir(setup, "server/token");
         let whole = host.read(&path)?.filter(|text| text.ends_with('\n'));
         whole.and_then(|text| Self::parse(&text)).with_context(|| format!("{path} holds no token yet"))
     }
 
-    pub fn password(&self) -> Option<&str> {
+    pub(crate) fn password(&self) -> Option<&str> {
         self.login.split_once(':').map(|(_, password)| password)
     }
 
@@ -57,13 +57,13 @@ fn is_bootstrap(text: &str) -> bool {
 }
 
 /// What a server is configured with, in the bare form that a founder needs. An agent has neither.
-pub struct Passwords {
+pub(crate) struct Passwords {
     pub server: Option<String>,
     pub agent: Option<String>,
 }
 
 impl Passwords {
-    pub fn of(setup: &Setup) -> Result<Self> {
+    pub(crate) fn of(setup: &Setup) -> Result<Self> {
         let bare = |key, given: &Option<Secret>| {
             let given = given.as_ref().filter(|_| setup.is_server());
             given.map(|secret| bare_password(key, secret.expose().trim())).transpose()
@@ -88,7 +88,7 @@ fn bare_password(key: &str, text: &str) -> Result<String> {
 
 /// The opaque part of a ticket.
 #[derive(Default, Serialize, Deserialize)]
-pub struct JoinCredentials {
+pub(crate) struct JoinCredentials {
     pub token: String,
     /// What the server that made the ticket runs.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -104,7 +104,7 @@ pub struct JoinCredentials {
 }
 
 impl JoinCredentials {
-    pub fn of(ticket: &Ticket) -> Result<Self> {
+    pub(crate) fn of(ticket: &Ticket) -> Result<Self> {
         // serde's own message may quote the token.
         let join_credentials =
             Self::deserialize(&ticket.join_credentials).ok().context("the ticket is not one for k3s")?;
@@ -115,7 +115,12 @@ impl JoinCredentials {
     }
 }
 
-pub fn join_credentials(host: &Host, node: &LocalNode, role: Role, bootstrap_token: &str) -> Result<Value> {
+pub(crate) fn join_credentials(
+    host: &Host,
+    node: &LocalNode,
+    role: Role,
+    bootstrap_token: &str,
+) -> Result<Value> {
     let own = Token::of_server(host, node)?;
     let token = match role {
         Role::Server => own,
@@ -133,7 +138,7 @@ pub fn join_credentials(host: &Host, node: &LocalNode, role: Role, bootstrap_tok
     }))
 }
 
-pub fn placeholder_join_credentials() -> Value {
+pub(crate) fn placeholder_join_credentials() -> Value {
     json!(JoinCredentials {
         token: "<token>".into(),
         encryption: Encryption::Default,
@@ -141,7 +146,7 @@ pub fn placeholder_join_credentials() -> Value {
     })
 }
 
-pub fn ticket_for(join: &Join, role: Role) -> Result<Ticket> {
+pub(crate) fn ticket_for(join: &Join, role: Role) -> Result<Ticket> {
     let pinned = join.ca_hash.as_ref().map(|hash| hash.trim().to_ascii_lowercase().replace("sha256:", ""));
     let Secret::Text(text) = &join.token else {
         return Ok(Ticket {

@@ -9,7 +9,7 @@ use nodeseed_core::model::step::{Content, ServiceState, Step};
 use nodeseed_core::spec::yaml;
 use serde_json::json;
 
-pub async fn restart(host: &Host, node: &LocalNode, ticket: Option<&Ticket>) -> Result<()> {
+pub(crate) async fn restart(host: &Host, node: &LocalNode, ticket: Option<&Ticket>) -> Result<()> {
     // An only server has nobody to name, and its data outranks `cluster-init`.
     let ticket = ticket.filter(|ticket| !config::join_targets(node, ticket).is_empty());
     let encrypts = data::encryption_of_this_server(host, node) == Encryption::Default;
@@ -20,7 +20,7 @@ pub async fn restart(host: &Host, node: &LocalNode, ticket: Option<&Ticket>) -> 
 }
 
 /// A removed server sets its data aside and goes by this file: with `cluster-init` it would found a second cluster.
-pub async fn repoint(host: &Host, node: &LocalNode, ticket: &Ticket) -> Result<()> {
+pub(crate) async fn repoint(host: &Host, node: &LocalNode, ticket: &Ticket) -> Result<()> {
     let targets: Vec<String> =
         config::join_targets(node, ticket).iter().map(|to| format!("https://{to}")).collect();
     let Some(text) = host.read(layout::CONFIG)?.filter(|_| config::has_etcd(node) || !node.is_server())

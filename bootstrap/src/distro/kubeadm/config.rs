@@ -10,8 +10,8 @@ use nodeseed_core::list::comma_separated;
 use nodeseed_core::spec::{PassThrough, Swap, Version, yaml};
 use serde_json::{Value, json};
 
-pub const AUDIT_POLICY: &str = "/etc/kubernetes/audit-policy.yaml";
-pub const CONTAINERD_SOCKET: &str = "unix:///run/containerd/containerd.sock";
+pub(crate) const AUDIT_POLICY: &str = "/etc/kubernetes/audit-policy.yaml";
+pub(crate) const CONTAINERD_SOCKET: &str = "unix:///run/containerd/containerd.sock";
 
 fn has_v1beta4(version: Version) -> bool {
     version.minor >= 31
@@ -25,12 +25,12 @@ fn api_version(version: Version) -> &'static str {
     }
 }
 
-pub fn cri_socket(setup: &Setup) -> String {
+pub(crate) fn cri_socket(setup: &Setup) -> String {
     settings(setup).cri_socket.unwrap_or_else(|| CONTAINERD_SOCKET.into())
 }
 
 /// `encrypts` is whether the cluster has our key for its Secrets.
-pub fn init(node: &LocalNode, encrypts: bool) -> String {
+pub(crate) fn init(node: &LocalNode, encrypts: bool) -> String {
     let (settings, mut cluster) = (settings(node), cluster(node));
     if encrypts {
         cluster["apiServer"]["extraArgs"][PROVIDER_FLAG] = json!(encryption::PATH);
@@ -61,7 +61,7 @@ pub fn init(node: &LocalNode, encrypts: bool) -> String {
     documents.iter().map(yaml::write).collect::<Vec<_>>().join("---\n")
 }
 
-pub fn join(node: &LocalNode, join_credentials: &JoinCredentials) -> String {
+pub(crate) fn join(node: &LocalNode, join_credentials: &JoinCredentials) -> String {
     let discovery = match &join_credentials.discovery {
         // A file spares the wait for the controller manager to sign `cluster-info` with a new token.
         Discovery::Authority(_) => {
@@ -91,7 +91,7 @@ pub fn join(node: &LocalNode, join_credentials: &JoinCredentials) -> String {
 }
 
 /// The kubelet's flags that kubeadm was told to add.
-pub fn kubelet_arguments(node: &LocalNode) -> Arguments {
+pub(crate) fn kubelet_arguments(node: &LocalNode) -> Arguments {
     let settings = settings(node);
     let mut registered = registered(node, json!({}));
     lay_over(&mut registered, &json!(settings.join));
@@ -102,22 +102,22 @@ pub fn kubelet_arguments(node: &LocalNode) -> Arguments {
 }
 
 /// The ClusterConfiguration, with the user's laid over ours.
-pub fn cluster_in_force(node: &LocalNode) -> Value {
+pub(crate) fn cluster_in_force(node: &LocalNode) -> Value {
     let mut cluster = cluster(node);
     lay_over(&mut cluster, &json!(settings(node).cluster));
     cluster
 }
 
-pub fn certificate_names(node: &LocalNode) -> Value {
+pub(crate) fn certificate_names(node: &LocalNode) -> Value {
     cluster_in_force(node)["apiServer"]["certSANs"].take()
 }
 
 /// The last value of a flag among a component's `extraArgs`.
-pub fn argument(component: &Value, flag: &str) -> Option<String> {
+pub(crate) fn argument(component: &Value, flag: &str) -> Option<String> {
     arguments(&component["extraArgs"]).into_iter().rfind(|(name, _)| name == flag).map(|(_, value)| value)
 }
 
-pub fn discovery(node: &LocalNode, authority: &str) -> String {
+pub(crate) fn discovery(node: &LocalNode, authority: &str) -> String {
     use base64::prelude::{BASE64_STANDARD, Engine};
     let cluster = json!({
         "server": format!("https://{}", endpoint(node)),
@@ -231,7 +231,7 @@ fn lay_over(ours: &mut Value, theirs: &Value) {
     }
 }
 
-pub type Arguments = Vec<(String, String)>;
+pub(crate) type Arguments = Vec<(String, String)>;
 
 fn merge_arguments(ours: Arguments, mut theirs: Arguments) -> Arguments {
     let mut kept = Arguments::new();

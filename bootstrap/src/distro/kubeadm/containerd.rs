@@ -7,13 +7,13 @@ use nodeseed_core::spec::{Registries, RegistryAccess};
 use serde_json::json;
 use std::collections::BTreeSet;
 
-pub const CONFIG: &str = "/etc/containerd/config.toml";
-pub const MARK: &str = "# Written by nodeseed.";
+pub(crate) const CONFIG: &str = "/etc/containerd/config.toml";
+pub(crate) const MARK: &str = "# Written by nodeseed.";
 const HOSTS: &str = "/etc/containerd/certs.d";
 const CRI: &str = r#"plugins."io.containerd.grpc.v1.cri""#;
 
 /// Distributions' defaults turn CRI off, or choose a cgroup driver that makes pods restart for ever.
-pub fn suits_kubelet(config: &str, systemd_cgroups: bool) -> bool {
+pub(crate) fn suits_kubelet(config: &str, systemd_cgroups: bool) -> bool {
     let lines: Vec<String> = config
         .lines()
         .map(|line| line.split('#').next().unwrap_or_default().replace([' ', '\t'], ""))
@@ -22,7 +22,7 @@ pub fn suits_kubelet(config: &str, systemd_cgroups: bool) -> bool {
     !disables_cri && lines.iter().any(|line| line.ends_with("SystemdCgroup=true")) == systemd_cgroups
 }
 
-pub fn uses_systemd_cgroups(setup: &Setup) -> bool {
+pub(crate) fn uses_systemd_cgroups(setup: &Setup) -> bool {
     settings(setup).kubelet.get("cgroupDriver").is_none_or(|driver| driver == "systemd")
 }
 
@@ -31,13 +31,13 @@ fn quoted(text: impl serde::Serialize) -> String {
     json!(text).to_string()
 }
 
-pub fn image_repository(setup: &Setup) -> String {
+pub(crate) fn image_repository(setup: &Setup) -> String {
     let settings = settings(setup);
     let passed = settings.cluster.get("imageRepository").and_then(|given| given.as_str()).map(String::from);
     passed.or(settings.image_repository).unwrap_or_else(|| "registry.k8s.io".into())
 }
 
-pub fn sandbox_image(node: &LocalNode) -> String {
+pub(crate) fn sandbox_image(node: &LocalNode) -> String {
     let pause = match node.version.minor {
         ..26 => "3.8",
         26..31 => "3.9",
@@ -47,11 +47,11 @@ pub fn sandbox_image(node: &LocalNode) -> String {
     format!("{}/pause:{pause}", image_repository(node))
 }
 
-pub fn has_passwords(setup: &Setup) -> bool {
+pub(crate) fn has_passwords(setup: &Setup) -> bool {
     setup.spec.registries.configs.values().any(|access| access.password.is_some())
 }
 
-pub fn steps(node: &LocalNode) -> Vec<Step> {
+pub(crate) fn steps(node: &LocalNode) -> Vec<Step> {
     let mut config = format!(
         "{MARK}\nversion = 2\n\n[{CRI}]\nsandbox_image = {}\nenable_selinux = {}\n\n\
          [{CRI}.cni]\nbin_dir = \"/opt/cni/bin\"\n\n\

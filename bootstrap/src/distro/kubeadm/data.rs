@@ -16,20 +16,20 @@ fn local_etcd(setup: &Setup) -> Value {
 }
 
 /// The folder that etcd's pod mounts.
-pub fn etcd_volume(setup: &Setup) -> PathBuf {
+pub(crate) fn etcd_volume(setup: &Setup) -> PathBuf {
     local_etcd(setup)["dataDir"].as_str().unwrap_or("/var/lib/etcd").into()
 }
 
-pub fn etcd_data(setup: &Setup) -> PathBuf {
+pub(crate) fn etcd_data(setup: &Setup) -> PathBuf {
     argument(&local_etcd(setup), "data-dir").map_or_else(|| etcd_volume(setup), PathBuf::from)
 }
 
-pub fn has_etcd(setup: &Setup) -> bool {
+pub(crate) fn has_etcd(setup: &Setup) -> bool {
     let is_external = json!(settings(setup).cluster)["etcd"]["external"].is_object();
     setup.is_server() && setup.spec.datastore.is_none() && !is_external
 }
 
-pub fn layout(setup: &Setup) -> DataLayout {
+pub(crate) fn layout(setup: &Setup) -> DataLayout {
     let runtime = if install::uses_containerd(setup) {
         Some(Runtime { service: "containerd", folder: "/var/lib/containerd".into() })
     } else {
@@ -49,7 +49,7 @@ pub fn layout(setup: &Setup) -> DataLayout {
     DataLayout { folders: etcd.chain(["/var/lib/kubelet".into()]).collect(), runtime, datastore }
 }
 
-pub fn fixed_settings(node: &LocalNode) -> Vec<FixedSetting> {
+pub(crate) fn fixed_settings(node: &LocalNode) -> Vec<FixedSetting> {
     let root = config::kubelet_arguments(node).into_iter().rfind(|(name, _)| name == "root-dir");
     let mut fixed = vec![
         FixedSetting::of_node("the kubelet's `root-dir`", root),

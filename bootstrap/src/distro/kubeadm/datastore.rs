@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use nodeseed_core::rules::datastore::Founder;
 use serde_json::Value;
 
-pub fn target(host: &Host, node: &LocalNode) -> Result<Option<Target>> {
+pub(crate) fn target(host: &Host, node: &LocalNode) -> Result<Option<Target>> {
     let cluster = config::cluster_in_force(node);
     let external = &cluster["etcd"]["external"];
     let Some(endpoints) = external["endpoints"].as_array() else { return Ok(None) };
@@ -31,6 +31,6 @@ pub fn target(host: &Host, node: &LocalNode) -> Result<Option<Target>> {
     }))
 }
 
-pub fn founder(host: &Host) -> Founder<'static> {
+pub(crate) fn founder(host: &Host) -> Founder<'static> {
     Founder { key: None, is_k3s: false, token: None, has_begun: host.exists(ADMIN_CONF) }
 }

@@ -12,22 +12,22 @@ use nodeseed_protocol::random_bytes;
 use serde_json::json;
 
 /// Among the shared keys, which the API server's pod mounts already.
-pub const FILE: &str = "encryption.yaml";
-pub const PATH: &str = "/etc/kubernetes/pki/encryption.yaml";
+pub(crate) const FILE: &str = "encryption.yaml";
+pub(crate) const PATH: &str = "/etc/kubernetes/pki/encryption.yaml";
 
-pub fn is_custom(setup: &Setup) -> bool {
+pub(crate) fn is_custom(setup: &Setup) -> bool {
     config::argument(&json!(settings(setup).cluster)["apiServer"], PROVIDER_FLAG).is_some()
 }
 
 /// What a founder encrypts with: an earlier attempt's key, or else a new one.
-pub fn for_founder(host: &Host) -> Result<String> {
+pub(crate) fn for_founder(host: &Host) -> Result<String> {
     let text =
         host.read(PATH)?.unwrap_or_else(|| configuration(&BASE64_STANDARD.encode(random_bytes::<32>())));
     conceal_keys(&text);
     Ok(text)
 }
 
-pub fn configuration(key: &str) -> String {
+pub(crate) fn configuration(key: &str) -> String {
     // The second provider only reads, so that a Secret from before the first stays readable.
     let providers = json!([{"secretbox": {"keys": [{"name": "key1", "secret": key}]}}, {"identity": {}}]);
     yaml::write(&json!({
@@ -37,12 +37,12 @@ pub fn configuration(key: &str) -> String {
     }))
 }
 
-pub fn conceal_keys(configuration: &str) {
+pub(crate) fn conceal_keys(configuration: &str) {
     let keys = configuration.lines().filter_map(|line| line.split_once("secret: "));
     keys.for_each(|(_, key)| conceal(key.trim_matches('"')));
 }
 
-pub fn of_this_server(host: &Host) -> Result<Encryption> {
+pub(crate) fn of_this_server(host: &Host) -> Result<Encryption> {
     let manifest = host.read(API_MANIFEST)?.unwrap_or_default();
     Ok(if !manifest.contains(PROVIDER_FLAG) {
         Encryption::Off

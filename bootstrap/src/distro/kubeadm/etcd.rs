@@ -18,21 +18,21 @@ const KEPT_OPEN: Duration = Duration::from_secs(30);
 const NOT_FOUND: u64 = 5;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct EtcdClient {
+pub(crate) struct EtcdClient {
     authority: String,
     /// A certificate and its key.
     identity: String,
 }
 
 impl EtcdClient {
-    pub fn of_this_server(host: &Host) -> Result<Self> {
+    pub(crate) fn of_this_server(host: &Host) -> Result<Self> {
         let identity =
             read_pki(host, "etcd/healthcheck-client.crt")? + &read_pki(host, "etcd/healthcheck-client.key")?;
         Ok(Self { authority: read_pki(host, "etcd/ca.crt")?, identity })
     }
 
     /// The members, as the first of `servers` that has a quorum knows them.
-    pub async fn roster(&self, servers: &[IpAddr]) -> Result<Vec<EtcdMember>> {
+    pub(crate) async fn roster(&self, servers: &[IpAddr]) -> Result<Vec<EtcdMember>> {
         let list = self.call_any(servers, "cluster/member/list", &json!({"linearizable": true})).await?;
         let convert = |member: &Value| {
             Ok(EtcdMember {
@@ -51,7 +51,7 @@ impl EtcdClient {
     }
 
     /// The same, and whether each answers under its own id.
-    pub async fn members(&self, servers: &[IpAddr]) -> Result<Vec<EtcdMember>> {
+    pub(crate) async fn members(&self, servers: &[IpAddr]) -> Result<Vec<EtcdMember>> {
         let mut members = self.roster(servers).await?;
         for member in &mut members {
             let Some(address) = member.address else { continue };
@@ -62,7 +62,7 @@ impl EtcdClient {
         Ok(members)
     }
 
-    pub async fn remove(&self, servers: &[IpAddr], id: u64) -> Result<()> {
+    pub(crate) async fn remove(&self, servers: &[IpAddr], id: u64) -> Result<()> {
         self.call_any(servers, "cluster/member/remove", &json!({"ID": id.to_string()})).await.map(drop)
     }
 

@@ -19,7 +19,7 @@ const UNITS: &str = "/etc/systemd/system";
 const ENV_FILE: &str = "/etc/kubernetes/nodeseed.env";
 const ENV_DROP_IN: &str = "20-nodeseed-env.conf";
 
-pub async fn inspect(host: &Host, setup: &Setup) -> Result<Installed> {
+pub(crate) async fn inspect(host: &Host, setup: &Setup) -> Result<Installed> {
     let has = |program: &str| host.which(program).is_some();
     let mut version = None;
     if has("kubeadm") {
@@ -47,7 +47,7 @@ pub async fn inspect(host: &Host, setup: &Setup) -> Result<Installed> {
     })
 }
 
-pub fn steps(node: &LocalNode, installed: &Installed) -> Result<Vec<Step>> {
+pub(crate) fn steps(node: &LocalNode, installed: &Installed) -> Result<Vec<Step>> {
     if node.facts.init != Init::Systemd {
         return Err(Problem::new("kubeadm needs systemd, and this machine has none", "use k3s here").into());
     }
@@ -91,15 +91,15 @@ pub fn steps(node: &LocalNode, installed: &Installed) -> Result<Vec<Step>> {
 }
 
 /// Who owns Kubernetes' directories, if not root.
-pub fn owner(setup: &Setup) -> Option<String> {
+pub(crate) fn owner(setup: &Setup) -> Option<String> {
     (settings(setup).kube_user == Some(true)).then(|| "kube".into())
 }
 
-pub fn uses_containerd(setup: &Setup) -> bool {
+pub(crate) fn uses_containerd(setup: &Setup) -> bool {
     cri_socket(setup).replace("/var/run/", "/run/").ends_with(CONTAINERD_SOCKET.trim_start_matches("unix://"))
 }
 
-pub fn reset_steps(setup: &Setup) -> Vec<Step> {
+pub(crate) fn reset_steps(setup: &Setup) -> Vec<Step> {
     let drop_ins =
         ["containerd", KUBELET].map(|service| format!("{UNITS}/{service}.service.d/{ENV_DROP_IN}"));
     let passwords =
@@ -199,7 +199,7 @@ impl Release<'_> {
 }
 
 /// Loads the container images that were baked, and those of an air-gap directory.
-pub fn import_steps(host: &Host, setup: &Setup) -> Vec<Step> {
+pub(crate) fn import_steps(host: &Host, setup: &Setup) -> Vec<Step> {
     let site = setup.spec.artifacts.directory.iter().flat_map(|directory| archives_in(host, directory));
     let import = |tar: PathBuf| {
         Step::Run(Command::new("ctr", &["-n", "k8s.io", "images", "import", &tar.to_string_lossy()]))

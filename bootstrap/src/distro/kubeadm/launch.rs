@@ -16,7 +16,7 @@ use nodeseed_core::model::records::Ticket;
 use nodeseed_core::model::step::{Command, ServiceState, Step};
 use tokio::net::TcpStream;
 
-pub async fn found(host: &Host, node: &LocalNode) -> Result<()> {
+pub(crate) async fn found(host: &Host, node: &LocalNode) -> Result<()> {
     // An etcd that died in its first moments never elects a leader. Nobody has a way into its data
     // yet, so unless it serves, it starts afresh under the same keys.
     let data = etcd_data(node).join("member");
@@ -32,7 +32,7 @@ pub async fn found(host: &Host, node: &LocalNode) -> Result<()> {
     kube_vip::await_address(node, &Kubeadm.credentials(host, node)?, ADMIN_CONF).await
 }
 
-pub async fn join(host: &Host, node: &LocalNode, ticket: &Ticket) -> Result<()> {
+pub(crate) async fn join(host: &Host, node: &LocalNode, ticket: &Ticket) -> Result<()> {
     let join_credentials = JoinCredentials::of(ticket)?;
     let mut skipped = unfit_phases(host, node);
     if host.exists(ETCD_MANIFEST) {
@@ -88,7 +88,7 @@ async fn hasten_kubelet(host: &Host, node: &LocalNode) -> Result<()> {
     Ok(())
 }
 
-pub async fn withdraw(host: &Host, node: &LocalNode, ticket: &Ticket) -> Result<bool> {
+pub(crate) async fn withdraw(host: &Host, node: &LocalNode, ticket: &Ticket) -> Result<bool> {
     if !node.is_server() {
         return Ok(!host.exists(KUBELET_CONF));
     }
@@ -103,14 +103,14 @@ pub async fn withdraw(host: &Host, node: &LocalNode, ticket: &Ticket) -> Result<
     }
 }
 
-pub async fn halt(host: &Host, setup: &Setup) -> Result<()> {
+pub(crate) async fn halt(host: &Host, setup: &Setup) -> Result<()> {
     host.apply(&[ServiceState::Disabled, ServiceState::Stopped].map(|state| Step::service(KUBELET, state)))
         .await?;
     host.kill_pods().await?;
     kube_vip::release_address(host, setup).await
 }
 
-pub async fn wipe(host: &Host, setup: &Setup) -> Result<()> {
+pub(crate) async fn wipe(host: &Host, setup: &Setup) -> Result<()> {
     halt(host, setup).await?;
     // Without admin.conf kubeadm leaves the cluster alone, and does not wait for its API.
     let mut steps: Vec<Step> = Kubeadm.state_paths(setup).into_iter().map(Step::remove).collect();

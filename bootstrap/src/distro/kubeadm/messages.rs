@@ -117,7 +117,7 @@ const KUBELET: &[(&str, &str)] = &[
     ),
 ];
 
-pub fn of_kubeadm(output: &str) -> Option<Problem> {
+pub(crate) fn of_kubeadm(output: &str) -> Option<Problem> {
     let failed_check = |line: &str| {
         let (name, reason) = line.split_once("[ERROR ")?.1.split_once("]: ")?;
         let known =
@@ -137,7 +137,7 @@ pub fn of_kubeadm(output: &str) -> Option<Problem> {
 }
 
 /// Goes by the last exit that systemd has noted in the log.
-pub fn of_kubelet(log: &str) -> Option<Problem> {
+pub(crate) fn of_kubelet(log: &str) -> Option<Problem> {
     let (earlier, how) = log.rsplit_once("Main process exited, ")?;
     let last_run = earlier.rsplit("Main process exited, ").next()?;
     let reason = match last_run

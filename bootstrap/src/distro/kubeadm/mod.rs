@@ -60,7 +60,7 @@ const ETCD_MANIFEST: &str = "/etc/kubernetes/manifests/etcd.yaml";
 const API_MANIFEST: &str = "/etc/kubernetes/manifests/kube-apiserver.yaml";
 const PATIENCE: Duration = Duration::from_secs(120);
 
-pub struct Kubeadm;
+pub(crate) struct Kubeadm;
 
 fn settings(setup: &Setup) -> spec::Kubeadm {
     setup.spec.kubeadm.overlaid(&setup.pool.kubeadm)

@@ -15,7 +15,7 @@ use serde_json::json;
 use std::net::IpAddr;
 
 /// `skipped` are the phases that an earlier attempt makes unfit to run again.
-pub fn found(node: &LocalNode, skipped: &[&str], encryption_keys: String) -> Result<Vec<Step>> {
+pub(crate) fn found(node: &LocalNode, skipped: &[&str], encryption_keys: String) -> Result<Vec<Step>> {
     let mut skipped = skipped.to_vec();
     if node.spec.kube_proxy == Some(false) {
         skipped.push("addon/kube-proxy");
@@ -38,7 +38,7 @@ pub fn found(node: &LocalNode, skipped: &[&str], encryption_keys: String) -> Res
     Ok(steps)
 }
 
-pub fn join(
+pub(crate) fn join(
     node: &LocalNode,
     join_credentials: &JoinCredentials,
     servers: &[IpAddr],
@@ -68,7 +68,7 @@ pub fn join(
     Ok(steps)
 }
 
-pub fn start(node: &LocalNode, servers: &[IpAddr]) -> Vec<Step> {
+pub(crate) fn start(node: &LocalNode, servers: &[IpAddr]) -> Vec<Step> {
     let kubelet = [ServiceState::Enabled, ServiceState::Running].map(|state| Step::service(KUBELET, state));
     members_hosts(node, servers)
         .into_iter()
@@ -77,16 +77,16 @@ pub fn start(node: &LocalNode, servers: &[IpAddr]) -> Vec<Step> {
         .collect()
 }
 
-pub fn members_hosts(node: &LocalNode, servers: &[IpAddr]) -> Option<Step> {
+pub(crate) fn members_hosts(node: &LocalNode, servers: &[IpAddr]) -> Option<Step> {
     let own = node.is_server().then(|| node.address());
     endpoint_entries(node, &own.into_iter().chain(others(node, servers)).collect::<Vec<_>>())
 }
 
-pub fn others(node: &LocalNode, servers: &[IpAddr]) -> Vec<IpAddr> {
+pub(crate) fn others(node: &LocalNode, servers: &[IpAddr]) -> Vec<IpAddr> {
     servers.iter().copied().filter(|&server| server != node.address()).collect()
 }
 
-pub fn hosts_block(text: String) -> Step {
+pub(crate) fn hosts_block(text: String) -> Step {
     Step::Block { path: "/etc/hosts".into(), owner: None, text }
 }
 
@@ -95,7 +95,7 @@ fn endpoint_entries(node: &LocalNode, servers: &[IpAddr]) -> Option<Step> {
     node.spec.endpoint.is_none().then(|| hosts_block(lines.collect()))
 }
 
-pub fn kubelet_patch(node: &LocalNode) -> Result<Option<Step>> {
+pub(crate) fn kubelet_patch(node: &LocalNode) -> Result<Option<Step>> {
     if node.pool.kubeadm.kubelet.is_empty() {
         return Ok(None);
     }
@@ -108,7 +108,7 @@ pub fn kubelet_patch(node: &LocalNode) -> Result<Option<Step>> {
 }
 
 /// kubeadm's configuration, checked, and the files that it names.
-pub fn configure(node: &LocalNode, config: String) -> Result<Vec<Step>> {
+pub(crate) fn configure(node: &LocalNode, config: String) -> Result<Vec<Step>> {
     Ok(files(node, config)?.into_iter().chain(validation(node)).collect())
 }
 

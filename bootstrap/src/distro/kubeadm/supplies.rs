@@ -1,6 +1,6 @@
 //! What a node would download, for images and air-gapped sites.
 
-pub use super::install::steps;
+pub(crate) use super::install::steps;
 use super::{config, containerd};
 use crate::distro::supplies::{self, BAKED_IMAGES, Images};
 use crate::distro::{LocalNode, Setup};
@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 
 const CONTROL_PLANE: [&str; 3] = ["kube-apiserver", "kube-controller-manager", "kube-scheduler"];
 
-pub fn foreseen_images(node: &LocalNode) -> Images {
+pub(crate) fn foreseen_images(node: &LocalNode) -> Images {
     let named = |name| format!("{}/{name}:{}", containerd::image_repository(node), node.version);
     let mut to_pull: Vec<_> = CONTROL_PLANE.into_iter().chain(["kube-proxy"]).map(named).collect();
     to_pull.push(containerd::sandbox_image(node));
@@ -22,7 +22,7 @@ pub fn foreseen_images(node: &LocalNode) -> Images {
 }
 
 /// A site of another architecture also gets the kubeadm that runs here.
-pub async fn stocked_images(site: &Host, node: &LocalNode) -> Result<Images> {
+pub(crate) async fn stocked_images(site: &Host, node: &LocalNode) -> Result<Images> {
     let mut here = node.clone();
     here.facts.arch = this_arch()?;
     let mut files = supplies::files(&here)?.into_iter();
@@ -32,7 +32,7 @@ pub async fn stocked_images(site: &Host, node: &LocalNode) -> Result<Images> {
     Ok(Images { to_pull: images(site, node, &to.source).await?, ..Images::default() })
 }
 
-pub async fn images(host: &Host, node: &LocalNode, kubeadm: &str) -> Result<Vec<String>> {
+pub(crate) async fn images(host: &Host, node: &LocalNode, kubeadm: &str) -> Result<Vec<String>> {
     // The datastore's address is a secret, and only a placeholder here.
     let mut stacked = node.clone();
     stacked.setup.spec.datastore = None;
@@ -51,7 +51,7 @@ fn is_used(node: &LocalNode, image: &str) -> bool {
 }
 
 /// The baked archives that this node has a use for.
-pub fn baked_archives(host: &Host, setup: &Setup) -> Vec<PathBuf> {
+pub(crate) fn baked_archives(host: &Host, setup: &Setup) -> Vec<PathBuf> {
     let repository = containerd::image_repository(setup).replace(['/', ':'], "_");
     let is_for_servers = |archive: &Path| {
         let file = archive.file_name().unwrap_or_default().to_string_lossy();

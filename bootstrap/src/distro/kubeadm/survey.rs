@@ -11,7 +11,7 @@ use std::net::SocketAddr;
 
 const ADVERTISED: &str = "kubeadm.kubernetes.io/kube-apiserver.advertise-address.endpoint";
 
-pub async fn survey(host: &Host, setup: &Setup) -> Result<Survey> {
+pub(crate) async fn survey(host: &Host, setup: &Setup) -> Result<Survey> {
     let manifest = host.read(API_MANIFEST)?.with_context(|| format!("{API_MANIFEST} is missing"))?;
     let advertised = yaml::read(manifest.as_bytes())?["metadata"]["annotations"][ADVERTISED].take();
     let own: SocketAddr =

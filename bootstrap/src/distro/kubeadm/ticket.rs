@@ -18,7 +18,7 @@ const SHARED_BY_ETCD: [&str; 2] = ["etcd/ca.crt", "etcd/ca.key"];
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct JoinCredentials {
+pub(crate) struct JoinCredentials {
     pub token: String,
     pub discovery: Discovery,
     #[serde(default)]
@@ -32,16 +32,16 @@ pub struct JoinCredentials {
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Discovery {
+pub(crate) enum Discovery {
     Authority(String),
     Hash(String),
 }
 
-pub fn is_secret(name: &str) -> bool {
+pub(crate) fn is_secret(name: &str) -> bool {
     name.ends_with(".key") || name == encryption::FILE
 }
 
-pub fn read_pki(host: &Host, name: &str) -> Result<String> {
+pub(crate) fn read_pki(host: &Host, name: &str) -> Result<String> {
     let text = host.read(format!("{PKI}/{name}"))?.with_context(|| format!("{PKI}/{name} is missing"))?;
     conceal_file(name, &text);
     Ok(text)
@@ -56,7 +56,7 @@ fn conceal_file(name: &str, text: &str) {
 }
 
 impl JoinCredentials {
-    pub fn new(token: &str, discovery: Discovery) -> Self {
+    pub(crate) fn new(token: &str, discovery: Discovery) -> Self {
         Self {
             token: token.into(),
             discovery,
@@ -67,7 +67,7 @@ impl JoinCredentials {
         }
     }
 
-    pub fn placeholder(role: Role) -> Self {
+    pub(crate) fn placeholder(role: Role) -> Self {
         let pki = SHARED
             .iter()
             .chain([&encryption::FILE])
@@ -77,7 +77,7 @@ impl JoinCredentials {
         Self { pki, ..Self::new(TOKEN_PLACEHOLDER, Discovery::Authority("<certificate>".into())) }
     }
 
-    pub fn gather(host: &Host, role: Role, token: &str, embedded_etcd: bool) -> Result<Self> {
+    pub(crate) fn gather(host: &Host, role: Role, token: &str, embedded_etcd: bool) -> Result<Self> {
         let mut join_credentials = Self::new(token, Discovery::Authority(read_pki(host, "ca.crt")?));
         if role == Role::Server {
             join_credentials.encryption = encryption::of_this_server(host)?;
@@ -90,7 +90,7 @@ impl JoinCredentials {
         Ok(join_credentials)
     }
 
-    pub fn of(ticket: &Ticket) -> Result<Self> {
+    pub(crate) fn of(ticket: &Ticket) -> Result<Self> {
         let join_credentials: Self = serde_json::from_value(ticket.join_credentials.clone())
             .ok()
             .context("the ticket is not kubeadm's")?;
@@ -105,7 +105,7 @@ impl JoinCredentials {
     }
 
     /// Only the names that we know, whatever the ticket holds.
-    pub fn shared_files(&self) -> impl Iterator<Item = (&'static str, &str)> {
+    pub(crate) fn shared_files(&self) -> impl Iterator<Item = (&'static str, &str)> {
         SHARED
             .into_iter()
             .chain(SHARED_BY_ETCD)

@@ -30,11 +30,11 @@ fn kubeadm(arguments: &[&str]) -> Step {
     Step::Run(Command::new("kubeadm", arguments))
 }
 
-pub fn restart_kubelet() -> [Step; 2] {
+pub(crate) fn restart_kubelet() -> [Step; 2] {
     [ServiceState::Stopped, ServiceState::Running].map(|state| Step::service(KUBELET, state))
 }
 
-pub async fn update(host: &Host, from: &LocalNode, to: &LocalNode) -> Result<()> {
+pub(crate) async fn update(host: &Host, from: &LocalNode, to: &LocalNode) -> Result<()> {
     let mut upgrade = Command::new("kubeadm", &["upgrade", "node"]);
     let mut ignored = settings(to).ignore_preflight_errors;
     host.apply(&[Step::remove(PATCHES)]).await?;
@@ -79,7 +79,7 @@ async fn await_control_plane(host: &Host, node: &LocalNode) -> Result<()> {
     .await
 }
 
-pub async fn stored_configuration(api: &Api) -> Result<Value> {
+pub(crate) async fn stored_configuration(api: &Api) -> Result<Value> {
     let map = api.within::<ConfigMap>(SYSTEM).get("kubeadm-config").await?;
     let map = map.context("the ConfigMap kube-system/kubeadm-config is missing")?;
     yaml::read(map.data.unwrap_or_default().remove("ClusterConfiguration").unwrap_or_default().as_bytes())
@@ -124,7 +124,7 @@ fn with_arguments(file: &str, before: &Arguments, after: &Arguments) -> String {
     format!("{FLAGS_VARIABLE}\"{}\"\n", flags.join(" ").replace('\\', r"\\").replace('"', "\\\""))
 }
 
-pub async fn renew(host: &Host, node: &LocalNode) -> Result<()> {
+pub(crate) async fn renew(host: &Host, node: &LocalNode) -> Result<()> {
     // Given the configuration, kubeadm does not need the API, which an expired certificate may have stopped.
     let mut steps = steps::configure(node, config::init(node, host.exists(encryption::PATH)))?;
     steps.extend([kubeadm(&["certs", "renew", "all", "--config", CONFIG]), Step::remove(CONFIG)]);

@@ -57,7 +57,7 @@ impl Host {
     }
 
     /// The one check that costs nothing, and that a running node may come to fail.
-    pub fn clock_problem(&self, needs: &Needs) -> Option<Problem> {
+    pub(crate) fn clock_problem(&self, needs: &Needs) -> Option<Problem> {
         match machine::clock(jiff::Timestamp::now(), needs.seeds_time) {
             State::Broken(problem) if !needs.waives("clock") => Some(problem),
             _ => None,

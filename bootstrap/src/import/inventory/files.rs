@@ -14,7 +14,7 @@ const NOT_SOURCES: [&str; 3] = ["group_vars", "host_vars", "vars_plugins"];
 /// Also ends a loop of links.
 const DEEPEST: usize = 4;
 
-pub fn read_sources(path: &Path, listing: &mut Listing, depth: usize) -> Result<(), Mistake> {
+pub(crate) fn read_sources(path: &Path, listing: &mut Listing, depth: usize) -> Result<(), Mistake> {
     if path.is_dir() {
         let is_source = |path: &&PathBuf| {
             !NOT_SOURCES.iter().any(|name| path.ends_with(name)) && !IGNORED_ENDINGS.contains(&&*ending(path))
@@ -40,19 +40,19 @@ pub fn read_sources(path: &Path, listing: &mut Listing, depth: usize) -> Result<
 }
 
 /// Reads `group_vars` and `host_vars`, which share one set of limits.
-pub struct VariableFiles<'a> {
+pub(crate) struct VariableFiles<'a> {
     beside: &'a Path,
     budget: Budget,
     pub encrypted: Vec<String>,
 }
 
 impl<'a> VariableFiles<'a> {
-    pub fn new(beside: &'a Path) -> Self {
+    pub(crate) fn new(beside: &'a Path) -> Self {
         Self { beside, budget: Budget::default(), encrypted: Vec::new() }
     }
 
     /// Like Ansible, takes only the first of NAME, NAME.yml, NAME.yaml and NAME.json.
-    pub fn read(&mut self, folder: &str, name: &str) -> Result<Variables, Mistake> {
+    pub(crate) fn read(&mut self, folder: &str, name: &str) -> Result<Variables, Mistake> {
         let names =
             [name.to_owned()].into_iter().chain(YAML_ENDINGS.map(|ending| format!("{name}.{ending}")));
         let found = names.map(|name| self.beside.join(folder).join(name)).find(|path| path.exists());
@@ -79,7 +79,7 @@ impl<'a> VariableFiles<'a> {
     }
 }
 
-pub fn extra_vars(arguments: &[String]) -> Result<Variables, Mistake> {
+pub(crate) fn extra_vars(arguments: &[String]) -> Result<Variables, Mistake> {
     let mut variables = Variables::new();
     for argument in arguments {
         if let Some(file) = argument.strip_prefix('@') {

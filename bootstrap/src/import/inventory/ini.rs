@@ -10,7 +10,7 @@ enum Section {
     Children,
 }
 
-pub fn read(file: &str, text: &str, listing: &mut Listing) -> Result<(), Mistake> {
+pub(crate) fn read(file: &str, text: &str, listing: &mut Listing) -> Result<(), Mistake> {
     let mut place = ("ungrouped".to_owned(), Section::Hosts);
     for (index, line) in text.lines().flat_map(|line| line.split('\r')).map(str::trim).enumerate() {
         if !line.is_empty() && !line.starts_with(['#', ';']) {

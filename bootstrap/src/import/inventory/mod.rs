@@ -19,29 +19,29 @@ const ALL: &str = "all";
 
 /// Not yet evaluated.
 #[derive(Clone, Debug)]
-pub struct Variable {
+pub(crate) struct Variable {
     pub value: Value,
     pub file: String,
     pub line: Option<usize>,
 }
 
-pub type Variables = BTreeMap<String, Variable>;
+pub(crate) type Variables = BTreeMap<String, Variable>;
 
 #[derive(Debug)]
-pub struct Host {
+pub(crate) struct Host {
     pub groups: Vec<String>,
     /// The later wins.
     layers: Vec<Arc<Variables>>,
 }
 
 impl Host {
-    pub fn variable(&self, name: &str) -> Option<&Variable> {
+    pub(crate) fn variable(&self, name: &str) -> Option<&Variable> {
         self.layers.iter().rev().find_map(|layer| layer.get(name))
     }
 }
 
 #[derive(Debug)]
-pub struct Inventory {
+pub(crate) struct Inventory {
     /// As the user named it.
     pub source: String,
     /// Absolute; holds `group_vars`.
@@ -56,7 +56,7 @@ pub struct Inventory {
 }
 
 impl Inventory {
-    pub fn read(path: &Path, extra_vars: &[String]) -> Result<Self, Mistake> {
+    pub(crate) fn read(path: &Path, extra_vars: &[String]) -> Result<Self, Mistake> {
         let source = path.display().to_string();
         let mut listing = Listing::default();
         listing.group(ALL);
@@ -101,13 +101,13 @@ impl Inventory {
     }
 
     /// The directory of the playbook, if the inventory lies in a checkout of one.
-    pub fn playbook_dir(&self) -> PathBuf {
+    pub(crate) fn playbook_dir(&self) -> PathBuf {
         let mut near = self.dir.ancestors().take(3).flat_map(|dir| [dir.to_owned(), dir.join("playbooks")]);
         near.find(|dir| dir.join("site.yml").exists()).unwrap_or_else(|| self.dir.clone())
     }
 
     /// A file on the operator's machine, which Ansible would look for from the playbook.
-    pub fn locate(&self, path: &str) -> PathBuf {
+    pub(crate) fn locate(&self, path: &str) -> PathBuf {
         if path.starts_with('~') {
             return path.into();
         }

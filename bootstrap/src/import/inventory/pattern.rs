@@ -4,7 +4,7 @@ use super::{Fault, MOST_HOSTS, too_many_hosts};
 
 const LONGEST: usize = 255;
 
-pub fn expand(pattern: &str) -> Result<Vec<String>, Fault> {
+pub(crate) fn expand(pattern: &str) -> Result<Vec<String>, Fault> {
     let is_allowed = |c: char| c.is_alphanumeric() || "-_.:[]%@".contains(c);
     if pattern.is_empty()
         || pattern.len() > LONGEST

@@ -4,9 +4,9 @@ use super::{Listing, Variable, Variables, values};
 use nodeseed_core::spec::Mistake;
 use nodeseed_core::spec::tree::{Content, Entry, Item};
 
-pub const DYNAMIC_FIX: &str = "import what `ansible-inventory -i INVENTORY --list --yaml` prints";
+pub(crate) const DYNAMIC_FIX: &str = "import what `ansible-inventory -i INVENTORY --list --yaml` prints";
 
-pub fn read(file: &str, tree: &Item, listing: &mut Listing) -> Result<(), Mistake> {
+pub(crate) fn read(file: &str, tree: &Item, listing: &mut Listing) -> Result<(), Mistake> {
     if let Some(plugin) = tree.get("plugin").filter(|plugin| plugin.text().is_some()) {
         return Err(Mistake::new(
             file,
@@ -44,7 +44,7 @@ fn group(file: &str, Entry { key: name, value, .. }: &Entry, listing: &mut Listi
     Ok(())
 }
 
-pub fn variables(file: &str, tree: &Item) -> Result<Variables, Mistake> {
+pub(crate) fn variables(file: &str, tree: &Item) -> Result<Variables, Mistake> {
     let variable = |entry: &Entry| {
         let value = values::from_tree(&entry.value);
         (entry.key.clone(), Variable { value, file: file.into(), line: entry.line })

@@ -13,7 +13,7 @@ const OTHER_FACTS: &str = "all_ipv architecture date_time devices distribution d
     user_ virtualization";
 
 /// The variable `ansible_NAME`.
-pub fn variable(evaluator: &Arc<Evaluator>, host: &str, name: &str) -> Option<Value> {
+pub(crate) fn variable(evaluator: &Arc<Evaluator>, host: &str, name: &str) -> Option<Value> {
     if name == "facts" {
         return Some(Value::from_object(Facts { evaluator: evaluator.clone(), host: host.into() }));
     }

@@ -13,7 +13,7 @@ use serde_json::Value as Json;
 
 type Result<T> = std::result::Result<T, Error>;
 
-pub fn add_to(environment: &mut Environment) {
+pub(crate) fn add_to(environment: &mut Environment) {
     // One type for all keeps the program small.
     type Filter = fn(&Value, &[Value], &Kwargs) -> Result<Value>;
     let filters: [(&str, Filter); 15] = [

@@ -37,7 +37,7 @@ fn pattern(text: &str) -> Regex {
 }
 
 #[derive(Debug)]
-pub struct Evaluated {
+pub(crate) struct Evaluated {
     pub value: Value,
     /// The variables that went into it.
     pub reads: BTreeSet<String>,
@@ -45,7 +45,7 @@ pub struct Evaluated {
 }
 
 #[derive(Clone, Debug)]
-pub struct Failure {
+pub(crate) struct Failure {
     /// At the innermost variable that failed.
     pub mistake: Mistake,
     is_undefined: bool,
@@ -71,7 +71,7 @@ struct Progress {
 }
 
 #[derive(Debug)]
-pub struct Evaluator {
+pub(crate) struct Evaluator {
     pub inventory: Inventory,
     /// The playbook's own, which any variable of the inventory overrides.
     defaults: BTreeMap<String, Variable>,
@@ -82,7 +82,7 @@ pub struct Evaluator {
 }
 
 impl Evaluator {
-    pub fn new(inventory: Inventory, defaults: BTreeMap<String, Variable>) -> Arc<Self> {
+    pub(crate) fn new(inventory: Inventory, defaults: BTreeMap<String, Variable>) -> Arc<Self> {
         Arc::new(Self {
             groups: Serde(&inventory.groups).into(),
             inventory,
@@ -93,12 +93,12 @@ impl Evaluator {
         })
     }
 
-    pub fn variable(&self, host: &str, name: &str) -> Option<&Variable> {
+    pub(crate) fn variable(&self, host: &str, name: &str) -> Option<&Variable> {
         self.inventory.hosts.get(host)?.variable(name).or_else(|| self.defaults.get(name))
     }
 
     /// `None` if the host has no such variable.
-    pub fn evaluate(self: &Arc<Self>, host: &str, name: &str) -> Option<Outcome> {
+    pub(crate) fn evaluate(self: &Arc<Self>, host: &str, name: &str) -> Option<Outcome> {
         let variable = self.variable(host, name)?;
         let key = (host.to_owned(), name.to_owned());
         let fail = |cause: String, is_undefined| {
@@ -186,7 +186,7 @@ impl Evaluator {
     }
 }
 
-pub fn way_out(name: &str) -> String {
+pub(crate) fn way_out(name: &str) -> String {
     format!("correct it, or give its value with `-e {name}=VALUE`")
 }
 

@@ -8,7 +8,7 @@ use nodeseed_core::secret::looks_secret;
 use std::sync::Arc;
 
 #[derive(Debug)]
-pub struct Scope {
+pub(crate) struct Scope {
     evaluator: Arc<Evaluator>,
     host: String,
     /// False when it is reached through `hostvars`.
@@ -16,7 +16,7 @@ pub struct Scope {
 }
 
 impl Scope {
-    pub fn of(evaluator: &Arc<Evaluator>, host: &str, is_own: bool) -> Value {
+    pub(crate) fn of(evaluator: &Arc<Evaluator>, host: &str, is_own: bool) -> Value {
         Value::from_object(Self { evaluator: evaluator.clone(), host: host.into(), is_own })
     }
 

@@ -59,7 +59,7 @@ impl Translator {
     }
 
     /// The name by which the operator knows the cluster already.
-    pub fn cluster_name(&mut self) -> Option<String> {
+    pub(crate) fn cluster_name(&mut self) -> Option<String> {
         let host = self.holders("cluster_context").into_iter().next()?;
         let name = as_name(&self.if_possible(&host, "cluster_context")?.text());
         (1..=63).contains(&name.len()).then_some(name)

@@ -30,7 +30,7 @@ const FLAG_VARIABLES: [(&str, &str); 6] = [
 type Named = Vec<(String, Given)>;
 
 #[derive(Default)]
-pub struct Invocation {
+pub(crate) struct Invocation {
     /// One entry for each value of a repeatable flag, and the last word on any other.
     pub flags: Named,
     pub env: Named,
@@ -62,12 +62,12 @@ impl Invocation {
     }
 
     /// Removes a flag, and returns its values.
-    pub fn take(&mut self, name: &str) -> Vec<Given> {
+    pub(crate) fn take(&mut self, name: &str) -> Vec<Given> {
         self.flags.extract_if(.., |(other, _)| other == name).map(|(_, given)| given).collect()
     }
 }
 
-pub fn is_repeatable(flag: &str) -> bool {
+pub(crate) fn is_repeatable(flag: &str) -> bool {
     flag.ends_with("-arg") || REPEATABLE.split(' ').any(|name| name == flag)
 }
 

@@ -75,7 +75,7 @@ struct Member {
     role: Role,
 }
 
-pub struct Translator {
+pub(crate) struct Translator {
     evaluator: Arc<Evaluator>,
     playbook: Playbook,
     /// The servers come first.
@@ -86,7 +86,7 @@ pub struct Translator {
 }
 
 impl Translator {
-    pub fn new(inventory: Inventory) -> Result<Self> {
+    pub(crate) fn new(inventory: Inventory) -> Result<Self> {
         let playbook = Playbook::of(&inventory);
         let mut translator = Self {
             account: Account::new(inventory.variables.clone()),
@@ -100,7 +100,7 @@ impl Translator {
         Ok(translator)
     }
 
-    pub fn translate(&mut self) -> Result<()> {
+    pub(crate) fn translate(&mut self) -> Result<()> {
         self.version()?;
         self.token()?;
         let endpoint = self.endpoint()?;
@@ -119,7 +119,7 @@ impl Translator {
         Ok(())
     }
 
-    pub fn finish(self) -> (Vec<Setting>, Secrets, Account) {
+    pub(crate) fn finish(self) -> (Vec<Setting>, Secrets, Account) {
         (self.settings, self.secrets, self.account)
     }
 

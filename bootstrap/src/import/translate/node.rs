@@ -15,7 +15,7 @@ use std::net::IpAddr;
 
 const USUAL_DATA_DIR: &str = "/var/lib/rancher/k3s";
 
-pub struct ImportedHost {
+pub(crate) struct ImportedHost {
     pub member: Member,
     /// With paths that start inside the pool.
     pub settings: Vec<Setting>,
@@ -34,7 +34,7 @@ impl ImportedHost {
 }
 
 /// Asks the distribution, which leaves an agent only the keys that it can take.
-pub fn agent_accepts(flag: &str) -> bool {
+pub(crate) fn agent_accepts(flag: &str) -> bool {
     let spec =
         json!({"name": "", "distribution": "k3s", "version": "stable", "k3s": {"config": {flag: true}}});
     serde_json::from_value(spec).is_ok_and(|mut spec: Spec| {

@@ -13,9 +13,9 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout_at};
 
 /// Leaves room for several lost renewals.
-pub const RENEWALS_PER_LEASE: u32 = 6;
+pub(crate) const RENEWALS_PER_LEASE: u32 = 6;
 
-pub fn lease_of(accepted: &Accepted) -> Duration {
+pub(crate) fn lease_of(accepted: &Accepted) -> Duration {
     Duration::from_millis(accepted.lease_ms.unwrap_or_default())
 }
 
@@ -44,7 +44,7 @@ async fn hold(seed: &impl Seed, claim: &Claim, mut end: Instant) {
     }
 }
 
-pub async fn claim(driver: &mut Driver<'_, impl Seed, impl Machine>) -> Result<Outcome> {
+pub(crate) async fn claim(driver: &mut Driver<'_, impl Seed, impl Machine>) -> Result<Outcome> {
     if driver.machine.endpoint_answers(driver.opened()?).await {
         return Ok(Outcome::Later(
             "the cluster that already answers at the endpoint to refill the seed".into(),
@@ -65,7 +65,7 @@ pub async fn claim(driver: &mut Driver<'_, impl Seed, impl Machine>) -> Result<O
     Ok(Outcome::Done)
 }
 
-pub async fn pin(driver: &mut Driver<'_, impl Seed, impl Machine>) -> Result<()> {
+pub(crate) async fn pin(driver: &mut Driver<'_, impl Seed, impl Machine>) -> Result<()> {
     let Stage::Elected { claim } = driver.journal.stage.clone() else { bail!("there is no claim to pin") };
     match renew_claim(driver.seed().context("there is no seed")?, &claim, true).await {
         Ok(end) => {
@@ -102,7 +102,7 @@ fn storage(driver: &Driver<'_, impl Seed, impl Machine>) -> Result<Storage> {
     Ok(distro::of(spec).storage(spec))
 }
 
-pub async fn renew(driver: &mut Driver<'_, impl Seed, impl Machine>) -> Result<Outcome> {
+pub(crate) async fn renew(driver: &mut Driver<'_, impl Seed, impl Machine>) -> Result<Outcome> {
     let first = driver.session.lease == Lease::Unasked;
     let confirmed = confirm_claim(driver, false).await?;
     Ok(if confirmed || first { Outcome::Done } else { Outcome::Later("the seed to renew the claim".into()) })
@@ -119,7 +119,7 @@ async fn confirm_claim(driver: &mut Driver<'_, impl Seed, impl Machine>, pin: bo
 }
 
 /// Renews the lease, if there is one, while `work` runs, and drops the work when the lease is lost.
-pub async fn under_lease<T>(
+pub(crate) async fn under_lease<T>(
     driver: &Driver<'_, impl Seed, impl Machine>,
     work: impl Future<Output = T>,
 ) -> Option<T> {
@@ -133,7 +133,7 @@ pub async fn under_lease<T>(
     }
 }
 
-pub async fn found(driver: &mut Driver<'_, impl Seed, impl Machine>) -> Result<Outcome> {
+pub(crate) async fn found(driver: &mut Driver<'_, impl Seed, impl Machine>) -> Result<Outcome> {
     let storage = storage(driver)?;
     if storage == Storage::Pinned && !confirm_claim(driver, true).await? {
         return Ok(Outcome::Done);
@@ -205,7 +205,7 @@ fn own_records(driver: &Driver<'_, impl Seed, impl Machine>, records: &[Record])
     OpenedRecords::open(records, key)?.context("the journal's publication holds no spec")
 }
 
-pub async fn publish(driver: &mut Driver<'_, impl Seed, impl Machine>) -> Result<Outcome> {
+pub(crate) async fn publish(driver: &mut Driver<'_, impl Seed, impl Machine>) -> Result<Outcome> {
     let publication = publication(driver)?;
     let claim = publication.claim.clone().context("there is no claim to publish under")?;
     let own = own_records(driver, &publication.records)?;
@@ -230,7 +230,7 @@ pub async fn publish(driver: &mut Driver<'_, impl Seed, impl Machine>) -> Result
     Ok(Outcome::Done)
 }
 
-pub async fn look_for_other_nodes(driver: &mut Driver<'_, impl Seed, impl Machine>) -> Result<()> {
+pub(crate) async fn look_for_other_nodes(driver: &mut Driver<'_, impl Seed, impl Machine>) -> Result<()> {
     driver.session.other_nodes = OtherNodes::Unknown;
     if driver.machine.has_other_nodes(driver.opened()?).await? {
         return driver.adopt(own_records(driver, &publication(driver)?.records)?);
@@ -239,7 +239,7 @@ pub async fn look_for_other_nodes(driver: &mut Driver<'_, impl Seed, impl Machin
     Ok(())
 }
 
-pub async fn claim_again(driver: &mut Driver<'_, impl Seed, impl Machine>) -> Result<Outcome> {
+pub(crate) async fn claim_again(driver: &mut Driver<'_, impl Seed, impl Machine>) -> Result<Outcome> {
     let held = driver.opened()?;
     let era = driver.offered.as_ref().map_or(0, |offered| offered.edition.era).max(held.edition.era);
     let access = driver.machine.grant(held).await?;

@@ -13,7 +13,7 @@ use nodeseed_core::spec::Role;
 use nodeseed_protocol::{Purpose, RefusalKind, Request, Statement};
 use std::time::Duration;
 
-pub async fn await_service(driver: &mut Driver<'_, impl Seed, impl Machine>) -> Result<Outcome> {
+pub(crate) async fn await_service(driver: &mut Driver<'_, impl Seed, impl Machine>) -> Result<Outcome> {
     if let Some(awaited) = driver.machine.held_back().await? {
         driver.session.held_back = true;
         return Ok(Outcome::Later(awaited));
@@ -24,7 +24,7 @@ pub async fn await_service(driver: &mut Driver<'_, impl Seed, impl Machine>) -> 
     Ok(Outcome::Done)
 }
 
-pub async fn join(driver: &mut Driver<'_, impl Seed, impl Machine>) -> Result<Outcome> {
+pub(crate) async fn join(driver: &mut Driver<'_, impl Seed, impl Machine>) -> Result<Outcome> {
     if driver.is_superseded() && withdraw(driver).await? {
         return Ok(Outcome::Done);
     }

@@ -12,7 +12,7 @@ use nodeseed_protocol::{RoleKey, State};
 use std::time::Duration;
 
 /// Waits for news or a wake-up, and journals what the wake-up asks.
-pub async fn keep_watch(
+pub(crate) async fn keep_watch(
     driver: &mut Driver<'_, impl Seed, impl Machine>,
     at_most: Option<Duration>,
 ) -> Result<()> {
@@ -70,7 +70,7 @@ fn take_cached_records(driver: &mut Driver<'_, impl Seed, impl Machine>, cache: 
     Ok(())
 }
 
-pub async fn update(driver: &mut Driver<'_, impl Seed, impl Machine>, renews: bool) -> Result<()> {
+pub(crate) async fn update(driver: &mut Driver<'_, impl Seed, impl Machine>, renews: bool) -> Result<()> {
     driver.session.service = Service::Unknown;
     let changed = driver.machine.update(driver.opened()?, &driver.journal, renews).await?;
     let running = driver.journal.running.clone().filter(|_| !changed);
@@ -78,7 +78,10 @@ pub async fn update(driver: &mut Driver<'_, impl Seed, impl Machine>, renews: bo
     driver.save(Journal { stage: Stage::Member { settled: true }, running, ..driver.journal.clone() })
 }
 
-pub async fn leave(driver: &mut Driver<'_, impl Seed, impl Machine>, departure: Departure) -> Result<()> {
+pub(crate) async fn leave(
+    driver: &mut Driver<'_, impl Seed, impl Machine>,
+    departure: Departure,
+) -> Result<()> {
     driver.session.service = Service::Unknown;
     let has_left = driver.machine.leave(driver.opened()?, departure).await?;
     driver.enter(if has_left { Stage::Left(departure) } else { Stage::Member { settled: true } })

@@ -31,7 +31,7 @@ pub enum Source<S> {
     },
 }
 
-pub enum Outcome {
+pub(crate) enum Outcome {
     Done,
     /// Try again when the seed has news, or after a while. Says what is awaited.
     Later(String),
@@ -93,13 +93,13 @@ impl<'a, S: Seed, M: Machine> Driver<'a, S, M> {
         })
     }
 
-    pub async fn await_news(&mut self, at_most: Option<Duration>) {
+    pub(crate) async fn await_news(&mut self, at_most: Option<Duration>) {
         self.news_or(at_most).await;
         self.forget_answers();
     }
 
     /// Returns at once if there is news that `observe` has not seen.
-    pub async fn news_or(&self, at_most: Option<Duration>) {
+    pub(crate) async fn news_or(&self, at_most: Option<Duration>) {
         let changed = async {
             if let Source::Seed { news, .. } = &self.source
                 && news.clone().changed().await.is_ok()
@@ -115,18 +115,18 @@ impl<'a, S: Seed, M: Machine> Driver<'a, S, M> {
     }
 
     /// For an action that was put off, and now goes on for a good while.
-    pub fn wait_no_more(&mut self, action: &Action) {
+    pub(crate) fn wait_no_more(&mut self, action: &Action) {
         if self.awaited.take().is_some() {
             self.report(action);
         }
     }
 
-    pub fn forget_answers(&mut self) {
+    pub(crate) fn forget_answers(&mut self) {
         self.session.other_nodes = OtherNodes::Unasked;
         self.session.refill_tried = false;
     }
 
-    pub async fn halt(&mut self) -> Result<()> {
+    pub(crate) async fn halt(&mut self) -> Result<()> {
         self.session.service = Service::Unknown;
         self.machine.halt(self.opened()?).await?;
         self.session.service = Service::Halted;
@@ -134,7 +134,7 @@ impl<'a, S: Seed, M: Machine> Driver<'a, S, M> {
     }
 
     /// Takes these records as the node's own. A founder that takes its cluster's ticket is confirmed.
-    pub fn adopt(&mut self, opened: OpenedRecords) -> Result<()> {
+    pub(crate) fn adopt(&mut self, opened: OpenedRecords) -> Result<()> {
         let stage = match &self.journal.stage {
             Stage::Publishing(_) | Stage::Stranded { .. } => Stage::Member { settled: false },
             stage => stage.clone(),
@@ -156,7 +156,7 @@ impl<'a, S: Seed, M: Machine> Driver<'a, S, M> {
         Ok(())
     }
 
-    pub fn enter(&mut self, stage: Stage) -> Result<()> {
+    pub(crate) fn enter(&mut self, stage: Stage) -> Result<()> {
         let mut journal = Journal { identity: self.identity.clone(), ..self.journal.clone() };
         if stage == Stage::Blank {
             (journal.identity, journal.running, journal.replaced) = (None, None, false);
@@ -171,7 +171,7 @@ impl<'a, S: Seed, M: Machine> Driver<'a, S, M> {
         self.save(Journal { stage, ..journal })
     }
 
-    pub fn save(&mut self, journal: Journal) -> Result<()> {
+    pub(crate) fn save(&mut self, journal: Journal) -> Result<()> {
         if journal.stage != self.journal.stage {
             self.while_waiting.reset();
             self.trouble = None;
@@ -200,7 +200,7 @@ impl<'a, S: Seed, M: Machine> Driver<'a, S, M> {
     }
 
     /// The seed has a later era, or another cluster in ours.
-    pub fn is_superseded(&self) -> bool {
+    pub(crate) fn is_superseded(&self) -> bool {
         self.held.as_ref().zip(self.offered.as_ref()).is_some_and(|(held, offered)| {
             let rival = offered.cluster().is_some() && offered.cluster() != held.cluster();
             offered.edition.era > held.edition.era || (rival && offered.edition.era == held.edition.era)

@@ -18,7 +18,11 @@ use nodeseed_protocol::sha256_hex;
 use serde_json::json;
 use std::path::PathBuf;
 
-pub async fn ready_disks(machine: &LocalMachine, opened: &OpenedRecords, journal: &Journal) -> Result<()> {
+pub(crate) async fn ready_disks(
+    machine: &LocalMachine,
+    opened: &OpenedRecords,
+    journal: &Journal,
+) -> Result<()> {
     if journal.adopted {
         return Ok(());
     }
@@ -123,7 +127,7 @@ fn awaited_mounts(host: &Host, setup: &Setup, has_begun: bool) -> impl Iterator<
 }
 
 /// The image's runtime may have started before its disk came, and would go on using the folder beneath.
-pub async fn move_runtime_to_its_disk(host: &Host, setup: &Setup) -> Result<()> {
+pub(crate) async fn move_runtime_to_its_disk(host: &Host, setup: &Setup) -> Result<()> {
     let Some(runtime) = distro::of(&setup.spec).data_layout(setup).runtime else { return Ok(()) };
     if !host.has_service(runtime.service) {
         return Ok(());

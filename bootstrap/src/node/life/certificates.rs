@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use nodeseed_core::rules::certificates::Validity;
 use x509_parser::pem::parse_x509_pem;
 
-pub fn validity(certificate: &str) -> Result<Validity> {
+pub(crate) fn validity(certificate: &str) -> Result<Validity> {
     let (_, pem) = parse_x509_pem(certificate.as_bytes()).context("a certificate is not PEM")?;
     let validity = pem.parse_x509().context("a certificate is damaged")?.validity().clone();
     let [from, until] =
@@ -15,12 +15,12 @@ pub fn validity(certificate: &str) -> Result<Validity> {
 }
 
 /// By the seed's clock too, since certificates made under a clock that runs ahead are not valid yet.
-pub fn now(machine: &LocalMachine) -> Timestamp {
+pub(crate) fn now(machine: &LocalMachine) -> Timestamp {
     Timestamp::now().min(machine.seeds_clock.now().unwrap_or(Timestamp::MAX))
 }
 
 /// Shows the dates, and returns those of the certificates that nodeseed must renew.
-pub fn renewable(machine: &LocalMachine) -> Result<Option<Validity>> {
+pub(crate) fn renewable(machine: &LocalMachine) -> Result<Option<Validity>> {
     let (host, node, distro) = machine.ready()?;
     let credentials = distro.credentials(&host, &node)?;
     let (own, authority) = (validity(&credentials.certificate)?, validity(&credentials.authority)?);

@@ -20,7 +20,7 @@ const PATIENCE: Duration = Duration::from_secs(180);
 /// Each look costs a process, and can only hasten a failure.
 const CRASH_CHECK: Duration = Duration::from_secs(2);
 
-pub async fn take_turn(
+pub(crate) async fn take_turn(
     machine: &LocalMachine,
     opened: &OpenedRecords,
     journal: &Journal,

@@ -22,7 +22,7 @@ const OF_A_RUNNING_NODE: [&str; 8] =
     ["kubectl", "nodeseed", "k3s.yaml", "admin.conf", "kubelet.conf", ".kube/config", ":6443", "is-active k"];
 
 /// Returns when they are done, or are themselves waiting for this node.
-pub async fn await_users_scripts(host: &Host) {
+pub(crate) async fn await_users_scripts(host: &Host) {
     if !host.exists(STARTED) || host.exists(FINISHED) {
         return;
     }

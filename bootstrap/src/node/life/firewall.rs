@@ -41,7 +41,7 @@ struct Memory {
 }
 
 /// Never returns.
-pub async fn follow_peers(
+pub(crate) async fn follow_peers(
     machine: &LocalMachine,
     key: Option<&RoleKey>,
     mut news: Option<watch::Receiver<News>>,

@@ -25,31 +25,31 @@ fn external_datastore<'a>(
     Ok(Some((target, Founder { key, ..distro.founder(&host, &node)? })))
 }
 
-pub async fn refuse_foreign_datastore(machine: &LocalMachine, opened: &OpenedRecords) -> Result<()> {
+pub(crate) async fn refuse_foreign_datastore(machine: &LocalMachine, opened: &OpenedRecords) -> Result<()> {
     let Some((target, founder)) = external_datastore(machine, opened)? else { return Ok(()) };
     datastore::check(&target, &founder).await.map(drop)
 }
 
-pub async fn reserve_datastore(machine: &LocalMachine, opened: &OpenedRecords) -> Result<Verdict> {
+async fn reserve_datastore(machine: &LocalMachine, opened: &OpenedRecords) -> Result<Verdict> {
     let Some((target, founder)) = external_datastore(machine, opened)? else { return Ok(Verdict::Empty) };
     datastore::reserve(&target, &founder).await
 }
 
-pub async fn endpoint_answers(opened: &OpenedRecords) -> bool {
+pub(crate) async fn endpoint_answers(opened: &OpenedRecords) -> bool {
     match &opened.spec.endpoint {
         Some(endpoint) => net::completes_tls(endpoint).await,
         None => false,
     }
 }
 
-pub async fn found(machine: &LocalMachine, opened: &OpenedRecords) -> Result<()> {
+pub(crate) async fn found(machine: &LocalMachine, opened: &OpenedRecords) -> Result<()> {
     let (host, node, distro) = machine.ready()?;
     let datastore = reserve_datastore(machine, opened).await?;
     disks::unprotect(&host).await?;
     machine.begin(distro.found(&host, &node, datastore)).await
 }
 
-pub async fn grant(machine: &LocalMachine) -> Result<Access> {
+pub(crate) async fn grant(machine: &LocalMachine) -> Result<Access> {
     let (host, node, _) = machine.ready()?;
     let api = machine.api()?;
     // k3s reports ready a moment before it takes writes.
@@ -60,7 +60,7 @@ pub async fn grant(machine: &LocalMachine) -> Result<Access> {
     .await
 }
 
-pub async fn has_other_nodes(machine: &LocalMachine) -> Result<bool> {
+pub(crate) async fn has_other_nodes(machine: &LocalMachine) -> Result<bool> {
     let (host, node, distro) = machine.ready()?;
     // A joining server has a member before it has a Node.
     if node.spec.datastore.is_none() && distro.etcd_members(&host, &node, None).await?.len() > 1 {

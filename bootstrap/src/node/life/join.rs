@@ -8,7 +8,7 @@ use crate::node::{pool, version};
 use anyhow::{Context, Result};
 use nodeseed_core::model::records::{OpenedRecords, Ticket};
 
-pub async fn obstacles(machine: &LocalMachine, opened: &OpenedRecords) -> Result<Vec<u64>> {
+pub(crate) async fn obstacles(machine: &LocalMachine, opened: &OpenedRecords) -> Result<Vec<u64>> {
     let (host, node, _) = machine.ready()?;
     // Once it has begun, a silent member may be this server itself.
     if machine.found_state(&node).is_some() {
@@ -18,14 +18,14 @@ pub async fn obstacles(machine: &LocalMachine, opened: &OpenedRecords) -> Result
     obstacles::find(&host, &node, &ticket, !machine.has_seen_etcd.replace(true)).await
 }
 
-pub async fn await_vote(machine: &LocalMachine) {
+pub(crate) async fn await_vote(machine: &LocalMachine) {
     match machine.ready() {
         Ok((host, node, _)) => obstacles::await_vote(&host, &node).await,
         Err(_) => std::future::pending().await,
     }
 }
 
-pub async fn await_name(machine: &LocalMachine, opened: &OpenedRecords) -> Result<()> {
+pub(crate) async fn await_name(machine: &LocalMachine, opened: &OpenedRecords) -> Result<()> {
     let (_, node, _) = machine.ready()?;
     // Once it has begun, the Node may be its own.
     match machine.found_state(&node) {
@@ -34,7 +34,7 @@ pub async fn await_name(machine: &LocalMachine, opened: &OpenedRecords) -> Resul
     }
 }
 
-pub async fn join(machine: &LocalMachine, opened: &OpenedRecords) -> Result<()> {
+pub(crate) async fn join(machine: &LocalMachine, opened: &OpenedRecords) -> Result<()> {
     take_clusters_version(machine, ticket(opened)?).await?;
     let (host, node, distro) = machine.ready()?;
     machine.check.unsettle();
@@ -45,7 +45,7 @@ pub async fn join(machine: &LocalMachine, opened: &OpenedRecords) -> Result<()> 
     }
 }
 
-pub async fn withdraw(machine: &LocalMachine, opened: &OpenedRecords) -> Result<bool> {
+pub(crate) async fn withdraw(machine: &LocalMachine, opened: &OpenedRecords) -> Result<bool> {
     let (host, node, distro) = machine.ready()?;
     distro.withdraw(&host, &node, ticket(opened)?).await
 }

@@ -25,7 +25,7 @@ const NOTICE_EVERY: Duration = Duration::from_secs(5);
 const NOTICE_DEADLINE: Span = Span::Seconds(90);
 const KEEPERS_TIME: Duration = Duration::from_secs(15);
 
-pub async fn await_reason_to_leave(machine: &LocalMachine, opened: &OpenedRecords) -> WakeUp {
+pub(crate) async fn await_reason_to_leave(machine: &LocalMachine, opened: &OpenedRecords) -> WakeUp {
     let Some((_, node, _)) = machine.ready().ok().filter(|_| !opened.records.is_empty()) else {
         return std::future::pending().await;
     };
@@ -54,7 +54,11 @@ pub async fn await_reason_to_leave(machine: &LocalMachine, opened: &OpenedRecord
     })
 }
 
-pub async fn depart(machine: &LocalMachine, opened: &OpenedRecords, departure: Departure) -> Result<bool> {
+pub(crate) async fn depart(
+    machine: &LocalMachine,
+    opened: &OpenedRecords,
+    departure: Departure,
+) -> Result<bool> {
     machine.keeper_context.send_replace(None);
     machine.check.unsettle();
     machine.reporter.update(|status| status.ready = Some(false));

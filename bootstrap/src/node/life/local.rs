@@ -23,7 +23,7 @@ use std::rc::Rc;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-pub struct LocalMachine {
+pub(crate) struct LocalMachine {
     pub host: Host,
     pub document: NodeDocument,
     pub reporter: Rc<StatusReporter>,
@@ -40,7 +40,7 @@ pub struct LocalMachine {
 }
 
 impl LocalMachine {
-    pub fn new(
+    pub(crate) fn new(
         host: Host,
         document: NodeDocument,
         reporter: Rc<StatusReporter>,
@@ -62,25 +62,25 @@ impl LocalMachine {
         }
     }
 
-    pub fn ready(&self) -> Result<(Host, Rc<LocalNode>, &'static dyn Distribution)> {
+    pub(crate) fn ready(&self) -> Result<(Host, Rc<LocalNode>, &'static dyn Distribution)> {
         let (host, node) = self.prepared.borrow().clone().context("the node is not prepared")?;
         let distro = distro::of(&node.spec);
         Ok((host, node, distro))
     }
 
-    pub fn api(&self) -> Result<Api> {
+    pub(crate) fn api(&self) -> Result<Api> {
         let (host, node, distro) = self.ready()?;
         Api::new(&distro.credentials(&host, &node)?)
     }
 
     /// The API with this node's own credentials, at whichever server answers.
-    pub fn failover_api(&self, opened: &OpenedRecords) -> Result<FailoverApi> {
+    pub(crate) fn failover_api(&self, opened: &OpenedRecords) -> Result<FailoverApi> {
         let (host, node, distro) = self.ready()?;
         let servers = opened.ticket.as_ref().map_or(&[][..], |ticket| &ticket.servers);
         FailoverApi::with(&distro.credentials(&host, &node)?, &failover::endpoints(&node.spec, servers))
     }
 
-    pub async fn describe_instance(&self, setup: &mut Setup, running: bool) -> Result<()> {
+    pub(crate) async fn describe_instance(&self, setup: &mut Setup, running: bool) -> Result<()> {
         let instance = instance(&self.host, setup, running).await?;
         if instance != Instance::default() {
             instance.keep(&self.host)?;
@@ -91,7 +91,7 @@ impl LocalMachine {
     }
 
     /// By the spec that the node runs, which until its turn may not be the records'.
-    pub fn setup(&self, opened: &OpenedRecords, journal: &Journal) -> Result<Setup> {
+    pub(crate) fn setup(&self, opened: &OpenedRecords, journal: &Journal) -> Result<Setup> {
         let kept = journal.running.as_ref().filter(|_| journal.is_member()).map(|running| &running.spec);
         kept.inspect(|spec| spec.conceal_secrets());
         let mut setup = Setup::new(&self.document, kept.unwrap_or(&opened.spec))?;
@@ -102,7 +102,7 @@ impl LocalMachine {
     }
 
     /// Founds or joins with the mounts that are there now, and guards the data once that is done.
-    pub async fn begin(&self, work: impl Future<Output = Result<()>>) -> Result<()> {
+    pub(crate) async fn begin(&self, work: impl Future<Output = Result<()>>) -> Result<()> {
         let (host, node, _) = self.ready()?;
         disks::note_mounts(&host, &node)?;
         disks::follow_pool(&host, &node.pool)?;
@@ -111,12 +111,12 @@ impl LocalMachine {
         Ok(disks::objection(&host)?.map_or(Ok(()), Err)?)
     }
 
-    pub fn found_state(&self, setup: &Setup) -> Option<std::path::PathBuf> {
+    pub(crate) fn found_state(&self, setup: &Setup) -> Option<std::path::PathBuf> {
         distro::of(&setup.spec).state_paths(setup).into_iter().find(|path| self.host.exists(path))
     }
 
     /// A failed attempt is wiped, so none may begin over what nodeseed did not make.
-    pub fn refuse_foreign_state(&self, setup: &Setup) -> Result<()> {
+    pub(crate) fn refuse_foreign_state(&self, setup: &Setup) -> Result<()> {
         let shared = distro::of(&setup.spec).storage(&setup.spec) == Storage::Shared;
         match self.found_state(setup).filter(|_| !shared) {
             Some(path) => Err(Problem::new(
@@ -130,21 +130,21 @@ impl LocalMachine {
 
 /// What a prepared node knows of its cluster.
 #[derive(Clone)]
-pub struct Held {
+pub(crate) struct Held {
     pub opened: OpenedRecords,
     pub is_member: bool,
 }
 
 impl Held {
     /// None for an adopted server, whose host is not ours to change.
-    pub fn of(opened: &OpenedRecords, journal: &Journal) -> Option<Self> {
+    pub(crate) fn of(opened: &OpenedRecords, journal: &Journal) -> Option<Self> {
         (!journal.adopted).then(|| Self { opened: opened.clone(), is_member: journal.is_member() })
     }
 }
 
 /// What a member's check of its own place remembers from one wait to the next.
 #[derive(Default)]
-pub struct MembershipCheck {
+pub(crate) struct MembershipCheck {
     /// The records that it held when all was last seen to be well.
     pub assured_at: Cell<Option<Edition>>,
     pub doubts: RefCell<Doubts>,
@@ -153,11 +153,11 @@ pub struct MembershipCheck {
 }
 
 impl MembershipCheck {
-    pub fn unsettle(&self) {
+    pub(crate) fn unsettle(&self) {
         self.assured_at.set(None);
     }
 
-    pub fn note_vain_renewal(&self) {
+    pub(crate) fn note_vain_renewal(&self) {
         self.renewed_in_vain.set(Some(Instant::now()));
     }
 }

@@ -39,7 +39,7 @@ enum Finding {
     Rest(Duration),
 }
 
-pub async fn check_membership(
+pub(crate) async fn check_membership(
     machine: &LocalMachine,
     opened: &OpenedRecords,
     journal: &Journal,
@@ -82,7 +82,7 @@ pub async fn check_membership(
 }
 
 /// Returns later records than those held, which it asks the cluster for only while the seed gives none.
-pub async fn await_cached_records(
+pub(crate) async fn await_cached_records(
     machine: &LocalMachine,
     opened: &OpenedRecords,
     driver_state: &DriverState<'_>,

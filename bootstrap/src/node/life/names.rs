@@ -16,7 +16,7 @@ const PATIENCE: Duration = Duration::from_secs(30);
 const RIVAL_CHECK: Duration = Duration::from_secs(3);
 
 /// None for a ticket that was made from a `join` section.
-pub fn api_with_token(node: &LocalNode, ticket: &Ticket) -> Result<Option<FailoverApi>> {
+pub(crate) fn api_with_token(node: &LocalNode, ticket: &Ticket) -> Result<Option<FailoverApi>> {
     let Some(login) = distro::of(&node.spec).token_login(ticket) else { return Ok(None) };
     let others: Vec<_> = ticket.servers.iter().copied().filter(|server| *server != node.address()).collect();
     let apis = endpoints(&node.spec, &others)
@@ -25,7 +25,7 @@ pub fn api_with_token(node: &LocalNode, ticket: &Ticket) -> Result<Option<Failov
     Ok(Some(FailoverApi::new(apis.collect::<Result<_>>()?)))
 }
 
-pub async fn await_name(host: &Host, node: &LocalNode, ticket: &Ticket) -> Result<()> {
+pub(crate) async fn await_name(host: &Host, node: &LocalNode, ticket: &Ticket) -> Result<()> {
     let Some(failover) = api_with_token(node, ticket)? else { return Ok(()) };
     let machine = names::machine(host, node.address());
     let holder = async || failover.entry(&node.name).await;
@@ -50,7 +50,7 @@ pub async fn await_name(host: &Host, node: &LocalNode, ticket: &Ticket) -> Resul
 }
 
 /// Returns when another machine, which asked at the same moment, has registered under this agent's name.
-pub async fn outrun(node: &LocalNode, ticket: &Ticket) -> Problem {
+pub(crate) async fn outrun(node: &LocalNode, ticket: &Ticket) -> Problem {
     let Some(failover) = api_with_token(node, ticket).ok().flatten().filter(|_| !node.is_server()) else {
         return std::future::pending().await;
     };

@@ -15,7 +15,12 @@ const POLL: Duration = Duration::from_millis(100);
 
 /// A dead machine takes seconds not to answer, so the first look does not wait for that. Naming a member removes
 /// nothing: the keeper must itself have missed it for the whole grace.
-pub async fn find(host: &Host, node: &LocalNode, ticket: &Ticket, is_first_look: bool) -> Result<Vec<u64>> {
+pub(crate) async fn find(
+    host: &Host,
+    node: &LocalNode,
+    ticket: &Ticket,
+    is_first_look: bool,
+) -> Result<Vec<u64>> {
     let distro = distro::of(&node.spec);
     let roster = async || distro.etcd_roster(host, node, Some(ticket)).await;
     let mut listed = roster().await?;
@@ -44,7 +49,7 @@ pub async fn find(host: &Host, node: &LocalNode, ticket: &Ticket, is_first_look:
     }
 }
 
-pub async fn await_vote(host: &Host, node: &LocalNode) {
+pub(crate) async fn await_vote(host: &Host, node: &LocalNode) {
     let votes = |member: &EtcdMember| member.address == Some(node.address()) && !member.learner;
     loop {
         sleep(2 * POLL).await;

@@ -15,7 +15,11 @@ use nodeseed_core::model::records::OpenedRecords;
 use nodeseed_core::spec::LeaveOn;
 use std::rc::Rc;
 
-pub async fn prepare(machine: &LocalMachine, opened: &OpenedRecords, journal: &Journal) -> Result<Identity> {
+pub(crate) async fn prepare(
+    machine: &LocalMachine,
+    opened: &OpenedRecords,
+    journal: &Journal,
+) -> Result<Identity> {
     let distro = distro::of(&opened.spec);
     let mut setup = machine.setup(opened, journal)?;
     if guard::holds_cluster(&journal.stage) && !journal.adopted {
@@ -73,7 +77,7 @@ pub async fn prepare(machine: &LocalMachine, opened: &OpenedRecords, journal: &J
     Ok(identity)
 }
 
-pub async fn held_back(machine: &LocalMachine) -> Result<Option<String>> {
+pub(crate) async fn held_back(machine: &LocalMachine) -> Result<Option<String>> {
     let Some(cloud) = Cloud::detect(&machine.host) else { return Ok(None) };
     let is_ending = machine.ready()?.1.pool.leaves_on(LeaveOn::Notice)
         && matches!(cloud.termination_notice().await, Ok(Some(_)));

@@ -19,7 +19,7 @@ use std::time::Duration;
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
-pub async fn start(machine: &LocalMachine, opened: &OpenedRecords, journal: &Journal) -> Result<()> {
+pub(crate) async fn start(machine: &LocalMachine, opened: &OpenedRecords, journal: &Journal) -> Result<()> {
     let (host, node, distro) = machine.ready()?;
     machine.held.send_replace(Held::of(opened, journal));
     let ticket = opened.ticket.as_ref().filter(|_| journal.is_member() && machine.document.seed.is_some());
@@ -45,7 +45,7 @@ pub async fn start(machine: &LocalMachine, opened: &OpenedRecords, journal: &Jou
     Ok(())
 }
 
-pub async fn settle(machine: &LocalMachine, opened: &OpenedRecords, journal: &Journal) -> Result<()> {
+pub(crate) async fn settle(machine: &LocalMachine, opened: &OpenedRecords, journal: &Journal) -> Result<()> {
     let (host, node, _) = machine.ready()?;
     let serial = journal.serial(opened, &node.pool_name);
     if journal.adopted {
@@ -88,7 +88,7 @@ async fn label(machine: &LocalMachine, node: &LocalNode, serial: u64) -> Result<
     .await
 }
 
-pub async fn write_kubeconfigs(machine: &LocalMachine) -> Result<()> {
+pub(crate) async fn write_kubeconfigs(machine: &LocalMachine) -> Result<()> {
     let (host, node, distro) = machine.ready()?;
     for name in &node.pool.kubeconfig.users {
         let user = host.user(name)?;

@@ -17,7 +17,7 @@ const BENEFIT_OF_DOUBT: Duration = Duration::from_secs(3);
 const RECOVERY: Duration = Duration::from_secs(8);
 
 /// Never returns. While all is well it starts no process and sends nothing.
-pub async fn watch_symptoms(machine: &LocalMachine) {
+pub(crate) async fn watch_symptoms(machine: &LocalMachine) {
     use Activity::{Founding, Joined, Joining, Publishing, Settling};
     let (mut service, mut endpoint) = (Service::default(), Lapse::default());
     loop {

@@ -2,10 +2,10 @@
 
 pub mod page;
 mod reported;
-pub mod shortfall;
-pub mod text;
+pub(crate) mod shortfall;
+pub(crate) mod text;
 
-pub use reported::ReportedNode;
+pub(crate) use reported::ReportedNode;
 
 use crate::distro::encrypts_secrets;
 use anyhow::Result;
@@ -94,7 +94,7 @@ impl Overview {
         (!found.is_empty()).then_some(found).ok_or_else(unknown)
     }
 
-    pub fn headline(&self) -> String {
+    pub(crate) fn headline(&self) -> String {
         let state = match (self.state, &self.founder) {
             (State::Closed, _) => {
                 "closed (not opened yet, or waiting for its servers to refill the seed)".into()

@@ -79,7 +79,7 @@ impl ReportedNode {
         Some(reported.judged(cluster))
     }
 
-    pub fn is_silent(&self) -> bool {
+    pub(crate) fn is_silent(&self) -> bool {
         self.seen_seconds_ago > 2 * HEARTBEAT.as_secs()
     }
 

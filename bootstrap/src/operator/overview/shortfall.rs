@@ -54,7 +54,7 @@ fn node_fault(node: &ReportedNode) -> Option<String> {
     }
 }
 
-pub fn not_ready(name: &str) -> String {
+pub(crate) fn not_ready(name: &str) -> String {
     format!("{name} is not Ready in Kubernetes")
 }
 
@@ -73,7 +73,7 @@ fn first_line(text: &str) -> &str {
 }
 
 /// On one line, however large the fleet.
-pub fn summary(faults: &[String]) -> String {
+pub(crate) fn summary(faults: &[String]) -> String {
     let (named, others) = faults.split_at(faults.len().min(MOST_NAMED));
     let more = (!others.is_empty()).then(|| format!("; and {} more", others.len()));
     named.join("; ") + &more.unwrap_or_default()

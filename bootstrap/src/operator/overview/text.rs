@@ -14,7 +14,7 @@ const WIDEST_CELL: usize = 63;
 pub(super) const BRIEFEST_MS: u64 = 100;
 
 /// Such as 0.4s, 42s, 3m05s, 2h10m or 5d03h.
-pub fn duration(ms: u64) -> String {
+pub(crate) fn duration(ms: u64) -> String {
     match ms / 1000 {
         ..10 => format!("{:.1}s", ms as f64 / 1000.0),
         seconds => whole_duration(seconds),

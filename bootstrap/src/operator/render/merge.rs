@@ -14,13 +14,13 @@ use std::path::Path;
 const APPENDING: &str = "Merge-Type: dict(no_replace,recurse_list)+list(append)";
 
 /// The user's file.
-pub struct Own {
+pub(crate) struct Own {
     file: String,
     pub text: String,
 }
 
 impl Own {
-    pub fn read(path: &Path) -> Result<Self, Mistake> {
+    pub(crate) fn read(path: &Path) -> Result<Self, Mistake> {
         let file = path.display().to_string();
         let mut bytes = crate::userdata::read(path, &file)?;
         if unwrap::unwrap(&file, &bytes)?.document.is_some() {

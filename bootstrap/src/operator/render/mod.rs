@@ -4,14 +4,14 @@ mod ipxe;
 mod iso;
 mod merge;
 mod output;
-pub mod paths;
+pub(crate) mod paths;
 mod payload;
-pub mod record;
+pub(crate) mod record;
 mod unrecorded;
 
-pub use merge::Own;
-pub use output::{Inputs, Output, Scope};
-pub use payload::Download;
+pub(crate) use merge::Own;
+pub(crate) use output::{Inputs, Output, Scope};
+pub(crate) use payload::Download;
 
 use super::directory::{ClusterDir, SCHEMA_FILE, SEED_FILE};
 use crate::cloud::Platform;
@@ -26,13 +26,13 @@ use serde_json::{Value, json};
 use std::path::{Path, PathBuf};
 
 /// Stands where a pool's name does, for the machine that runs the seed. No pool may have this name.
-pub const SEED: &str = "seed";
+pub(crate) const SEED: &str = "seed";
 
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum, serde::Serialize, serde::Deserialize,
 )]
 #[serde(rename_all = "kebab-case")]
-pub enum Format {
+pub(crate) enum Format {
     /// POOL.user-data, for cloud-init
     #[default]
     CloudConfig,
@@ -49,7 +49,7 @@ pub enum Format {
 }
 
 #[derive(Default)]
-pub struct Options {
+pub(crate) struct Options {
     /// With none: a cloud-config, or MIME where `own` cannot be added to.
     pub format: Option<Format>,
     pub own: Option<Own>,
@@ -61,10 +61,10 @@ pub struct Options {
 }
 
 /// A file's name and content.
-pub type File = (String, Vec<u8>);
+pub(crate) type File = (String, Vec<u8>);
 
 /// What a cluster directory always has.
-pub fn files(cluster: &ClusterDir) -> anyhow::Result<Vec<File>> {
+pub(crate) fn files(cluster: &ClusterDir) -> anyhow::Result<Vec<File>> {
     let mut files = vec![seed_file(cluster)?];
     for pool in [SEED].into_iter().chain(cluster.spec.pools_or_default().keys().map(String::as_str)) {
         files.extend(files_of(cluster, pool, &Options::default())?);
@@ -86,7 +86,7 @@ pub fn write(cluster: &ClusterDir) -> anyhow::Result<Vec<PathBuf>> {
 }
 
 /// Fails where `write` would refuse, and writes nothing.
-pub fn check(cluster: &ClusterDir) -> anyhow::Result<()> {
+pub(crate) fn check(cluster: &ClusterDir) -> anyhow::Result<()> {
     remembered(cluster).map(drop)
 }
 
@@ -96,19 +96,19 @@ fn remembered(cluster: &ClusterDir) -> anyhow::Result<Output> {
 }
 
 /// Two runs at once take turns, so that neither loses what the other has recorded.
-pub fn lock(cluster: &ClusterDir) -> anyhow::Result<std::fs::File> {
+pub(crate) fn lock(cluster: &ClusterDir) -> anyhow::Result<std::fs::File> {
     let locked = std::fs::File::open(&cluster.path).and_then(|dir| dir.lock().map(|()| dir));
     locked.with_context(|| format!("cannot lock {}", cluster.path.display()))
 }
 
 /// For editors, which the first line of `cluster.yaml` sends to it.
-pub fn write_schema(dir: &Path) -> anyhow::Result<PathBuf> {
+pub(crate) fn write_schema(dir: &Path) -> anyhow::Result<PathBuf> {
     let path = dir.join(SCHEMA_FILE);
     write_atomically(&path, 0o644, format!("{:#}\n", Kind::Cluster.schema()).as_bytes()).map(|()| path)
 }
 
 /// The files of one pool, or of [`SEED`].
-pub fn files_of(cluster: &ClusterDir, pool: &str, options: &Options) -> anyhow::Result<Vec<File>> {
+pub(crate) fn files_of(cluster: &ClusterDir, pool: &str, options: &Options) -> anyhow::Result<Vec<File>> {
     let is_seed = pool == SEED;
     let role = cluster.spec.role_of(pool).unwrap_or(Role::Agent);
     let text = yaml::write(&if is_seed { seed_config(cluster)? } else { node_document(cluster, pool, role) });
@@ -154,7 +154,7 @@ pub fn files_of(cluster: &ClusterDir, pool: &str, options: &Options) -> anyhow::
 }
 
 /// Names the clouds that would refuse this user-data.
-pub fn size_warning((name, bytes): &File) -> Option<String> {
+pub(crate) fn size_warning((name, bytes): &File) -> Option<String> {
     let passed = Platform::ALL.into_iter().filter(|platform| bytes.len() > platform.user_data_limit());
     let passed: Vec<_> =
         passed.map(|platform| format!("{} ({})", platform.name(), platform.user_data_limit())).collect();

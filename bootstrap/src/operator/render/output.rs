@@ -21,7 +21,7 @@ const INDEX: &str = "index.html";
 
 /// Which of the remembered renderings to write.
 #[derive(Clone, Copy)]
-pub enum Scope<'a> {
+pub(crate) enum Scope<'a> {
     All,
     Pools(&'a [String]),
     Changed(&'a Change),
@@ -55,7 +55,7 @@ struct Folder {
 }
 
 #[derive(Default)]
-pub struct Output {
+pub(crate) struct Output {
     folders: BTreeMap<PathBuf, Folder>,
     /// What was left as it is, and why.
     pub notes: Vec<String>,
@@ -63,14 +63,14 @@ pub struct Output {
 
 /// The files that renderings read.
 #[derive(Default)]
-pub struct Inputs {
+pub(crate) struct Inputs {
     /// What is yet to be saved in the cluster directory, by its path there.
     pub unsaved: BTreeMap<String, String>,
 }
 
 impl Output {
     /// `earlier` is the record as it was before this command.
-    pub fn of(
+    pub(crate) fn of(
         cluster: &ClusterDir,
         earlier: &Record,
         record: &Record,
@@ -151,12 +151,12 @@ impl Output {
         Ok(())
     }
 
-    pub fn files(&self) -> impl Iterator<Item = &File> {
+    pub(crate) fn files(&self) -> impl Iterator<Item = &File> {
         self.folders.values().flat_map(|folder| &folder.files)
     }
 
     /// New files are for the owner alone.
-    pub fn write(&self) -> Result<Vec<PathBuf>> {
+    pub(crate) fn write(&self) -> Result<Vec<PathBuf>> {
         let mut written = Vec::new();
         for (out, folder) in &self.folders {
             fs::create_dir_all(out)

@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Component, Path, PathBuf};
 
 /// Like `canonicalize`, but the path's end need not exist.
-pub fn real(path: &Path) -> io::Result<PathBuf> {
+pub(crate) fn real(path: &Path) -> io::Result<PathBuf> {
     let mut real = PathBuf::new();
     for part in std::path::absolute(path)?.components() {
         match part {
@@ -19,7 +19,7 @@ pub fn real(path: &Path) -> io::Result<PathBuf> {
 
 /// From the cluster directory, so that it holds in a clone. What was typed from the root, and lies outside the
 /// repository, belongs to the machine and stays absolute.
-pub fn stored(dir: &Path, typed: &Path) -> io::Result<PathBuf> {
+pub(crate) fn stored(dir: &Path, typed: &Path) -> io::Result<PathBuf> {
     let (dir, path) = (real(dir)?, real(typed)?);
     let repository = dir.ancestors().find(|above| above.join(".git").exists());
     if typed.is_absolute() && !path.starts_with(repository.or(dir.parent()).unwrap_or(&dir)) {
@@ -32,7 +32,7 @@ pub fn stored(dir: &Path, typed: &Path) -> io::Result<PathBuf> {
 }
 
 /// A stored path as this command reaches it: short if it is below the working directory.
-pub fn reached(dir: &Path, stored: &Path) -> io::Result<PathBuf> {
+pub(crate) fn reached(dir: &Path, stored: &Path) -> io::Result<PathBuf> {
     if stored == Path::new(HERE) {
         return Ok(dir.into());
     }

@@ -13,7 +13,7 @@ const DROP_IN: &str = "10-download.conf";
 
 /// Where a stock image gets the program.
 #[derive(Clone)]
-pub struct Download {
+pub(crate) struct Download {
     pub url: String,
     pub sha256: String,
 }
@@ -36,7 +36,7 @@ impl Payload<'_> {
         if self.is_seed { "nodeseed-server.service" } else { "nodeseed.service" }
     }
 
-    pub fn cloud_config(&self) -> anyhow::Result<Additions> {
+    pub(crate) fn cloud_config(&self) -> anyhow::Result<Additions> {
         let file =
             |path: &str, mode: &str, text: &str| json!({"path": path, "permissions": mode, "content": text});
         let mut files = vec![file(self.path(), "0600", &self.text)];
@@ -64,13 +64,13 @@ impl Payload<'_> {
         Ok(additions)
     }
 
-    pub fn ignition(&self) -> Additions {
+    pub(crate) fn ignition(&self) -> Additions {
         self.files_and_units(
             json!({"source": format!("data:;base64,{}", BASE64_STANDARD.encode(&self.text))}),
         )
     }
 
-    pub fn butane(&self) -> Additions {
+    pub(crate) fn butane(&self) -> Additions {
         self.files_and_units(json!({"inline": self.text}))
     }
 

@@ -8,15 +8,15 @@ use serde::de::IntoDeserializer;
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
 
-pub const RECORD_FILE: &str = "render.yaml";
+pub(crate) const RECORD_FILE: &str = "render.yaml";
 /// The cluster directory itself, as `out`.
-pub const HERE: &str = ".";
+pub(crate) const HERE: &str = ".";
 const VERSION: u32 = 1;
 const HEADING: &str = "# What `nodeseed render`, `apply` and `rotate` write. Holds no secret; commit it.\n\
                        # Paths start at this directory. `nodeseed render --help` says how to change it.\n";
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Record(pub Vec<Rendering>);
+pub(crate) struct Record(pub Vec<Rendering>);
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -27,7 +27,7 @@ struct Stored {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Rendering {
+pub(crate) struct Rendering {
     pub out: PathBuf,
     #[serde(default, deserialize_with = "in_any_case", skip_serializing_if = "Option::is_none")]
     pub format: Option<Format>,
@@ -47,14 +47,14 @@ pub struct Rendering {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Program {
+pub(crate) struct Program {
     pub url: Address,
     pub sha256: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(untagged)]
-pub enum Address {
+pub(crate) enum Address {
     Open(String),
     /// For one with a login or a query.
     Secret {
@@ -64,7 +64,7 @@ pub enum Address {
 
 /// What a command asks for. An option that it does not give stays as it is remembered.
 #[derive(Default)]
-pub struct Change {
+pub(crate) struct Change {
     pub out: PathBuf,
     pub format: Option<Format>,
     pub pools: Vec<String>,
@@ -76,22 +76,22 @@ pub struct Change {
 
 impl Rendering {
     /// What every cluster directory has unless it says otherwise.
-    pub fn plain() -> Self {
+    pub(crate) fn plain() -> Self {
         Self { out: HERE.into(), ..Self::default() }
     }
 
     /// Whether it writes the same kind of file into the same folder.
-    pub fn is_at(&self, out: &Path, format: Option<Format>) -> bool {
+    pub(crate) fn is_at(&self, out: &Path, format: Option<Format>) -> bool {
         self.out == out && self.format.unwrap_or_default() == format.unwrap_or_default()
     }
 
-    pub fn is_served(&self) -> bool {
+    pub(crate) fn is_served(&self) -> bool {
         self.url.is_some()
     }
 }
 
 impl Record {
-    pub fn read(dir: &Path) -> Result<Self, Mistakes> {
+    pub(crate) fn read(dir: &Path) -> Result<Self, Mistakes> {
         let path = dir.join(RECORD_FILE);
         if !path.exists() {
             return Ok(Self::default());
@@ -119,7 +119,7 @@ impl Record {
         Ok(record)
     }
 
-    pub fn write(&self, dir: &Path) -> anyhow::Result<()> {
+    pub(crate) fn write(&self, dir: &Path) -> anyhow::Result<()> {
         let stored = serde_json::to_value(Stored { version: VERSION, renderings: self.0.clone() })?;
         write_atomically(
             &dir.join(RECORD_FILE),
@@ -133,12 +133,17 @@ impl Record {
     }
 
     /// The pool's own rendering, or else the one for all pools, of which the seed is none.
-    pub fn in_force(&self, out: &Path, format: Option<Format>, pool: Option<&str>) -> Option<&Rendering> {
+    pub(crate) fn in_force(
+        &self,
+        out: &Path,
+        format: Option<Format>,
+        pool: Option<&str>,
+    ) -> Option<&Rendering> {
         let general = self.find(out, format, None).filter(|_| pool != Some(super::SEED));
         self.find(out, format, pool).or(general)
     }
 
-    pub fn with(&self, change: &Change) -> Self {
+    pub(crate) fn with(&self, change: &Change) -> Self {
         let Change { out, format, .. } = change;
         let mut pools: Vec<_> = change.pools.iter().cloned().map(Some).collect();
         if pools.is_empty() {
@@ -174,7 +179,7 @@ impl Record {
     }
 
     /// With no format, in every format; with no pools, for all.
-    pub fn without(&self, Change { out, format, pools, .. }: &Change) -> Self {
+    pub(crate) fn without(&self, Change { out, format, pools, .. }: &Change) -> Self {
         let is_named = |known: &&Rendering| {
             known.is_at(out, format.or(known.format))
                 && (pools.is_empty() || known.pool.as_ref().is_some_and(|pool| pools.contains(pool)))
@@ -188,19 +193,19 @@ fn in_any_case<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<Forma
     name.map(|name| Format::deserialize(name.to_lowercase().into_deserializer())).transpose()
 }
 
-pub fn web_url(text: &str) -> Result<String, &'static str> {
+pub(crate) fn web_url(text: &str) -> Result<String, &'static str> {
     let url = url::Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     url.map(String::from).ok_or("write an http or https URL")
 }
 
 /// It goes into a script and a command line, neither of which can quote.
-pub fn base_url(text: &str) -> Result<String, &'static str> {
+pub(crate) fn base_url(text: &str) -> Result<String, &'static str> {
     let is_plain = |url: &String| !url.contains(['?', '#', '$', '"', '\'', '\\', '@']);
     let url = Some(web_url(text)?).filter(is_plain).ok_or("write a URL with no user, query, quote or $")?;
     Ok(url.trim_end_matches('/').into())
 }
 
-pub fn sha256(text: &str) -> Result<String, &'static str> {
+pub(crate) fn sha256(text: &str) -> Result<String, &'static str> {
     let digits = text.trim().to_lowercase().trim_start_matches("sha256:").to_owned();
     let is_right = digits.len() == 64 && hex::decode(&digits).is_ok();
     is_right.then_some(digits).ok_or("write as the checksum the 64 digits that sha256sum prints")

@@ -6,7 +6,7 @@ use nodeseed_core::spec::yaml;
 use serde_json::Value;
 
 /// The options that went into `existing`. `plain` is the pool's user-data with none, as it would be now.
-pub fn options_in(existing: &str, plain: &str) -> Vec<&'static str> {
+pub(crate) fn options_in(existing: &str, plain: &str) -> Vec<&'static str> {
     if !existing.contains("apiVersion: nodeseed/") {
         return Vec::new();
     }
@@ -27,12 +27,12 @@ pub fn options_in(existing: &str, plain: &str) -> Vec<&'static str> {
 }
 
 /// Whether `existing` gives a machine the same document as `plain`, however it is indented.
-pub fn is_current(existing: &str, plain: &str) -> bool {
+pub(crate) fn is_current(existing: &str, plain: &str) -> bool {
     let words = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
     words(existing).contains(&words(&yaml::write(&parsed(plain)["write_files"])))
 }
 
-pub fn explanation(file: &str, pool: &str, options: &[&str]) -> String {
+pub(crate) fn explanation(file: &str, pool: &str, options: &[&str]) -> String {
     let seed = if pool == super::SEED { " --pool seed" } else { "" };
     let opposites: Vec<_> = options.iter().map(|option| option.replace("--", "--no-")).collect();
     format!(

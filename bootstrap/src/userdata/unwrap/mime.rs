@@ -12,7 +12,7 @@ fn lines(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
     bytes.split_inclusive(|byte| *byte == b'\n')
 }
 
-pub fn is_mime(bytes: &[u8]) -> bool {
+pub(crate) fn is_mime(bytes: &[u8]) -> bool {
     let mut header = lines(&bytes[..bytes.len().min(MAX_HEADER_BYTES)]).take_while(|line| !is_blank(line));
     !bytes.starts_with(b"#")
         && header.any(|line| starts_with(line, "mime-version:") || starts_with(line, "content-type:"))

@@ -13,12 +13,12 @@ use std::collections::BTreeMap;
 use std::io::Read;
 use std::path::Path;
 
-pub use mime::is_mime;
+pub(crate) use mime::is_mime;
 
 pub const MAX_LEVELS: usize = 8;
 const MAX_PARTS: usize = 1000;
-pub const DROP_IN_DIRECTORY: &str = "/etc/nodeseed/config.d";
-pub const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+pub(crate) const DROP_IN_DIRECTORY: &str = "/etc/nodeseed/config.d";
+pub(crate) const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
 /// A document of ours, or a drop-in, not yet judged.
 pub struct Piece {
@@ -50,7 +50,7 @@ pub fn unwrap(file: &str, bytes: &[u8]) -> Result<Unwrapped, Mistake> {
     }
 }
 
-pub fn is_drop_in(name: &str) -> bool {
+pub(crate) fn is_drop_in(name: &str) -> bool {
     let name = name.to_ascii_lowercase();
     !name.starts_with('.') && (name.ends_with(".yaml") || name.ends_with(".yml"))
 }

@@ -8,7 +8,7 @@ use crate::spec::{AddressRange, DEFAULT_API_PORT, Endpoint, Release, Version};
 use ipnet::IpNet;
 use std::net::IpAddr;
 
-pub fn check(spec: &Field, scope: Scope) {
+pub(crate) fn check(spec: &Field, scope: Scope) {
     let (cni, addons) = (spec.at("cni"), spec.at("addons"));
     flannel(&cni.at("flannel"), scope);
     calico(&cni.at("calico"), spec);
@@ -32,7 +32,7 @@ fn lacks_kube_proxy(spec: &Field) -> bool {
     spec.at("kubeProxy").get() == Some(false)
 }
 
-pub fn has_endpoint(spec: &Field) -> bool {
+pub(crate) fn has_endpoint(spec: &Field) -> bool {
     spec.at("endpoint").is_given() || spec.at("addons").at("kubeVip").is_given()
 }
 
@@ -171,7 +171,7 @@ fn kube_vip(vip: &Field, spec: &Field) {
     }
 }
 
-pub fn kube_vip_password_fault(password: &str) -> Option<Fault> {
+pub(crate) fn kube_vip_password_fault(password: &str) -> Option<Fault> {
     password.contains([':', ',']).then_some(("kube-vip cannot take : or , in a password", "choose another"))
 }
 

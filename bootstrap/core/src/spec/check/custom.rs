@@ -14,7 +14,7 @@ const MOST: usize = 50;
 const MOST_BYTES: usize = 512 << 10;
 const LONGEST_RELEASE_NAME: usize = 53;
 
-pub fn check(list: &Field, scope: Scope) {
+pub(crate) fn check(list: &Field, scope: Scope) {
     if list.items().len() > MOST {
         return list.refuse(&format!("more than the limit of {MOST}"), "join some manifests into one");
     }
@@ -85,7 +85,7 @@ fn values_fault(text: &str) -> Option<(String, &'static str)> {
 }
 
 /// Judges what was only a reference when the spec was read.
-pub fn resolved(prefix: &str, addons: &Addons) -> Result<(), BadInput> {
+pub(crate) fn resolved(prefix: &str, addons: &Addons) -> Result<(), BadInput> {
     for (index, Custom { manifest, secret_values, .. }) in addons.custom.iter().enumerate() {
         for ((name, fault), text) in TEXTS.into_iter().zip([manifest, secret_values]) {
             if let Some((cause, fix)) = text.as_ref().map(Secret::expose).and_then(fault) {

@@ -30,7 +30,7 @@ struct Scope {
     distribution: Option<DistributionName>,
 }
 
-pub fn document(kind: Kind, value: &Value, report: &RefCell<Collector>) {
+pub(crate) fn document(kind: Kind, value: &Value, report: &RefCell<Collector>) {
     let root = Field::root(value, report);
     match kind {
         _ if !value.is_object() => {}
@@ -43,7 +43,7 @@ pub fn document(kind: Kind, value: &Value, report: &RefCell<Collector>) {
 }
 
 /// Judges the secrets of a spec that were only references when it was read.
-pub fn resolved_spec(prefix: &str, spec: &Spec) -> Result<(), BadInput> {
+pub(crate) fn resolved_spec(prefix: &str, spec: &Spec) -> Result<(), BadInput> {
     let token_fault =
         |token: &Option<Secret>| token.as_ref().and_then(|token| spec::password_fault(token.expose()));
     let store = spec.datastore.as_ref().map(|store| store.endpoint.expose());
@@ -61,7 +61,7 @@ pub fn resolved_spec(prefix: &str, spec: &Spec) -> Result<(), BadInput> {
     )
 }
 
-pub fn resolved_node(document: &NodeDocument) -> Result<(), BadInput> {
+pub(crate) fn resolved_node(document: &NodeDocument) -> Result<(), BadInput> {
     let role = Some(document.role);
     reject("seed.key", document.seed.as_ref().and_then(|seed| node::key_fault(seed.key.expose(), role)))?;
     if let Some(join) = &document.join {

@@ -8,12 +8,12 @@ use crate::spec::schema::Kind;
 use crate::spec::{Role, is_bootstrap_token};
 use nodeseed_protocol::{KeyError, RoleKey};
 
-pub const NO_CA_HASH: Fault = (
+pub(crate) const NO_CA_HASH: Fault = (
     "missing, so the cluster could not be told from an impostor",
     "add `caHash: sha256:...`, or with k3s use the full token that starts with K10",
 );
 
-pub fn check(document: &Field) {
+pub(crate) fn check(document: &Field) {
     let role = document.at("role").get();
     let [seed, cluster, join] = ["seed", "cluster", "join"].map(|name| document.at(name));
     let sections: Vec<_> =
@@ -44,7 +44,7 @@ pub fn check(document: &Field) {
     pool::check(&document.at("node"), scope, role, Place::Machine);
 }
 
-pub fn key_fault(key: &str, role: Option<Role>) -> Option<Fault> {
+pub(crate) fn key_fault(key: &str, role: Option<Role>) -> Option<Fault> {
     let fix = "copy `seed.key`, whole, from the user-data that `nodeseed render` writes for this role";
     match key.parse::<RoleKey>() {
         Ok(key) => role.is_some_and(|role| role != key.role()).then_some(("the key of the other role", fix)),
@@ -100,12 +100,16 @@ fn joining(document: &Field, scope: Scope, role: Option<Role>) {
     }
 }
 
-pub fn holds_ca_hash(token: &str) -> bool {
+pub(crate) fn holds_ca_hash(token: &str) -> bool {
     let hash = token.strip_prefix("K10").and_then(|rest| rest.split_once("::"));
     hash.is_some_and(|(hash, secret)| syntax::is_256_bits(hash) && !secret.is_empty())
 }
 
-pub fn token_fault(token: &str, role: Option<Role>, distribution: Option<DistributionName>) -> Option<Fault> {
+pub(crate) fn token_fault(
+    token: &str,
+    role: Option<Role>,
+    distribution: Option<DistributionName>,
+) -> Option<Fault> {
     let token = token.trim_end();
     match distribution? {
         Kubeadm if !is_bootstrap_token(token) => {

@@ -9,7 +9,7 @@ use std::collections::HashSet;
 use std::path::Path;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Place {
+pub(crate) enum Place {
     Pool,
     /// The `node` of a node document.
     Machine,
@@ -35,7 +35,7 @@ const OWNED_K3S_KEYS: [(&str, &str); 10] = [
     ("https-listen-port", "use `apiPort`"),
 ];
 
-pub fn check(pool: &Field, scope: Scope, role: Option<Role>, place: Place) {
+pub(crate) fn check(pool: &Field, scope: Scope, role: Option<Role>, place: Place) {
     if place == Place::Machine {
         pool.at("role").forbid("not a setting of one machine", "use `role` at the top of the document");
         pool.at("count").forbid("not a setting of one machine", "put it in the pool, in cluster.yaml");
@@ -146,7 +146,7 @@ fn host(host: &Field) {
 }
 
 /// Checks the `k3s` and `kubeadm` under `parent`.
-pub fn distribution_settings(parent: &Field, scope: Scope) {
+pub(crate) fn distribution_settings(parent: &Field, scope: Scope) {
     let (k3s, kubeadm) = (parent.at("k3s"), parent.at("kubeadm"));
     match scope.distribution {
         Some(DistributionName::K3s) => kubeadm.forbid("the distribution is k3s", "remove it"),

@@ -6,7 +6,7 @@ use crate::spec::DistributionName;
 use crate::spec::schema::Kind;
 
 /// Checks the `artifacts` and `registries` under `parent`.
-pub fn check(parent: &Field, scope: Scope) {
+pub(crate) fn check(parent: &Field, scope: Scope) {
     parent.at("artifacts").at("mirror").expect(&syntax::WEB_URL);
     parent.at("artifacts").at("directory").expect(&syntax::PATH);
 
@@ -34,7 +34,7 @@ pub fn check(parent: &Field, scope: Scope) {
 }
 
 /// Checks a secret that is given as `{env}`, `{file}` or `{exec}`.
-pub fn reference(secret: &Field, scope: Scope) {
+pub(crate) fn reference(secret: &Field, scope: Scope) {
     secret.at("env").expect(&syntax::VARIABLE);
     // A node has no directory that a relative path could start from.
     if scope.kind == Kind::Node {
@@ -45,7 +45,7 @@ pub fn reference(secret: &Field, scope: Scope) {
     }
 }
 
-pub fn both_or_neither(parent: &Field, one: &str, other: &str) {
+pub(crate) fn both_or_neither(parent: &Field, one: &str, other: &str) {
     for (given, needed) in [(one, other), (other, one)] {
         if parent.at(given).has_value() {
             parent.at(needed).require("missing", &format!("give both {one} and {other}, or neither"));

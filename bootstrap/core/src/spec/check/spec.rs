@@ -11,7 +11,7 @@ use ipnet::IpNet;
 
 const OLDEST_KUBEADM_MINOR: u32 = 15;
 
-pub fn check(spec: &Field, kind: Kind) {
+pub(crate) fn check(spec: &Field, kind: Kind) {
     let scope = Scope { kind, distribution: spec.at("distribution").get() };
     spec.at("name").expect(&syntax::NAME);
     if scope.distribution == Some(Kubeadm) && !addons::has_endpoint(spec) {
@@ -42,13 +42,13 @@ pub fn check(spec: &Field, kind: Kind) {
     super::upkeep::check_servers(spec);
 }
 
-pub fn seed(seed: &Field) {
+pub(crate) fn seed(seed: &Field) {
     seed.at("url").expect(&syntax::SEED_URL);
     seed.at("fallbackUrls").expect_items(&syntax::SEED_URL);
     seed.at("pins").expect_items(&syntax::HASH);
 }
 
-pub fn version(version: &Field, scope: Scope) {
+pub(crate) fn version(version: &Field, scope: Scope) {
     version.judge(|text| match (scope.distribution?, text.parse().ok()?) {
         (K3s, Release::Channel(_)) => None,
         (Kubeadm, Release::Channel(_)) => {
@@ -123,7 +123,7 @@ fn datastore(store: &Field, scope: Scope) {
     sources::both_or_neither(store, "cert", "key");
 }
 
-pub fn store_fault(endpoint: &str, distribution: DistributionName) -> Option<Fault> {
+pub(crate) fn store_fault(endpoint: &str, distribution: DistributionName) -> Option<Fault> {
     let is_etcd = endpoint.split(',').all(|url| syntax::WEB_URL.fault(url.trim()).is_none());
     let is_database =
         ["postgres://", "postgresql://", "mysql://", "nats://"].iter().any(|s| endpoint.starts_with(s));
@@ -140,7 +140,7 @@ pub fn store_fault(endpoint: &str, distribution: DistributionName) -> Option<Fau
 }
 
 /// k3s would not take these for passwords.
-pub fn password_fault(token: &str) -> Option<Fault> {
+pub(crate) fn password_fault(token: &str) -> Option<Fault> {
     let token = token.trim();
     let fix = "use a plain password, such as `openssl rand -hex 32` prints, or remove the key";
     if token.is_empty() {
@@ -165,6 +165,6 @@ fn pools(pools: &Field, scope: Scope) {
     }
 }
 
-pub fn pool_role(name: &str, pool: &Field) -> Option<Role> {
+pub(crate) fn pool_role(name: &str, pool: &Field) -> Option<Role> {
     if pool.at("role").is_given() { pool.at("role").get() } else { Some(default_role(name)) }
 }

@@ -7,7 +7,7 @@ use crate::spec::{Role, Span};
 /// Kubernetes itself takes this long to miss a node, and a reboot takes longer.
 const SHORTEST_SILENCE: Span = Span::Seconds(10);
 
-pub fn check(pool: &Field, role: Option<Role>, place: Place) {
+pub(crate) fn check(pool: &Field, role: Option<Role>, place: Place) {
     for key in ["removeAfter", "replaceAfter", "batch"].into_iter().filter(|_| place == Place::Machine) {
         pool.at(key).forbid("not a setting of one machine", "put it in the pool, in cluster.yaml");
     }
@@ -34,7 +34,7 @@ pub fn check(pool: &Field, role: Option<Role>, place: Place) {
 }
 
 /// A server that holds an etcd member goes only for a replacement, or on the operator's order.
-pub fn check_servers(spec: &Field) {
+pub(crate) fn check_servers(spec: &Field) {
     for (name, pool) in spec.at("pools").entries() {
         if super::spec::pool_role(name, &pool) == Some(Role::Server) && !spec.at("datastore").is_given() {
             let fix = "use `replaceAfter`, or `nodeseed remove`";

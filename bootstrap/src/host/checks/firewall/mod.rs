@@ -33,22 +33,22 @@ pub(super) async fn state(host: &Host, needs: &Needs) -> Result<State> {
 
 impl Host {
     /// Whether a firewall is active that nodeseed is to open.
-    pub async fn has_firewall(&self, needs: &Needs) -> bool {
+    pub(crate) async fn has_firewall(&self, needs: &Needs) -> bool {
         needs.settings.firewall.unwrap_or(Firewall::Open) == Firewall::Open
             && !RuleSet::active(self).await.is_empty()
     }
 
-    pub fn has_had_firewall(&self) -> bool {
+    pub(crate) fn has_had_firewall(&self) -> bool {
         self.exists(RECORD_PATH)
     }
 
     /// The network of this address, and that of the other family on its interface.
-    pub fn subnets(&self, address: IpAddr) -> Result<Vec<IpNet>> {
+    pub(crate) fn subnets(&self, address: IpAddr) -> Result<Vec<IpNet>> {
         let addresses = self.addresses(Some(&AddressChoice::Address(address)), None)?;
         Ok(addresses.iter().map(|address| address.net.trunc()).collect())
     }
 
-    pub async fn mend_firewall(&self, needs: &Needs) -> Result<()> {
+    pub(crate) async fn mend_firewall(&self, needs: &Needs) -> Result<()> {
         let _busy = BUSY.lock().await;
         let (steps, record) = remedy(self, needs).await?;
         let save = |record: &Record| self.write(RECORD_PATH, 0o644, &serde_json::to_string(record)?);

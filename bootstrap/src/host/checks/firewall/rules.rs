@@ -24,12 +24,12 @@ pub(super) struct Change {
 }
 
 impl Record {
-    pub fn parse(stored: &str) -> Option<Self> {
+    pub(crate) fn parse(stored: &str) -> Option<Self> {
         serde_json::from_str::<Self>(stored).ok().filter(|record| record.format == FORMAT)
     }
 
     /// That release kept no record. It is known by having trusted the pod network and opened the ports.
-    pub fn first(found: &[(RuleSet, BTreeSet<String>)], needs: &Needs) -> Self {
+    pub(crate) fn first(found: &[(RuleSet, BTreeSet<String>)], needs: &Needs) -> Self {
         let was_here = |(set, present): &(RuleSet, BTreeSet<String>)| {
             trusting(*set, needs).all(|rule| present.contains(&rule))
                 && opening_to_all(*set, needs).any(|rule| present.contains(&rule))
@@ -37,7 +37,7 @@ impl Record {
         Self { format: FORMAT, added: BTreeSet::new(), open_to_all: found.iter().any(was_here) }
     }
 
-    pub fn change(&self, set: RuleSet, present: &BTreeSet<String>, needs: &Needs) -> Change {
+    pub(crate) fn change(&self, set: RuleSet, present: &BTreeSet<String>, needs: &Needs) -> Change {
         let wanted = wanted(set, needs);
         let mut remove = BTreeSet::new();
         if self.open_to_all && needs.peers_known >= PeersKnown::Nearly {
@@ -55,7 +55,7 @@ impl Record {
     }
 
     /// Once its changes have been made.
-    pub fn after(mut self, wanted: &BTreeSet<String>, known: PeersKnown) -> Self {
+    pub(crate) fn after(mut self, wanted: &BTreeSet<String>, known: PeersKnown) -> Self {
         self.open_to_all &= known == PeersKnown::Partly;
         self.added.retain(|rule| known != PeersKnown::Fully || wanted.contains(rule));
         self

@@ -36,9 +36,9 @@ impl Protocol {
 }
 
 impl RuleSet {
-    pub const ALL: [Self; 3] = [Self::Ufw, Self::FirewalldStored, Self::FirewalldRunning];
+    pub(crate) const ALL: [Self; 3] = [Self::Ufw, Self::FirewalldStored, Self::FirewalldRunning];
 
-    pub async fn active(host: &Host) -> Vec<Self> {
+    pub(crate) async fn active(host: &Host) -> Vec<Self> {
         // Its file is asked, since ufw itself is slow and fails where it is installed but cannot work.
         let has_ufw = host.which("ufw").is_some() && says(host, "/etc/ufw/ufw.conf", "enabled=yes");
         let has_firewalld = host.call("firewall-cmd", &["--state"]).await.is_ok();
@@ -46,15 +46,15 @@ impl RuleSet {
     }
 
     /// A ufw that is told to leave IPv6 out refuses its addresses.
-    pub fn takes(self, host: &Host, rule: &str) -> bool {
+    pub(crate) fn takes(self, host: &Host, rule: &str) -> bool {
         !(self == Self::Ufw && rule.contains(':') && says(host, "/etc/default/ufw", "ipv6=no"))
     }
 
-    pub fn to_all(self, protocol: Protocol, port: u16) -> String {
+    pub(crate) fn to_all(self, protocol: Protocol, port: u16) -> String {
         format!("{}{port}/{}", if self == Self::Ufw { "allow " } else { "port=" }, protocol.name())
     }
 
-    pub fn to_source(self, source: IpNet, protocol: Protocol, ports: &BTreeSet<u16>) -> Vec<String> {
+    pub(crate) fn to_source(self, source: IpNet, protocol: Protocol, ports: &BTreeSet<u16>) -> Vec<String> {
         let family = if source.addr().is_ipv4() { "ipv4" } else { "ipv6" };
         let (source, protocol) = (spelt(source), protocol.name());
         let ports = Vec::from_iter(ports.iter().map(u16::to_string));
@@ -71,7 +71,7 @@ impl RuleSet {
             .collect()
     }
 
-    pub fn trusting(self, network: IpNet) -> Vec<String> {
+    pub(crate) fn trusting(self, network: IpNet) -> Vec<String> {
         let network = spelt(network);
         match self {
             Self::Ufw => vec![format!("allow from {network}"), format!("route allow from {network}")],
@@ -80,7 +80,7 @@ impl RuleSet {
     }
 
     /// A ufw rule keeps its comment. One that has any is the user's, and so is never removed.
-    pub async fn present(self, host: &Host) -> Result<BTreeSet<String>> {
+    pub(crate) async fn present(self, host: &Host) -> Result<BTreeSet<String>> {
         if self == Self::Ufw {
             let added = host.call("ufw", &["show", "added"]).await?;
             return Ok(added.lines().filter_map(|line| Some(line.strip_prefix("ufw ")?.into())).collect());
@@ -97,7 +97,7 @@ impl RuleSet {
     }
 
     /// Adds before it removes, so that no node is shut out in between.
-    pub fn steps(self, change: &Change) -> Vec<Step> {
+    pub(crate) fn steps(self, change: &Change) -> Vec<Step> {
         let commands = [("add", &change.add), ("remove", &change.remove)].into_iter();
         commands.flat_map(|(verb, rules)| self.commands(verb, rules)).map(Step::Run).collect()
     }

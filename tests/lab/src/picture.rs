@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use crate::{Lab, Run, minutes};
 
 const COLUMNS: usize = 110;
-const ROWS: usize = 14;
+const ROWS: usize = 11;
 const LOOK_EVERY: Duration = Duration::from_secs(2);
 const SHOWN_MS: usize = 500;
 /// The last screen stays for this many frames more.
@@ -35,8 +35,8 @@ pub fn record(lab: &Lab, command: &str) -> Result<String> {
 fn svg(screens: &[String]) -> String {
     let (width, height, frames) = (COLUMNS * 8 + 24, ROWS * 18 + 20, screens.len() + PAUSE);
     let mut svg = format!(
-        "<svg xmlns='http://www.w3.org/2000/svg' width='{width}' height='{height}' xml:space='preserve' \
-         font-family='ui-monospace,Menlo,Consolas,DejaVu Sans Mono,monospace' font-size='13' fill='#e6edf3'>\n\
+        "<svg xmlns='http://www.w3.org/2000/svg' width='{width}' height='{height}' \
+         font-family='ui-monospace,Menlo,Consolas,DejaVu Sans Mono,monospace' style='white-space:pre' font-size='13' fill='#e6edf3'>\n\
          <rect width='100%' height='100%' rx='6' fill='#161b22'/>\n"
     );
     for (index, screen) in screens.iter().enumerate() {
@@ -50,7 +50,7 @@ fn svg(screens: &[String]) -> String {
         );
         for (row, line) in screen.lines().enumerate().filter(|(_, line)| !line.is_empty()) {
             let text = line.replace('&', "&amp;").replace('<', "&lt;");
-            svg += &format!("<text x='12' y='{}'>{text}</text>\n", 24 + row * 18);
+            svg += &format!("<text xml:space='preserve' x='12' y='{}'>{text}</text>\n", 24 + row * 18);
         }
         svg += "</g>\n";
     }

@@ -67,6 +67,15 @@ impl World {
         Ok(())
     }
 
+    pub fn retry_refused_starts(&mut self) {
+        for index in 0..self.nodes.len() {
+            let node = &self.nodes[index];
+            if node.start_is_retried && node.powered && node.disk.starts_at_boot && !self.lacks_disk(index) {
+                self.nodes[index].start_is_retried = self.start_service(index).is_err();
+            }
+        }
+    }
+
     pub fn check_has_disk(&mut self, node: usize, deed: &str) {
         if self.lacks_disk(node) {
             self.violate(

@@ -53,10 +53,8 @@ impl Process {
             node.alive = true;
             node.excused_at = now;
             if !std::mem::replace(&mut node.powered, true) {
-                if node.disk.starts_at_boot {
-                    // A refusal is the guard's work.
-                    let _ = world.start_service(self.node);
-                }
+                let is_refused = node.disk.starts_at_boot && world.start_service(self.node).is_err();
+                world.nodes[self.node].start_is_retried = is_refused;
                 world.check_boot(self.node);
             }
         });

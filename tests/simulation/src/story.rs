@@ -95,6 +95,7 @@ async fn watch(sim: &Sim, longest: Millis, mut done: impl FnMut(&mut World) -> b
     for _ in 0..longest / TICK {
         pause(TICK).await;
         let ended = sim.with(|world| {
+            world.retry_refused_starts();
             world.check_control_planes();
             world.remove_obstacle();
             while let Some(node) = world.nodes.iter().position(|node| node.progress.step == Activity::Left) {

@@ -113,6 +113,8 @@ pub struct Node {
     pub must_leave: bool,
     /// Whether Kubernetes runs here. It outlives the nodeseed process.
     pub running: bool,
+    /// The guard refused its service at boot, and the init system keeps trying.
+    pub start_is_retried: bool,
     /// Whether the nodeseed process runs.
     pub alive: bool,
     pub killed: Rc<Notify>,
@@ -202,6 +204,7 @@ impl World {
             back_at: boots_at,
             cut_off_until: 0,
             in_join: false,
+            start_is_retried: false,
             progress: Progress::default(),
             explained_at: None,
             excused_at: 0,

@@ -19,7 +19,11 @@ impl Lab {
     /// The etcd members, by name, as a kubeadm server sees them.
     pub fn etcd_members(&self, server: &Node) -> Result<Vec<EtcdMember>> {
         let mut etcdctl = self.command("etcdctl");
-        for (option, file) in [("--cacert", "ca.crt"), ("--cert", "peer.crt"), ("--key", "peer.key")] {
+        for (option, file) in [
+            ("--cacert", "ca.crt"),
+            ("--cert", "healthcheck-client.crt"),
+            ("--key", "healthcheck-client.key"),
+        ] {
             etcdctl.arg(option).arg(server.disk_path("/etc/kubernetes/pki/etcd").join(file));
         }
         let endpoint = format!("--endpoints=https://{}", SocketAddr::new(server.address(), 2379));

@@ -75,7 +75,7 @@ impl Sight {
     pub fn await_voters(&self, all: &[Node]) -> Result<()> {
         let server = live_servers(all).next().context("no server is on")?;
         let read = |name: &str| fs::read_to_string(server.disk_path("/etc/kubernetes/pki/etcd").join(name));
-        let identity = read("peer.crt")? + &read("peer.key")?;
+        let identity = read("healthcheck-client.crt")? + &read("healthcheck-client.key")?;
         let http = net::client(&Trust::Authority(read("ca.crt")?), Some(&identity))?;
         let url = format!("https://{}:2379/v3/cluster/member/list", server.address());
         let wanted: BTreeSet<_> = live_servers(all).map(|server| (server.name(), false)).collect();

@@ -11,7 +11,7 @@ pub struct EtcdMember {
     pub node: String,
     pub address: Option<IpAddr>,
     pub learner: bool,
-    /// Whether it answered this machine just now.
+    /// Whether it answered this machine just now and, where that can be seen, knew a leader.
     pub reachable: bool,
 }
 

@@ -50,14 +50,13 @@ impl EtcdClient {
         list["members"].as_array().context("etcd listed no members")?.iter().map(convert).collect()
     }
 
-    /// The same, and whether each answers under its own id.
+    /// The same, and whether each takes part in the cluster.
     pub(crate) async fn members(&self, servers: &[IpAddr]) -> Result<Vec<EtcdMember>> {
         let mut members = self.roster(servers).await?;
         for member in &mut members {
             let Some(address) = member.address else { continue };
-            let (status, id) =
-                (self.call(address, "maintenance/status", &json!({})).await, member.id.to_string());
-            member.reachable = status.is_ok_and(|status| status["header"]["member_id"] == id);
+            let status = self.call(address, "maintenance/status", &json!({})).await;
+            member.reachable = status.is_ok_and(|status| takes_part(&status, member.id));
         }
         Ok(members)
     }
@@ -105,5 +104,32 @@ impl EtcdClient {
         let already_gone = method.ends_with("remove") && reply["code"] == NOT_FOUND;
         ensure!(accepted || already_gone, "etcd at {server} refused: {}", reply["message"]);
         Ok(reply)
+    }
+}
+
+/// A member that is cut off from the others still answers, but knows no leader. Its `errors` also list alarms,
+/// such as a full database, under which it goes on voting.
+fn takes_part(status: &Value, id: u64) -> bool {
+    let number = |value: &Value| value.as_str()?.parse::<u64>().ok();
+    number(&status["header"]["member_id"]) == Some(id)
+        && number(&status["leader"]).is_some_and(|leader| leader != 0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_member_counts_only_under_its_own_id_and_with_a_leader() {
+        let header = json!({"member_id": "7"});
+        for (status, counts) in [
+            (json!({"header": header, "leader": "8"}), true),
+            (json!({"header": header, "leader": "8", "errors": ["memberID:7 alarm:NOSPACE"]}), true),
+            (json!({"header": header, "errors": ["etcdserver: no leader"]}), false),
+            (json!({"header": header, "leader": "0"}), false),
+            (json!({"header": {"member_id": "9"}, "leader": "8"}), false),
+        ] {
+            assert_eq!(takes_part(&status, 7), counts, "{status}");
+        }
     }
 }

@@ -73,22 +73,25 @@ async fn remove(
     let pool = spec.pool(node.pool.as_deref().unwrap_or_default());
     let leaving = json!({node_labels::LEAVING: deadline.unwrap_or(Span::Never)});
     let terms = json!({node_labels::REFUSAL: null, node_labels::PATIENCE: deadline.is_none().then(|| pool.drain_deadline())});
+    if node.is_live() {
+        for loss in admin.insist(async |api| drain::losses(api, node).await).await? {
+            commentary.print(&format!("{name}: {loss}"))?;
+        }
+    }
     admin.insist(async |api| nodes::mark(api, name, leaving.clone(), terms.clone()).await).await?;
     commentary.say(
         name,
         format!("{name}: {}", if node.is_live() { "draining" } else { "silent, so not drained" }),
     )?;
     commentary.awaited.replace(format!("{name} has not left yet; the keeper goes on with it"));
-    let (since, mut looked) = (Instant::now(), Instant::now());
+    let (drain, mut looked) = (drain::Drain::begin(), Instant::now());
     while let Some(now) = admin.insist(async |api| nodes::find(api, name).await).await? {
         match &now.refusal {
             Some(reason) => bail!(departures::explain(&format!("{name} stays"), reason)),
             // A machine that took its name.
             None if now.leaving.is_none() => break,
             None if now.is_unschedulable && now.is_live() && looked.elapsed() >= LOOK_AT_PODS => {
-                if let Some(pod) =
-                    admin.insist(async |api| held_pod(api, &now, since.elapsed()).await).await?
-                {
+                if let Some(pod) = admin.insist(async |api| held_pod(api, &now, &drain).await).await? {
                     commentary.say(name, format!("{name}: {pod}"))?;
                     commentary.awaited.replace(format!("{name} has not left yet: {pod}"));
                 }
@@ -101,9 +104,9 @@ async fn remove(
 }
 
 /// Ends a drain that has failed, too: the keeper may be an older one, or have begun to count anew.
-async fn held_pod(api: &Api, node: &Node, elapsed: Duration) -> Result<Option<Remaining>> {
-    let left = drain::evict(api, node).await?;
-    if let Drain::Fails(reason) = departures::judge_drain(node, &left, elapsed) {
+async fn held_pod(api: &Api, node: &Node, drain: &drain::Drain) -> Result<Option<Remaining>> {
+    let left = drain.evict(api, node).await?;
+    if let Drain::Fails(reason) = departures::judge_drain(node, &left, drain.elapsed()) {
         refuse(api, node, &reason).await?;
     }
     Ok(left.into_iter().find(|pod| pod.hold.is_some()))

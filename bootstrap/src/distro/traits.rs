@@ -10,6 +10,7 @@ use crate::kube::{Api, Credentials, nodes};
 use anyhow::Result;
 use async_trait::async_trait;
 use nodeseed_core::model::etcd::EtcdMember;
+use nodeseed_core::model::node::Node;
 use nodeseed_core::model::records::{Storage, Ticket};
 use nodeseed_core::model::step::Step;
 use nodeseed_core::problem::Problem;
@@ -163,9 +164,9 @@ pub trait Membership {
     /// Looks at a running server that nodeseed did not build, and changes nothing.
     async fn survey(&self, host: &Host, setup: &Setup) -> Result<Survey>;
 
-    /// Deletes a Node that holds no etcd member, and frees its name.
-    async fn remove_node(&self, api: &Api, name: &str) -> Result<()> {
-        nodes::of(api).delete(name).await
+    /// Deletes a Node that holds no etcd member, and frees its name. False when it has changed since it was read.
+    async fn remove_node(&self, api: &Api, node: &Node) -> Result<bool> {
+        nodes::delete_as_seen(api, node).await
     }
 }
 

@@ -1,5 +1,6 @@
 //! Says each of the keeper's failures once, and paces the attempts that follow it.
 
+use crate::kube::pause_asked_by;
 use crate::log::say;
 use crate::net::Retry;
 use anyhow::Result;
@@ -22,7 +23,7 @@ impl FailureLog {
             say(&complaint);
             *said = complaint;
         }
-        sleep(retry.next_delay()).await;
+        sleep(retry.next_delay().max(pause_asked_by(&error).unwrap_or_default())).await;
         true
     }
 }

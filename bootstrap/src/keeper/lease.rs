@@ -5,7 +5,7 @@ use anyhow::{Context, Result, bail};
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use nodeseed_core::rules::lease::{Bid, Candidate, DURATION, PATIENCE, RENEWAL, holder_name};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 const NAME: &str = "nodeseed-keeper";
 
@@ -49,20 +49,38 @@ impl<'a> KeeperLease<'a> {
 
     /// Spares the next keeper the wait. If this is lost, the Lease runs out.
     pub(crate) async fn release(mut self) {
-        if self.current_holder().is_some_and(|holder| holder.starts_with(self.holder)) {
+        if self.is_ours() {
             self.object.spec = Some(LeaseSpec::default());
             let _ = timeout(RENEWAL, self.leases.write(&self.object)).await;
         }
     }
 
-    /// Renews the Lease, and returns only when it may be lost.
+    /// Renews the Lease, and returns only when it may be lost. Until then a failed renewal is tried again.
     pub(crate) async fn keep(&mut self) -> Result<()> {
+        let mut deadline = Instant::now() + RENEWAL + PATIENCE;
         loop {
             sleep(RENEWAL).await;
-            if !timeout(PATIENCE, self.write()).await.context("the API is too slow to renew it")?? {
-                bail!("another server took it");
+            let asked = Instant::now();
+            match timeout_at(deadline, self.renew()).await.context("the API is too slow to renew it")? {
+                Ok(true) => deadline = asked + RENEWAL + PATIENCE,
+                Ok(false) => bail!("another server took it"),
+                Err(error) if Instant::now() + RENEWAL >= deadline => return Err(error),
+                Err(_) => {}
             }
         }
+    }
+
+    /// A renewal whose answer was lost has changed the Lease's version too.
+    async fn renew(&mut self) -> Result<bool> {
+        if self.write().await? {
+            return Ok(true);
+        }
+        self.object = self.leases.get(NAME).await?.unwrap_or_default();
+        Ok(self.is_ours() && self.write().await?)
+    }
+
+    fn is_ours(&self) -> bool {
+        self.current_holder().is_some_and(|holder| holder.starts_with(self.holder))
     }
 
     async fn write(&mut self) -> Result<bool> {
@@ -75,5 +93,29 @@ impl<'a> KeeperLease<'a> {
         let Some(written) = self.leases.write(&self.object).await? else { return Ok(false) };
         self.object = written;
         Ok(true)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    use crate::kube::tests::scripted_api;
+    use serde_json::json;
+
+    #[tokio::test]
+    async fn a_term_outlasts_a_lost_answer_and_ends_with_another_holder() {
+        let held_by = |holder| json!({"metadata": {"name": NAME, "resourceVersion": "2"}, "spec": {"holderIdentity": holder}});
+        let (api, requests) = scripted_api(vec![
+            (500, json!({})),
+            (409, json!({})),
+            (200, held_by("me/2")),
+            (200, held_by("me/2")),
+            (409, json!({})),
+            (200, held_by("other/2")),
+        ])
+        .await;
+        let error = KeeperLease::new(&api, "me", &|| true).keep().await.unwrap_err();
+        assert_eq!((error.to_string(), requests.lock().unwrap().len()), ("another server took it".into(), 6));
     }
 }

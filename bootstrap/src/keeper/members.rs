@@ -1,12 +1,13 @@
 //! Removes a dead server's etcd member, and only for a replacement that waits.
 
 use super::context::{BUSY_INTERVAL, INTERVAL, KeeperContext, view_in};
+use super::events::{self, Reason};
 use crate::distro;
 use crate::kube::Api;
-use crate::log::say;
 use crate::seed::{News, Seed, SeedClient};
 use anyhow::{Context, Result};
 use nodeseed_core::model::etcd::{EtcdMember, JoinNote};
+use nodeseed_core::model::node::Node;
 use nodeseed_core::rules::etcd::{Absences, voter_grace};
 use nodeseed_protocol::{Purpose, Request};
 use std::time::Duration;
@@ -72,14 +73,13 @@ pub(super) async fn remove_for_replacement(
         return Ok(if known.absences.is_empty() { INTERVAL } else { BUSY_INTERVAL });
     };
     known.last_look = None;
-    say(&format!(
-        "keeper: removing etcd member {:x} ({}) for {}",
-        member.id, member.node, note.identity.name
-    ));
+    let message = format!("removed etcd member {:x} ({}) for {}", member.id, member.node, note.identity.name);
     distro
         .remove_member(&context.host, &context.node, api, &member)
         .await
         .with_context(|| format!("member {:x}", member.id))?;
+    let node = Node { name: member.node, ..Node::default() };
+    events::tell(api, &node, Reason::EtcdMemberRemoved, &message).await;
     // This wakes the replacement, which takes the slot again.
     seed.act(Request::FreeSlot { node: replacement }).await?;
     Ok(BUSY_INTERVAL)

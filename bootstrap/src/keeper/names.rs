@@ -2,6 +2,7 @@
 
 use super::context::{KeeperContext, LONGEST_WATCH};
 use super::departures;
+use super::events::{self, Reason};
 use crate::host::Host;
 use crate::kube::{Api, Objects, metadata, nodes};
 use crate::log::say;
@@ -43,13 +44,19 @@ pub(crate) async fn settle_claims(context: &KeeperContext, api: &Api) -> Result<
         let name = &claim.name_any();
         match judge_claim(nodes::find(api, name).await?.as_ref(), &claimant(claim)) {
             Claim::RemoveHolder(holder) => {
-                say(&format!("keeper: {name} is silent, and its machine asks for the name again"));
-                departures::forget(context, api, std::slice::from_ref(holder)).await?;
+                if departures::forget(context, api, holder).await? {
+                    let message = format!("{name} is silent, and its machine asks for the name again");
+                    events::tell(api, holder, Reason::Removed, &message).await;
+                }
             }
             Claim::Refuse => {
                 say(&format!("keeper: {name} keeps its name until `nodeseed remove` takes it out"))
             }
             Claim::Ignore => {}
+        }
+        // Whoever made the claim may have given it one, and it would then be in every list.
+        if !claim.finalizers().is_empty() {
+            claims(api).patch(name, &json!({"metadata": {"finalizers": null}})).await?;
         }
         claims(api).delete(name).await?;
     }

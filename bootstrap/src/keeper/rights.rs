@@ -10,12 +10,15 @@ use k8s_openapi::api::rbac::v1::{
     self as rbac, ClusterRole, ClusterRoleBinding, PolicyRule, RoleBinding, RoleRef, Subject,
 };
 use kube::ResourceExt;
-use nodeseed_core::spec::Role;
+use nodeseed_core::spec::{Role, yaml};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 use std::fmt::Debug;
+use std::time::Duration;
 
+/// Anybody may delete or change them, and no node would be able to join.
+pub(crate) const CHECK_EVERY: Duration = Duration::from_secs(20);
 const RBAC: &str = "rbac.authorization.k8s.io";
 const JOINERS: &str = "nodeseed:guests";
 
@@ -96,8 +99,17 @@ async fn put<K>(objects: Objects<K>, object: K) -> Result<()>
 where
     K: ResourceExt + Clone + Debug + Serialize + DeserializeOwned,
 {
-    if objects.write(&object).await?.is_none() {
-        objects.patch(&object.name_any(), &json!(object)).await?;
+    let (name, wanted) = (object.name_any(), json!(object));
+    if let Some(found) = objects.get(&name).await?.map(|found| json!(found)) {
+        let mut repaired = found.clone();
+        yaml::merge(&mut repaired, &wanted);
+        if repaired == found {
+            return Ok(());
+        } else if found["roleRef"] == wanted["roleRef"] {
+            return objects.patch(&name, &wanted).await.map(drop);
+        }
+        // A binding's role cannot be changed.
+        objects.delete(&name).await?;
     }
-    Ok(())
+    objects.write(&object).await.map(drop)
 }

@@ -1,25 +1,21 @@
 //! Gives nodes their turns to change or to renew certificates: servers one at a time, then agents in batches.
 
 use super::context::{BUSY_INTERVAL, INTERVAL, KeeperContext};
-use crate::distro;
-use crate::kube::{Api, drain, labelled, nodes};
-use crate::log::say;
+use super::drains::Drains;
+use super::events::{self, Reason};
+use crate::kube::drain::{self, Drain};
+use crate::kube::{Api, labelled, nodes};
 use anyhow::Result;
 use nodeseed_core::model::node::Node;
 use nodeseed_core::model::node_labels::{self, DRAINING, GRANTED};
 use nodeseed_core::model::orders::Orders;
 use nodeseed_core::rules::rollout::{
-    AfterDrain, Verdict, after_drain, is_to_be_uncordoned, judge, may_restart_a_server, start_of_turn,
+    AfterDrain, Draining, Verdict, after_drain, is_to_be_uncordoned, judge, may_restart_a_server,
+    start_of_turn,
 };
-use nodeseed_core::spec::Spec;
 use serde_json::json;
-use std::collections::BTreeMap;
 use std::time::Duration;
 use tokio::time::Instant;
-
-/// Since when this keeper has drained each node.
-#[derive(Default)]
-pub(crate) struct Drains(BTreeMap<String, Instant>);
 
 /// Returns how long to wait before looking again.
 pub(crate) async fn advance(context: &KeeperContext, api: &Api, drains: &mut Drains) -> Result<Duration> {
@@ -31,15 +27,11 @@ pub(crate) async fn advance(context: &KeeperContext, api: &Api, drains: &mut Dra
     let nodes = nodes::list(api, node_labels::POOL).await?;
     // A large cluster takes a while to list, and is then asked less often.
     let pause = BUSY_INTERVAL.max(4 * asked.elapsed());
-    drains.0.retain(|name, _| {
-        nodes.iter().any(|node| node.name == *name && node.turn.as_deref() == Some(DRAINING))
-    });
+    drains
+        .retain(|name| nodes.iter().any(|node| node.name == name && node.turn.as_deref() == Some(DRAINING)));
     for node in &nodes {
         match node.turn.as_deref() {
-            Some(DRAINING) => {
-                let since = *drains.0.entry(node.name.clone()).or_insert_with(Instant::now);
-                evict(api, spec, node, since.elapsed()).await?;
-            }
+            Some(DRAINING) => evict(context, api, &nodes, node, drains.of(api, node).await?).await?,
             _ if is_to_be_uncordoned(node) => drain::uncordon(api, &node.name).await?,
             _ => {}
         }
@@ -54,21 +46,11 @@ pub(crate) async fn advance(context: &KeeperContext, api: &Api, drains: &mut Dra
         let moves = has_turns || orders.servers_differ;
         return Ok(if moves { pause } else { pause.max(INTERVAL) });
     };
-    if chosen[0].is_server && spec.has_embedded_etcd() {
-        let members = distro::of(spec).etcd_members(&context.host, &context.node, None).await?;
-        if !may_restart_a_server(&members) {
-            return Ok(pause);
-        }
+    if !may_restart_a_server(&context.etcd_around(chosen[0]).await?) {
+        return Ok(pause);
     }
     for node in chosen {
-        say(&format!("keeper: it is the turn of {}", node.name));
-        nodes::mark(
-            api,
-            &node.name,
-            json!({node_labels::TURN: start_of_turn(node, spec, nodes.len())}),
-            json!({}),
-        )
-        .await?;
+        set_turn(api, node, start_of_turn(node, spec, nodes.len())).await?;
     }
     Ok(pause)
 }
@@ -86,13 +68,25 @@ async fn has_work(api: &Api, orders: &Orders) -> Result<bool> {
     Ok(false)
 }
 
-async fn evict(api: &Api, spec: &Spec, node: &Node, elapsed: Duration) -> Result<()> {
-    let (turn, failure) = match after_drain(node, spec, &drain::evict(api, node).await?, elapsed) {
-        AfterDrain::Wait => return Ok(()),
-        AfterDrain::Grant => (Some(GRANTED), None),
-        AfterDrain::Fail(reason) => (None, Some(reason)),
-    };
-    nodes::mark(api, &node.name, json!({node_labels::TURN: turn}), json!({node_labels::FAILURE: failure}))
-        .await
-        .map(drop)
+async fn set_turn(api: &Api, node: &Node, turn: &str) -> Result<()> {
+    if nodes::mark_as_seen(api, node, json!({node_labels::TURN: turn}), json!({})).await? && turn == GRANTED {
+        events::tell(api, node, Reason::TurnGranted, &format!("it is the turn of {}", node.name)).await;
+    }
+    Ok(())
+}
+
+async fn evict(context: &KeeperContext, api: &Api, nodes: &[Node], node: &Node, drain: &Drain) -> Result<()> {
+    let left = &drain.evict(api, node).await?;
+    let etcd = &if left.is_empty() { context.etcd_around(node).await? } else { Vec::new() };
+    match after_drain(&Draining { node, nodes, etcd, left, elapsed: drain.elapsed() }, &context.opened.spec) {
+        AfterDrain::Wait => {}
+        AfterDrain::Grant => set_turn(api, node, GRANTED).await?,
+        AfterDrain::Fail(reason) => {
+            let (turn, failure) = (json!({node_labels::TURN: null}), json!({node_labels::FAILURE: reason}));
+            if nodes::mark_as_seen(api, node, turn, failure).await? {
+                events::tell(api, node, Reason::TurnFailed, &format!("{} failed: {reason}", node.name)).await;
+            }
+        }
+    }
+    Ok(())
 }

@@ -1,9 +1,12 @@
 //! The keeper's tasks, side by side. Each is repeated for as long as this server holds the Lease.
 
 use super::context::{KeeperContext, LONGEST_WATCH, view_in};
+use super::drains::Drains;
 use super::failures::FailureLog;
 use super::peers::Addresses;
-use super::{certificates, departures, firewalls, labels, members, names, rollout, sweep, tickets};
+use super::{
+    certificates, deletions, departures, firewalls, labels, members, names, rights, rollout, sweep, tickets,
+};
 use crate::distro;
 use crate::kube::Api;
 use crate::seed::{News, SeedClient};
@@ -54,9 +57,9 @@ impl Tasks<'_> {
     pub(crate) async fn work(&self) {
         let (seed, api) = (self.seed, self.api);
         let mut etcd = members::Watch::default();
-        let mut departures = departures::Departures::default();
+        let (mut departures, mut drains) = (Drains::default(), Drains::default());
         let mut reservations = Reservations::default();
-        let mut drains = rollout::Drains::default();
+        let (mut held, mut followed) = Default::default();
         let mut addresses = Addresses::default();
         let mend = |task, kind| {
             self.repeat(task, async move |mut attempt| {
@@ -102,8 +105,18 @@ impl Tasks<'_> {
             )
             .await),
             self.repeat("remove dead nodes", async |mut attempt| {
-                let pause = sweep::sweep(&attempt.context, api).await?;
+                let pause = sweep::sweep(&attempt.context, api, &mut held).await?;
                 attempt.pause(pause).await
+            }),
+            self.repeat("tell agents of deleted Nodes", async |attempt| deletions::wake_next(
+                &attempt.context,
+                api,
+                &mut followed
+            )
+            .await),
+            self.repeat("keep the rights of new nodes", async |attempt| {
+                sleep(rights::CHECK_EVERY).await;
+                rights::grant(api, &attempt.context.node).await
             }),
             self.repeat("roll out a change", async |mut attempt| {
                 let pause = rollout::advance(&attempt.context, api, &mut drains).await?;

@@ -18,7 +18,7 @@ use nodeseed_core::model::records::{Access, OpenedRecords, RecordCache, Ticket};
 use nodeseed_core::rules::rollout;
 use nodeseed_core::rules::tickets::is_fresh;
 use nodeseed_core::spec::Role;
-use nodeseed_protocol::{Edition, Record, Request, State, View};
+use nodeseed_protocol::{Edition, Keyring, Record, Request, State, View};
 use serde_json::json;
 use std::net::IpAddr;
 
@@ -30,7 +30,7 @@ pub(crate) async fn servers(node: &LocalNode, api: &Api) -> Result<Vec<IpAddr>> 
     Ok(servers)
 }
 
-/// Mints both roles' ways in.
+/// Mints both roles' tickets.
 pub(crate) async fn grant(host: &Host, node: &LocalNode, api: &Api, servers: Vec<IpAddr>) -> Result<Access> {
     let distro = distro::of(&node.spec);
     let cluster = distro.cluster_id(host, node)?;
@@ -73,11 +73,10 @@ pub(crate) async fn refresh(
     let servers = servers(&context.node, api).await?;
     // Above the seed's too, in case etcd was restored from a snapshot.
     let known = at_seed.unwrap_or_default().max(own.edition);
-    let is_whole =
-        |cache: &RecordCache| cache.records.first().is_some_and(|record| record.edition == state.edition);
-    let records = match record_cache::get(api, Role::Server).await?.filter(is_whole) {
-        Some(cache) if is_fresh(&state, known, &servers, Timestamp::now()) => cache.records,
-        _ => {
+    let is_fresh = is_fresh(&state, known, &servers, Timestamp::now());
+    let records = match if is_fresh { intact_records(context, api, &state).await? } else { None } {
+        Some(records) => records,
+        None => {
             let latest = known.max(state.edition);
             state.edition = Edition { revision: latest.revision + 1, ..latest };
             state.servers = servers;
@@ -90,6 +89,39 @@ pub(crate) async fn refresh(
         seed.act(Request::Refill { cluster, contents: opened.contents()? }).await?;
     }
     Ok((found, state.earlier.is_some()))
+}
+
+/// The records that were last issued, unless somebody has deleted or changed a copy of them, or a token in them.
+async fn intact_records(
+    context: &KeeperContext,
+    api: &Api,
+    state: &ClusterState,
+) -> Result<Option<Vec<Record>>> {
+    let (keys, distro, mut records) = (keys(context, state)?, distro::of(&context.node.spec), None);
+    for role in [Role::Agent, Role::Server] {
+        let Some(cache) = record_cache::get(api, role).await? else { return Ok(None) };
+        let opened = OpenedRecords::open(&cache.records, keys.of(role)).ok().flatten();
+        let Some(ticket) =
+            opened.filter(|opened| opened.edition == state.edition).and_then(|opened| opened.ticket)
+        else {
+            return Ok(None);
+        };
+        if let Some(login) = distro.token_login(&ticket)
+            && !tokens::is_intact(api, &login.token, distro.token_groups(role)).await?
+        {
+            return Ok(None);
+        }
+        records = Some(cache.records);
+    }
+    Ok(records)
+}
+
+fn keys(context: &KeeperContext, state: &ClusterState) -> Result<Keyring> {
+    let mut keys = context.opened.keyring()?.clone();
+    if let Some(key) = &state.agent_key {
+        keys.agent = key.parse().context("the agents' key in kube-system/nodeseed")?;
+    }
+    Ok(keys)
 }
 
 pub(crate) async fn await_change(api: &Api, version: Option<&str>, servers_change: bool) -> Result<()> {
@@ -108,10 +140,7 @@ async fn issue(
     state: &mut ClusterState,
     slot: Slot,
 ) -> Result<Vec<Record>> {
-    let mut keys = context.opened.keyring()?.clone();
-    if let Some(key) = &state.agent_key {
-        keys.agent = key.parse().context("the agents' key in kube-system/nodeseed")?;
-    }
+    let keys = keys(context, state)?;
     if std::mem::take(&mut state.revokes) {
         tokens::revoke(api).await?;
     }

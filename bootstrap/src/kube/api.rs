@@ -42,7 +42,7 @@ impl Api {
         Self::over(self.http.clone(), format!("https://{endpoint}"))
     }
 
-    fn over(http: reqwest::Client, server: String) -> Self {
+    pub(super) fn over(http: reqwest::Client, server: String) -> Self {
         Self { http: http.clone(), client: Transport { http, server }.into_client() }
     }
 

@@ -3,7 +3,7 @@
 use super::api::Api;
 use super::nodes;
 use super::objects::with_field;
-use super::transport::{causes_of, status_of};
+use super::transport::{cause_of, status_of};
 use anyhow::Result;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
@@ -11,34 +11,84 @@ use nodeseed_core::model::node::{Node, Remaining};
 use nodeseed_core::model::node_labels::CORDONED;
 use reqwest::StatusCode;
 use serde_json::json;
+use std::cell::OnceCell;
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
 
-/// Cordons the node and asks once for each pod to go. Returns what is still there, and why.
-pub(crate) async fn evict(api: &Api, node: &Node) -> Result<Vec<Remaining>> {
-    if !node.is_unschedulable {
-        let patch = json!({"metadata": {"labels": {CORDONED: "true"}}, "spec": {"unschedulable": true}});
-        nodes::of(api).patch(&node.name, &patch).await?;
+const CORDON: &str = "node.kubernetes.io/unschedulable";
+
+/// One attempt to empty a node.
+pub(crate) struct Drain {
+    began: Instant,
+    /// The uids of the pods that it found at first.
+    first: OnceCell<BTreeSet<String>>,
+}
+
+impl Drain {
+    pub(crate) fn begin() -> Self {
+        Self { began: Instant::now(), first: OnceCell::new() }
     }
-    let pods = api.all::<Pod>().list(&with_field("spec.nodeName", &node.name)).await?;
-    let mut left = Vec::new();
-    for pod in pods.iter().filter(|pod| must_move(pod)) {
-        let (name, namespace) = (pod.name_any(), pod.namespace().unwrap_or_default());
-        let mut hold = None;
-        if pod.metadata.deletion_timestamp.is_none() {
-            match api.within::<Pod>(&namespace).evict(&name).await.map_err(|error| (status_of(&error), error))
-            {
-                Ok(()) => {}
-                Err((Some(StatusCode::NOT_FOUND), _)) => continue,
-                Err((Some(StatusCode::TOO_MANY_REQUESTS), error)) => {
-                    let which: String = causes_of(&error).map(|cause| format!(" ({cause})")).collect();
-                    hold = Some(format!("is held by its disruption budget{which}"));
-                }
-                Err((Some(_), error)) => hold = Some(format!("cannot be evicted: {error:#}")),
-                Err((None, error)) => return Err(error),
-            }
+
+    pub(crate) fn elapsed(&self) -> Duration {
+        self.began.elapsed()
+    }
+
+    /// Cordons the node and asks once for each pod to go. Returns what is still there, and why.
+    pub(crate) async fn evict(&self, api: &Api, node: &Node) -> Result<Vec<Remaining>> {
+        if !node.is_unschedulable {
+            let patch = json!({"metadata": {"labels": {CORDONED: "true"}}, "spec": {"unschedulable": true}});
+            nodes::of(api).patch(&node.name, &patch).await?;
         }
-        left.push(Remaining { pod: format!("{namespace}/{name}"), hold });
+        let mut pods = movable_pods(api, node).await?;
+        let first = self.first.get_or_init(|| pods.iter().filter_map(Pod::uid).collect());
+        // One that tolerates the cordon may be put back here each time that it is evicted.
+        pods.retain(|pod| pod.uid().is_some_and(|uid| first.contains(&uid)) || !tolerates_cordon(pod));
+        let mut left = Vec::new();
+        for pod in &pods {
+            left.extend(evict(api, pod).await?);
+        }
+        Ok(left)
     }
-    Ok(left)
+}
+
+/// None if the pod has gone.
+async fn evict(api: &Api, pod: &Pod) -> Result<Option<Remaining>> {
+    let remains = |hold| Ok(Some(Remaining { pod: full_name(pod), hold }));
+    if pod.metadata.deletion_timestamp.is_some() {
+        return remains(None);
+    }
+    let Err(error) = api.within::<Pod>(&pod.namespace().unwrap_or_default()).evict(&pod.name_any()).await
+    else {
+        return remains(None);
+    };
+    match (status_of(&error), cause_of(&error, "DisruptionBudget")) {
+        (Some(StatusCode::NOT_FOUND), _) => Ok(None),
+        (_, Some(which)) => remains(Some(format!("is held by its disruption budget ({which})"))),
+        (Some(_), None) => remains(Some(format!("cannot be evicted: {error:#}"))),
+        (None, None) => Err(error),
+    }
+}
+
+/// A sentence for each pod that a drain would end for good.
+pub(crate) async fn losses(api: &Api, node: &Node) -> Result<Vec<String>> {
+    let is_unowned = |pod: &&Pod| pod.owner_references().iter().all(|owner| owner.controller != Some(true));
+    let loss = |pod| format!("the pod {} has no controller, so nothing will start it again", full_name(pod));
+    Ok(movable_pods(api, node).await?.iter().filter(is_unowned).map(loss).collect())
+}
+
+async fn movable_pods(api: &Api, node: &Node) -> Result<Vec<Pod>> {
+    let pods = api.all::<Pod>().list(&with_field("spec.nodeName", &node.name)).await?;
+    Ok(pods.into_iter().filter(must_move).collect())
+}
+
+fn full_name(pod: &Pod) -> String {
+    format!("{}/{}", pod.namespace().unwrap_or_default(), pod.name_any())
+}
+
+fn tolerates_cordon(pod: &Pod) -> bool {
+    let admits = |field: &Option<String>, value| [value, ""].contains(&field.as_deref().unwrap_or_default());
+    let mut tolerations = pod.spec.iter().flat_map(|spec| spec.tolerations.iter().flatten());
+    tolerations.any(|it| admits(&it.key, CORDON) && admits(&it.effect, "NoSchedule"))
 }
 
 pub(crate) async fn uncordon(api: &Api, name: &str) -> Result<()> {

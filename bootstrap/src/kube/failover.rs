@@ -3,10 +3,11 @@
 use super::api::Api;
 use super::credentials::Credentials;
 use super::nodes;
-use super::transport::status_of;
+use super::transport::{pause_asked_by, status_of};
 use anyhow::{Result, anyhow};
 use nodeseed_core::model::node::Node;
 use nodeseed_core::spec::{DEFAULT_API_PORT, Endpoint, Spec};
+use reqwest::StatusCode;
 use serde_json::Value;
 use std::cell::Cell;
 use std::net::IpAddr;
@@ -44,20 +45,30 @@ impl FailoverApi {
         self.call(async |api| nodes::mark(api, name, labels.clone(), annotations.clone()).await).await
     }
 
-    /// Tries each server until one gives an answer. A refusal is an answer.
+    /// Tries each server until one gives an answer. If none does, but one asks for a pause, it tries once more.
     pub(crate) async fn call<T>(&self, request: impl AsyncFn(&Api) -> Result<T>) -> Result<T> {
-        let (start, mut first_error) = (self.last_good.get(), None);
-        for index in (0..self.apis.len()).map(|step| (start + step) % self.apis.len()) {
-            match request(&self.apis[index]).await {
-                Err(error) if !status_of(&error).is_some_and(|status| status.is_client_error()) => {
-                    first_error.get_or_insert(error);
-                }
-                answer => {
-                    self.last_good.set(index);
-                    return answer;
+        let mut errors = Vec::new();
+        for is_repeat in [false, true] {
+            if is_repeat {
+                let Some(pause) = errors.iter().filter_map(pause_asked_by).min() else { break };
+                tokio::time::sleep(pause).await;
+            }
+            let start = self.last_good.get();
+            for index in (0..self.apis.len()).map(|step| (start + step) % self.apis.len()) {
+                match request(&self.apis[index]).await {
+                    Err(error) if !is_an_answer(&error) => errors.push(error),
+                    answer => {
+                        self.last_good.set(index);
+                        return answer;
+                    }
                 }
             }
         }
-        Err(first_error.unwrap_or_else(|| anyhow!("no server of the cluster is known")))
+        Err(errors.into_iter().next().unwrap_or_else(|| anyhow!("no server of the cluster is known")))
     }
+}
+
+/// Every server would refuse the same, unless this one is only busy or restarting.
+fn is_an_answer(error: &anyhow::Error) -> bool {
+    status_of(error).is_some_and(|status| status.is_client_error() && status != StatusCode::TOO_MANY_REQUESTS)
 }

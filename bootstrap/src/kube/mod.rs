@@ -9,6 +9,8 @@ pub mod nodes;
 mod objects;
 pub(crate) mod pods;
 pub mod secrets;
+#[cfg(test)]
+pub(crate) mod tests;
 pub(crate) mod tokens;
 mod transport;
 
@@ -16,4 +18,4 @@ pub use api::Api;
 pub(crate) use api::SYSTEM;
 pub use credentials::Credentials;
 pub(crate) use objects::{Objects, labelled, metadata, metadata_in, with_field};
-pub(crate) use transport::status_of;
+pub(crate) use transport::{pause_asked_by, status_of};

@@ -2,13 +2,16 @@
 
 use super::api::Api;
 use super::objects::{Objects, labelled};
+use super::transport::status_of;
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
 use kube::ResourceExt;
+use kube::api::{DeleteParams, Preconditions};
 use nodeseed_core::model::node::{Machine, Node};
 use nodeseed_core::model::node_labels;
 use nodeseed_core::spec::{Span, Taint};
+use reqwest::StatusCode;
 use serde_json::{Value, json};
 use std::collections::BTreeSet;
 use std::net::IpAddr;
@@ -30,6 +33,7 @@ pub fn entry(node: &core::Node) -> Node {
     let board = info.map(|info| &info.system_uuid).filter(|id| !id.is_empty());
     Node {
         name: node.name_any(),
+        uid: node.uid(),
         resource_version: node.resource_version(),
         id: label(node_labels::ID),
         pool: label(node_labels::POOL),
@@ -103,6 +107,27 @@ pub(crate) async fn live_servers(api: &Api) -> Result<Vec<IpAddr>> {
 /// A null takes a label or an annotation away. False when the Node is gone.
 pub(crate) async fn mark(api: &Api, name: &str, labels: Value, annotations: Value) -> Result<bool> {
     of(api).patch(name, &json!({"metadata": {"labels": labels, "annotations": annotations}})).await
+}
+
+/// As `mark`, but false too when the Node has changed since it was read.
+pub(crate) async fn mark_as_seen(api: &Api, node: &Node, labels: Value, annotations: Value) -> Result<bool> {
+    let metadata =
+        json!({"resourceVersion": node.resource_version, "labels": labels, "annotations": annotations});
+    unless_changed(of(api).patch(&node.name, &json!({"metadata": metadata})).await)
+}
+
+/// False when the Node has changed since it was read: its machine may be back, or another may have its name.
+pub(crate) async fn delete_as_seen(api: &Api, node: &Node) -> Result<bool> {
+    let seen = Preconditions { uid: node.uid.clone(), resource_version: node.resource_version.clone() };
+    let deleted = of(api).delete_with(&node.name, &DeleteParams::default().preconditions(seen)).await;
+    unless_changed(deleted.map(|()| true))
+}
+
+fn unless_changed(written: Result<bool>) -> Result<bool> {
+    match written {
+        Err(error) if status_of(&error) == Some(StatusCode::CONFLICT) => Ok(false),
+        written => written,
+    }
 }
 
 pub(crate) async fn refuse_leave(api: &Api, name: &str, reason: &str) -> Result<()> {

@@ -8,7 +8,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ListMeta;
 use kube::Resource;
 use kube::api::{
     DeleteParams, EvictParams, ListParams, ObjectList, ObjectMeta, PartialObjectMeta, Patch, PatchParams,
-    PostParams, WatchParams,
+    PostParams, WatchEvent, WatchParams,
 };
 use kube::core::Request;
 use reqwest::StatusCode;
@@ -124,7 +124,35 @@ impl<K: Resource + Clone + Debug + DeserializeOwned> Objects<K> {
         timeout(at_most, first_event).await.unwrap_or(Ok(())).map_err(explain)
     }
 
-    /// The same for one object, which was at `version` or did not exist.
+    /// The next object of `which` to be deleted after `version`, which it moves on. None when the watch has ended.
+    pub(crate) async fn next_deletion(
+        &self,
+        which: &ListParams,
+        version: &mut String,
+    ) -> Result<Option<ObjectMeta>> {
+        let how = WatchParams { label_selector: which.label_selector.clone(), ..WatchParams::default() };
+        let mut request = self.request().watch_metadata(&how, version)?;
+        request.extensions_mut().insert(Patience(None));
+        let events = self.client().request_events::<PartialObjectMeta<K>>(request).await.map_err(explain)?;
+        let mut events = std::pin::pin!(events);
+        while let Some(event) = events.next().await {
+            match event.map_err(explain)? {
+                WatchEvent::Added(object) | WatchEvent::Modified(object) => {
+                    *version = object.metadata.resource_version.unwrap_or_default()
+                }
+                WatchEvent::Bookmark(bookmark) => *version = bookmark.metadata.resource_version,
+                WatchEvent::Deleted(object) => {
+                    *version = object.metadata.resource_version.clone().unwrap_or_default();
+                    return Ok(Some(object.metadata));
+                }
+                // It is too old to go on from, so the next watch starts at the present.
+                WatchEvent::Error(_) => version.clear(),
+            }
+        }
+        Ok(None)
+    }
+
+    /// As `await_change`, for one object, which was at `version` or did not exist.
     pub(crate) async fn await_change_of(
         &self,
         name: &str,

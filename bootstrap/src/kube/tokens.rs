@@ -24,6 +24,15 @@ pub(crate) async fn exists(api: &Api, id: &str) -> Result<bool> {
     Ok(secrets::of(api).get(&secret_name(id)).await?.is_some())
 }
 
+/// Whether the API would take `token` as `create` made it.
+pub(crate) async fn is_intact(api: &Api, token: &str, group: &str) -> Result<bool> {
+    let (id, secret) = token.split_once('.').unwrap_or_default();
+    let Some(found) = secrets::of(api).get(&secret_name(id)).await? else { return Ok(false) };
+    let wanted =
+        [("token-secret", secret), ("auth-extra-groups", group), ("usage-bootstrap-authentication", "true")];
+    Ok(wanted.iter().all(|(key, value)| secrets::value(&found, key).unwrap_or_default() == value.as_bytes()))
+}
+
 /// Deletes the tokens of every ticket. The user's own stay.
 pub(crate) async fn revoke(api: &Api) -> Result<()> {
     for token in secrets::of(api).list(&with_field("type", TYPE)).await? {

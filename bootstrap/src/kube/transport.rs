@@ -22,6 +22,7 @@ struct Refused {
     status: StatusCode,
     path: String,
     answer: Status,
+    retry_after: Option<Duration>,
 }
 
 #[derive(Clone)]
@@ -46,8 +47,9 @@ impl Transport {
         let response = self.http.execute(request).await.map_err(explain)?;
         let status = response.status();
         if !status.is_success() {
+            let retry_after = net::retry_after(response.headers());
             let answer = response.json().await.unwrap_or_default();
-            return Err(Refused { status, path: head.uri.path().into(), answer }.into());
+            return Err(Refused { status, path: head.uri.path().into(), answer, retry_after }.into());
         }
         Ok(match limit {
             Some(_) => http::Response::new(response.bytes().await.map_err(explain)?.into()),
@@ -85,8 +87,13 @@ pub(crate) fn status_of(error: &anyhow::Error) -> Option<StatusCode> {
     error.downcast_ref::<Refused>().map(|refused| refused.status)
 }
 
-/// The details of a refusal, such as the disruption budget that forbids an eviction.
-pub(crate) fn causes_of(error: &anyhow::Error) -> impl Iterator<Item = &str> {
-    let details = error.downcast_ref::<Refused>().and_then(|refused| refused.answer.details.as_ref());
-    details.into_iter().flat_map(|details| &details.causes).map(|cause| cause.message.as_str())
+/// How long a busy or restarting API asked to be left alone, within what one request may take.
+pub(crate) fn pause_asked_by(error: &anyhow::Error) -> Option<Duration> {
+    Some(error.downcast_ref::<Refused>()?.retry_after?.min(PATIENCE))
+}
+
+/// What a refusal says of this reason, such as which disruption budget forbids an eviction.
+pub(crate) fn cause_of(error: &anyhow::Error, reason: &str) -> Option<String> {
+    let details = error.downcast_ref::<Refused>()?.answer.details.as_ref()?;
+    Some(details.causes.iter().find(|cause| cause.reason == reason)?.message.clone())
 }

@@ -20,6 +20,7 @@ pub struct Machine {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Node {
     pub name: String,
+    pub uid: Option<String>,
     pub resource_version: Option<String>,
     pub id: Option<String>,
     pub pool: Option<String>,

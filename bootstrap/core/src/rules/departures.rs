@@ -3,6 +3,7 @@
 use super::etcd::can_spare;
 use crate::model::etcd::EtcdMember;
 use crate::model::node::{Node, Remaining};
+use crate::model::node_labels::GRANTED;
 use crate::problem::Problem;
 use crate::spec::Span;
 use std::time::Duration;
@@ -15,6 +16,8 @@ pub struct Departing<'a> {
     pub node: &'a Node,
     /// Every member, if the node is a server with embedded etcd.
     pub etcd: &'a [EtcdMember],
+    /// Every server, if the node is one.
+    pub servers: &'a [Node],
     /// The pods that are still on it. None until they have been asked to go.
     pub pods: Option<&'a [Remaining]>,
     /// Since this keeper learnt of the departure.
@@ -38,8 +41,14 @@ pub enum Removal<'a> {
     NodeAndNotify,
 }
 
-pub fn decide<'a>(&Departing { node, etcd, pods, elapsed }: &Departing<'a>) -> Decision<'a> {
+pub fn decide<'a>(&Departing { node, etcd, servers, pods, elapsed }: &Departing<'a>) -> Decision<'a> {
     let member = etcd.iter().find(|member| member.node == node.name);
+    let is_restarting =
+        |other: &Node| other.name != node.name && other.is_live() && other.turn.as_deref() == Some(GRANTED);
+    // That one may stop at any moment, and is soon back, so etcd's present state says little.
+    if node.is_live() && servers.iter().any(is_restarting) {
+        return Decision::Wait;
+    }
     if member.is_some_and(|member| !can_spare(etcd, member.id)) {
         return Decision::Refuse("etcd would be left without a quorum: another server is down".into());
     }
@@ -171,8 +180,12 @@ mod tests {
         let members =
             [member(1, "n", !has("silent")), member(2, "b", true), member(3, "c", !has("peer-down"))];
         let held = [Remaining { pod: "shop/db-0".into(), hold: Some("is held".into()) }];
+        let turn =
+            [GRANTED, "draining"].into_iter().find(|turn| has(&format!("peer-{turn}"))).map(String::from);
+        let servers = [node.clone(), Node { name: "c".into(), turn, ..Node::default() }];
         let departing = Departing {
             node: &node,
+            servers: if has("server") { &servers } else { &[] },
             etcd: if has("server") { &members } else { &[] },
             pods: if has("held") { Some(&held) } else { has("drained").then_some(&[]) },
             elapsed: Duration::from_secs(if has("late") { 60 } else { 29 }),
@@ -198,6 +211,11 @@ mod tests {
             ("server agrees", "Evict"),
             ("server agrees drained", "Remove(member 1)"),
             ("server silent", "Remove(member 1)"),
+            ("server agrees drained peer-granted", "Wait"),
+            ("server agrees drained peer-granted peer-down", "Wait"),
+            ("server agrees drained peer-draining", "Remove(member 1)"),
+            ("server silent peer-granted", "Remove(member 1)"),
+            ("agrees drained peer-granted", "Remove(Node)"),
             ("server agrees peer-down", no_quorum),
             ("server agrees drained peer-down", no_quorum),
             ("server silent peer-down", no_quorum),

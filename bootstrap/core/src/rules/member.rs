@@ -2,6 +2,7 @@
 
 use super::certificates::Renewal;
 use super::etcd::has_quorum;
+use super::rollout::may_restart_a_server;
 use crate::model::etcd::EtcdMember;
 use crate::model::node::Node;
 use crate::model::node_labels;
@@ -154,14 +155,18 @@ impl Member<'_> {
         }
     }
 
-    pub fn task(&self, own: &Node) -> Task {
+    /// `etcd` has the members as this server has just seen them. The keeper's look may be long past.
+    pub fn task(&self, own: &Node, etcd: &[EtcdMember]) -> Task {
         if let Some(deadline) = own.leaving {
             Task::Leave { deadline }
         } else if own.serial.is_none() {
             Task::Settle
         } else if own.serial != Some(self.serial) || own.renews != self.renews() {
             Task::Report { keeps_turn: self.renews() && !own.renews }
-        } else if self.wants_turn() && own.turn.as_deref() == Some(node_labels::GRANTED) {
+        } else if self.wants_turn()
+            && own.turn.as_deref() == Some(node_labels::GRANTED)
+            && may_restart_a_server(etcd)
+        {
             Task::TakeTurn
         } else if !self.is_server && !self.wants_turn() && (own.is_ready || !self.has_pod_network) {
             Task::Rest
@@ -317,11 +322,20 @@ mod tests {
             ("behind draining", Task::Watch),
             ("behind granted", Task::TakeTurn),
             ("server granted", Task::Watch),
+            ("server behind granted", Task::TakeTurn),
+            ("server behind granted peer-down", Task::Watch),
             ("agent", Task::Rest),
             ("not-ready", Task::Watch),
             ("not-ready no-network", Task::Rest),
         ] {
-            assert_eq!(member(case).task(&node(case).unwrap()), expected, "{case}");
+            let peer = EtcdMember {
+                id: 2,
+                node: "b".into(),
+                address: None,
+                learner: false,
+                reachable: !has(case, "peer-down"),
+            };
+            assert_eq!(member(case).task(&node(case).unwrap(), &[peer]), expected, "{case}");
         }
     }
 

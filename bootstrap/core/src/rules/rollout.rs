@@ -31,11 +31,8 @@ pub fn judge<'a>(nodes: &'a [Node], spec: &Spec, orders: &Orders) -> Verdict<'a>
     let is_due = |node: &&Node| (is_behind(node, orders) || node.renews) && node.leaving.is_none();
     let names =
         |nodes: Vec<&Node>| nodes.iter().map(|node| node.name.as_str()).collect::<Vec<_>>().join(", ");
-    let servers = || nodes.iter().filter(|node| node.is_server);
-    if let Some(next) = servers().find(is_due) {
-        let unfit =
-            servers().find(|server| !server.is_live() || server.leaving.is_some() || server.serial.is_none());
-        return match (turns().next(), unfit) {
+    if let Some(next) = nodes.iter().filter(|node| node.is_server).find(is_due) {
+        return match (turns().next(), unfit_server(nodes)) {
             (Some(_), _) => Verdict::Waits(names(turns().collect())),
             (None, Some(server)) => {
                 Verdict::Waits(format!("the server {} to be back, replaced or removed", server.name))
@@ -64,6 +61,12 @@ pub fn judge<'a>(nodes: &'a [Node], spec: &Spec, orders: &Orders) -> Verdict<'a>
     }
 }
 
+fn unfit_server(nodes: &[Node]) -> Option<&Node> {
+    nodes
+        .iter()
+        .find(|node| node.is_server && (!node.is_live() || node.leaving.is_some() || node.serial.is_none()))
+}
+
 /// A server may restart only while every member votes and answers.
 pub fn may_restart_a_server(members: &[EtcdMember]) -> bool {
     members.iter().all(|member| !member.learner && member.reachable)
@@ -86,10 +89,24 @@ pub enum AfterDrain {
     Fail(String),
 }
 
+/// What the keeper knows of a node that it drains for a change.
+pub struct Draining<'a> {
+    pub node: &'a Node,
+    pub nodes: &'a [Node],
+    /// Every member, as seen after the last eviction, if the node is a server with embedded etcd.
+    pub etcd: &'a [EtcdMember],
+    pub left: &'a [Remaining],
+    pub elapsed: Duration,
+}
+
 /// Unlike a departure, a change can wait: no budget is ever broken for it.
-pub fn after_drain(node: &Node, spec: &Spec, left: &[Remaining], elapsed: Duration) -> AfterDrain {
+pub fn after_drain(&Draining { node, nodes, etcd, left, elapsed }: &Draining, spec: &Spec) -> AfterDrain {
     let deadline = spec.pool(node.pool.as_deref().unwrap_or_default()).drain_deadline();
     match left.first() {
+        // A drain takes minutes, in which another server may have died or begun to leave.
+        None if node.is_server && (unfit_server(nodes).is_some() || !may_restart_a_server(etcd)) => {
+            AfterDrain::Wait
+        }
         None => AfterDrain::Grant,
         Some(pod) if deadline.has_passed(elapsed) => {
             AfterDrain::Fail(format!("after {deadline} of draining, {pod}"))
@@ -202,7 +219,9 @@ mod tests {
             (&held, 59, AfterDrain::Wait),
             (&held, 60, AfterDrain::Fail("after 1m of draining, the pod shop/db-0 is held".into())),
         ] {
-            assert_eq!(after_drain(&node, &spec("v1.34.0"), left, Duration::from_secs(seconds)), expected);
+            let draining =
+                Draining { node: &node, nodes: &[], etcd: &[], left, elapsed: Duration::from_secs(seconds) };
+            assert_eq!(after_drain(&draining, &spec("v1.34.0")), expected);
         }
     }
 
@@ -227,6 +246,22 @@ mod tests {
             Node { leaving: Some(Span::Never), ..cordoned },
         ] {
             assert!(!is_to_be_uncordoned(&node), "{node:?}");
+        }
+    }
+
+    #[test]
+    fn a_drained_server_gets_its_turn_only_if_the_others_are_still_well() {
+        let server = Node { is_server: true, serial: Some(0), ..Node::default() };
+        for (peer, reachable, expected) in [
+            (server.clone(), true, AfterDrain::Grant),
+            (server.clone(), false, AfterDrain::Wait),
+            (Node { leaving: Some(Span::Never), ..server.clone() }, true, AfterDrain::Wait),
+            (Node { silent_since: Some(Timestamp::MIN), ..server.clone() }, true, AfterDrain::Wait),
+        ] {
+            let etcd = &[EtcdMember { id: 2, node: String::new(), address: None, learner: false, reachable }];
+            let nodes = &[server.clone(), peer];
+            let draining = Draining { node: &server, nodes, etcd, left: &[], elapsed: Duration::MAX };
+            assert_eq!(after_drain(&draining, &spec("v1.34.0")), expected, "{nodes:?} {reachable}");
         }
     }
 }

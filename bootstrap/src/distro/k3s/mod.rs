@@ -31,6 +31,7 @@ use anyhow::{Context, Result};
 use async_trait::async_trait;
 use ipnet::IpNet;
 use nodeseed_core::model::etcd::EtcdMember;
+use nodeseed_core::model::node::Node;
 use nodeseed_core::model::records::{Storage, Ticket};
 use nodeseed_core::model::step::{ServiceState, Step};
 use nodeseed_core::problem::Problem;
@@ -231,10 +232,13 @@ impl Membership for K3s {
         survey::survey(host, setup).await
     }
 
-    async fn remove_node(&self, api: &Api, name: &str) -> Result<()> {
-        // k3s deletes the password by itself, but only some time after the Node.
-        secrets::of(api).delete(&format!("{name}.node-password.k3s")).await?;
-        nodes::of(api).delete(name).await
+    async fn remove_node(&self, api: &Api, node: &Node) -> Result<bool> {
+        let is_deleted = nodes::delete_as_seen(api, node).await?;
+        if is_deleted {
+            // k3s deletes the password by itself, but only some time after the Node.
+            secrets::of(api).delete(&format!("{}.node-password.k3s", node.name)).await?;
+        }
+        Ok(is_deleted)
     }
 }
 

@@ -10,6 +10,7 @@ use crate::kube::failover::FailoverApi;
 use crate::kube::{nodes, status_of};
 use crate::node::driver::machine::{DriverState, WakeUp};
 use anyhow::{Context, Result, bail};
+use nodeseed_core::model::etcd::EtcdMember;
 use nodeseed_core::model::journal::{Departure, Journal};
 use nodeseed_core::model::node::Node;
 use nodeseed_core::model::node_labels;
@@ -139,8 +140,7 @@ async fn look(machine: &LocalMachine, opened: &OpenedRecords, journal: &Journal)
 
     let (failover, ticket) =
         (machine.failover_api(opened)?, opened.ticket.as_ref().context("the node holds no ticket")?);
-    let has_left_etcd =
-        node.is_server() && node.spec.has_embedded_etcd() && has_left_etcd(&host, &node, ticket).await?;
+    let (etcd, has_left_etcd) = look_at_etcd(&host, &node, ticket).await?;
     let found = find_node(&node, ticket, &failover).await?;
     let standing = member.standing(
         found.as_ref(),
@@ -149,16 +149,21 @@ async fn look(machine: &LocalMachine, opened: &OpenedRecords, journal: &Journal)
         Instant::now().into_std(),
     );
     let finding = match (standing, found) {
-        (Standing::Member, Some(own)) => return follow_node(machine, opened, &member, failover, own).await,
+        (Standing::Member, Some(own)) => {
+            return follow_node(machine, opened, &member, failover, own, &etcd).await;
+        }
         (Standing::Member | Standing::Doubtful, _) => Finding::Doubtful,
         (Standing::Troubled(problem), _) => bail!(problem),
         (Standing::Unregistered, _) => {
             distro.restart(&host, &node, Some(ticket)).await?;
             Finding::Doubtful
         }
-        (Standing::Removed { has_node }, _) => {
-            if has_node {
-                failover.call(async |api| distro.remove_node(api, &node.name).await).await?;
+        (Standing::Removed { has_node }, found) => {
+            if let Some(own) = found.filter(|_| has_node) {
+                let is_deleted = failover.call(async |api| distro.remove_node(api, &own).await).await?;
+                if !is_deleted {
+                    return Ok(Finding::Doubtful);
+                }
             }
             Finding::Act(WakeUp::Removed)
         }
@@ -174,6 +179,7 @@ async fn follow_node(
     member: &Member<'_>,
     failover: FailoverApi,
     own: Node,
+    etcd: &[EtcdMember],
 ) -> Result<Finding> {
     machine.reporter.update(|status| status.ready = member.has_pod_network.then_some(own.is_ready));
     let cards = machine.host.cards();
@@ -182,7 +188,7 @@ async fn follow_node(
             .mark(member.name, json!({}), json!({node_labels::CARDS: Vec::from_iter(cards).join(" ")}))
             .await?;
     }
-    match member.task(&own) {
+    match member.task(&own, etcd) {
         Task::Leave { deadline } => {
             return Ok(Finding::Act(WakeUp::Leave(Departure { deadline, returns: false })));
         }
@@ -223,12 +229,17 @@ async fn find_node(node: &LocalNode, ticket: &Ticket, failover: &FailoverApi) ->
     }
 }
 
-async fn has_left_etcd(host: &Host, node: &LocalNode, ticket: &Ticket) -> Result<bool> {
+/// The members as this server knows them, and whether a quorum says that it is no longer one.
+async fn look_at_etcd(host: &Host, node: &LocalNode, ticket: &Ticket) -> Result<(Vec<EtcdMember>, bool)> {
+    if !node.is_server() || !node.spec.has_embedded_etcd() {
+        return Ok((Vec::new(), false));
+    }
     let members =
         async |ticket| distro::of(&node.spec).etcd_members(host, node, ticket).await.unwrap_or_default();
-    if is_in_quorum(&members(None).await, node.address()) {
-        return Ok(false);
+    let known = members(None).await;
+    if is_in_quorum(&known, node.address()) {
+        return Ok((known, false));
     }
     confirm_it_has_left_etcd(&members(Some(ticket)).await, node.address())?;
-    Ok(true)
+    Ok((known, true))
 }

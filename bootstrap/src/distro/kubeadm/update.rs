@@ -21,6 +21,8 @@ use serde_json::{Value, json};
 
 const FLAGS: &str = "/var/lib/kubelet/kubeadm-flags.env";
 const FLAGS_VARIABLE: &str = "KUBELET_KUBEADM_ARGS=";
+/// There while the node may run a mixture of two configurations.
+const UNFINISHED: &str = "/var/lib/nodeseed/reconfiguring";
 /// A change to it makes the kubelet start the pod afresh.
 const RESTARTED_FOR: &str = "nodeseed/restarted-for";
 /// etcd reads its certificates again for each connection.
@@ -34,7 +36,29 @@ pub(crate) fn restart_kubelet() -> [Step; 2] {
     [ServiceState::Stopped, ServiceState::Running].map(|state| Step::service(KUBELET, state))
 }
 
+/// All of a node's settings that reach kubeadm, the kubelet or the control plane.
+fn inputs(node: &LocalNode) -> Result<impl PartialEq> {
+    let files = steps::configure(node, config::init(node, true))?;
+    Ok((
+        node.version,
+        files,
+        config::kubelet_arguments(node),
+        node.env(),
+        json!([node.spec.kubeadm, node.pool.files]),
+    ))
+}
+
+/// A change to anything else, such as a registry, is done once `install` has restarted the runtime.
 pub(crate) async fn update(host: &Host, from: &LocalNode, to: &LocalNode) -> Result<()> {
+    if inputs(from)? == inputs(to)? && !host.exists(UNFINISHED) {
+        return Ok(());
+    }
+    host.write(UNFINISHED, 0o644, "")?;
+    reconfigure(host, from, to).await?;
+    host.apply(&[Step::remove(UNFINISHED)]).await.map(drop)
+}
+
+async fn reconfigure(host: &Host, from: &LocalNode, to: &LocalNode) -> Result<()> {
     let mut upgrade = Command::new("kubeadm", &["upgrade", "node"]);
     let mut ignored = settings(to).ignore_preflight_errors;
     host.apply(&[Step::remove(PATCHES)]).await?;

@@ -22,6 +22,8 @@ pub struct LocalDatastore {
     pub folder: PathBuf,
     /// One of these has data: a folder of write-ahead logs, or a database's file. The usual one is first.
     pub contents: Vec<PathBuf>,
+    /// What a copy of the data is useless without.
+    pub keys: Vec<PathBuf>,
     /// A file that only etcd reads, and at each start, where something else than its service starts etcd.
     pub startup_file: Option<PathBuf>,
 }

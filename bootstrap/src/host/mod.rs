@@ -1,10 +1,11 @@
-//! The only code that touches the machine.
+//! The machine's files, processes and services.
 
 mod addresses;
 mod apply;
 mod atomic;
 mod block;
 mod checks;
+mod copy;
 mod describe;
 mod download;
 mod files;

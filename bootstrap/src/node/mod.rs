@@ -18,4 +18,5 @@ pub(crate) mod pool;
 pub(crate) mod power_off;
 mod readiness;
 pub(crate) mod run;
+pub mod set_aside;
 mod version;

@@ -54,6 +54,9 @@ pub struct NodeStatus {
     /// Only the keeper has them. They never count against its health.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub addons: Option<Vec<AddonStatus>>,
+    /// The folders that hold data which it has cleared.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub set_aside: Vec<String>,
     /// The download or program that it is busy with.
     pub task: Option<Task>,
     #[serde(flatten)]
@@ -126,6 +129,9 @@ impl std::fmt::Display for NodeStatus {
         }
         if let Some(source) = &self.source {
             writeln!(f, "document: {source}")?;
+        }
+        for folder in &self.set_aside {
+            writeln!(f, "earlier data: {folder}")?;
         }
         writeln!(f, "{}", self.standing())?;
         self.addons.iter().flatten().try_for_each(|addon| writeln!(f, "{addon}"))

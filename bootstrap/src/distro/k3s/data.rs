@@ -51,7 +51,8 @@ pub(crate) fn layout(setup: &Setup) -> DataLayout {
         // k3s can move a lone server from SQLite to etcd, and makes etcd's folder afresh when it restores.
         let contents =
             if config::has_etcd(setup) { vec![log] } else { vec![within("server/db/state.db"), log] };
-        LocalDatastore { folder: within("server/db"), contents, startup_file: None }
+        let keys = ["server/token", "server/cred", "server/tls"].map(within).into();
+        LocalDatastore { folder: within("server/db"), contents, keys, startup_file: None }
     });
     let own =
         ["", "server", "server/db", "server/db/etcd", "agent", "agent/containerd", "storage"].map(within);

@@ -42,6 +42,7 @@ pub(crate) fn layout(setup: &Setup) -> DataLayout {
         LocalDatastore {
             folder,
             contents: vec![log],
+            keys: vec![PKI.into()],
             startup_file: Some(format!("{PKI}/etcd/peer.crt").into()),
         }
     });

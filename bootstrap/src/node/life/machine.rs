@@ -3,8 +3,8 @@
 use super::local::LocalMachine;
 use super::{boot, change, found, join, leave, membership, prepare, settle};
 use crate::distro::{self, Setup};
-use crate::node::disks;
 use crate::node::driver::machine::{DriverState, Machine, WakeUp};
+use crate::node::{disks, set_aside};
 use anyhow::Result;
 use nodeseed_core::model::journal::{Departure, Identity, JOURNAL_PATH, Journal};
 use nodeseed_core::model::records::{Access, OpenedRecords};
@@ -113,7 +113,11 @@ impl Machine for LocalMachine {
     async fn wipe(&self, opened: &OpenedRecords) -> Result<()> {
         self.keeper_context.send_replace(None);
         self.held.send_replace(None);
-        distro::of(&opened.spec).wipe(&self.host, &Setup::new(&self.document, &opened.spec)?).await?;
+        let (distro, setup) = (distro::of(&opened.spec), Setup::new(&self.document, &opened.spec)?);
+        distro.halt(&self.host, &setup).await?;
+        set_aside::keep_datastore(&self.host, &setup, jiff::Timestamp::now()).await?;
+        self.reporter.update(|status| status.set_aside = set_aside::list(&self.host));
+        distro.wipe(&self.host, &setup).await?;
         disks::forget(&self.host).await
     }
 }

@@ -53,6 +53,11 @@ pub struct BadInput(pub String);
 #[error("{0}")]
 pub struct TimedOut(pub String);
 
+/// The cluster is not as its directory says, and `--exit-code` asked: exit status 4.
+#[derive(Debug, thiserror::Error)]
+#[error("the cluster differs from cluster.yaml")]
+pub struct Drift;
+
 #[cfg(test)]
 mod tests {
     use super::*;

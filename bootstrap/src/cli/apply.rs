@@ -15,8 +15,9 @@ use nodeseed_core::model::cluster_state::{ClusterState, parse_spec};
 use nodeseed_core::model::node::Node;
 use nodeseed_core::model::node_labels;
 use nodeseed_core::model::orders::Orders;
-use nodeseed_core::problem::Problem;
+use nodeseed_core::problem::{Drift, Problem};
 use nodeseed_core::rules::rollout::{self, Verdict};
+use nodeseed_core::secret::printable;
 use nodeseed_core::spec::{Cni, Spec};
 use nodeseed_protocol::random_id;
 use serde_json::json;
@@ -37,6 +38,9 @@ pub(crate) struct Args {
     /// Print the difference as JSON
     #[arg(long, requires = "dry_run")]
     json: bool,
+    /// Exit with status 4 if the cluster differs, or has yet to finish changing
+    #[arg(long, requires = "dry_run")]
+    exit_code: bool,
     /// Go ahead even if that undoes a change which this directory has not seen
     #[arg(long)]
     force: bool,
@@ -67,8 +71,18 @@ async fn apply(args: &Args, remote: &Remote, commentary: &Commentary) -> Result<
     let found = admin.state().await?;
     let from = allow(&found)?;
     let (differences, restarted) = (change::differences(&from, to), change::restarted_pools(&from, to)?);
+    let rollout = rollout_under_way(&nodes, &from, &found.orders).filter(|_| args.dry_run);
+    let verdict = || match args.exit_code && (!differences.is_empty() || rollout.is_some()) {
+        true => Err(Drift.into()),
+        false => Ok(()),
+    };
     if args.json {
-        return print(format!("{:#}\n", json!({"differences": differences, "restartedPools": restarted})));
+        let mut shown = json!({"differences": differences, "restartedPools": restarted});
+        if let Some(rollout) = &rollout {
+            shown["rollout"] = json!(rollout);
+        }
+        print(format!("{shown:#}\n"))?;
+        return verdict();
     }
     print(differences.iter().map(|difference| format!("{difference}\n")).collect::<String>())?;
     print(match (differences.is_empty(), restarted.is_empty()) {
@@ -77,7 +91,8 @@ async fn apply(args: &Args, remote: &Remote, commentary: &Commentary) -> Result<
         (false, false) => format!("nodes restart, in turn, in the pools: {}\n", restarted.join(", ")),
     })?;
     if args.dry_run {
-        return Ok(());
+        print(rollout.as_ref().map(|rollout| format!("{rollout}\n")).unwrap_or_default())?;
+        return verdict();
     }
     let changes_user_data = differences.iter().any(|change::Difference { key, .. }| {
         key.ends_with(".role") || key.starts_with("generations") || key.starts_with("seed.")
@@ -110,6 +125,17 @@ async fn apply(args: &Args, remote: &Remote, commentary: &Commentary) -> Result<
     follow(&admin, to, &nodes, commentary).await?;
     await_health(&admin, remote, &addons, commentary).await?;
     print("the cluster runs this spec\n")
+}
+
+fn rollout_under_way(nodes: &[Node], spec: &Spec, orders: &Orders) -> Option<String> {
+    let nodes: Vec<Node> = nodes.iter().filter(|node| node.pool.is_some()).cloned().collect();
+    let sentence = match rollout::judge(&nodes, spec, orders) {
+        Verdict::Done => return None,
+        Verdict::Halted(failure) => format!("an earlier rollout has halted: {failure}"),
+        Verdict::Waits(awaited) => format!("a rollout is under way, and waits for {awaited}"),
+        Verdict::Turns(chosen) => format!("a rollout is under way, and {} is next", chosen[0].name),
+    };
+    Some(printable(&sentence))
 }
 
 async fn await_keeper(admin: &Admin, spec: &Spec, commentary: &Commentary) -> Result<ClusterState> {

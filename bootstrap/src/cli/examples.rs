@@ -78,6 +78,7 @@ const EXAMPLES: &[(&str, &[(&str, &str)])] = &[
         &[
             ("See what would change, and which pools would restart", "nodeseed apply demo --dry-run"),
             ("Roll it out", "nodeseed apply demo"),
+            ("Have a pipeline fail if the cluster has drifted", "nodeseed apply demo --dry-run --exit-code"),
         ],
     ),
     (

@@ -25,7 +25,7 @@ mod validate;
 
 use crate::operator::directory::ClusterDir;
 use anyhow::Context;
-use nodeseed_core::problem::{BadInput, TimedOut};
+use nodeseed_core::problem::{BadInput, Drift, TimedOut};
 use nodeseed_core::spec::Span;
 use std::io::{ErrorKind, IsTerminal, Write};
 use std::path::PathBuf;
@@ -178,6 +178,8 @@ pub fn exit_status(error: &anyhow::Error) -> u8 {
         2
     } else if error.is::<TimedOut>() || error.chain().any(|cause| cause.is::<TimedOut>()) {
         3
+    } else if error.is::<Drift>() {
+        4
     } else {
         1
     }

@@ -2,7 +2,7 @@
 
 use super::cluster_state;
 use super::context::{KeeperContext, LONGEST_WATCH};
-use crate::kube::{Api, labelled, nodes};
+use crate::kube::{Api, labelled, nodes, status_of};
 use anyhow::Result;
 use nodeseed_core::model::node_labels::{AGREES, ID, SERVER_LABEL};
 use tokio::time::timeout;
@@ -11,6 +11,10 @@ use tokio::time::timeout;
 pub(crate) async fn wake_next(context: &KeeperContext, api: &Api, version: &mut String) -> Result<()> {
     let mut reached = version.clone();
     let deleted = timeout(LONGEST_WATCH, nodes::of(api).next_deletion(&labelled(ID), &mut reached)).await;
+    if matches!(&deleted, Ok(Err(error)) if status_of(error).is_some()) {
+        // The API may no longer have that version, or may have been restored to before it.
+        version.clear();
+    }
     let labels = deleted.unwrap_or(Ok(None))?.and_then(|node| node.labels).unwrap_or_default();
     // A server watches its own Node, and a node that has agreed to leave knows.
     if let Some(id) =

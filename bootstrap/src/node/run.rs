@@ -27,6 +27,7 @@ use tokio::sync::watch;
 /// Never returns: a node with nobody watching says what is wrong, and keeps trying.
 pub(crate) async fn run(host: Host, path: &Path) {
     let reporter = Rc::new(StatusReporter::new(host.clone()));
+    reporter.update(|status| status.set_aside = super::set_aside::list(&host));
     let shown = reporter.clone();
     let host = host.with_progress(Rc::new(|line| say(&line)));
     let host = host.with_tasks(Rc::new(move |task| shown.update(|status| status.task = task)));

@@ -2,7 +2,7 @@
 
 use crate::machine::Machine;
 use nodeseed::distro::Setup;
-use nodeseed::node::disks;
+use nodeseed::node::{disks, set_aside};
 use nodeseed_core::model::guard::SCRIPT_PATH;
 use nodeseed_core::spec::Spec;
 use serde_json::{Value, json};
@@ -150,4 +150,37 @@ fn fstab_promises_only_what_it_mounts_at_boot() {
         machine.host.fstab_mounts_above(Path::new("/var/lib/etcd/member/wal")),
         [Path::new("/var/lib/etcd")]
     );
+}
+
+#[tokio::test]
+async fn a_servers_data_is_set_aside_once_and_the_latest_two_copies_stay() {
+    let (machine, setup) = (Machine::new(), server("k3s", json!({"k3s": {"config": {"data-dir": DISK}}})));
+    mount_disk(&machine);
+    let files = ["db/etcd/member/wal/0-0.wal", "db/snapshots/daily", "token", "cred/encryption-config.json"];
+    let keep = async |day: i64| {
+        let now = jiff::Timestamp::from_second(day * 86_400).unwrap();
+        set_aside::keep_datastore(&machine.host, &setup, now).await.unwrap();
+    };
+    let kept = || {
+        let texts =
+            |copy: &String| files.map(|file| machine.read(&format!("{copy}{DISK}/server/{file}"))).concat();
+        Vec::from_iter(set_aside::list(&machine.host).iter().map(texts))
+    };
+    keep(1).await;
+    assert_eq!(kept(), [""; 0], "a blank server has nothing to keep");
+    // The last has a clock that is behind.
+    for (life, day, expected) in
+        [("a", 5, &["aaaa"][..]), ("b", 6, &["aaaa", "bbbb"]), ("c", 2, &["cccc", "bbbb"])]
+    {
+        files.iter().for_each(|file| machine.write(&format!("{DISK}/server/{file}"), life));
+        disks::protect(&machine.host, &setup).unwrap();
+        machine.write("/var/lib/nodeseed/set-aside/.unfinished/srv", "of a copy that was cut short");
+        keep(day).await;
+        fs::remove_dir_all(machine.path(&format!("{DISK}/server"))).unwrap();
+        keep(day + 10).await;
+        disks::forget(&machine.host).await.unwrap();
+        assert_eq!(kept(), expected);
+    }
+    let folder = fs::metadata(machine.path("/var/lib/nodeseed/set-aside")).unwrap();
+    assert_eq!(std::os::unix::fs::MetadataExt::mode(&folder) & 0o777, 0o700);
 }

@@ -44,7 +44,7 @@ fn inputs(node: &LocalNode) -> Result<impl PartialEq> {
         files,
         config::kubelet_arguments(node),
         node.env(),
-        json!([node.spec.kubeadm, node.pool.files]),
+        json!([node.spec.kubeadm, node.pool.kubeadm, node.pool.files]),
     ))
 }
 
@@ -185,6 +185,8 @@ pub(crate) async fn renew(host: &Host, node: &LocalNode) -> Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::distro::Setup;
+    use nodeseed_core::model::facts::Facts;
 
     #[test]
     fn only_our_flags_change() {
@@ -200,5 +202,38 @@ mod tests {
             ),
             "KUBELET_KUBEADM_ARGS=\"--hostname-override=a --vmodule=x --v=4 --tag=a\\\"b\"\n"
         );
+    }
+
+    #[test]
+    fn kubeadm_runs_again_only_for_what_reaches_it() {
+        let node = |role: &str, change: &str| {
+            let mut spec = json!({"name": "c", "distribution": "kubeadm", "version": "v1.34.3"});
+            yaml::merge(
+                &mut spec,
+                &yaml::read(format!("{{{}}}", change.replace("POOL", role)).as_bytes()).unwrap(),
+            );
+            let setup = Setup::of_pool(&serde_json::from_value(spec.clone()).unwrap(), role);
+            let version = serde_json::from_value(spec["version"].take()).unwrap();
+            LocalNode::new(setup, Facts::example(), String::new(), version, None).unwrap()
+        };
+        for role in ["server", "agent"] {
+            for (change, reaches_it) in [
+                ("registries: {configs: {a.example: {username: u, password: p}}}", false),
+                ("pools: {POOL: {kubeconfig: {users: [pi]}}}", false),
+                ("version: v1.34.4", true),
+                ("tlsSans: [api.example]", true),
+                ("kubeadm: {kubelet: {maxPods: 9}}", true),
+                ("pools: {POOL: {kubeadm: {kubelet: {maxPods: 9}}}}", true),
+                ("pools: {POOL: {env: {HTTPS_PROXY: 'http://p'}}}", true),
+                ("pools: {POOL: {files: [{path: /a, content: b}]}}", true),
+            ] {
+                let (before, after) = (node(role, ""), node(role, change));
+                assert_eq!(
+                    inputs(&before).unwrap() != inputs(&after).unwrap(),
+                    reaches_it,
+                    "{role}: {change}"
+                );
+            }
+        }
     }
 }

@@ -18,6 +18,10 @@ pub fn come_and_go(lab: &Lab, distribution: Distribution) -> Result<()> {
     let [server, first] = fleet.boot(["s1", "a1"])?;
     fleet.wait_for(&[&server, &first])?;
 
+    super::keeper::a_registrys_password_restarts_only_the_runtime(&fleet, &server)?;
+    super::keeper::what_it_made_comes_back(&fleet, &server)?;
+    super::keeper::a_name_claim_cannot_keep_itself(&server)?;
+    super::keeper::an_agent_whose_node_is_deleted_returns(&fleet, &server, &first)?;
     tokens_lapse(&fleet, &server)?;
     let twin = a_twin_waits_until_its_name_is_free(&fleet, &server, &first)?;
     if distribution == Distribution::Kubeadm {
@@ -225,7 +229,9 @@ fn agents_leave(fleet: &Fleet, server: &Node, first: &Node, second: &Node) -> Re
     assert_eq!(held.code, Some(3), "{held:?}");
     assert_eq!(kubectl.get(&["node", "a2"])?["spec"]["unschedulable"], true);
     assert!(kubectl.get(&["pod", "pinned"])?["metadata"]["deletionTimestamp"].is_null());
-    cluster.nodeseed("remove", &["a2", "--deadline=5s", "--timeout=3m"])?;
+    let shown = cluster.nodeseed("remove", &["a2", "--deadline=5s", "--timeout=3m"])?;
+    assert!(shown.contains("the pod default/pinned has no controller"), "{shown}");
+    super::keeper::wait_for_events(server, "a2", &["Draining", "PodWithoutController", "Removed"])?;
     second.wait_for_status("gone", |status| status["step"] == "left")?;
 
     cluster.lab.note("a1 leaves by itself, and stays out after a reboot");

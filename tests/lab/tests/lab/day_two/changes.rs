@@ -35,14 +35,23 @@ fn what_may_not_change_is_refused(fleet: &Fleet) -> Result<()> {
     for (setting, words) in [
         (format!("version=v1.20.0{build}"), "no downgrade"),
         (format!("version=v1.99.0{build}"), "may be skipped"),
-        ("serviceCidrs=[10.9.0.0/16]".into(), "serviceCidrs: never changes"),
+        ("serviceCidrs=[10.9.0.0/16]".into(), "serviceCidrs: cannot change"),
     ] {
         let refused = fleet.cluster.command("apply", &["--set", &setting])?.outcome()?;
         assert!(refused.code == Some(2) && refused.stderr.contains(words), "{refused:?}");
     }
     let shown = fleet.cluster.nodeseed("apply", &["--dry-run", "--set", "pools.agent.labels.disk=ssd"])?;
     assert!(shown.contains(r#"~ pools.agent.labels.disk: "hdd" -> "ssd""#), "{shown}");
-    assert!(fleet.cluster.nodeseed("apply", &["--dry-run"])?.contains("has this spec already"));
+    assert!(
+        fleet.cluster.nodeseed("apply", &["--dry-run", "--exit-code"])?.contains("has this spec already")
+    );
+    for form in ["--force", "--json"] {
+        let drifted = fleet
+            .cluster
+            .command("apply", &["--dry-run", "--exit-code", form, "--set=pools.agent.labels.disk=ssd"])?
+            .outcome()?;
+        assert!(drifted.code == Some(4) && drifted.stdout.contains("labels.disk"), "{drifted:?}");
+    }
     Ok(())
 }
 
@@ -120,6 +129,11 @@ fn a_failure_halts_and_a_second_run_resumes(
     assert!(halted.code == Some(1) && halted.stderr.contains("halted: a1 failed"), "{halted:?}");
     Kubectl::on(server).run(&["get", "--raw=/readyz", "--tls-server-name=new.lab.test"])?;
     wait_for_problem(first, "its change failed")?;
+    let unfinished = fleet.cluster.command("apply", &["--dry-run", "--exit-code"])?.outcome()?;
+    assert!(
+        unfinished.code == Some(4) && unfinished.stdout.contains("has halted: a1 failed"),
+        "{unfinished:?}"
+    );
     Kubectl::on(server).wait_for_ready_nodes(&["s1", "a1", "a2"])?;
     assert!(!first.exists("/etc/greeting")? && !second.exists("/etc/greeting")?);
     assert_eq!(incarnation(second)?, untouched);

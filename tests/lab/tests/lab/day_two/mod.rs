@@ -4,6 +4,7 @@ mod agents;
 mod changes;
 mod cloud;
 mod cluster_state;
+mod keeper;
 mod servers;
 mod upgrade;
 

@@ -1,6 +1,6 @@
 //! Servers die, are cut off, are replaced and leave.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use nodeseed_lab::{Distribution, Fleet, Kubectl, Lab, Node, Run, Writer, eventually, minutes};
 
 use super::{agents, uid, wait_for_problem};
@@ -98,7 +98,8 @@ pub fn are_left_alone_unless_replaced(lab: &Lab, distribution: Distribution) -> 
         Ok(())
     })?;
     assert!(
-        !first.journal("nodeseed")?.contains("removing") && !first.journal("nodeseed")?.contains("wiping")
+        !first.journal("nodeseed")?.contains("keeper: removed")
+            && !first.journal("nodeseed")?.contains("wiping")
     );
 
     lab.note("one returns, and the replacement takes the founder's place");
@@ -110,6 +111,9 @@ pub fn are_left_alone_unless_replaced(lab: &Lab, distribution: Distribution) -> 
     founder.power_on()?;
     fleet.wait_for(&[first, second, &spare, founder])?;
     assert_eq!(fleet.authority(founder)?, fleet.authority(first)?);
+    let kept = founder.status()?["setAside"][0].take();
+    let files = founder.exec(&["find", kept.as_str().context("nothing was set aside")?, "-type", "f"])?;
+    assert!(files.contains("/etcd/member/") && files.contains("ca.key"), "{files}");
 
     lab.note("servers leave, down to one");
     founder.exec(&["nodeseed", "node", "leave", "--timeout=5m"])?;

@@ -98,7 +98,9 @@ pub(crate) async fn run_hooks(host: &Host, node: &LocalNode, kind: &str, scripts
         let last_word = said.lines().last().map(|line| format!(" and said: {line}")).unwrap_or_default();
         bail!(Problem::new(
             format!("a {kind} hook failed: `{script}` ended with {status}{last_word}"),
-            format!("fix what it needs, or the pool's `hooks.{kind}`; it is run again until it succeeds"),
+            format!(
+                "provide what it needs, or correct the pool's `hooks.{kind}`; it is run again until it succeeds"
+            ),
         ));
     }
     Ok(())

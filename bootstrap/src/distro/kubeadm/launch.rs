@@ -25,11 +25,16 @@ pub(crate) async fn found(host: &Host, node: &LocalNode) -> Result<()> {
         halt(host, node).await?;
         host.apply(&[Step::remove(data)]).await?;
     }
-    let founded =
-        apply(host, &steps::found(node, &unfit_phases(host, node), encryption::for_founder(host)?)?).await;
-    founded.map_err(|error| kube_vip::with_hint(node, error))?;
+    let mut steps = steps::found(node, &unfit_phases(host, node), encryption::for_founder(host)?)?;
+    let final_pod = steps.pop_if(|_| kube_vip::of(node).is_some());
+    apply(host, &steps).await.map_err(|error| kube_vip::with_hint(node, error))?;
     confirm(host, node).await?;
-    kube_vip::await_address(node, &Kubeadm.credentials(host, node)?, ADMIN_CONF).await
+    let Some(final_pod) = final_pod else { return Ok(()) };
+    // kubeadm has just restarted the kubelet, which may never replace a static pod that changes while it starts.
+    let credentials = Kubeadm.credentials(host, node)?;
+    kube_vip::await_address(node, &credentials, steps::kubeconfig_during_init(node)).await?;
+    host.apply(&[final_pod]).await?;
+    kube_vip::await_address(node, &credentials, ADMIN_CONF).await
 }
 
 pub(crate) async fn join(host: &Host, node: &LocalNode, ticket: &Ticket) -> Result<()> {

@@ -14,7 +14,7 @@ use nodeseed_core::spec::yaml;
 use serde_json::json;
 use std::net::IpAddr;
 
-/// `skipped` are the phases that an earlier attempt makes unfit to run again.
+/// `skipped` are the phases that an earlier attempt makes unfit to run again. With kube-vip, its pod is the last step.
 pub(crate) fn found(node: &LocalNode, skipped: &[&str], encryption_keys: String) -> Result<Vec<Step>> {
     let mut skipped = skipped.to_vec();
     if node.spec.kube_proxy == Some(false) {
@@ -25,8 +25,7 @@ pub(crate) fn found(node: &LocalNode, skipped: &[&str], encryption_keys: String)
     let encrypts = !encryption::is_custom(node);
     steps.extend(encrypts.then(|| Step::private_file(encryption::PATH, encryption_keys)));
     let floating = |kubeconfig| kube_vip::of(node).and_then(|_| kube_vip::step(node, MANIFESTS, kubeconfig));
-    // From 1.29 admin.conf has no rights until init grants them, which it does through the floating address.
-    steps.extend(floating(if node.version.minor >= 29 { SUPER_ADMIN_CONF } else { ADMIN_CONF }));
+    steps.extend(floating(kubeconfig_during_init(node)));
     steps.extend(run(
         node,
         config::init(node, encrypts),
@@ -36,6 +35,11 @@ pub(crate) fn found(node: &LocalNode, skipped: &[&str], encryption_keys: String)
     )?);
     steps.extend(floating(ADMIN_CONF));
     Ok(steps)
+}
+
+/// From 1.29 admin.conf has no rights until init grants them, which it does through the floating address.
+pub(crate) fn kubeconfig_during_init(node: &LocalNode) -> &'static str {
+    if node.version.minor >= 29 { SUPER_ADMIN_CONF } else { ADMIN_CONF }
 }
 
 pub(crate) fn join(

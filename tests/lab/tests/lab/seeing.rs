@@ -50,7 +50,11 @@ fn status_names_each_fault_with_its_remedy() -> Result<()> {
         names(&cluster, "s1", &["waiting for the cluster to be opened (`nodeseed up`)"])?;
 
         cluster.nodeseed("open", &[])?;
-        names(&cluster, "a1", &["a preJoin hook failed", "exit status: 3", "is not mounted", "fix: mend"])?;
+        names(
+            &cluster,
+            "a1",
+            &["a preJoin hook failed", "exit status: 3", "is not mounted", "fix: provide what it needs"],
+        )?;
         names(&cluster, "late", &["the clock says", "but the seed's says", "fix: let NTP"])?;
         terminal.shows("preparing: downloading runc.amd64, 12 of 30 MiB")?;
         drop(go_on);

@@ -40,8 +40,11 @@ pub(crate) async fn change(
 ) -> Result<()> {
     loop {
         let (mut state, slot) = with_slot(api, key).await?;
+        if !edit(&mut state)? {
+            return Ok(());
+        }
         state.stale = true;
-        if !edit(&mut state)? || put_back(&state, slot, key).write(api).await? {
+        if put_back(&state, slot, key).write(api).await? {
             return Ok(());
         }
     }
@@ -49,8 +52,9 @@ pub(crate) async fn change(
 
 pub(crate) async fn wake(api: &Api, key: &RoleKey, ids: &[String]) -> Result<()> {
     change(api, key, |state| {
+        let is_pending = state.stale && ids.iter().all(|id| state.orders.woken.contains(id));
         state.note_woken(ids);
-        Ok(!ids.is_empty())
+        Ok(!ids.is_empty() && !is_pending)
     })
     .await
 }

@@ -58,7 +58,7 @@ async fn serve(
     let term = async {
         lease.acquire().await?;
         rights::grant(&api, &context.node).await?;
-        say("keeper: on duty");
+        say("keeper: this server is the keeper now");
         let tasks = Tasks { seed, api: &api, first: context, contexts, news };
         tokio::select! {
             lost = lease.keep() => lost,

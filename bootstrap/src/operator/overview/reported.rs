@@ -53,7 +53,7 @@ impl ReportedNode {
         let mut said: Value = serde_json::from_slice(&plain).ok()?;
         make_harmless(&mut said, "");
         let StatusReport { status, history } = serde_json::from_value(said).ok()?;
-        let has_trail = history.is_some();
+        let has_history = history.is_some();
         let History { sent_at_ms, timeline, log } = history.unwrap_or_default();
         let ago = |at_ms: u64| sent_at_ms.saturating_sub(at_ms).saturating_add(heard.age_ms);
         let periods = timeline.periods.into_iter().map(|period| Period {
@@ -72,7 +72,7 @@ impl ReportedNode {
             // Who it is follows from the keys that it used, not from its own word.
             status: NodeStatus { id: heard.status.node_id(), role: Some(heard.status.role), ..status },
             seen_seconds_ago: heard.age_ms / 1000,
-            step_seconds: has_trail.then(|| ago(timeline.step_since_ms) / 1000),
+            step_seconds: has_history.then(|| ago(timeline.step_since_ms) / 1000),
             timeline: periods.collect(),
             log: lines.collect(),
         };

@@ -157,7 +157,7 @@ fn the_agent_stays_ready_without_the_founder(demo: &Demo, founder: &str) -> Resu
     assert!(listed(lost[0])? && listed(left[0])? && listed(left[1])?);
     lost[0].power_cut()?;
 
-    // By then the founder's Node has been silent for longer than a Node may be, and a new keeper is on duty.
+    // By then the founder's Node has been silent for longer than a Node may be, and another server is the keeper.
     eventually("the tickets to drop the founder", minutes(5), || {
         ensure!(!listed(lost[0])?, "the agent still lists it");
         Ok(())

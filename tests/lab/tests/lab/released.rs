@@ -42,7 +42,7 @@ struct Upgrade<'lab> {
     /// As the first check found it.
     identity: Option<Value>,
     changes: u32,
-    /// The released `apply` cannot read the sealed ledger.
+    /// The released `apply` cannot read the sealed cluster state.
     applies: Operator,
 }
 
@@ -104,8 +104,8 @@ impl Upgrade<'_> {
         agents.try_for_each(|agent| kubectl.wait_for_labels(agent.name(), &[&label]))
     }
 
-    fn wait_for_ledger(&self, forms: &[&str]) -> Result<()> {
-        eventually(&format!("the ledger to be {forms:?}"), minutes(3), || {
+    fn wait_for_state_forms(&self, forms: &[&str]) -> Result<()> {
+        eventually(&format!("the cluster state to be {forms:?}"), minutes(3), || {
             let secret =
                 Kubectl::on(&self.nodes[0]).get(&["secret", "nodeseed", "--namespace=kube-system"])?;
             let keys: Vec<_> = secret["data"].as_object().context("the Secret is empty")?.keys().collect();
@@ -118,10 +118,10 @@ impl Upgrade<'_> {
     fn a_released_keeper_stands_in(&mut self) -> Result<()> {
         self.lab.note("the released server is the keeper for a while");
         self.nodes[0].sh("systemctl stop nodeseed")?;
-        self.wait_for_ledger(&["cluster.json", "cluster.sealed"])?;
+        self.wait_for_state_forms(&["cluster.json", "cluster.sealed"])?;
         self.change()?;
         self.nodes[0].sh("systemctl start nodeseed")?;
-        self.wait_for_ledger(&["cluster.sealed"])?;
+        self.wait_for_state_forms(&["cluster.sealed"])?;
         let latest = format!("--set=pools.agent.labels.change=n{}", self.changes);
         assert!(
             self.fleet.cluster.nodeseed("apply", &["--dry-run", &latest])?.contains("has this spec already")
@@ -174,7 +174,7 @@ fn upgrade_each_part(lab: &Lab) -> Result<()> {
     upgrade.applies = Operator::Today;
     for node in upgrade.nodes.clone() {
         upgrade.install_today(&node)?;
-        upgrade.wait_for_ledger(&["cluster.sealed"])?;
+        upgrade.wait_for_state_forms(&["cluster.sealed"])?;
         upgrade.check(&format!("today's nodeseed on {}", node.name()), Operator::Released)?;
         if node.name() == "s1" {
             upgrade.a_released_keeper_stands_in()?;
@@ -223,5 +223,5 @@ fn secrets_stay_as_they_were(upgrade: &Upgrade) -> Result<()> {
             !server.read("/etc/kubernetes/manifests/kube-apiserver.yaml")?.contains("encryption-provider")
         );
     }
-    upgrade.wait_for_ledger(&["cluster.sealed"])
+    upgrade.wait_for_state_forms(&["cluster.sealed"])
 }

@@ -18,7 +18,6 @@ pub fn come_and_go(lab: &Lab, distribution: Distribution) -> Result<()> {
     let [server, first] = fleet.boot(["s1", "a1"])?;
     fleet.wait_for(&[&server, &first])?;
 
-    super::keeper::a_registrys_password_restarts_only_the_runtime(&fleet, &server)?;
     super::keeper::what_it_made_comes_back(&fleet, &server)?;
     super::keeper::a_name_claim_cannot_keep_itself(&server)?;
     super::keeper::an_agent_whose_node_is_deleted_returns(&fleet, &server, &first)?;
@@ -29,7 +28,9 @@ pub fn come_and_go(lab: &Lab, distribution: Distribution) -> Result<()> {
     }
     a_dead_agent_is_removed_and_returns(&fleet, &server, &twin)?;
     let second = leaked_user_data_is_made_useless(&fleet, &server, &twin)?;
-    agents_leave(&fleet, &server, &twin, &second)
+    agents_leave(&fleet, &server, &twin, &second)?;
+    // Last, because it replaces the settings that containerd needs to start pods in the lab.
+    super::keeper::a_registrys_password_restarts_only_the_runtime(&fleet, &server)
 }
 
 fn tokens(server: &Node) -> Result<Vec<Value>> {

@@ -31,9 +31,9 @@ fn write(server: &Node, data: Value) -> Result<()> {
 }
 
 pub fn backdate(fleet: &Fleet, server: &Node) -> Result<()> {
-    let mut ledger = eventually("the ledger", minutes(1), || read(fleet, server))?;
-    ledger["issued"] = json!("2020-01-01T00:00:00Z");
-    let sealed = seal(&key(fleet, "server")?, SEALED_FOR, ledger.to_string().as_bytes());
+    let mut state = eventually("the cluster state", minutes(1), || read(fleet, server))?;
+    state["issued"] = json!("2020-01-01T00:00:00Z");
+    let sealed = seal(&key(fleet, "server")?, SEALED_FOR, state.to_string().as_bytes());
     write(server, json!({"cluster.sealed": sealed}))
 }
 
@@ -53,14 +53,14 @@ pub fn is_sealed_also_after_format_1(fleet: &Fleet, server: &Node, secret: &str)
         Ok(())
     };
     none_is_in_clear()?;
-    let mut ledger = read(fleet, server)?;
-    assert!(ledger["spec"].to_string().contains(secret));
-    ledger["format"] = json!(1);
+    let mut state = read(fleet, server)?;
+    assert!(state["spec"].to_string().contains(secret));
+    state["format"] = json!(1);
     write(
         server,
-        json!({"cluster.sealed": null, "cluster.json": BASE64_STANDARD.encode(ledger.to_string())}),
+        json!({"cluster.sealed": null, "cluster.json": BASE64_STANDARD.encode(state.to_string())}),
     )?;
     let sealed = eventually("the keeper to seal it", minutes(1), || read(fleet, server))?;
-    assert_eq!((&sealed["spec"], &sealed["orders"]), (&ledger["spec"], &ledger["orders"]));
+    assert_eq!((&sealed["spec"], &sealed["orders"]), (&state["spec"], &state["orders"]));
     none_is_in_clear()
 }

@@ -34,7 +34,7 @@ mod long {
                 machine("s3", 103, UFW)?,
                 machine("a1", 104, UFW)?,
             ])?;
-            fleet.wait_for(&[&s1, &s2, &s3, &a1])?;
+            wait_for(&[&s1, &s2, &s3, &a1])?;
             for number in [101, 102, 103] {
                 assert_eq!(open_to_strangers(number), [6443]);
             }
@@ -43,11 +43,11 @@ mod long {
 
             lab.note("a node that joins later is let in, and out again");
             let [a2] = lab.power_on([machine("a2", 105, FIREWALLD)?])?;
-            fleet.wait_for(&[&s1, &s2, &s3, &a1, &a2])?;
+            wait_for(&[&s1, &s2, &s3, &a1, &a2])?;
             for (from, to) in [(&a2, 101), (&a2, 102), (&a2, 104), (&a1, 105), (&s1, 105)] {
                 eventually("a kubelet to be let through to", minutes(2), || reach_kubelet(from, to))?;
             }
-            fleet.cluster.nodeseed("remove", &["a2", "--yes"])?;
+            fleet.cluster.nodeseed("remove", &["a2", "--timeout=3m"])?;
             eventually("the removed node to be shut out", minutes(2), || {
                 ensure!(reach_kubelet(&a2, 104).is_err(), "it is let in");
                 Ok(())
@@ -59,6 +59,12 @@ mod long {
             assert_eq!(a1.sh("ufw show added | grep ^ufw || true")?, "");
             Ok(())
         })
+    }
+
+    /// The fleet's own wait would ask etcd, which is closed to the lab's host.
+    fn wait_for(nodes: &[&Node]) -> Result<()> {
+        nodes.iter().try_for_each(|node| node.wait_until_joined().map(drop))?;
+        Kubectl::on(nodes[0]).wait_for_ready_nodes(&Vec::from_iter(nodes.iter().map(|node| node.name())))
     }
 
     fn ports_open_to_all_are_narrowed(lab: &Lab, server: &Node, peer: &Node) -> Result<()> {

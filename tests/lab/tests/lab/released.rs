@@ -195,7 +195,7 @@ fn upgrade_each_part(lab: &Lab) -> Result<()> {
     fs::rename(&data, &away)?;
     server.power_on()?;
     stays_down(&server, "kubelet", "the cluster's data in /var/lib/etcd/member/wal is missing")?;
-    assert_eq!(server.sh("ls /var/lib/etcd 2>/dev/null; pgrep -l 'etcd|kube' || true")?, "");
+    assert_eq!(server.sh("ls /var/lib/etcd 2>/dev/null || true; pgrep -l 'etcd|kube' || true")?, "");
     server.sh("mv --no-target-directory /var/lib/away /var/lib/etcd")?;
     upgrade.check("the folder is back", Operator::Today)?;
 

@@ -171,6 +171,8 @@ fn leaked_user_data_is_made_useless(fleet: &Fleet, server: &Node, joined: &Node)
     lab.note("rotating the agents' key");
     let (leaked, tokens_before, before) = (fleet.machine("thief")?, tokens(server)?, incarnation(joined)?);
     cluster.nodeseed("rotate", &["agent"])?;
+    // Later edits write cluster.yaml whole.
+    fleet.edit("generations: {agent: 1}")?;
     assert!(tokens(server)?.iter().all(|token| !tokens_before.contains(token)));
     let [thief, second] = lab.power_on([leaked, fleet.machine("a2")?])?;
     assert_eq!(wait_for_problem(&thief, "does not accept this key")?["cluster"], Value::Null);

@@ -111,9 +111,12 @@ pub fn are_left_alone_unless_replaced(lab: &Lab, distribution: Distribution) -> 
     founder.power_on()?;
     fleet.wait_for(&[first, second, &spare, founder])?;
     assert_eq!(fleet.authority(founder)?, fleet.authority(first)?);
-    let kept = founder.status()?["setAside"][0].take();
-    let files = founder.exec(&["find", kept.as_str().context("nothing was set aside")?, "-type", "f"])?;
-    assert!(files.contains("/etcd/member/") && files.contains("ca.key"), "{files}");
+    // k3s moves its data aside and joins again by itself, before nodeseed would.
+    if distribution == Distribution::Kubeadm {
+        let kept = founder.status()?["setAside"][0].take();
+        let files = founder.exec(&["find", kept.as_str().context("nothing was set aside")?, "-type", "f"])?;
+        assert!(files.contains("/etcd/member/") && files.contains("ca.key"), "{files}");
+    }
 
     lab.note("servers leave, down to one");
     founder.exec(&["nodeseed", "node", "leave", "--timeout=5m"])?;

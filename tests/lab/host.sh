@@ -42,7 +42,12 @@ prepare_host() {
 
 # Each build has a process group of its own, so that all of it can be ended if the script fails.
 builds=()
-trap 'for build in "${builds[@]}"; do kill -- "-$build" 2>/dev/null || true; done' EXIT
+end_builds() {
+  local build
+  for build in "${builds[@]}"; do kill -- "-$build" 2>/dev/null || true; done
+}
+trap end_builds EXIT
+
 in_background() {
   set -m
   "$@" </dev/null &

@@ -72,6 +72,10 @@ impl World {
             let node = &self.nodes[index];
             if node.start_is_retried && node.powered && node.disk.starts_at_boot && !self.lacks_disk(index) {
                 self.nodes[index].start_is_retried = self.start_service(index).is_err();
+                // As after a boot, nodeseed needs a moment to stop a service that should not run.
+                if self.nodes[index].running {
+                    self.nodes[index].excused_at = self.now();
+                }
             }
         }
     }

@@ -32,12 +32,17 @@ pub fn roll_out_halt_and_resume(lab: &Lab, distribution: Distribution) -> Result
 
 fn what_may_not_change_is_refused(fleet: &Fleet) -> Result<()> {
     let build = if fleet.cluster.distribution == Distribution::K3s { "+k3s1" } else { "" };
+    let moved = match fleet.cluster.distribution {
+        Distribution::K3s => ("pools.server.k3s.config.data-dir=/srv/other".into(), "data-dir"),
+        Distribution::Kubeadm => ("kubeadm.cluster.etcd.local.dataDir=/srv/other".into(), "dataDir"),
+    };
     for (setting, words) in [
+        moved,
         (format!("version=v1.20.0{build}"), "no downgrade"),
         (format!("version=v1.99.0{build}"), "may be skipped"),
         ("serviceCidrs=[10.9.0.0/16]".into(), "serviceCidrs: cannot change"),
     ] {
-        let refused = fleet.cluster.command("apply", &["--set", &setting])?.outcome()?;
+        let refused = fleet.cluster.command("apply", &["--timeout=1m", "--set", &setting])?.outcome()?;
         assert!(refused.code == Some(2) && refused.stderr.contains(words), "{refused:?}");
     }
     let shown = fleet.cluster.nodeseed("apply", &["--dry-run", "--set", "pools.agent.labels.disk=ssd"])?;

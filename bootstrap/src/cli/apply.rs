@@ -71,7 +71,7 @@ async fn apply(args: &Args, remote: &Remote, commentary: &Commentary) -> Result<
     let found = admin.state().await?;
     let from = allow(&found)?;
     let (differences, restarted) = (change::differences(&from, to), change::restarted_pools(&from, to)?);
-    let rollout = rollout_under_way(&nodes, &from, &found.orders).filter(|_| args.dry_run);
+    let rollout = if args.dry_run { rollout_under_way(&nodes, &from, &found.orders) } else { None };
     let verdict = || match args.exit_code && (!differences.is_empty() || rollout.is_some()) {
         true => Err(Drift.into()),
         false => Ok(()),

@@ -2,7 +2,7 @@
 
 use super::context::{KeeperContext, LONGEST_WATCH};
 use crate::distro;
-use crate::kube::{Api, labelled, nodes, status_of};
+use crate::kube::{Api, labelled, nodes};
 use anyhow::Result;
 use k8s_openapi::api::core::v1 as core;
 use kube::ResourceExt;
@@ -10,7 +10,6 @@ use nodeseed_core::model::node_labels;
 use nodeseed_core::model::orders::Retired;
 use nodeseed_core::rules::labels::{follow_taints, is_foreign_taint, is_impostor, relabel};
 use nodeseed_core::spec::Spec;
-use reqwest::StatusCode;
 use serde_json::{Value, json};
 
 /// Each has a digest in a label, so that the API server can pick out the Nodes that are behind.
@@ -59,11 +58,10 @@ pub(crate) async fn apply_and_wait(kind: Kind, context: &KeeperContext, api: &Ap
     for node in &list {
         let pool = node.labels().get(node_labels::POOL).map_or("", String::as_str);
         let retired = orders.retired.get(pool).cloned().unwrap_or_default();
-        match nodes::of(api).patch(&node.name_any(), &mending(kind, node, spec, pool, &retired)).await {
-            // One that has changed meanwhile is in the next list.
-            Err(error) if status_of(&error) != Some(StatusCode::CONFLICT) => return Err(error),
-            _ => {}
-        }
+        let patched =
+            nodes::of(api).patch(&node.name_any(), &mending(kind, node, spec, pool, &retired)).await;
+        // One that has changed meanwhile is in the next list.
+        nodes::unless_changed(patched)?;
     }
     Ok(())
 }

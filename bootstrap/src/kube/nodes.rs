@@ -123,7 +123,8 @@ pub(crate) async fn delete_as_seen(api: &Api, node: &Node) -> Result<bool> {
     unless_changed(deleted.map(|()| true))
 }
 
-fn unless_changed(written: Result<bool>) -> Result<bool> {
+/// False in place of a conflict.
+pub(crate) fn unless_changed(written: Result<bool>) -> Result<bool> {
     match written {
         Err(error) if status_of(&error) == Some(StatusCode::CONFLICT) => Ok(false),
         written => written,

@@ -10,7 +10,7 @@ use nodeseed_core::model::status::{MachineIds, NodeStatus, Progress, STATUS_PATH
 use nodeseed_core::problem::Problem;
 use nodeseed_core::secret::scrub;
 use nodeseed_protocol::{NodeKey, Purpose, RoleKey, Statement, sha256_hex};
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
@@ -26,13 +26,15 @@ pub(crate) struct StatusReporter {
     timeline: RefCell<Timeline>,
     /// What the lifecycle last failed on; and a symptom, which is more recent and so comes first.
     problems: RefCell<(Option<Problem>, Option<Problem>)>,
+    /// At its last look the cluster had its Node and, for a server, a quorum.
+    is_confirmed: Cell<bool>,
 }
 
 impl StatusReporter {
     pub(crate) fn new(host: Host) -> Self {
         let status = NodeStatus { ids: machine_ids(&host), ready: Some(false), ..NodeStatus::default() };
-        let (timeline, problems) = Default::default();
-        Self { host, status: watch::Sender::new(status), timeline, problems }
+        let (timeline, problems, is_confirmed) = Default::default();
+        Self { host, status: watch::Sender::new(status), timeline, problems, is_confirmed }
     }
 
     pub(crate) fn step(&self) -> Activity {
@@ -42,6 +44,16 @@ impl StatusReporter {
     pub(crate) fn report(&self, progress: Progress) {
         self.problems.borrow_mut().0 = progress.problem.clone();
         self.update(|status| status.progress = progress);
+    }
+
+    pub(crate) fn authority_expires(&self) -> Option<jiff::Timestamp> {
+        self.status.borrow().authority_expires
+    }
+
+    pub(crate) fn confirm(&self, is_confirmed: bool) {
+        if self.is_confirmed.replace(is_confirmed) != is_confirmed {
+            self.update(|_| {});
+        }
     }
 
     pub(crate) fn show_symptom(&self, symptom: Option<Problem>) {
@@ -57,7 +69,8 @@ impl StatusReporter {
         change(&mut status);
         let (failure, symptom) = self.problems.borrow().clone();
         status.progress.problem = symptom.or(failure);
-        status.healthy = status.progress.joined && status.progress.problem.is_none();
+        status.healthy =
+            status.progress.joined && status.progress.problem.is_none() && self.is_confirmed.get();
         if status == before {
             return;
         }
@@ -86,7 +99,8 @@ impl StatusReporter {
         mut news: watch::Receiver<News>,
     ) {
         let memory = |news: &News| news.as_ref()?.as_ref().ok().map(|view| (view.store_id.clone(), view.era));
-        let urgent = |status: &NodeStatus| (status.progress.joined, status.progress.problem.clone());
+        let urgent =
+            |status: &NodeStatus| (status.progress.joined, status.healthy, status.progress.problem.clone());
         let (mut changes, mut lines) = (self.status.subscribe(), LOG.subscribe());
         let mut retry = Retry::new();
         loop {

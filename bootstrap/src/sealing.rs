@@ -2,30 +2,47 @@
 
 use crate::addons;
 use crate::distro::{self, Encryption};
+use nodeseed_core::model::cluster_state::Derived;
 use nodeseed_core::model::orders::Orders;
 use nodeseed_core::model::records::{ADDONS, Access, DISKS, ENCRYPTION, SpecRecord};
+use nodeseed_core::rules::tickets::Publication;
 use nodeseed_core::spec::{Pool, Role, Spec};
 use nodeseed_protocol::{Contents, Edition, Keyring, Record, Subject};
 use serde_json::{Value, json};
 
 /// Seals the spec for both roles and, once there is a cluster, the ways into it.
 pub fn seal(keys: &Keyring, edition: Edition, spec: &Spec, access: Option<&Access>) -> Contents {
-    let both = (spec, &Orders::default());
-    seal_apart(keys, edition, both, both, access)
+    let (orders, derived) = (Orders { are_signed: true, ..Orders::default() }, derive(spec));
+    let publication = Publication {
+        servers: (json!(spec), orders.clone()),
+        agents: (derived.for_agents, orders),
+        requires: derived.requires.into_iter().collect(),
+    };
+    seal_publication(keys, edition, spec, publication, access)
 }
 
-/// As `seal`, for the time in which servers have a newer spec than agents.
-pub(crate) fn seal_apart(
+pub(crate) fn derive(spec: &Spec) -> Derived {
+    let has_disks = |pool: &Pool| !pool.hooks.boot.is_empty() || !pool.host.require_mounts.is_empty();
+    let mut requires = vec![distro::of(spec).name()];
+    requires.extend(addons::are_named_in(spec).then_some(ADDONS));
+    requires.extend(spec.pools.values().any(has_disks).then_some(DISKS));
+    Derived {
+        for_agents: json!(agents_part(spec)),
+        requires: requires.into_iter().map(String::from).collect(),
+    }
+}
+
+/// `spec` is the servers', as far as this nodeseed understands it.
+pub(crate) fn seal_publication(
     keys: &Keyring,
     edition: Edition,
-    (spec, orders): (&Spec, &Orders),
-    (agents_spec, agents_orders): (&Spec, &Orders),
+    spec: &Spec,
+    publication: Publication,
     access: Option<&Access>,
 ) -> Contents {
-    let for_servers =
-        SpecRecord { spec: spec.clone(), agent_key: Some(keys.agent.expose()), orders: orders.clone() };
-    let for_agents =
-        SpecRecord { spec: agents_part(agents_spec), agent_key: None, orders: agents_orders.clone() };
+    let Publication { servers, agents, requires } = publication;
+    let for_servers = SpecRecord { spec: servers.0, agent_key: Some(keys.agent.expose()), orders: servers.1 };
+    let for_agents = SpecRecord { spec: agents.0, agent_key: None, orders: agents.1 };
     let mut plain = vec![
         (Subject::Spec(Role::Server), json!(for_servers)),
         (Subject::Spec(Role::Agent), json!(for_agents)),
@@ -35,14 +52,10 @@ pub(crate) fn seal_apart(
         plain.push((Subject::Ticket(Role::Agent), json!(access.agent)));
         plain.push((Subject::Kubeconfig, access.kubeconfig.clone()));
     }
-    let mut requires = vec![distro::of(spec).name()];
-    requires.extend(addons::are_named_in(spec).then_some(ADDONS));
-    let has_disks = |pool: &Pool| !pool.hooks.boot.is_empty() || !pool.host.require_mounts.is_empty();
-    requires.extend(spec.pools.values().chain(agents_spec.pools.values()).any(has_disks).then_some(DISKS));
     let encrypts = access.is_some_and(|access| Encryption::of(spec, &access.server) == Encryption::Default);
     let seal = |(subject, value): (Subject, Value)| {
         let own = (encrypts && subject == Subject::Ticket(Role::Server)).then_some(ENCRYPTION);
-        let requires = Vec::from_iter(requires.iter().copied().chain(own));
+        let requires = Vec::from_iter(requires.iter().map(String::as_str).chain(own));
         Record::seal(keys, subject, edition, &requires, value.to_string().as_bytes())
     };
     Contents { records: plain.into_iter().map(seal).collect(), agent_bearer_hash: keys.agent.bearer_hash() }

@@ -17,7 +17,7 @@ pub(crate) fn is_workload(object: &Reference) -> bool {
 pub(crate) async fn pods_on_silent_nodes(api: &Api, daemons: &DynamicObject) -> Result<i32> {
     let pods = api.within::<Pod>(&daemons.namespace().unwrap_or_default());
     let mut count = 0;
-    for node in nodes::list(api, "").await?.iter().filter(|node| !node.is_live()) {
+    for node in nodes::list(api, nodes::entry).await?.0.values().filter(|node| !node.is_live()) {
         let list = pods.list_metadata(&with_field("spec.nodeName", &node.name)).await?;
         let mut owners = list.iter().filter_map(|pod| pod.owner_references().first());
         count += i32::from(owners.any(|owner| Some(&owner.uid) == daemons.metadata.uid.as_ref()));

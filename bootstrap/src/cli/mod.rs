@@ -17,6 +17,7 @@ mod open;
 mod plan;
 mod remove;
 mod render;
+mod rollout;
 mod rotate;
 mod schema;
 mod status;

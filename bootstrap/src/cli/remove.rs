@@ -1,21 +1,17 @@
 use super::commentary::Commentary;
 use super::{DirArgs, Timeout, print};
-use crate::keeper::departures::refuse;
-use crate::kube::{Api, drain, nodes};
+use crate::kube::drain;
 use crate::operator::admin::Admin;
 use crate::operator::remote::Remote;
 use anyhow::{Result, bail, ensure};
-use nodeseed_core::model::node::{Node, Remaining};
-use nodeseed_core::model::node_labels;
-use nodeseed_core::problem::BadInput;
-use nodeseed_core::rules::departures::{self, Drain};
+use nodeseed_core::model::node::{Node, Nodes};
+use nodeseed_core::model::roster::Roster;
+use nodeseed_core::problem::{BadInput, Problem};
+use nodeseed_core::rules::departures;
 use nodeseed_core::spec::{Span, Spec};
-use serde_json::json;
 use std::time::{Duration, Instant};
 
 const REFRESH: Duration = Duration::from_millis(250);
-/// A drain that is not held is mostly over by then.
-const LOOK_AT_PODS: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -36,8 +32,9 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     commentary.awaited.replace("the cluster's API has not answered".into());
     let work = async {
         let admin = remote.admin().await?;
-        let all = admin.call(async |api| nodes::list(api, "").await).await?;
-        for node in chosen(&all, &args.nodes)? {
+        admin.check_api().await?;
+        let (state, all) = admin.state_and_nodes().await?;
+        for node in chosen(&all, &state.roster, &args.nodes)? {
             remove(&admin, node, &remote.dir.spec, args.deadline, &commentary).await?;
         }
         Ok(())
@@ -45,18 +42,21 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     args.timeout.limit(work, || commentary.awaited.borrow().clone()).await
 }
 
-fn chosen<'a>(all: &'a [Node], names: &[String]) -> Result<Vec<&'a Node>> {
+fn chosen<'a>(all: &'a Nodes, roster: &Roster, names: &[String]) -> Result<Vec<&'a Node>> {
     let find = |name: &String| {
         let unknown = || {
             BadInput(format!(
                 "the cluster has no node named {name:?}; `nodeseed status` lists them. Nothing was changed"
             ))
         };
-        all.iter().find(|node| node.name.eq_ignore_ascii_case(name)).ok_or_else(unknown)
+        all.get(&name.to_lowercase()).ok_or_else(unknown)
     };
     let chosen = names.iter().map(find).collect::<Result<Vec<_>, _>>()?;
     ensure!(
-        all.iter().any(|node| node.is_server && node.is_live() && !chosen.contains(&node)),
+        all.values().any(|node| (roster.is_server(&node.name)
+            || !roster.nodes.contains_key(&node.name) && node.labels.is_server)
+            && node.is_live()
+            && !chosen.contains(&node)),
         BadInput("no running server would be left; add another first. Nothing was changed".into())
     );
     Ok(chosen)
@@ -70,44 +70,52 @@ async fn remove(
     commentary: &Commentary,
 ) -> Result<()> {
     let name = &node.name;
-    let pool = spec.pool(node.pool.as_deref().unwrap_or_default());
-    let leaving = json!({node_labels::LEAVING: deadline.unwrap_or(Span::Never)});
-    let terms = json!({node_labels::REFUSAL: null, node_labels::PATIENCE: deadline.is_none().then(|| pool.drain_deadline())});
+    let usual = spec.pool(node.labels.pool.as_deref().unwrap_or_default()).drain_deadline();
     if node.is_live() {
         for loss in admin.insist(async |api| drain::losses(api, node).await).await? {
             commentary.print(&format!("{name}: {loss}"))?;
         }
     }
-    admin.insist(async |api| nodes::mark(api, name, leaving.clone(), terms.clone()).await).await?;
     commentary.say(
         name,
         format!("{name}: {}", if node.is_live() { "draining" } else { "silent, so not drained" }),
     )?;
     commentary.awaited.replace(format!("{name} has not left yet; the keeper goes on with it"));
-    let (drain, mut looked) = (drain::Drain::begin(), Instant::now());
-    while let Some(now) = admin.insist(async |api| nodes::find(api, name).await).await? {
-        match &now.refusal {
-            Some(reason) => bail!(departures::explain(&format!("{name} stays"), reason)),
-            // A machine that took its name.
-            None if now.leaving.is_none() => break,
-            None if now.is_unschedulable && now.is_live() && looked.elapsed() >= LOOK_AT_PODS => {
-                if let Some(pod) = admin.insist(async |api| held_pod(api, &now, &drain).await).await? {
-                    commentary.say(name, format!("{name}: {pod}"))?;
-                    commentary.awaited.replace(format!("{name} has not left yet: {pod}"));
-                }
-                looked = Instant::now();
+    let order = |roster: &mut Roster, _: &Nodes| {
+        let entry = roster.nodes.get_mut(name).filter(|entry| entry.uid == node.uid);
+        entry.map(|entry| departures::order(entry, departures::terms(deadline, false, usual))).is_some()
+    };
+    let mut is_ordered = false;
+    loop {
+        // The keeper may have yet to hear of a new Node.
+        is_ordered = is_ordered || admin.change_roster(order).await?;
+        let asked = Instant::now();
+        let (state, nodes) = admin.state_and_nodes().await?;
+        let entry = state.roster.nodes.get(name).filter(|entry| entry.uid == node.uid);
+        let is_gone =
+            nodes.get(name).is_none_or(|now| now.uid != node.uid) && !state.roster.is_removing(name);
+        let refusal = entry.and_then(|entry| entry.refusal.as_ref()).map(|refusal| &refusal.reason);
+        match entry.map(|entry| &entry.departure) {
+            _ if is_gone && entry.is_none_or(|entry| !entry.is_server) => {
+                return print(format!("{name} has left the cluster\n"));
             }
-            None => tokio::time::sleep(REFRESH).await,
+            Some(Some(leaving)) => {
+                if let Some(hold) = &leaving.hold {
+                    commentary.say(name, format!("{name}: {hold}"))?;
+                    commentary.awaited.replace(format!("{name} has not left yet: {hold}"));
+                }
+            }
+            Some(None) if is_ordered => {
+                match refusal.or(nodes.get(name).and_then(|now| now.labels.progress.refusal.as_ref())) {
+                    Some(reason) => bail!(departures::explain(&format!("{name} stays"), reason)),
+                    None => bail!(Problem::new(
+                        format!("{name} stays: another keeper has taken over"),
+                        "run this again"
+                    )),
+                }
+            }
+            _ => {}
         }
+        tokio::time::sleep(REFRESH.max(4 * asked.elapsed()).min(20 * REFRESH)).await;
     }
-    print(format!("{name} has left the cluster\n"))
-}
-
-/// Ends a drain that has failed, too: the keeper may be an older one, or have begun to count anew.
-async fn held_pod(api: &Api, node: &Node, drain: &drain::Drain) -> Result<Option<Remaining>> {
-    let left = drain.evict(api, node).await?;
-    if let Drain::Fails(reason) = departures::judge_drain(node, &left, drain.elapsed()) {
-        refuse(api, node, &reason).await?;
-    }
-    Ok(left.into_iter().find(|pod| pod.hold.is_some()))
 }

@@ -1,6 +1,8 @@
 //! Asks an external datastore what it holds, before Kubernetes is started on it.
 
 mod etcd;
+mod grpc;
+pub(crate) mod members;
 mod mysql;
 mod postgres;
 mod sql;

@@ -165,6 +165,7 @@ impl LocalNode {
             let labels = node_labels::digest(pool, json!(labels));
             marks.extend([
                 (node_labels::ID, self.id.clone()),
+                (node_labels::SIGNS, "true".into()),
                 (node_labels::LABELS, labels),
                 (node_labels::TAINTS, taints),
             ]);

@@ -10,15 +10,16 @@ use crate::kube::{Api, Credentials, nodes};
 use anyhow::Result;
 use async_trait::async_trait;
 use nodeseed_core::model::etcd::EtcdMember;
-use nodeseed_core::model::node::Node;
 use nodeseed_core::model::records::{Storage, Ticket};
 use nodeseed_core::model::step::Step;
 use nodeseed_core::problem::Problem;
 use nodeseed_core::rules::datastore::{Founder, Verdict};
+use nodeseed_core::rules::round::NodeVersion;
 use nodeseed_core::spec::{Endpoint, Join, Role, Spec, Taint, Version};
 use nodeseed_protocol::RootKey;
 use serde_json::Value;
 use std::collections::BTreeSet;
+use std::net::IpAddr;
 
 pub trait Distribution:
     Settings + Data + Install + Tickets + Membership + Service + Upkeep + Etcd + Teardown
@@ -165,8 +166,13 @@ pub trait Membership {
     async fn survey(&self, host: &Host, setup: &Setup) -> Result<Survey>;
 
     /// Deletes a Node that holds no etcd member, and frees its name. False when it has changed since it was read.
-    async fn remove_node(&self, api: &Api, node: &Node) -> Result<bool> {
-        nodes::delete_as_seen(api, node).await
+    async fn remove_node(&self, api: &Api, node: &NodeVersion) -> Result<bool> {
+        nodes::delete(api, node).await
+    }
+
+    /// The names for which it has given out certificates without asking the keeper.
+    async fn names_given(&self, _api: &Api) -> Result<Vec<String>> {
+        Ok(Vec::new())
     }
 }
 
@@ -191,8 +197,17 @@ pub trait Service {
     /// Makes the kubelet register afresh.
     async fn restart(&self, host: &Host, node: &LocalNode, ticket: Option<&Ticket>) -> Result<()>;
 
-    /// Points a member at the ticket's servers, where `start_steps` cannot. Restarts nothing.
+    /// Points a member at the ticket's servers, where `start_steps` cannot. Restarts nothing that works.
     async fn repoint(&self, host: &Host, node: &LocalNode, ticket: &Ticket) -> Result<()>;
+
+    /// Has a member's services, and its etcd member, take its address in place of the `earlier` ones.
+    async fn readdress(
+        &self,
+        host: &Host,
+        node: &LocalNode,
+        earlier: &[IpAddr],
+        ticket: Option<&Ticket>,
+    ) -> Result<()>;
 
     /// An administrator's on a server, aimed at this machine; the kubelet's on an agent.
     fn credentials(&self, host: &Host, node: &LocalNode) -> Result<Credentials>;
@@ -209,6 +224,18 @@ pub trait Upkeep {
         to: &LocalNode,
         ticket: Option<&Ticket>,
     ) -> Result<()>;
+
+    /// Before the programs of another version are installed.
+    fn keep_programs(&self, _host: &Host, _node: &LocalNode) -> Result<()> {
+        Ok(())
+    }
+
+    /// Puts those back, unless the upgrade has taken effect.
+    async fn restore_programs(&self, _host: &Host, _node: &LocalNode) -> Result<()> {
+        Ok(())
+    }
+
+    fn renewal_stops_etcd(&self) -> bool;
 
     /// Gives the node new certificates, and has its programs use them.
     async fn renew(&self, host: &Host, node: &LocalNode, ticket: Option<&Ticket>) -> Result<()>;
@@ -247,13 +274,14 @@ pub trait Etcd {
         ticket: Option<&Ticket>,
     ) -> Result<Vec<EtcdMember>>;
 
-    /// Removes the member, and its Node if it has one.
+    /// Sets about removing the member, and its Node if it has one.
     async fn remove_member(
         &self,
         host: &Host,
         node: &LocalNode,
         api: &Api,
-        member: &EtcdMember,
+        id: u64,
+        its_node: Option<&NodeVersion>,
     ) -> Result<()>;
 }
 

@@ -46,6 +46,10 @@ struct DefaultRoute {
 }
 
 impl Host {
+    pub(crate) fn has_address(&self, address: IpAddr) -> Result<bool> {
+        Ok(assigned_addresses()?.iter().any(|assigned| assigned.net.addr() == address))
+    }
+
     /// The chosen address, then one of the other family on the same interface.
     pub(super) fn addresses(
         &self,

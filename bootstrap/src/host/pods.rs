@@ -10,9 +10,19 @@ use tokio::time::{Instant, sleep};
 impl Host {
     /// Goes by cgroup, so it works with any container runtime, running or not.
     pub(crate) async fn kill_pods(&self) -> Result<()> {
+        self.kill_pod_processes(|_| true).await
+    }
+
+    /// Those that use the machine's own addresses.
+    pub(crate) async fn kill_host_network_pods(&self) -> Result<()> {
+        let network = |pid: i32| std::fs::read_link(self.root.join(format!("proc/{pid}/ns/net"))).ok();
+        self.kill_pod_processes(|pid| network(pid) == network(1)).await
+    }
+
+    async fn kill_pod_processes(&self, is_meant: impl Fn(i32) -> bool) -> Result<()> {
         let deadline = Instant::now() + Duration::from_secs(30);
         loop {
-            let pids = self.pod_processes();
+            let pids = Vec::from_iter(self.pod_processes().into_iter().filter(|pid| is_meant(*pid)));
             match pids.first() {
                 None => return Ok(()),
                 Some(pid) if Instant::now() > deadline => bail!("process {pid} of a pod does not end"),

@@ -1,8 +1,9 @@
 //! Answers the certificate requests that agents make with a ticket's token: only a free name is given.
 
 use super::context::LONGEST_WATCH;
-use crate::kube::{Api, nodes, tokens, with_field};
-use crate::log::say;
+use super::term::Term;
+use super::{events, name_owners};
+use crate::kube::{nodes, tokens, with_field};
 use anyhow::Result;
 use k8s_openapi::api::certificates::v1::{
     CertificateSigningRequest, CertificateSigningRequestCondition, CertificateSigningRequestSpec,
@@ -10,6 +11,7 @@ use k8s_openapi::api::certificates::v1::{
 use kube::ResourceExt;
 use nodeseed_core::model::node;
 use nodeseed_core::rules::certificates::Reservations;
+use nodeseed_core::rules::round::Reason;
 use serde_json::json;
 use tokio::time::Instant;
 use x509_parser::certification_request::X509CertificationRequest;
@@ -20,20 +22,21 @@ const KUBELETS_SIGNER: &str = "kubernetes.io/kube-apiserver-client-kubelet";
 /// Keeps what has been answered, which stays for an hour, out of every later list.
 const SEEN: &str = "nodeseed/seen";
 
-pub(crate) async fn answer_requests(api: &Api, reservations: &mut Reservations) -> Result<()> {
+pub(super) async fn answer_requests(term: &Term<'_>, reservations: &mut Reservations) -> Result<()> {
+    let api = term.api;
     let (requests, of_kubelets) =
         (api.all::<CertificateSigningRequest>(), with_field("spec.signerName", KUBELETS_SIGNER));
     let list = requests.list(&of_kubelets.clone().labels(&format!("!{SEEN}")).limit(50)).await?;
     for request in &list {
         let is_ours = request.spec.groups.iter().flatten().any(|group| group == tokens::JOINERS);
         if is_ours && request.status.as_ref().is_none_or(|status| status.conditions.is_none()) {
-            let (kind, message) = match judge(api, &request.spec, reservations).await? {
-                Ok(name) => ("Approved", format!("the name {name} is free")),
-                Err(reason) => {
-                    say(&format!("keeper: refusing a certificate: {reason}"));
-                    ("Denied", reason)
-                }
+            let name = node_named(&request.spec.request.0);
+            let (kind, reason, message) = match judge(term, &request.spec, name.clone(), reservations).await?
+            {
+                Ok(name) => ("Approved", Reason::CertificateApproved, format!("the name {name} is free")),
+                Err(cause) => ("Denied", Reason::CertificateDenied, cause),
             };
+            let told = format!("{} a certificate: {message}", kind.to_lowercase());
             let condition = CertificateSigningRequestCondition {
                 type_: kind.into(),
                 status: "True".into(),
@@ -45,9 +48,8 @@ pub(crate) async fn answer_requests(api: &Api, reservations: &mut Reservations) 
                 .patch_subresource(
                     &request.name_any(),
                     "approval",
-                    &json!({"status": {"conditions": [condition]}}),
-                )
-                .await?;
+                    &json!({"metadata": {"resourceVersion": request.resource_version()}, "status": {"conditions": [condition]}}), ).await?;
+            events::tell(api, name.as_deref().unwrap_or_default(), None, reason, &told).await;
         }
         requests.patch(&request.name_any(), &json!({"metadata": {"labels": {SEEN: "true"}}})).await?;
     }
@@ -58,18 +60,24 @@ pub(crate) async fn answer_requests(api: &Api, reservations: &mut Reservations) 
 }
 
 async fn judge(
-    api: &Api,
+    term: &Term<'_>,
     request: &CertificateSigningRequestSpec,
+    name: Option<String>,
     reservations: &mut Reservations,
 ) -> Result<Result<String, String>> {
-    let name = node_named(&request.request.0);
+    let api = term.api;
     let token = request.username.as_ref().and_then(|user| user.strip_prefix("system:bootstrap:"));
     let has_token = tokens::exists(api, token.unwrap_or_default()).await?;
     let holder = match &name {
         Some(name) => nodes::find(api, name).await?,
         None => None,
     };
-    Ok(reservations.judge(name, has_token, holder.as_ref(), Instant::now().into_std()))
+    let mut is_a_servers = false;
+    if let Some(name) = name.as_deref().filter(|_| has_token) {
+        is_a_servers = term.state().await?.roster.is_server(name)
+            || (holder.is_none() && !name_owners::take(api, name, false).await?);
+    }
+    Ok(reservations.judge(name, has_token, holder.as_ref(), is_a_servers, Instant::now().into_std()))
 }
 
 /// The signer checks the rest: the organisation, the usages, and that there are no other names.

@@ -20,11 +20,12 @@ async fn with_slot(api: &Api, key: &RoleKey) -> Result<(ClusterState, Slot)> {
 }
 
 pub fn read(slot: &Slot, key: &RoleKey) -> Result<Option<ClusterState>> {
-    let (sealed, clear): (ClusterState, ClusterState) = match (slot.read_sealed(key)?, slot.read_clear()?) {
-        (Some(sealed), Some(clear)) => (sealed, clear),
-        (sealed, clear) => return Ok(sealed.or(clear)),
+    let mut state: Option<ClusterState> = match (slot.read_sealed(key)?, slot.read_clear()?) {
+        (Some(sealed), Some(clear)) => Some(tickets::reconcile(sealed, clear)?),
+        (sealed, clear) => sealed.or(clear),
     };
-    tickets::reconcile(sealed, clear).map(Some)
+    state.iter_mut().for_each(|state| state.roster.is_inherited |= slot.has_clear());
+    Ok(state)
 }
 
 /// Only a keeper seals it for the first time: the present one may know only format 1.
@@ -32,31 +33,20 @@ fn put_back(state: &ClusterState, slot: Slot, key: &RoleKey) -> Slot {
     if slot.has_clear() { slot.with_clear(state) } else { slot.with_sealed(key, state) }
 }
 
-/// Has the keeper seal new records, if `edit` returns true. It runs again when another writer was first.
-pub(crate) async fn change(
+/// For an operator. `edit` runs again when another writer was first.
+pub(crate) async fn change<T>(
     api: &Api,
     key: &RoleKey,
-    edit: impl Fn(&mut ClusterState) -> Result<bool>,
-) -> Result<()> {
+    edit: impl Fn(&mut ClusterState) -> Result<T>,
+) -> Result<T> {
     loop {
-        let (mut state, slot) = with_slot(api, key).await?;
-        if !edit(&mut state)? {
-            return Ok(());
-        }
-        state.stale = true;
-        if put_back(&state, slot, key).write(api).await? {
-            return Ok(());
+        let (before, slot) = with_slot(api, key).await?;
+        let mut state = before.clone();
+        let answer = edit(&mut state)?;
+        if state == before || put_back(&state, slot, key).write(api).await? {
+            return Ok(answer);
         }
     }
-}
-
-pub(crate) async fn wake(api: &Api, key: &RoleKey, ids: &[String]) -> Result<()> {
-    change(api, key, |state| {
-        let is_pending = state.stale && ids.iter().all(|id| state.orders.woken.contains(id));
-        state.note_woken(ids);
-        Ok(!ids.is_empty() && !is_pending)
-    })
-    .await
 }
 
 #[cfg(test)]

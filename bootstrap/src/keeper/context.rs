@@ -1,13 +1,14 @@
 //! What a server needs to act as keeper.
 
+use super::metrics::Figures;
 use crate::distro::{self, LocalNode};
 use crate::host::Host;
 use crate::kube::Api;
 use crate::report::StatusReporter;
 use crate::seed::News;
 use anyhow::Result;
-use nodeseed_core::model::etcd::EtcdMember;
-use nodeseed_core::model::node::Node;
+use tokio::sync::watch;
+
 use nodeseed_core::model::records::OpenedRecords;
 use nodeseed_protocol::View;
 use std::rc::Rc;
@@ -26,19 +27,14 @@ pub(crate) struct KeeperContext {
     pub node: Rc<LocalNode>,
     pub opened: OpenedRecords,
     pub reporter: Rc<StatusReporter>,
+    /// None unless this server is the keeper.
+    pub figures: watch::Sender<Option<Figures>>,
+    pub is_leaving: bool,
 }
 
 impl KeeperContext {
     pub(crate) fn api(&self) -> Result<Api> {
         Api::new(&distro::of(&self.node.spec).credentials(&self.host, &self.node)?)
-    }
-
-    /// The members of etcd, if `node` is a server that may be one.
-    pub(crate) async fn etcd_around(&self, node: &Node) -> Result<Vec<EtcdMember>> {
-        if !node.is_server || !self.node.spec.has_embedded_etcd() {
-            return Ok(Vec::new());
-        }
-        distro::of(&self.node.spec).etcd_members(&self.host, &self.node, None).await
     }
 }
 

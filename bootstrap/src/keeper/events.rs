@@ -5,32 +5,28 @@ use crate::log::say;
 use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::api::ObjectMeta;
-use nodeseed_core::model::node::Node;
+use nodeseed_core::rules::round::Reason;
 use nodeseed_core::secret::scrub;
 
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Reason {
-    Draining,
-    PodWithoutController,
-    TurnGranted,
-    TurnFailed,
-    RemovalRefused,
-    Removed,
-    EtcdMemberRemoved,
-    SweepHeld,
-}
-
 /// An Event that cannot be written holds nothing up.
-pub(crate) async fn tell(api: &Api, node: &Node, reason: Reason, message: &str) {
+pub(crate) async fn tell(api: &Api, node: &str, uid: Option<&str>, reason: Reason, message: &str) {
     say(&format!("keeper: {message}"));
-    let is_usual = matches!(reason, Reason::Draining | Reason::TurnGranted | Reason::Removed);
+    let is_usual = !matches!(
+        reason,
+        Reason::PodWithoutController
+            | Reason::TurnFailed
+            | Reason::RemovalRefused
+            | Reason::EtcdMemberRemoved
+            | Reason::SweepHeld
+            | Reason::CertificateDenied
+    );
     let (kind, now) = (Some("Node".into()), Some(Time(k8s_openapi::jiff::Timestamp::now())));
     let event = Event {
         metadata: ObjectMeta { generate_name: Some("nodeseed-".into()), ..ObjectMeta::default() },
         involved_object: ObjectReference {
             kind,
-            name: Some(node.name.clone()),
-            uid: node.uid.clone(),
+            name: Some(node.into()),
+            uid: uid.map(String::from),
             ..Default::default()
         },
         type_: Some(if is_usual { "Normal" } else { "Warning" }.into()),

@@ -1,14 +1,17 @@
 //! Gives each Node its pool's labels and taints, and takes away those that the pool has dropped.
 
 use super::context::{KeeperContext, LONGEST_WATCH};
+use super::events;
+use super::term::Term;
 use crate::distro;
-use crate::kube::{Api, labelled, nodes};
+use crate::kube::{labelled, nodes};
 use anyhow::Result;
 use k8s_openapi::api::core::v1 as core;
 use kube::ResourceExt;
 use nodeseed_core::model::node_labels;
 use nodeseed_core::model::orders::Retired;
 use nodeseed_core::rules::labels::{follow_taints, is_foreign_taint, is_impostor, relabel};
+use nodeseed_core::rules::round::Reason;
 use nodeseed_core::spec::Spec;
 use serde_json::{Value, json};
 
@@ -36,10 +39,10 @@ impl Kind {
 }
 
 /// Mends every Node that is behind, or else waits until one is.
-pub(crate) async fn apply_and_wait(kind: Kind, context: &KeeperContext, api: &Api) -> Result<()> {
-    let (spec, orders) = (&context.opened.spec, &context.opened.orders);
-    let pools: Vec<String> = spec.pools_or_default().into_keys().collect();
-    let digests: Vec<String> = pools.iter().map(|pool| kind.digest(spec, pool)).collect();
+pub(super) async fn apply_and_wait(kind: Kind, context: &KeeperContext, term: &Term<'_>) -> Result<()> {
+    let (api, opened) = (term.api, &context.opened);
+    let pools: Vec<String> = opened.spec.pools_or_default().into_keys().collect();
+    let digests: Vec<String> = pools.iter().map(|pool| kind.digest(opened.spec_of(pool), pool)).collect();
     // A Node gets its serial together with the list of its own labels.
     let selector = format!(
         "{},{} in ({}),{} notin ({},{})",
@@ -55,23 +58,34 @@ pub(crate) async fn apply_and_wait(kind: Kind, context: &KeeperContext, api: &Ap
     if list.items.is_empty() {
         return nodes::of(api).await_change(&which, &list.metadata, LONGEST_WATCH).await;
     }
+    let roster = term.state().await?.roster;
     for node in &list {
-        let pool = node.labels().get(node_labels::POOL).map_or("", String::as_str);
-        let retired = orders.retired.get(pool).cloned().unwrap_or_default();
-        let patched =
-            nodes::of(api).patch(&node.name_any(), &mending(kind, node, spec, pool, &retired)).await;
+        let (name, pool) = (node.name_any(), node.labels().get(node_labels::POOL).map_or("", String::as_str));
+        let retired = opened.orders.retired.get(pool).cloned().unwrap_or_default();
+        let patch = mending(kind, node, roster.is_server(&name), opened.spec_of(pool), pool, &retired);
         // One that has changed meanwhile is in the next list.
-        nodes::unless_changed(patched)?;
+        if nodes::unless_changed(nodes::of(api).patch(&name, &patch).await)? {
+            let what = if kind == Kind::Labels { "labels" } else { "taints" };
+            let message = format!("{name} has the {what} of its pool");
+            events::tell(api, &name, node.uid().as_deref(), Reason::Relabelled, &message).await;
+        }
     }
     Ok(())
 }
 
 /// A merge patch, which holds only for this version of the Node.
-fn mending(kind: Kind, node: &core::Node, spec: &Spec, pool: &str, retired: &Retired) -> Value {
+fn mending(
+    kind: Kind,
+    node: &core::Node,
+    is_server: bool,
+    spec: &Spec,
+    pool: &str,
+    retired: &Retired,
+) -> Value {
     let mut patch = json!({"metadata": {"resourceVersion": node.resource_version()}});
     let mut labels = node.labels().clone();
     match kind {
-        _ if is_impostor(spec, pool, nodes::entry(node).is_server) => {}
+        _ if is_impostor(spec, pool, is_server) => {}
         Kind::Labels => {
             let own = node.annotations().get(node_labels::OWN_LABELS).map_or("", String::as_str);
             relabel(&mut labels, own, spec.pool(pool), retired);
@@ -96,8 +110,16 @@ mod tests {
     use super::*;
     use nodeseed_core::model::node_labels;
 
-    fn mended(kind: Kind, mut node: Value, spec: &Spec, pool: &str, retired: &Retired) -> Value {
-        let patch = mending(kind, &serde_json::from_str(&node.to_string()).unwrap(), spec, pool, retired);
+    fn mended(
+        kind: Kind,
+        mut node: Value,
+        is_server: bool,
+        spec: &Spec,
+        pool: &str,
+        retired: &Retired,
+    ) -> Value {
+        let patch =
+            mending(kind, &serde_json::from_str(&node.to_string()).unwrap(), is_server, spec, pool, retired);
         nodeseed_core::spec::yaml::merge(&mut node, &patch);
         node
     }
@@ -125,7 +147,7 @@ mod tests {
         });
         let node = [Kind::Labels, Kind::Taints]
             .into_iter()
-            .fold(node, |node, kind| mended(kind, node, &spec(), "agent", &retired));
+            .fold(node, |node, kind| mended(kind, node, false, &spec(), "agent", &retired));
         let labels = &node["metadata"]["labels"];
         assert_eq!(
             json!([labels["old"], labels["rack"], labels["theirs"], labels["disk"]]),
@@ -139,16 +161,17 @@ mod tests {
 
     #[test]
     fn an_agent_that_names_the_servers_pool_gets_nothing() {
-        let trusted = |labels: Value| {
+        let trusted = |is_server| {
             let node = mended(
                 Kind::Labels,
-                json!({"metadata": {"labels": labels}}),
+                json!({"metadata": {"labels": {node_labels::SERVER_LABEL: ""}}}),
+                is_server,
                 &spec(),
                 "server",
                 &Retired::default(),
             );
             node["metadata"]["labels"]["node-restriction.kubernetes.io/trusted"] == "yes"
         };
-        assert!(trusted(json!({node_labels::SERVER_LABEL: ""})) && !trusted(json!({})));
+        assert!(trusted(true) && !trusted(false));
     }
 }

@@ -1,7 +1,7 @@
 //! The Kubernetes Lease that makes one server the keeper.
 
 use crate::kube::{Api, Objects, SYSTEM, metadata};
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use nodeseed_core::rules::lease::{Bid, Candidate, DURATION, PATIENCE, RENEWAL, holder_name};
@@ -61,6 +61,7 @@ impl<'a> KeeperLease<'a> {
         loop {
             sleep(RENEWAL).await;
             let asked = Instant::now();
+            ensure!(asked < deadline, "this process was paused for too long");
             match timeout_at(deadline, self.renew()).await.context("the API is too slow to renew it")? {
                 Ok(true) => deadline = asked + RENEWAL + PATIENCE,
                 Ok(false) => bail!("another server took it"),

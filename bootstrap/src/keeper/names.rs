@@ -1,8 +1,9 @@
 //! Hands a silent agent's name back to the same machine. A server's, or a live node's, is never given.
 
 use super::context::{KeeperContext, LONGEST_WATCH};
-use super::departures;
-use super::events::{self, Reason};
+use super::term::Term;
+use super::{events, name_owners};
+use crate::distro;
 use crate::host::Host;
 use crate::kube::{Api, Objects, metadata, nodes};
 use crate::log::say;
@@ -12,10 +13,10 @@ use kube::ResourceExt;
 use kube::api::{ListParams, ObjectMeta};
 use nodeseed_core::model::node::Machine;
 use nodeseed_core::rules::names::{Claim, judge_claim};
+use nodeseed_core::rules::round::{NodeVersion, Reason};
 use serde_json::json;
 use std::net::IpAddr;
 
-pub(crate) const CLAIMS_NAMESPACE: &str = "nodeseed-names";
 const CLAIMANT: &str = "nodeseed/machine";
 
 pub(crate) fn machine(host: &Host, address: IpAddr) -> Machine {
@@ -24,7 +25,7 @@ pub(crate) fn machine(host: &Host, address: IpAddr) -> Machine {
 
 /// Each is named as the Node that its maker wants gone, and says which machine that is.
 pub(crate) fn claims(api: &Api) -> Objects<Lease> {
-    api.within(CLAIMS_NAMESPACE)
+    api.within(name_owners::NAMESPACE)
 }
 
 pub(crate) fn claim(name: &str, claimant: &Machine) -> Lease {
@@ -37,16 +38,20 @@ fn claimant(claim: &impl ResourceExt) -> Machine {
     said.and_then(|said| serde_json::from_str(said).ok()).unwrap_or_default()
 }
 
-pub(crate) async fn settle_claims(context: &KeeperContext, api: &Api) -> Result<()> {
-    let which = ListParams::default().limit(200);
+pub(super) async fn settle_claims(context: &KeeperContext, term: &Term<'_>) -> Result<()> {
+    let (api, which) = (term.api, ListParams::default().limit(200));
     let list = claims(api).list_metadata(&which).await?;
     for claim in &list {
         let name = &claim.name_any();
-        match judge_claim(nodes::find(api, name).await?.as_ref(), &claimant(claim)) {
+        match judge_claim(
+            nodes::find(api, name).await?.as_ref(),
+            &term.state().await?.roster,
+            &claimant(claim),
+        ) {
             Claim::RemoveHolder(holder) => {
-                if departures::forget(context, api, holder).await? {
+                if distro::of(&context.node.spec).remove_node(api, &NodeVersion::as_seen(holder)).await? {
                     let message = format!("{name} is silent, and its machine asks for the name again");
-                    events::tell(api, holder, Reason::Removed, &message).await;
+                    events::tell(api, name, Some(&holder.uid), Reason::Removed, &message).await;
                 }
             }
             Claim::Refuse => {

@@ -1,10 +1,12 @@
 //! Keeps a copy of the sealed records in a Secret for each role.
 
+use super::term::Term;
 use crate::kube::Api;
 use crate::kube::secrets::Slot;
 use anyhow::{Result, ensure};
 use nodeseed_core::model::records::RecordCache;
 use nodeseed_core::spec::Role;
+use nodeseed_protocol::Edition;
 
 pub(crate) fn secret(role: Role) -> &'static str {
     match role {
@@ -19,8 +21,13 @@ pub(crate) async fn get(api: &Api, role: Role) -> Result<Option<RecordCache>> {
     Ok(cache)
 }
 
-pub(super) async fn put(api: &Api, role: Role, cache: &RecordCache) -> Result<()> {
+pub(super) async fn put(term: &Term<'_>, edition: Edition, role: Role, cache: &RecordCache) -> Result<()> {
+    let api = term.api;
     let slot = Slot::get(api, secret(role)).await?;
-    ensure!(slot.with_clear(cache).write(api).await?, "another keeper is at work");
+    // Checked after the version was read, so that a keeper which has been paused writes over no later edition.
+    ensure!(
+        term.state().await?.edition == edition && slot.with_clear(cache).write(api).await?,
+        "another keeper is at work"
+    );
     Ok(())
 }

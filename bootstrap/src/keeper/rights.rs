@@ -1,7 +1,6 @@
 //! What a ticket's token, and a node that has joined, may do beyond Kubernetes' own rules.
 
-use super::names::CLAIMS_NAMESPACE;
-use super::record_cache;
+use super::{name_owners, record_cache};
 use crate::distro::{self, LocalNode};
 use crate::kube::{Api, Objects, SYSTEM, metadata, tokens};
 use anyhow::Result;
@@ -23,7 +22,7 @@ const RBAC: &str = "rbac.authorization.k8s.io";
 const JOINERS: &str = "nodeseed:guests";
 
 pub(crate) async fn grant(api: &Api, node: &LocalNode) -> Result<()> {
-    put(api.all(), Namespace { metadata: metadata(CLAIMS_NAMESPACE), ..Namespace::default() }).await?;
+    put(api.all(), Namespace { metadata: metadata(name_owners::NAMESPACE), ..Namespace::default() }).await?;
     let mut everywhere = vec![rule("", "nodes", &["get"])];
     if distro::of(&node.spec).requests_certificates() {
         everywhere.push(rule(
@@ -38,7 +37,9 @@ pub(crate) async fn grant(api: &Api, node: &LocalNode) -> Result<()> {
     }
     allow(api, None, JOINERS, tokens::JOINERS, &everywhere).await?;
     let claims = rule("coordination.k8s.io", "leases", &["create"]);
-    allow(api, Some(CLAIMS_NAMESPACE), JOINERS, tokens::JOINERS, &[claims]).await?;
+    allow(api, Some(name_owners::NAMESPACE), JOINERS, tokens::JOINERS, &[claims]).await?;
+    let owners = rule("", "configmaps", &["get", "create", "update"]);
+    allow(api, Some(name_owners::NAMESPACE), "nodeseed:servers", tokens::SERVERS, &[owners]).await?;
     let cache = only(rule("", "secrets", &["get"]), &[record_cache::secret(Role::Agent)]);
     allow(api, Some(SYSTEM), "nodeseed:nodes", "system:nodes", &[cache]).await
 }

@@ -3,10 +3,12 @@
 use super::context::{KeeperContext, view_in};
 use super::failures::FailureLog;
 use super::tasks::Tasks;
+use super::term::{Term, TooOld};
 use super::{addons, lease, rights};
 use crate::log::say;
 use crate::seed::{News, SeedClient};
 use anyhow::Result;
+use nodeseed_core::rules::lease::DURATION;
 use tokio::sync::watch;
 
 /// Stands for keeper whenever this server may be the keeper. Never returns.
@@ -55,21 +57,38 @@ async fn serve(
     let api = context.api()?;
     let reaches_seed = || view_in(&news.borrow()).is_some();
     let mut lease = lease::KeeperLease::new(&api, &context.node.id, &reaches_seed);
-    let term = async {
+    let work = async {
         lease.acquire().await?;
-        rights::grant(&api, &context.node).await?;
-        say("keeper: this server is the keeper now");
-        let tasks = Tasks { seed, api: &api, first: context, contexts, news };
+        let tasks = async {
+            let term = Term::begin(&api, context).await?;
+            rights::grant(&api, &context.node).await?;
+            say("keeper: this server is the keeper now");
+            let tasks = Tasks { seed, term: &term, first: context, contexts, news };
+            tokio::select! {
+                biased;
+                () = term.await_end() => anyhow::bail!("the cluster's Secret has been written by another keeper"),
+                () = tasks.work() => Ok(()),
+                never = addons::keep(contexts.clone(), &api) => match never {},
+            }
+        };
+        // The Lease first, so that a keeper which has been paused stops before it does anything else.
         tokio::select! {
+            biased;
             lost = lease.keep() => lost,
-            () = tasks.work() => Ok(()),
-            never = addons::keep(contexts.clone(), &api) => match never {},
+            ended = tasks => ended,
         }
     };
-    tokio::select! {
-        result = term => return result,
-        () = until_withdrawn(contexts.clone()) => {}
+    let result = tokio::select! {
+        result = work => result,
+        () = until_withdrawn(contexts.clone()) => Ok(()),
+    };
+    context.figures.send_replace(None);
+    let gives_way = result.as_ref().is_err_and(|error| error.is::<TooOld>());
+    if result.is_ok() || gives_way {
+        lease.release().await;
     }
-    lease.release().await;
-    Ok(())
+    if gives_way {
+        tokio::time::sleep(DURATION).await;
+    }
+    result
 }

@@ -1,25 +1,37 @@
 //! The keeper's tasks, side by side. Each is repeated for as long as this server holds the Lease.
 
-use super::context::{KeeperContext, LONGEST_WATCH, view_in};
+use super::cluster_state::SECRET;
+use super::context::{INTERVAL, KeeperContext, LONGEST_WATCH, view_in};
 use super::drains::Drains;
+use super::etcd_watch::EtcdWatch;
 use super::failures::FailureLog;
+use super::name_owners::AgentNames;
+use super::node_cache::{self, NodeCache};
 use super::peers::Addresses;
-use super::{
-    certificates, deletions, departures, firewalls, labels, members, names, rights, rollout, sweep, tickets,
-};
+use super::round::Rounds;
+use super::term::Term;
+use super::{certificates, firewalls, labels, names, rights, tickets};
 use crate::distro;
-use crate::kube::Api;
+use crate::kube::secrets;
 use crate::seed::{News, SeedClient};
 use anyhow::Result;
+use nodeseed_core::model::node::Nodes;
 use nodeseed_core::rules::certificates::Reservations;
 use nodeseed_protocol::View;
+use std::cell::RefCell;
+use std::rc::Rc;
 use std::time::Duration;
+use std::time::Instant;
 use tokio::sync::watch;
 use tokio::time::sleep;
 
-pub(crate) struct Tasks<'a> {
+/// Lets changes gather, however many Nodes send them.
+const BETWEEN_ROUNDS: Duration = Duration::from_millis(50);
+const NAMES_INTERVAL: Duration = Duration::from_secs(60);
+
+pub(super) struct Tasks<'a> {
     pub seed: &'a SeedClient,
-    pub api: &'a Api,
+    pub term: &'a Term<'a>,
     pub first: &'a KeeperContext,
     pub contexts: &'a watch::Receiver<Option<KeeperContext>>,
     pub news: &'a watch::Receiver<News>,
@@ -54,73 +66,66 @@ impl Attempt {
 
 impl Tasks<'_> {
     /// Never returns.
-    pub(crate) async fn work(&self) {
-        let (seed, api) = (self.seed, self.api);
-        let mut etcd = members::Watch::default();
-        let (mut departures, mut drains) = (Drains::default(), Drains::default());
-        let mut reservations = Reservations::default();
-        let (mut held, mut followed) = Default::default();
-        let mut addresses = Addresses::default();
+    pub(super) async fn work(&self) {
+        let (seed, term, api) = (self.seed, self.term, self.term.api);
+        let (cache, etcd, memory) = (NodeCache::default(), EtcdWatch::default(), RefCell::default());
+        let mut rounds = Rounds { term, seed, etcd: &etcd, memory: &memory, drains: Drains::default() };
+        let (mut reservations, mut addresses, mut agent_names) =
+            (Reservations::default(), Addresses::default(), AgentNames::default());
+        let await_state = async |version: Option<String>, at_most| {
+            secrets::of(api).await_change_of(SECRET, version.as_deref(), at_most).await
+        };
         let mend = |task, kind| {
             self.repeat(task, async move |mut attempt| {
                 let context = attempt.context.clone();
-                attempt.until_news(labels::apply_and_wait(kind, &context, api)).await
+                attempt.until_news(labels::apply_and_wait(kind, &context, term)).await
             })
         };
         tokio::join!(
-            self.repeat("keep the tickets fresh", async |mut attempt| {
-                let (version, busy) =
-                    tickets::refresh(seed, &attempt.context, api, attempt.view.as_ref()).await?;
-                attempt.until_news(tickets::await_change(api, version.as_deref(), busy)).await
+            self.repeat("follow the Nodes", async |_| node_cache::follow(term, &cache).await),
+            self.repeat("look at etcd", async |attempt| etcd.look(&attempt.context, &memory).await),
+            self.repeat("look after the nodes", async |mut attempt| {
+                let (mut nodes, mut views) = (cache.subscribe(), etcd.view.subscribe());
+                let (known, began) = (current(&mut nodes).await?, Instant::now());
+                let slot = attempt.view.as_ref().and_then(|view| view.slot.as_ref());
+                let (version, pause) = rounds.run(&attempt.context, &known, slot).await?;
+                drop(known);
+                sleep(BETWEEN_ROUNDS + began.elapsed().min(INTERVAL / 10)).await;
+                tokio::select! {
+                    biased;
+                    _ = nodes.changed() => Ok(()),
+                    _ = views.changed() => Ok(()),
+                    waited = attempt.until_news(await_state(version, pause)) => waited,
+                }
             }),
-            self.repeat("replace a server", async |mut attempt| {
-                let pause = members::remove_for_replacement(
-                    seed,
-                    &attempt.context,
-                    api,
-                    attempt.news.clone(),
-                    &mut etcd,
-                )
-                .await?;
-                attempt.pause(pause).await
+            self.repeat("keep the tickets fresh", async |mut attempt| {
+                let nodes = current(&mut cache.subscribe()).await?;
+                let version =
+                    tickets::refresh(seed, &attempt.context, term, &nodes, attempt.view.as_ref()).await?;
+                drop(nodes);
+                attempt.until_news(await_state(version, INTERVAL)).await
             }),
             mend("label nodes", labels::Kind::Labels),
             mend("taint nodes", labels::Kind::Taints),
             self.repeat("tell firewalls where the nodes are", async |mut attempt| {
                 let context = attempt.context.clone();
-                attempt.until_news(firewalls::publish_and_wait(&context, api, &mut addresses)).await
+                attempt.until_news(firewalls::publish_and_wait(&context, term, &mut addresses)).await
             }),
-            self.repeat("pass on names", async |attempt| names::settle_claims(&attempt.context, api).await),
+            self.repeat("pass on names", async |attempt| names::settle_claims(&attempt.context, term).await),
+            self.repeat("note the agents' names", async |attempt| {
+                sleep(NAMES_INTERVAL).await;
+                agent_names.note(term, &attempt.context.node).await
+            }),
             self.repeat("answer certificate requests", async |mut attempt| {
                 if distro::of(&attempt.context.node.spec).requests_certificates() {
-                    certificates::answer_requests(api, &mut reservations).await
+                    certificates::answer_requests(term, &mut reservations).await
                 } else {
                     attempt.pause(LONGEST_WATCH).await
                 }
             }),
-            self.repeat("let nodes leave", async |attempt| departures::remove_leavers(
-                &attempt.context,
-                api,
-                &mut departures
-            )
-            .await),
-            self.repeat("remove dead nodes", async |mut attempt| {
-                let pause = sweep::sweep(&attempt.context, api, &mut held).await?;
-                attempt.pause(pause).await
-            }),
-            self.repeat("tell agents of deleted Nodes", async |attempt| deletions::wake_next(
-                &attempt.context,
-                api,
-                &mut followed
-            )
-            .await),
             self.repeat("keep the rights of new nodes", async |attempt| {
                 sleep(rights::CHECK_EVERY).await;
                 rights::grant(api, &attempt.context.node).await
-            }),
-            self.repeat("roll out a change", async |mut attempt| {
-                let pause = rollout::advance(&attempt.context, api, &mut drains).await?;
-                attempt.pause(pause).await
             }),
         );
     }
@@ -134,4 +139,8 @@ impl Tasks<'_> {
             failures.note(task, work(Attempt { context, view, contexts, news }).await).await;
         }
     }
+}
+
+async fn current(cache: &mut watch::Receiver<Option<Rc<Nodes>>>) -> Result<Rc<Nodes>> {
+    Ok(cache.wait_for(Option::is_some).await?.clone().unwrap_or_default())
 }

@@ -1,44 +1,31 @@
 //! Moves pods off a node, as far as their disruption budgets allow.
 
 use super::api::Api;
-use super::nodes;
+
 use super::objects::with_field;
 use super::transport::{cause_of, status_of};
 use anyhow::Result;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use nodeseed_core::model::node::{Node, Remaining};
-use nodeseed_core::model::node_labels::CORDONED;
+
 use reqwest::StatusCode;
-use serde_json::json;
+
 use std::cell::OnceCell;
 use std::collections::BTreeSet;
-use std::time::{Duration, Instant};
 
 const CORDON: &str = "node.kubernetes.io/unschedulable";
 
 /// One attempt to empty a node.
+#[derive(Default)]
 pub(crate) struct Drain {
-    began: Instant,
     /// The uids of the pods that it found at first.
     first: OnceCell<BTreeSet<String>>,
 }
 
 impl Drain {
-    pub(crate) fn begin() -> Self {
-        Self { began: Instant::now(), first: OnceCell::new() }
-    }
-
-    pub(crate) fn elapsed(&self) -> Duration {
-        self.began.elapsed()
-    }
-
-    /// Cordons the node and asks once for each pod to go. Returns what is still there, and why.
+    /// Asks once for each pod of a cordoned node to go. Returns what is still there, and why.
     pub(crate) async fn evict(&self, api: &Api, node: &Node) -> Result<Vec<Remaining>> {
-        if !node.is_unschedulable {
-            let patch = json!({"metadata": {"labels": {CORDONED: "true"}}, "spec": {"unschedulable": true}});
-            nodes::of(api).patch(&node.name, &patch).await?;
-        }
         let mut pods = movable_pods(api, node).await?;
         let first = self.first.get_or_init(|| pods.iter().filter_map(Pod::uid).collect());
         // One that tolerates the cordon may be put back here each time that it is evicted.
@@ -57,7 +44,8 @@ async fn evict(api: &Api, pod: &Pod) -> Result<Option<Remaining>> {
     if pod.metadata.deletion_timestamp.is_some() {
         return remains(None);
     }
-    let Err(error) = api.within::<Pod>(&pod.namespace().unwrap_or_default()).evict(&pod.name_any()).await
+    let Err(error) =
+        api.within::<Pod>(&pod.namespace().unwrap_or_default()).evict(&pod.name_any(), pod.uid()).await
     else {
         return remains(None);
     };
@@ -89,11 +77,6 @@ fn tolerates_cordon(pod: &Pod) -> bool {
     let admits = |field: &Option<String>, value| [value, ""].contains(&field.as_deref().unwrap_or_default());
     let mut tolerations = pod.spec.iter().flat_map(|spec| spec.tolerations.iter().flatten());
     tolerations.any(|it| admits(&it.key, CORDON) && admits(&it.effect, "NoSchedule"))
-}
-
-pub(crate) async fn uncordon(api: &Api, name: &str) -> Result<()> {
-    let patch = json!({"metadata": {"labels": {CORDONED: null}}, "spec": {"unschedulable": null}});
-    nodes::of(api).patch(name, &patch).await.map(drop)
 }
 
 /// Static pods and those of DaemonSets belong to their node.

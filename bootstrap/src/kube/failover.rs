@@ -8,6 +8,7 @@ use anyhow::{Result, anyhow};
 use nodeseed_core::model::node::Node;
 use nodeseed_core::spec::{DEFAULT_API_PORT, Endpoint, Spec};
 use reqwest::StatusCode;
+
 use serde_json::Value;
 use std::cell::Cell;
 use std::net::IpAddr;

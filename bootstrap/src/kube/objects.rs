@@ -7,8 +7,8 @@ use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ListMeta;
 use kube::Resource;
 use kube::api::{
-    DeleteParams, EvictParams, ListParams, ObjectList, ObjectMeta, PartialObjectMeta, Patch, PatchParams,
-    PostParams, WatchEvent, WatchParams,
+    DeleteParams, ListParams, ObjectList, ObjectMeta, PartialObjectMeta, Patch, PatchParams, PostParams,
+    Preconditions, WatchEvent, WatchParams,
 };
 use kube::core::Request;
 use reqwest::StatusCode;
@@ -105,6 +105,12 @@ impl<K: Resource + Clone + Debug + DeserializeOwned> Objects<K> {
         self.send_unless_gone(self.request().delete(name, how)?).await.map(drop)
     }
 
+    /// False when the object is gone already.
+    pub(crate) async fn delete_if(&self, name: &str, seen: Preconditions) -> Result<bool> {
+        self.send_unless_gone(self.request().delete(name, &DeleteParams::default().preconditions(seen))?)
+            .await
+    }
+
     /// Returns when anything that `which` selects has changed since it was `listed`; or after `at_most`.
     pub(crate) async fn await_change(
         &self,
@@ -124,32 +130,27 @@ impl<K: Resource + Clone + Debug + DeserializeOwned> Objects<K> {
         timeout(at_most, first_event).await.unwrap_or(Ok(())).map_err(explain)
     }
 
-    /// The next object of `which` to be deleted after `version`, which it moves on. None when the watch has ended.
-    pub(crate) async fn next_deletion(
-        &self,
-        which: &ListParams,
-        version: &mut String,
-    ) -> Result<Option<ObjectMeta>> {
-        let how = WatchParams { label_selector: which.label_selector.clone(), ..WatchParams::default() };
-        let mut request = self.request().watch_metadata(&how, version)?;
+    /// Tells of each change after `version`, which it moves on, and whether that is a deletion. Returns when the
+    /// watch has ended, and fails if it cannot go on from there.
+    pub(crate) async fn follow(&self, version: &mut String, mut tell: impl FnMut(K, bool)) -> Result<()> {
+        let mut request = self.request().watch(&WatchParams::default(), version)?;
         request.extensions_mut().insert(Patience(None));
-        let events = self.client().request_events::<PartialObjectMeta<K>>(request).await.map_err(explain)?;
+        let events = self.client().request_events::<K>(request).await.map_err(explain)?;
         let mut events = std::pin::pin!(events);
         while let Some(event) = events.next().await {
-            match event.map_err(explain)? {
-                WatchEvent::Added(object) | WatchEvent::Modified(object) => {
-                    *version = object.metadata.resource_version.unwrap_or_default()
+            let (object, is_deleted) = match event.map_err(explain)? {
+                WatchEvent::Added(object) | WatchEvent::Modified(object) => (object, false),
+                WatchEvent::Deleted(object) => (object, true),
+                WatchEvent::Bookmark(bookmark) => {
+                    *version = bookmark.metadata.resource_version;
+                    continue;
                 }
-                WatchEvent::Bookmark(bookmark) => *version = bookmark.metadata.resource_version,
-                WatchEvent::Deleted(object) => {
-                    *version = object.metadata.resource_version.clone().unwrap_or_default();
-                    return Ok(Some(object.metadata));
-                }
-                // It is too old to go on from, so the next watch starts at the present.
-                WatchEvent::Error(_) => version.clear(),
-            }
+                WatchEvent::Error(status) => anyhow::bail!("the API ended a watch: {}", status.message),
+            };
+            *version = object.meta().resource_version.clone().unwrap_or_default();
+            tell(object, is_deleted);
         }
-        Ok(None)
+        Ok(())
     }
 
     /// As `await_change`, for one object, which was at `version` or did not exist.
@@ -182,7 +183,16 @@ impl<K: Resource + Clone + Debug + DeserializeOwned> Objects<K> {
 }
 
 impl Objects<Pod> {
-    pub(crate) async fn evict(&self, name: &str) -> Result<()> {
-        unless(StatusCode::CONFLICT, self.0.evict(name, &EvictParams::default()).await).map(drop)
+    /// Spares a later pod of the same name.
+    pub(crate) async fn evict(&self, name: &str, uid: Option<String>) -> Result<()> {
+        let how = DeleteParams::default().preconditions(Preconditions { uid, resource_version: None });
+        let body = serde_json::json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}, "deleteOptions": how});
+        let request = self.request().create_subresource(
+            "eviction",
+            name,
+            &PostParams::default(),
+            body.to_string().into(),
+        )?;
+        unless(StatusCode::CONFLICT, self.client().request_text(request).await).map(drop)
     }
 }

@@ -1,4 +1,5 @@
-//! Secrets in `kube-system` that hold one JSON document: in clear, which is format 1, or sealed, which is 2.
+//! Secrets in `kube-system` that hold one JSON document: in clear, which is format 1, or compressed and sealed,
+//! which is 2.
 
 use super::api::{Api, SYSTEM};
 use super::objects::{Objects, metadata};
@@ -8,10 +9,13 @@ use kube::ResourceExt;
 
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use flate2::Compression;
+use flate2::read::{GzDecoder, GzEncoder};
 use nodeseed_protocol::{RoleKey, seal, unseal};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+use std::io::Read;
 
 /// Each form's key in the Secret, and its format.
 const CLEAR: (&str, u32) = ("cluster.json", 1);
@@ -46,7 +50,11 @@ impl Slot {
     }
 
     pub(crate) fn read_sealed<T: DeserializeOwned>(&self, key: &RoleKey) -> Result<Option<T>> {
-        self.read(SEALED, |data| unseal(key, &self.purpose(), &BASE64_STANDARD.encode(data)))
+        self.read(SEALED, |data| {
+            let (packed, mut plain) =
+                (unseal(key, &self.purpose(), &BASE64_STANDARD.encode(data))?, Vec::new());
+            GzDecoder::new(&packed[..]).read_to_end(&mut plain).ok().map(|_| plain)
+        })
     }
 
     fn read<T: DeserializeOwned>(
@@ -71,7 +79,9 @@ impl Slot {
     pub fn with_sealed(self, key: &RoleKey, content: &impl Serialize) -> Self {
         let purpose = self.purpose();
         self.with(SEALED, content, |plain| {
-            BASE64_STANDARD.decode(seal(key, &purpose, plain)).expect("it seals to base64")
+            let mut packed = Vec::new();
+            GzEncoder::new(plain, Compression::fast()).read_to_end(&mut packed).expect("memory can be read");
+            BASE64_STANDARD.decode(seal(key, &purpose, &packed)).expect("it seals to base64")
         })
     }
 

@@ -5,6 +5,7 @@ use super::failover::FailoverApi;
 use super::{Api, nodes, status_of};
 use crate::net::{self, Trust};
 use nodeseed_core::model::node::Node;
+use nodeseed_core::rules::round::NodeVersion;
 use serde_json::{Value, json};
 use std::sync::{Arc, Mutex};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
@@ -75,7 +76,7 @@ async fn a_drain_does_not_chase_a_pod_that_tolerates_the_cordon() {
         evicted,
     ])
     .await;
-    let drain = Drain::begin();
+    let drain = Drain::default();
     for expected in ["a/first", "a/straggler"] {
         let left = drain.evict(&api, &cordoned()).await.unwrap();
         assert_eq!(Vec::from_iter(left.iter().map(|left| left.pod.as_str())), [expected]);
@@ -90,17 +91,18 @@ async fn a_disruption_budget_is_blamed_only_if_the_api_names_one() {
         [(budget, "is held by its disruption budget (db needs 1)"), (busy, "cannot be evicted")]
     {
         let (api, _) = scripted_api(vec![pods(&[("db", json!([]))]), (429, answer)]).await;
-        let left = Drain::begin().evict(&api, &cordoned()).await.unwrap();
+        let left = Drain::default().evict(&api, &cordoned()).await.unwrap();
         assert!(left[0].to_string().contains(words), "{}", left[0]);
     }
 }
 
 #[tokio::test]
 async fn a_node_is_deleted_or_given_a_turn_only_as_it_was_seen() {
-    let seen = Node { uid: Some("u".into()), resource_version: Some("7".into()), ..cordoned() };
+    let seen =
+        NodeVersion::as_seen(&Node { uid: "u".into(), resource_version: Some("7".into()), ..cordoned() });
     let (api, requests) = scripted_api(vec![(409, json!({})); 2]).await;
-    assert!(!nodes::delete_as_seen(&api, &seen).await.unwrap());
-    assert!(!nodes::mark_as_seen(&api, &seen, json!({"a": "b"}), json!({})).await.unwrap());
+    assert!(!nodes::delete(&api, &seen).await.unwrap());
+    assert!(!nodes::patch(&api, &seen, json!({})).await.unwrap());
     let requests = requests.lock().unwrap();
     assert_eq!(requests[0].1["preconditions"], json!({"uid": "u", "resourceVersion": "7"}));
     assert_eq!(requests[1].1["metadata"]["resourceVersion"], "7");

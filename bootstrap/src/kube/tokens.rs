@@ -13,6 +13,8 @@ use nodeseed_protocol::random_bytes;
 
 /// Tokens in this group may look at Nodes and ask for a name. Their certificate requests wait for the keeper.
 pub(crate) const JOINERS: &str = "system:bootstrappers:nodeseed";
+/// Those of the servers' ticket are also in this one, and may take a name for a server.
+pub(crate) const SERVERS: &str = "system:bootstrappers:nodeseed:servers";
 const TYPE: &str = "bootstrap.kubernetes.io/token";
 const DESCRIPTION: &str = "nodeseed ticket";
 

@@ -105,7 +105,7 @@ async fn offer(
 ) -> Result<OpenedRecords> {
     let api = Api::new(&distro::of(&node.spec).credentials(host, node)?)?;
     keeper::rights::grant(&api, node).await?;
-    let access = keeper::grant(host, node, &api, keeper::servers(node, &api).await?).await?;
+    let access = keeper::grant(host, node, &api, keeper::first_servers(node, &api).await?).await?;
     let (keys, edition) = (opened.keyring()?, Edition { revision: 1, ..opened.edition });
     let contents = sealing::seal(keys, edition, &node.spec, Some(&access));
     let opened = OpenedRecords::open(&contents.records, &keys.server)?.context("the records hold no spec")?;

@@ -32,11 +32,6 @@ pub(crate) struct ControlSocket {
 }
 
 impl ControlSocket {
-    /// Whether `node leave` waits for an answer.
-    pub(crate) fn has_asker(&self) -> bool {
-        self.asker.borrow().is_some()
-    }
-
     pub(crate) async fn refuse(&self, reason: &str) {
         if let Some(mut asker) = self.asker.take() {
             let _ = asker.write_all(format!("{reason}\n").as_bytes()).await;

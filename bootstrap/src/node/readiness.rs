@@ -1,7 +1,8 @@
-//! `GET /readyz` on a server: may a load balancer use it, and an instance refresh go on?
+//! `GET /readyz` on a server: may a load balancer use it, and an instance refresh go on? `GET /metrics` beside it.
 
 use crate::distro;
 use crate::keeper::context::KeeperContext;
+use crate::keeper::metrics;
 use crate::kube::Api;
 use crate::log::say;
 use crate::net::Retry;
@@ -20,9 +21,15 @@ const PATIENCE: Duration = Duration::from_secs(5);
 const LARGEST_REQUEST: u64 = 8192;
 const MOST_CLIENTS: usize = 64;
 
+struct Answers {
+    ready: Result<(), String>,
+    metrics: String,
+}
+
 /// Listens whenever this server may be the keeper and its pool names a port. Never returns.
 pub(crate) async fn serve(mut contexts: watch::Receiver<Option<KeeperContext>>) {
-    let port_of = |context: &Option<KeeperContext>| context.as_ref()?.node.pool.ready_port;
+    let port_of =
+        |context: &Option<KeeperContext>| context.as_ref().filter(|it| !it.is_leaving)?.node.pool.ready_port;
     let mut retry = Retry::new();
     loop {
         let Some(port) = contexts
@@ -33,15 +40,23 @@ pub(crate) async fn serve(mut contexts: watch::Receiver<Option<KeeperContext>>) 
         else {
             return;
         };
-        let (verdicts, verdict) = watch::channel(Err("not checked yet".to_owned()));
+        let (verdicts, verdict) = watch::channel(Answers {
+            ready: Err("not checked yet".into()),
+            metrics: metrics::text(None, None, jiff::Timestamp::now()),
+        });
         let current = contexts.clone();
         let judge = async {
             let mut api = None;
             loop {
                 let context = current.borrow().clone();
                 if let Some(context) = context {
-                    let _ = verdicts
-                        .send(check(&context, &mut api).await.map_err(|error| scrub(&format!("{error:#}"))));
+                    let ready = check(&context, &mut api).await.map_err(|error| scrub(&format!("{error:#}")));
+                    let metrics = metrics::text(
+                        context.figures.borrow().as_ref(),
+                        context.reporter.authority_expires(),
+                        jiff::Timestamp::now(),
+                    );
+                    verdicts.send_replace(Answers { ready, metrics });
                 }
                 sleep(CHECK_EVERY).await;
             }
@@ -73,7 +88,7 @@ async fn check(context: &KeeperContext, api: &mut Option<Api>) -> Result<()> {
     Ok(())
 }
 
-async fn listen(port: u16, verdict: watch::Receiver<Result<(), String>>) -> Result<()> {
+async fn listen(port: u16, verdict: watch::Receiver<Answers>) -> Result<()> {
     let listener = match TcpListener::bind((Ipv6Addr::UNSPECIFIED, port)).await {
         Ok(both_families) => both_families,
         Err(_) => TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)).await?,
@@ -88,19 +103,22 @@ async fn listen(port: u16, verdict: watch::Receiver<Result<(), String>>) -> Resu
     }
 }
 
-async fn answer(mut stream: TcpStream, verdict: watch::Receiver<Result<(), String>>) -> std::io::Result<()> {
+async fn answer(mut stream: TcpStream, verdict: watch::Receiver<Answers>) -> std::io::Result<()> {
     let mut lines = BufReader::new((&mut stream).take(LARGEST_REQUEST)).lines();
     let request = lines.next_line().await?.unwrap_or_default();
     while lines.next_line().await?.is_some_and(|header| !header.is_empty()) {}
-    let (status, body) = match (request.split([' ', '?']).nth(1), &*verdict.borrow()) {
-        (Some("/readyz"), Ok(())) => ("200 OK", "ok".into()),
-        (Some("/readyz"), Err(reason)) => ("503 Service Unavailable", reason.clone()),
-        _ => ("404 Not Found", "only /readyz is here".into()),
+    let (status, kind, body) = match (request.split([' ', '?']).nth(1), &*verdict.borrow()) {
+        (Some("/readyz"), Answers { ready: Ok(()), .. }) => ("200 OK", "text/plain", "ok\n".into()),
+        (Some("/readyz"), Answers { ready: Err(reason), .. }) => {
+            ("503 Service Unavailable", "text/plain", format!("{reason}\n"))
+        }
+        (Some("/metrics"), answers) => ("200 OK", metrics::CONTENT_TYPE, answers.metrics.clone()),
+        _ => ("404 Not Found", "text/plain", "only /readyz and /metrics are here\n".into()),
     };
     let head = format!(
-        "HTTP/1.1 {status}\r\nContent-Type: text/plain\r\nContent-Length: {}\r\nConnection: close",
-        body.len() + 1
+        "HTTP/1.1 {status}\r\nContent-Type: {kind}\r\nContent-Length: {}\r\nConnection: close",
+        body.len()
     );
-    let body = if request.starts_with("HEAD ") { String::new() } else { body + "\n" };
+    let body = if request.starts_with("HEAD ") { String::new() } else { body };
     stream.write_all(format!("{head}\r\n\r\n{body}").as_bytes()).await
 }

@@ -81,7 +81,8 @@ async fn live(host: &Host, sources: &mut Sources, reporter: &Rc<StatusReporter>)
         return Err(Problem::new(cause, "put the earlier document back, or run `nodeseed node reset`").into());
     }
     let (keeper_context, contexts) = watch::channel(None);
-    let machine = LocalMachine::new(host.clone(), document.clone(), reporter.clone(), keeper_context);
+    let machine =
+        LocalMachine::new(host.clone(), document.clone(), reporter.clone(), keeper_context, key.clone());
     if stored.is_none_or(|stored| Journal::parse(&stored).is_ok_and(|stored| stored != journal)) {
         machine.save(&journal)?;
     }

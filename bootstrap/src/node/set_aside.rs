@@ -7,6 +7,7 @@ use crate::log::say;
 use anyhow::Result;
 use jiff::Timestamp;
 use nodeseed_core::model::step::Step;
+use nodeseed_core::rules::member::{Clearing, clearing};
 use nodeseed_protocol::sha256_hex;
 use std::path::Path;
 
@@ -24,7 +25,10 @@ pub fn list(host: &Host) -> Vec<String> {
 /// Copies the datastore and its keys, which nothing may be using. This copy and the latest other one stay.
 pub async fn keep_datastore(host: &Host, setup: &Setup, now: Timestamp) -> Result<()> {
     let marker = disks::load(host)?.and_then(|guard| guard.datastore?.marker);
-    let Some((marker, datastore)) = marker.zip(distro::of(&setup.spec).data_layout(setup).datastore) else {
+    let is_kept = clearing(marker.is_some()) == Clearing::SetAside;
+    let Some((marker, datastore)) =
+        marker.filter(|_| is_kept).zip(distro::of(&setup.spec).data_layout(setup).datastore)
+    else {
         return Ok(());
     };
     let (id, earlier) = (&sha256_hex(marker.as_os_str().as_encoded_bytes())[..8], list(host));

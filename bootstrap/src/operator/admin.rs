@@ -2,12 +2,17 @@
 
 use crate::keeper::cluster_state;
 use crate::kube::failover::{FailoverApi, endpoints};
-use crate::kube::{Api, Credentials, status_of};
+use crate::kube::{Api, Credentials, nodes, status_of};
 use crate::net::Retry;
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use kube::api::ListParams;
 use nodeseed_core::model::cluster_state::ClusterState;
+use nodeseed_core::model::node::Nodes;
 use nodeseed_core::model::records::{self, OpenedRecords};
+use nodeseed_core::model::roster::Roster;
 use nodeseed_core::problem::Problem;
+use nodeseed_core::rules::round::NodeVersion;
+use nodeseed_core::rules::{enrolment, orders};
 use nodeseed_protocol::{Record, RoleKey};
 use std::time::Duration;
 use tokio::time::{Instant, sleep};
@@ -41,9 +46,53 @@ impl Admin {
         self.insist(async |api| cluster_state::get(api, &self.server_key).await).await
     }
 
-    /// As `state::change`.
-    pub(crate) async fn change_state(&self, edit: impl Fn(&mut ClusterState) -> Result<bool>) -> Result<()> {
+    /// As `cluster_state::change`.
+    pub(crate) async fn change_state<T>(&self, edit: impl Fn(&mut ClusterState) -> Result<T>) -> Result<T> {
         self.call(async |api| cluster_state::change(api, &self.server_key, &edit).await).await
+    }
+
+    async fn read(&self, api: &Api) -> Result<(ClusterState, Nodes)> {
+        let mut state = cluster_state::get(api, &self.server_key).await?;
+        let (nodes, _) = nodes::list(api, |node| nodes::verified(node, self.server_key.verifier())).await?;
+        enrolment::read_inherited(&mut state.roster, &nodes);
+        Ok((state, nodes))
+    }
+
+    pub(crate) async fn state_and_nodes(&self) -> Result<(ClusterState, Nodes)> {
+        self.insist(async |api| self.read(api).await).await
+    }
+
+    /// Fails at once if no server answers.
+    pub(crate) async fn check_api(&self) -> Result<()> {
+        self.call(async |api| nodes::of(api).list_metadata(&ListParams::default().limit(1)).await.map(drop))
+            .await
+    }
+
+    /// Gives orders about nodes. A keeper of the first release gets them as labels.
+    pub(crate) async fn change_roster<T>(&self, edit: impl Fn(&mut Roster, &Nodes) -> T) -> Result<T> {
+        self.insist(async |api| {
+            let (before, nodes) = self.read(api).await?;
+            if !before.roster.is_inherited {
+                return cluster_state::change(api, &self.server_key, |state| {
+                    Ok(edit(&mut state.roster, &nodes))
+                })
+                .await;
+            }
+            let mut state = before.clone();
+            let answer = edit(&mut state.roster, &nodes);
+            for node in nodes
+                .values()
+                .filter(|node| state.roster.nodes.get(&node.name) != before.roster.nodes.get(&node.name))
+            {
+                state.roster.budget = Some(node.name.clone());
+                let Some(update) = orders::update(&state, node) else { continue };
+                let is_written =
+                    nodes::update(api, &NodeVersion::as_seen(node), &update, &self.server_key).await?;
+                ensure!(is_written, "the Node {} has changed meanwhile", node.name);
+            }
+            Ok(answer)
+        })
+        .await
     }
 
     /// Fails at once if no server answers.

@@ -1,17 +1,19 @@
 //! What a new spec means for a running cluster: how it differs, and who must restart.
 
 use crate::distro::{self, Installed, LocalNode, Setup};
-use crate::host::Needs;
+
 use crate::node::pool;
-use crate::sealing::agents_part;
+use crate::sealing::{self, agents_part};
 use anyhow::{Context, Result};
-use nodeseed_core::model::cluster_state::{ClusterState, Earlier, parse_spec};
+use nodeseed_core::model::cluster_state::{ClusterState, parse_spec, spec_key};
 use nodeseed_core::model::facts::Facts;
 use nodeseed_core::model::node_labels::taint_name;
 use nodeseed_core::model::records::Ticket;
-use nodeseed_core::model::step::Step;
+use nodeseed_core::model::step::{Content, Step};
+use nodeseed_core::rules::change::{self, Effect};
 use nodeseed_core::secret::{printable, scrub};
 use nodeseed_core::spec::{NodeDocument, Pool, Release, Role, Spec, Version};
+use nodeseed_protocol::sha256_hex;
 use serde::Serialize;
 use serde_json::{Value, json};
 use std::collections::{BTreeMap, BTreeSet};
@@ -111,16 +113,69 @@ fn flatten(key: String, value: Value, leaves: &mut BTreeMap<String, Value>) {
     }
 }
 
-/// The pools whose nodes must each take a turn. Labels, taints and what concerns only new nodes need none.
-pub(crate) fn restarted_pools(from: &Spec, to: &Spec) -> Result<Vec<String>> {
-    let mut pools = Vec::new();
-    for name in to.pools_or_default().into_keys().filter(|name| from.role_of(name) == to.role_of(name)) {
-        let after = footprint(to, &name)?;
-        if footprint(from, &name).ok().is_none_or(|before| before != after) {
-            pools.push(name);
-        }
+/// A change as `apply` is asked for it.
+pub(crate) struct Change<'a> {
+    pub to: &'a Spec,
+    /// The only pools that are to get it. Empty for the whole cluster.
+    pub trial: BTreeSet<String>,
+    /// Keeps a digest of settings from telling anything of their secrets.
+    pub salt: String,
+}
+
+impl Change<'_> {
+    pub(crate) fn reaches(&self, pool: &str) -> bool {
+        self.trial.is_empty() || self.trial.contains(pool)
     }
-    Ok(pools)
+
+    fn effects(&self, state: &ClusterState) -> Result<Vec<Effect>> {
+        let mut effects = Vec::new();
+        for pool in self.to.pools_or_default().into_keys().filter(|pool| self.reaches(pool)) {
+            let from = parse_spec(state.spec_of(&pool))?;
+            if from.role_of(&pool) == self.to.role_of(&pool) {
+                let (before, after) = (
+                    footprint(&from, &pool, &self.salt).unwrap_or_default(),
+                    footprint(self.to, &pool, &self.salt)?,
+                );
+                effects.push(Effect {
+                    is_server: from.role_of(&pool) == Some(Role::Server),
+                    pool,
+                    before,
+                    after,
+                });
+            }
+        }
+        Ok(effects)
+    }
+
+    /// The pools whose nodes must each take a turn. Labels, taints and what concerns only new nodes need none.
+    pub(crate) fn restarted_pools(&self, state: &ClusterState) -> Result<Vec<String>> {
+        Ok(self
+            .effects(state)?
+            .into_iter()
+            .filter(|effect| effect.before != effect.after)
+            .map(|effect| effect.pool)
+            .collect())
+    }
+
+    pub(crate) fn record(&self, state: &mut ClusterState) -> Result<()> {
+        let (to, before) = (self.to, state.clone());
+        for pool in to.pools_or_default().into_keys().filter(|pool| self.reaches(pool)) {
+            let from = parse_spec(state.spec_of(&pool))?;
+            let retired = state.orders.retired.entry(pool.clone()).or_default();
+            retired.labels.extend(from.pool(&pool).labels.into_keys());
+            retired.labels.retain(|key| !to.pool(&pool).labels.contains_key(key));
+            retired.taints.extend(distro::taints_of(&from, &pool).iter().map(taint_name));
+            retired
+                .taints
+                .retain(|name| distro::taints_of(to, &pool).iter().all(|taint| taint_name(taint) != *name));
+        }
+        change::record(state, json!(to), &self.effects(&before)?, &self.trial);
+        state.derived.insert(spec_key(&json!(to)), sealing::derive(to));
+        let in_use = BTreeSet::from_iter(state.specs().map(spec_key));
+        state.derived.retain(|key, _| in_use.contains(key));
+        state.stale = before.stale || state.spec != before.spec || state.orders.trial != before.orders.trial;
+        Ok(())
+    }
 }
 
 /// A node of the pool on an example machine.
@@ -146,8 +201,8 @@ pub(crate) fn example_server(spec: &Spec) -> Result<LocalNode> {
     Ok(node)
 }
 
-/// All that a node of the pool would do to an example machine.
-fn footprint(spec: &Spec, name: &str) -> Result<(Vec<Step>, Needs, Value)> {
+/// A digest of all that a node of the pool would do to an example machine.
+fn footprint(spec: &Spec, name: &str, salt: &str) -> Result<String> {
     let node = example_node(spec, name)?;
     let (spec, role, distro) = (&node.spec, node.role, distro::of(spec));
     let ticket = Ticket {
@@ -166,30 +221,16 @@ fn footprint(spec: &Spec, name: &str) -> Result<(Vec<Step>, Needs, Value)> {
     }
     let rest =
         json!([spec.version, node.pool.kubeconfig, node.pool.kubectl, distro.settings_from_cluster(spec)]);
-    Ok((steps, pool::needs(&node), rest))
-}
-
-/// Makes `to` the cluster state's spec.
-pub(crate) fn record(state: &mut ClusterState, to: &Spec) -> Result<()> {
-    let from = parse_spec(&state.spec)?;
-    let restarted = restarted_pools(&from, to)?;
-    if restarted.iter().any(|pool| to.role_of(pool) == Some(Role::Server)) && state.earlier.is_none() {
-        state.earlier = Some(Earlier { spec: state.spec.clone(), serials: state.orders.serials.clone() });
-    }
-    for pool in restarted {
-        *state.orders.serials.entry(pool).or_default() += 1;
-    }
-    for pool in to.pools_or_default().into_keys() {
-        let retired = state.orders.retired.entry(pool.clone()).or_default();
-        retired.labels.extend(from.pool(&pool).labels.into_keys());
-        retired.labels.retain(|key| !to.pool(&pool).labels.contains_key(key));
-        retired.taints.extend(distro::taints_of(&from, &pool).iter().map(taint_name));
-        retired
-            .taints
-            .retain(|name| distro::taints_of(to, &pool).iter().all(|taint| taint_name(taint) != *name));
-    }
-    state.spec = json!(to);
-    Ok(())
+    // `Debug` leaves these out.
+    let hidden = steps.iter().map(|step| match step {
+        Step::File { body: Content::Private(text), .. } => json!(text),
+        Step::Run(command) => json!(command.env),
+        _ => Value::Null,
+    });
+    Ok(sha256_hex(
+        json!([salt, format!("{steps:?} {:?}", pool::needs(&node)), Vec::from_iter(hidden), rest])
+            .to_string(),
+    ))
 }
 
 #[cfg(test)]
@@ -208,6 +249,14 @@ pub(super) mod tests {
         serde_json::from_value(spec).unwrap()
     }
 
+    pub(crate) fn state(spec: &Spec) -> ClusterState {
+        ClusterState { spec: json!(spec), ..ClusterState::default() }
+    }
+
+    pub(crate) fn whole(to: &Spec) -> Change<'_> {
+        Change { to, trial: BTreeSet::new(), salt: String::new() }
+    }
+
     #[test]
     fn only_pools_that_are_touched_restart() {
         for (distribution, change, pools) in [
@@ -224,7 +273,8 @@ pub(super) mod tests {
             ("kubeadm", "kubeadm: {cluster: {apiServer: {extraArgs: {v: '2'}}}}", "server"),
             ("kubeadm", "pools: {agent: {files: [{path: /a, content: b}]}, new: {}}", "agent"),
         ] {
-            let restarted = restarted_pools(&spec(distribution, ""), &spec(distribution, change)).unwrap();
+            let restarted =
+                whole(&spec(distribution, change)).restarted_pools(&state(&spec(distribution, ""))).unwrap();
             assert_eq!(restarted.join(" "), pools, "{change}");
         }
     }
@@ -274,7 +324,8 @@ pub(super) mod tests {
 
     #[test]
     fn dropped_labels_and_taints_are_remembered_until_they_return() {
-        let mut state = ClusterState { spec: json!(spec("k3s", "")), ..ClusterState::default() };
+        let mut state = state(&spec("k3s", ""));
+        let record = |state: &mut ClusterState, to: &Spec| whole(to).record(state);
         let retired = |state: &ClusterState| json!(state.orders.retired["agent"]);
         record(&mut state, &spec("k3s", "pools: {agent: {labels: {old: null}, taints: []}}")).unwrap();
         record(&mut state, &spec("k3s", "pools: {agent: {labels: {old: null, new: a}, taints: []}}"))

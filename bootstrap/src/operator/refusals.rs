@@ -1,9 +1,10 @@
 //! The changes of a spec that a running cluster cannot take.
 
-use super::change::{differences, example_node};
+use super::change::{Change, differences, example_node};
 use crate::distro::{self, FixedSetting};
 use anyhow::{Result, ensure};
-use nodeseed_core::model::node::Node;
+use nodeseed_core::model::cluster_state::{ClusterState, parse_spec};
+use nodeseed_core::model::node::Nodes;
 use nodeseed_core::problem::BadInput;
 use nodeseed_core::spec::{Cni, Release, Role, Spec, Version};
 use std::collections::{BTreeMap, BTreeSet};
@@ -11,8 +12,71 @@ use std::collections::{BTreeMap, BTreeSet};
 const NEVER_CHANGE: [&str; 7] =
     ["name", "distribution", "podCidrs", "serviceCidrs", "datastore", "apiPort", "generations.server"];
 
+/// What `apply` needs to know of a node.
+struct Node {
+    name: String,
+    pool: Option<String>,
+    is_server: bool,
+    /// The later of its kubelet's and its programs'.
+    version: Option<Version>,
+}
+
 /// Names every reason at once.
-pub(crate) fn check(from: &Spec, to: &Spec, nodes: &[Node]) -> Result<()> {
+pub(crate) fn check(state: &ClusterState, change: &Change, nodes: &Nodes) -> Result<()> {
+    let nodes = Vec::from_iter(nodes.values().map(|node| {
+        let entry = state.roster.nodes.get(&node.name);
+        let report = entry.and_then(|entry| entry.report.as_ref());
+        Node {
+            name: node.name.clone(),
+            pool: report.map_or(node.labels.pool.clone(), |report| report.pool.clone()),
+            is_server: entry.map_or(node.labels.is_server, |entry| entry.is_server),
+            version: node.version.max(report.and_then(|report| report.version)),
+        }
+    }));
+    let mut faults = trial_faults(state, change)?;
+    for from in [&state.spec].into_iter().chain(state.orders.trial.iter().map(|trial| &trial.spec)) {
+        let from = parse_spec(from)?;
+        let is_lower = matches!((&change.to.version, &from.version), (Release::Exact(to), Release::Exact(from)) if to < from);
+        if let Some((name, _)) = state.roster.nodes.iter().find(|(_, entry)| entry.is_granted() && is_lower) {
+            faults.push(format!("version: {name} is being upgraded now; wait until its turn has ended"));
+        }
+        let new = Vec::from_iter(
+            spec_faults(&from, change.to, &nodes)?.into_iter().filter(|fault| !faults.contains(fault)),
+        );
+        faults.extend(new);
+    }
+    let lines: Vec<String> = faults.iter().map(|fault| format!("cluster.yaml: {fault}")).collect();
+    ensure!(faults.is_empty(), BadInput(format!("{}\nnothing was changed", lines.join("\n"))));
+    Ok(())
+}
+
+fn trial_faults(state: &ClusterState, Change { to, trial, .. }: &Change) -> Result<Vec<String>> {
+    let (from, mut faults) = (parse_spec(&state.spec)?, Vec::new());
+    for pool in trial {
+        let mut nodes = state.roster.nodes.iter().filter(|(_, entry)| entry.pool() == Some(pool));
+        if to.role_of(pool).is_none() || from.role_of(pool) != to.role_of(pool) {
+            faults
+                .push(format!("pools.{pool}: --pool takes a pool that both this file and the cluster have"));
+        } else if let Some((name, _)) = nodes.find(|(_, entry)| state.roster.is_inherited || !entry.signs) {
+            faults.push(format!("pools.{pool}: the nodeseed of {name} or of the keeper is too old for --pool; upgrade it first"));
+        }
+    }
+    // Agents take these from what the servers run.
+    let of_servers = |spec: &Spec| (spec.version.clone(), distro::of(spec).settings_from_cluster(spec));
+    let has_agents = trial.iter().any(|pool| to.role_of(pool) == Some(Role::Agent));
+    let mut left_out = to
+        .pools_or_default()
+        .into_keys()
+        .filter(|pool| to.role_of(pool) == Some(Role::Server) && !trial.contains(pool));
+    if let Some(pool) = left_out.next().filter(|_| has_agents && of_servers(&from) != of_servers(to)) {
+        faults.push(format!(
+            "`version` and `kubeadm.kubelet` reach agents only after the servers; add `--pool {pool}`"
+        ));
+    }
+    Ok(faults)
+}
+
+fn spec_faults(from: &Spec, to: &Spec, nodes: &[Node]) -> Result<Vec<String>> {
     let mut faults = Vec::new();
     let changed = differences(from, to);
     for fixed in NEVER_CHANGE.iter().chain(distro::of(from).fixed_keys()) {
@@ -59,9 +123,7 @@ pub(crate) fn check(from: &Spec, to: &Spec, nodes: &[Node]) -> Result<()> {
             )
         }));
     }
-    let lines: Vec<String> = faults.iter().map(|fault| format!("cluster.yaml: {fault}")).collect();
-    ensure!(faults.is_empty(), BadInput(format!("{}\nnothing was changed", lines.join("\n"))));
-    Ok(())
+    Ok(faults)
 }
 
 /// Goes by what each pool would run, wherever that was written.
@@ -123,20 +185,70 @@ fn version_fault(wanted: &Release, running: &[Version]) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::operator::change::tests::spec;
+    use crate::operator::change::tests::{spec, state, whole};
+    use nodeseed_core::model::node::{self, Labels};
+    use nodeseed_core::model::reports::Report;
+    use nodeseed_core::model::roster::{Entry, Turn};
+
+    fn nodes(pools_and_versions: &[(&str, &str)]) -> Nodes {
+        let node = |(number, (pool, version)): (usize, &(&str, &str))| {
+            let labels =
+                Labels { is_server: *pool == "server", pool: Some((*pool).into()), ..Labels::default() };
+            let name = format!("n{number}");
+            (name.clone(), node::Node { name, version: version.parse().ok(), labels, ..Default::default() })
+        };
+        pools_and_versions.iter().enumerate().map(node).collect()
+    }
 
     fn refusal(change: &str, running: &[&str]) -> String {
-        let server = |version: &&str| Node {
-            is_server: true,
-            version: version.parse().ok(),
-            pool: Some("server".into()),
-            ..Node::default()
-        };
-        let nodes: Vec<Node> = running.iter().map(server).collect();
-        check(&spec("kubeadm", ""), &spec("kubeadm", change), &nodes)
-            .err()
-            .map(|error| error.to_string())
-            .unwrap_or_default()
+        let nodes = nodes(&Vec::from_iter(running.iter().map(|version| ("server", *version))));
+        let checked = check(&state(&spec("kubeadm", "")), &whole(&spec("kubeadm", change)), &nodes);
+        checked.err().map(|error| error.to_string()).unwrap_or_default()
+    }
+
+    #[test]
+    fn an_upgrade_can_be_withdrawn_until_it_has_taken_effect() {
+        for (installed, is_granted, words) in [
+            ("v1.33.4", false, "Ok"),
+            ("v1.33.4", true, "being upgraded"),
+            ("v1.34.0", false, "no downgrade"),
+        ] {
+            let mut state = state(&spec("kubeadm", "version: v1.34.0"));
+            let report = Some(Report {
+                pool: Some("server".into()),
+                version: installed.parse().ok(),
+                ..Report::default()
+            });
+            let turn = Some(Turn { is_granted, ..Turn::default() });
+            state
+                .roster
+                .nodes
+                .insert("n0".into(), Entry { is_server: true, report, turn, ..Entry::default() });
+            let verdict = format!(
+                "{:?}",
+                check(&state, &whole(&spec("kubeadm", "")), &nodes(&[("server", "v1.33.4")]))
+            );
+            assert!(verdict.contains(words), "{words}: {verdict}");
+        }
+    }
+
+    #[test]
+    fn a_pool_is_tried_alone_only_with_what_can_reach_it_alone() {
+        for (pools, change, words) in [
+            (&["agent"][..], "pools: {agent: {env: {A: b}}}", "Ok"),
+            (&["agent"], "version: v1.34.0", "add `--pool server`"),
+            (&["agent"], "kubeadm: {kubelet: {maxPods: 9}}", "add `--pool server`"),
+            (&["agent", "server"], "version: v1.34.0", "Ok"),
+            (&["new"], "pools: {new: {}}", "both this file and the cluster"),
+        ] {
+            let to = spec("kubeadm", change);
+            let trial = Change { trial: pools.iter().map(|&pool| pool.into()).collect(), ..whole(&to) };
+            let verdict = format!(
+                "{:?}",
+                check(&state(&spec("kubeadm", "")), &trial, &nodes(&[("server", "v1.33.4")]))
+            );
+            assert!(verdict.contains(words), "{words}: {verdict}");
+        }
     }
 
     #[test]
@@ -149,10 +261,11 @@ mod tests {
     }
 
     fn refused(distribution: &str, change: &str) -> Option<String> {
-        let node =
-            |pool: &str| Node { is_server: pool == "server", pool: Some(pool.into()), ..Node::default() };
-        let checked =
-            check(&spec(distribution, ""), &spec(distribution, change), &[node("server"), node("agent")]);
+        let checked = check(
+            &state(&spec(distribution, "")),
+            &whole(&spec(distribution, change)),
+            &nodes(&[("server", ""), ("agent", "")]),
+        );
         checked.err().map(|error| error.to_string())
     }
 

@@ -13,13 +13,12 @@ use serde_json::json;
 use std::os::unix::fs::PermissionsExt;
 
 /// Has the keeper seal for the directory's agent key, if that is later than the cluster's. Nothing else changes.
-pub(crate) fn record(state: &mut ClusterState, dir: &ClusterDir) -> Result<bool> {
-    let is_later = dir.spec.generations.agent > parse_spec(&state.spec)?.generations.agent;
-    if is_later {
+pub(crate) fn record(state: &mut ClusterState, dir: &ClusterDir) -> Result<()> {
+    if dir.spec.generations.agent > parse_spec(&state.spec)?.generations.agent {
         state.spec["generations"]["agent"] = json!(dir.spec.generations.agent);
-        (state.agent_key, state.revokes) = (Some(dir.keyring().agent.expose()), true);
+        (state.agent_key, state.revokes, state.stale) = (Some(dir.keyring().agent.expose()), true, true);
     }
-    Ok(is_later)
+    Ok(())
 }
 
 /// Writes the generation into cluster.yaml, and leaves the rest of the file as it was typed.

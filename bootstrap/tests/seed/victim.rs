@@ -5,9 +5,10 @@ use nodeseed::net::Retry;
 use nodeseed::node::driver::machine::{DriverState, Machine, WakeUp};
 use nodeseed::node::driver::state::{Driver, Source};
 use nodeseed::seed::{Seed, SeedError, follow};
-use nodeseed_core::model::journal::{Departure, Identity, Journal};
+use nodeseed_core::model::journal::{Identity, Journal};
 use nodeseed_core::model::records::{Access, OpenedRecords};
 use nodeseed_core::model::status::Progress;
+use nodeseed_core::rules::turns::Outcome;
 use nodeseed_protocol::{Accepted, Request, RoleKey, View};
 use std::cell::RefCell;
 use std::time::Duration;
@@ -121,8 +122,8 @@ impl Machine for Victim {
         Ok(Vec::new())
     }
 
-    async fn await_name(&self, _: &OpenedRecords) -> Result<()> {
-        Ok(())
+    async fn await_name(&self, _: &OpenedRecords) -> Result<Option<String>> {
+        Ok(None)
     }
 
     async fn join(&self, opened: &OpenedRecords) -> Result<()> {
@@ -149,11 +150,11 @@ impl Machine for Victim {
         std::future::pending().await
     }
 
-    async fn update(&self, opened: &OpenedRecords, _: &Journal, _: bool) -> Result<bool> {
+    async fn update(&self, opened: &OpenedRecords, _: &Journal) -> Result<Outcome> {
         self.note("update", opened).map(|()| true)
     }
 
-    async fn leave(&self, opened: &OpenedRecords, _: Departure) -> Result<bool> {
+    async fn leave(&self, opened: &OpenedRecords, _: &Journal) -> Result<bool> {
         self.note("leave", opened).map(|()| true)
     }
 

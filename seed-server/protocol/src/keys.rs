@@ -211,6 +211,10 @@ impl RoleKey {
         self.bearer_hash()
     }
 
+    pub(crate) fn signer(&self) -> Option<SigningKey> {
+        (self.role == Role::Server).then(|| signer(&self.secret))
+    }
+
     pub(crate) fn sealing_key(&self) -> KeyBytes {
         derive(&self.secret, "seal")
     }

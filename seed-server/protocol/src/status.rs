@@ -14,8 +14,12 @@ impl NodeKey {
         Self(random_bytes())
     }
 
-    fn public(&self) -> String {
-        Verifier(SigningKey::from_bytes(&self.0).verifying_key()).to_string()
+    pub(crate) fn signer(&self) -> SigningKey {
+        SigningKey::from_bytes(&self.0)
+    }
+
+    pub(crate) fn public(&self) -> String {
+        Verifier(self.signer().verifying_key()).to_string()
     }
 
     pub fn node_id(&self) -> String {
@@ -29,7 +33,7 @@ impl std::fmt::Debug for NodeKey {
     }
 }
 
-fn node_id(public_key: &str) -> String {
+pub(crate) fn node_id(public_key: &str) -> String {
     sha256_hex(public_key)[..32].to_owned()
 }
 
@@ -59,7 +63,7 @@ impl Statement {
         };
         let header = statement.header(&key.root_id(), purpose);
         statement.sealed = seal(key, &header, plain);
-        let signature = SigningKey::from_bytes(&node.0).sign((header + &statement.sealed).as_bytes());
+        let signature = node.signer().sign((header + &statement.sealed).as_bytes());
         statement.signature = hex::encode(signature.to_bytes());
         statement
     }

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
 
 use crate::kube::text;
-use crate::{Distribution, Fleet, Kubectl, Lab, Node, eventually, minutes};
+use crate::{Distribution, Fleet, Kubectl, Lab, Node, Writer, eventually, minutes};
 
 #[derive(clap::Args)]
 pub struct Plan {
@@ -28,18 +28,41 @@ enum Fault {
     Reimage,
     Partition,
     EmptiedSeed,
+    DeletedNode,
+    PausedKeeper,
+    NewAddress,
+    NewHostName,
 }
 
 impl Fault {
+    const ALL: [Self; 8] = [
+        Self::PowerCut,
+        Self::Reimage,
+        Self::Partition,
+        Self::EmptiedSeed,
+        Self::DeletedNode,
+        Self::PausedKeeper,
+        Self::NewAddress,
+        Self::NewHostName,
+    ];
+
     fn name(self) -> &'static str {
         match self {
             Self::PowerCut => "power cut",
             Self::Reimage => "re-imaging",
             Self::Partition => "partition",
             Self::EmptiedSeed => "emptied seed",
+            Self::DeletedNode => "deleted Node",
+            Self::PausedKeeper => "paused keeper",
+            Self::NewAddress => "new address",
+            Self::NewHostName => "new host name",
         }
     }
 }
+
+const KEEPERS_LEASE: Duration = Duration::from_secs(15);
+/// Every so many faults, one strikes during a rollout. It shares no factor with the number of kinds.
+const APPLY_EVERY: usize = 7;
 
 pub fn run(lab: &Lab, plan: &Plan) -> Result<()> {
     let fleet = Fleet::open(lab, plan.distribution, "")?;
@@ -55,66 +78,120 @@ pub fn run(lab: &Lab, plan: &Plan) -> Result<()> {
     let id = fleet.cluster.wait_for_state("established")?["cluster"].take();
 
     let (mut rng, mut counts, mut deck) = (Rng::with_seed(plan.seed), BTreeMap::new(), Vec::new());
-    for number in 1..=plan.faults {
-        // Drawn like cards, so that even a short run has each kind.
-        if deck.is_empty() {
-            deck = vec![Fault::PowerCut, Fault::Reimage, Fault::Partition, Fault::EmptiedSeed];
-            rng.shuffle(&mut deck);
+    let check = |server: &Node| {
+        fleet.wait_for(&nodes.each_ref())?;
+        heartbeats(server)?;
+        for node in &nodes {
+            ensure!(fleet.authority(node)? == authority, "{} trusts another authority", node.name());
         }
-        let fault = deck.remove(0);
-        let (victim, outage) = (&nodes[rng.usize(..nodes.len())], Duration::from_secs(rng.u64(..25)));
-        let whom = if fault == Fault::EmptiedSeed { String::new() } else { format!(" of {}", victim.name()) };
-        lab.note(&format!("fault {number}: {}{whom}, for {} s", fault.name(), outage.as_secs()));
-        let survived = strike(&fleet, fault, victim, outage, rng.bool()).and_then(|()| {
-            fleet.wait_for(&nodes.each_ref())?;
-            let server = &nodes[rng.usize(..3)];
-            heartbeats(server)?;
-            for node in &nodes {
-                ensure!(fleet.authority(node)? == authority, "{} trusts another authority", node.name());
+        ensure!(self::canary(server)? == canary, "the canary has changed");
+        ensure!(
+            fleet.cluster.wait_for_state("established")?["cluster"] == id,
+            "the seed holds another cluster"
+        );
+        Ok(())
+    };
+    Writer::during(&fleet.cluster, || {
+        for number in 1..=plan.faults {
+            // Drawn like cards, so that even a short run has each kind.
+            if deck.is_empty() {
+                deck = Fault::ALL.into();
+                rng.shuffle(&mut deck);
             }
-            ensure!(self::canary(server)? == canary, "the canary has changed");
-            ensure!(
-                fleet.cluster.wait_for_state("established")?["cluster"] == id,
-                "the seed holds another cluster"
-            );
-            Ok(())
-        });
-        survived.with_context(|| format!("after fault {number} of --seed {}", plan.seed))?;
-        *counts.entry(fault).or_insert(0) += 1;
-    }
+            let (fault, outage) = (deck.remove(0), Duration::from_secs(rng.u64(..25)));
+            let (victim, is_worse, applies) =
+                (&nodes[rng.usize(..nodes.len())], rng.bool(), number % APPLY_EVERY == 0);
+            let whom = if [Fault::EmptiedSeed, Fault::PausedKeeper].contains(&fault) {
+                String::new()
+            } else {
+                format!(" of {}", victim.name())
+            };
+            let when = if applies { ", during apply" } else { "" };
+            lab.note(&format!("fault {number}: {}{whom}{when}, for {} s", fault.name(), outage.as_secs()));
+            let strike = || strike(&fleet, fault, victim, outage, is_worse);
+            let struck = if applies {
+                during_apply(&fleet, number, Duration::from_secs(rng.u64(2..30)), strike)
+            } else {
+                strike()
+            };
+            let survived = struck.and_then(|()| check(&nodes[rng.usize(..3)]));
+            survived.with_context(|| format!("after fault {number} of --seed {}", plan.seed))?;
+            *counts.entry(fault).or_insert(0) += 1;
+        }
+        Ok(nodes[0].clone())
+    })?;
     counts.iter().for_each(|(fault, count)| eprintln!("{count:>4}  {}", fault.name()));
-    eprintln!("{} faults survived", plan.faults);
+    eprintln!("{} faults survived, {} of them during apply", plan.faults, plan.faults / APPLY_EVERY);
     Ok(())
 }
 
-/// The sleeps here are the faults' lengths.
-fn strike(fleet: &Fleet, fault: Fault, victim: &Node, outage: Duration, from_seed_too: bool) -> Result<()> {
-    let lab = fleet.cluster.lab;
+/// The fault may fail a turn, or `apply` itself. The operator then runs it once more.
+fn during_apply(
+    fleet: &Fleet,
+    number: usize,
+    delay: Duration,
+    strike: impl FnOnce() -> Result<()>,
+) -> Result<()> {
+    let (lab, file) = (fleet.cluster.lab, format!("{{files: [{{path: /etc/chaos, content: n{number}}}]}}"));
+    fleet.edit(&format!("pools: {{server: {file}, agent: {file}}}"))?;
+    let first = lab.spawn("struck-apply", &mut fleet.cluster.command("apply", &["--timeout=15m"])?)?;
+    sleep(delay);
+    strike()?;
+    if let Err(error) = first.follow(minutes(16)) {
+        lab.note(&format!("applying again, after: {error:#}"));
+        fleet.apply()?;
+    }
+    lab.nodes().iter().try_for_each(|node| {
+        node.wait_until_joined()?;
+        ensure!(node.read("/etc/chaos")? == format!("n{number}"), "{} has not changed", node.name());
+        Ok(())
+    })
+}
+
+/// The sleeps here are the faults' lengths. `is_worse` cuts a partition off from the seed too, and changes an address
+/// under a running machine.
+fn strike(fleet: &Fleet, fault: Fault, victim: &Node, outage: Duration, is_worse: bool) -> Result<()> {
+    let (lab, nodes) = (fleet.cluster.lab, fleet.cluster.lab.nodes());
+    let others = Vec::from_iter(nodes.iter().filter(|node| node.name() != victim.name()));
     match fault {
-        Fault::PowerCut | Fault::Reimage => {
+        Fault::NewAddress if is_worse => victim.change_address()?,
+        Fault::PowerCut | Fault::Reimage | Fault::NewAddress | Fault::NewHostName => {
+            if fault == Fault::NewHostName {
+                victim.change_host_name(&format!("renamed-{}", outage.as_secs()))?;
+            }
             victim.power_cut()?;
             sleep(outage);
+            if fault == Fault::NewAddress {
+                victim.change_address()?;
+            }
             if fault == Fault::Reimage { victim.reimage() } else { victim.power_on() }?;
-            victim.wait_for_boot()
+            victim.wait_for_boot()?;
         }
         Fault::Partition => {
-            let nodes = lab.nodes();
-            lab.partition(
-                &[victim],
-                &nodes.iter().filter(|node| node.name() != victim.name()).collect::<Vec<_>>(),
-            )?;
-            if from_seed_too {
+            lab.partition(&[victim], &others)?;
+            if is_worse {
                 lab.partition_from_host(victim)?;
             }
             sleep(outage);
-            lab.heal()
+            lab.heal()?;
         }
         Fault::EmptiedSeed => {
             fleet.cluster.empty_seed()?;
             sleep(outage);
-            fleet.cluster.start_seed()
+            fleet.cluster.start_seed()?;
+        }
+        Fault::DeletedNode => {
+            let delete = ["delete", "node", victim.name(), "--ignore-not-found"];
+            eventually("the deletion", minutes(2), || Kubectl::on(others[0]).run(&delete))?;
+        }
+        Fault::PausedKeeper => {
+            let keeper = fleet.keeper(&Vec::from_iter(&nodes[..3]))?;
+            keeper.sh("systemctl kill --signal=STOP nodeseed")?;
+            sleep(KEEPERS_LEASE + outage);
+            keeper.sh("systemctl kill --signal=CONT nodeseed")?;
         }
     }
+    fleet.wait_for_address(others[0], victim)
 }
 
 fn canary(server: &Node) -> Result<serde_json::Value> {

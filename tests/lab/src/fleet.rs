@@ -105,6 +105,28 @@ impl<'lab> Fleet<'lab> {
         Ok(voters)
     }
 
+    /// The server that holds the keeper's Lease.
+    pub fn keeper<'a>(&self, servers: &[&'a Node]) -> Result<&'a Node> {
+        eventually("a keeper", minutes(2), || {
+            let lease =
+                Kubectl::on(servers[0]).get(&["lease", "nodeseed-keeper", "--namespace=kube-system"])?;
+            let holder = lease["spec"]["holderIdentity"].as_str().context("nobody holds the Lease")?;
+            let holds = |server: &&Node| {
+                server.status().is_ok_and(|it| it["id"].as_str().is_some_and(|id| holder.starts_with(id)))
+            };
+            servers.iter().copied().find(holds).context("its holder is gone")
+        })
+    }
+
+    /// Waits until the node's Node has its present address.
+    pub fn wait_for_address(&self, server: &Node, node: &Node) -> Result<()> {
+        eventually(&format!("the new address of {}", node.name()), minutes(5), || {
+            let addresses = Kubectl::on(server).get(&["node", node.name()])?["status"]["addresses"].take();
+            ensure!(addresses[0]["address"] == node.address().to_string(), "it has {addresses}");
+            Ok(())
+        })
+    }
+
     /// The certificate authority that the node's kubelet trusts.
     pub fn authority(&self, node: &Node) -> Result<String> {
         node.read(match self.cluster.distribution {

@@ -129,6 +129,15 @@ pub(crate) fn create() -> Result<()> {
     heal()
 }
 
+/// As a new DHCP lease would. Pods on other nodes no longer reach this node's.
+pub(crate) fn readdress(number: u8, from: u8, to: u8) -> Result<()> {
+    let (from, to) = (ipv4(from), ipv4(to));
+    let commands = format!(
+        "address delete {from}/24 dev eth0\naddress add {to}/24 dev eth0\nroute replace default via {HOST}"
+    );
+    ip(&["-netns", &format!("node{number}")], &commands)
+}
+
 /// Silently drops all traffic between two nodes.
 pub(crate) fn separate(one: u8, other: u8) -> Result<()> {
     nft(&format!(

@@ -11,7 +11,7 @@ use crate::command::{PATH, clean};
 use crate::disk::Disk;
 use crate::power::Boot;
 use crate::site::Site;
-use crate::{Image, Machine, Run, eventually, files, minutes};
+use crate::{Image, Machine, Run, eventually, files, minutes, network};
 
 /// Clones are the same node. It lives until the lab ends.
 #[derive(Clone)]
@@ -25,11 +25,13 @@ pub struct Node {
 struct State {
     disk: Disk,
     boot: Option<Boot>,
+    /// The last part of its address.
+    lease: u8,
 }
 
 impl Node {
     pub(crate) fn new(machine: Machine, number: u8, site: Arc<Site>) -> Result<Self> {
-        let state = State { disk: site.new_disk(&machine, number)?, boot: None };
+        let state = State { disk: site.new_disk(&machine, number)?, boot: None, lease: number };
         Ok(Self { number, machine: Arc::new(machine), site, state: Arc::new(Mutex::new(state)) })
     }
 
@@ -43,7 +45,35 @@ impl Node {
 
     /// Its address on the lab's bridge; the IPv4 one if it has two.
     pub fn address(&self) -> IpAddr {
-        self.machine.network.addresses(self.number)[0]
+        self.machine.network.addresses(self.state().lease)[0]
+    }
+
+    /// Gives it another IPv4 address, at once if it is on, and at every later boot.
+    pub fn change_address(&self) -> Result<()> {
+        let mut state = self.state();
+        let (from, to) =
+            (state.lease, if state.lease == self.number { self.number + 50 } else { self.number });
+        state.lease = to;
+        state.boot.as_ref().map_or(Ok(()), |_| network::readdress(self.number, from, to))
+    }
+
+    /// Now and at every later boot. [`Self::name`] stays.
+    pub fn change_host_name(&self, name: &str) -> Result<()> {
+        self.write("/etc/cloud/cloud.cfg.d/99-host-name.cfg", 0o644, "preserve_hostname: true\n")?;
+        self.write("/etc/hostname", 0o644, format!("{name}\n"))?;
+        self.exec(&["hostname", name]).map(drop)
+    }
+
+    /// Has its init system stop everything, for `poweroff` or `reboot`. A container ends where a machine would restart.
+    pub fn shut_down(&self, verb: &str) -> Result<()> {
+        let target = format!("{verb}.target");
+        self.command(&["systemctl", "--no-block", "start", "--job-mode=replace-irreversibly", &target])?
+            .outcome()?;
+        eventually(&format!("the {verb} of {}", self.name()), minutes(6), || {
+            ensure!(self.exec(&["true"]).is_err(), "it still runs");
+            Ok(())
+        })?;
+        self.power_cut()
     }
 
     pub fn is_on(&self) -> bool {
@@ -55,6 +85,9 @@ impl Node {
         let mut state = self.state();
         ensure!(state.boot.is_none(), "{} is already on", self.name());
         self.machine.network.plug(self.number)?;
+        if state.lease != self.number {
+            network::readdress(self.number, self.number, state.lease)?;
+        }
         let cgroup = self.site.new_cgroup(self.number)?;
         let boot = Boot::start(self.name(), self.number, &state.disk, cgroup, &self.console_file())?;
         let way_in = format!(

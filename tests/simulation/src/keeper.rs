@@ -1,8 +1,8 @@
-//! A stand-in for the keeper. Whom it may take out of etcd, the real one's rules decide.
+//! As much of a keeper as founding needs. The simulation of day two runs the real one.
 
 use crate::kubernetes::{ClusterId, address_of};
 use crate::promises::Promise;
-use crate::removal::Removal;
+
 use crate::world::{MINUTE, World};
 use anyhow::Result;
 use nodeseed::node::driver::machine::WakeUp;
@@ -44,7 +44,7 @@ impl World {
         let note =
             self.view(Caller::Server).slot.and_then(|slot| slot.open(&self.keys.server, Purpose::Joining));
         let Some(note) = note.and_then(|note| serde_json::from_slice::<JoinNote>(&note).ok()) else { return };
-        let grace = if self.lacks(Removal::Grace) { Span::Seconds(0) } else { voter_grace(&self.spec) };
+        let grace = voter_grace(&self.spec);
         let Some(member) = self.absences.removable(&members, &note, grace, Instant::now().into_std()) else {
             return;
         };
@@ -75,9 +75,8 @@ impl World {
 
     pub fn let_leave(&mut self, node: usize, id: ClusterId) -> Result<bool> {
         self.api_from(node, id)?;
-        let is_needed =
-            self.member(node, id).is_some_and(|member| !can_spare(&self.etcd_members(id), member.id));
-        let stays = is_needed && !self.lacks(Removal::LeavingKeepsQuorum);
+        let stays = self.member(node, id).is_some_and(|member| !can_spare(&self.etcd_members(id), member.id));
+
         self.tally.count("events", if stays { "leave refused" } else { "node left" });
         if !stays {
             self.take_out(node, id);
@@ -87,12 +86,12 @@ impl World {
 
     pub fn wake_up(&mut self, node: usize) -> Option<WakeUp> {
         if std::mem::take(&mut self.nodes[node].must_leave) {
-            return Some(WakeUp::Leave(Departure { deadline: Span::Never, returns: true }));
+            return Some(WakeUp::Leave(Departure { returns: true, ..Departure::ordered(Span::Never) }));
         }
         let id = self.nodes[node].disk.data?.cluster;
         let is_removed =
             self.has_etcd(node) && self.member(node, id).is_none() && self.api_from(node, id).is_ok();
-        (is_removed && !self.lacks(Removal::RemovedServerReturns)).then_some(WakeUp::Removed)
+        is_removed.then_some(WakeUp::Removed)
     }
 
     pub fn renew_tickets(&mut self) {

@@ -8,9 +8,10 @@ use crate::world::{MINUTE, Millis, SECOND, World, pause};
 use anyhow::{Context, Result, bail, ensure};
 use nodeseed::node::driver::machine::{DriverState, Machine, WakeUp};
 use nodeseed_core::model::guard::Guard;
-use nodeseed_core::model::journal::{Departure, Identity, Journal, Publication, Stage};
+use nodeseed_core::model::journal::{Identity, Journal, Publication, Stage};
 use nodeseed_core::model::records::{Access, OpenedRecords, Storage};
 use nodeseed_core::model::status::Progress;
+use nodeseed_core::rules::turns::Outcome;
 
 fn ticket_of(opened: &OpenedRecords) -> Result<ClusterId> {
     opened.cluster().map(ClusterId::named).context("there is no ticket")
@@ -233,8 +234,8 @@ impl Machine for Process {
         .await
     }
 
-    async fn await_name(&self, _: &OpenedRecords) -> Result<()> {
-        Ok(())
+    async fn await_name(&self, _: &OpenedRecords) -> Result<Option<String>> {
+        Ok(None)
     }
 
     async fn join(&self, opened: &OpenedRecords) -> Result<()> {
@@ -296,11 +297,11 @@ impl Machine for Process {
         }
     }
 
-    async fn update(&self, _: &OpenedRecords, _: &Journal, _: bool) -> Result<bool> {
+    async fn update(&self, _: &OpenedRecords, _: &Journal) -> Result<Outcome> {
         bail!("nobody is given a turn here")
     }
 
-    async fn leave(&self, opened: &OpenedRecords, _: Departure) -> Result<bool> {
+    async fn leave(&self, opened: &OpenedRecords, _: &Journal) -> Result<bool> {
         let cluster = ticket_of(opened)?;
         self.call("leave", 4 * SECOND, |_| Ok(()), |world| world.let_leave(self.node, cluster)).await
     }

@@ -57,10 +57,6 @@ pub enum Removal {
     NodeAwaitsDisks,
     // Joining
     JoinSlot,
-    // Dying and leaving
-    Grace,
-    LeavingKeepsQuorum,
-    RemovedServerReturns,
 }
 
 /// The seed's real decision, with the state or the request bent so that one clause has no effect.

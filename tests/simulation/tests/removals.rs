@@ -45,9 +45,6 @@ fn witness(clause: Removal) -> (u64, Promise) {
         ServiceChecksGuard => (6, OneCluster),
         NodeAwaitsDisks => (6, OneCluster),
         JoinSlot => (22, OneJoinAtATime),
-        Grace => (11, ServersStay),
-        LeavingKeepsQuorum => (4, ServersStay),
-        RemovedServerReturns => (11, Converges),
     }
 }
 

@@ -3,6 +3,7 @@
 use super::journal::Identity;
 use serde::{Deserialize, Serialize};
 use std::net::IpAddr;
+use std::time::Instant;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct EtcdMember {
@@ -13,6 +14,14 @@ pub struct EtcdMember {
     pub learner: bool,
     /// Whether it answered this machine just now and, where that can be seen, knew a leader.
     pub reachable: bool,
+}
+
+/// The members as one server found them.
+#[derive(Clone, Debug)]
+pub struct EtcdView {
+    pub members: Vec<EtcdMember>,
+    pub began: Instant,
+    pub ended: Instant,
 }
 
 /// What the server in the join slot tells the keeper.

@@ -1,6 +1,6 @@
 //! A node's durable record of who it is and what it has begun.
 
-use super::records::OpenedRecords;
+use super::orders::Orders;
 use crate::problem::Problem;
 use crate::secret::conceal;
 use crate::spec::{Role, Secret, Span, Spec};
@@ -33,6 +33,18 @@ pub struct Journal {
     /// Something else built this server, so nodeseed never configures, restarts or wipes it.
     #[serde(default)]
     pub adopted: bool,
+    /// The uid of its Node, once it has settled.
+    #[serde(default)]
+    pub node: Option<String>,
+    /// That of its reports.
+    #[serde(default)]
+    pub sequence: u64,
+    /// Why its last turn failed.
+    #[serde(default)]
+    pub failure: Option<String>,
+    /// Its address has changed from these, and its services have yet to follow.
+    #[serde(default)]
+    pub moved_from: Vec<IpAddr>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -54,6 +66,17 @@ pub struct Departure {
     pub deadline: Span,
     /// The machine was going down anyway, and joins afresh if it comes up again.
     pub returns: bool,
+    #[serde(default)]
+    pub patience: Option<Span>,
+    /// False if the node itself asks to leave.
+    #[serde(default)]
+    pub is_ordered: bool,
+}
+
+impl Departure {
+    pub fn ordered(deadline: Span) -> Self {
+        Self { deadline, returns: false, patience: None, is_ordered: true }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -88,6 +111,9 @@ pub enum Stage {
     /// Has its turn, and finishes it after a power cut without asking again.
     Updating {
         renews: bool,
+        /// Its turn is only for its certificates.
+        #[serde(default)]
+        keeps_spec: bool,
     },
     Leaving(Departure),
     Left(Departure),
@@ -124,6 +150,10 @@ impl Journal {
             running: None,
             replaced: false,
             adopted: false,
+            node: None,
+            sequence: 0,
+            failure: None,
+            moved_from: Vec::new(),
         }
     }
 
@@ -166,8 +196,8 @@ impl Journal {
     }
 
     /// That of the configuration which the node runs.
-    pub fn serial(&self, opened: &OpenedRecords, pool: &str) -> u64 {
-        self.running.as_ref().map_or_else(|| opened.orders.serial(pool), |running| running.serial)
+    pub fn serial(&self, orders: &Orders, pool: &str) -> u64 {
+        self.running.as_ref().map_or_else(|| orders.serial(pool), |running| running.serial)
     }
 
     pub fn is_member(&self) -> bool {

@@ -14,5 +14,7 @@ pub mod node;
 pub mod node_labels;
 pub mod orders;
 pub mod records;
+pub mod reports;
+pub mod roster;
 pub mod status;
 pub mod step;

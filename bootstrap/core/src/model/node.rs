@@ -1,9 +1,10 @@
 //! A Node, as far as it matters to nodeseed.
 
-use crate::spec::{Span, Version};
+use super::reports::{Order, Terms, VerifiedReport};
+use crate::spec::Version;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 /// What tells one machine from another, also after it has been re-imaged.
@@ -20,29 +21,46 @@ pub struct Machine {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Node {
     pub name: String,
-    pub uid: Option<String>,
+    pub uid: String,
     pub resource_version: Option<String>,
-    pub id: Option<String>,
-    pub pool: Option<String>,
-    pub is_server: bool,
     pub is_ready: bool,
     /// Since when Kubernetes has missed its kubelet.
     pub silent_since: Option<Timestamp>,
     pub version: Option<Version>,
-    pub labels: Option<String>,
-    pub taints: Option<String>,
+    pub is_unschedulable: bool,
+    pub machine: Machine,
+    pub labels: Labels,
+    /// Absent unless its signatures hold for this Node, as is `order`.
+    pub report: Option<VerifiedReport>,
+    pub order: Option<Order>,
+}
+
+/// What a Node's labels and annotations say. Anybody may have written them.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Labels {
+    pub id: Option<String>,
+    pub pool: Option<String>,
+    pub is_server: bool,
+    pub signs: bool,
+    pub labels_digest: Option<String>,
+    pub taints_digest: Option<String>,
     pub serial: Option<u64>,
     pub renews: bool,
-    pub turn: Option<String>,
-    pub failure: Option<String>,
-    pub is_unschedulable: bool,
-    pub is_cordoned_by_keeper: bool,
-    pub leaving: Option<Span>,
-    pub patience: Option<Span>,
     pub agrees: bool,
-    pub refusal: Option<String>,
-    pub machine: Machine,
+    pub progress: ProgressLabels,
 }
+
+/// Those that show what the keeper is doing with the node.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ProgressLabels {
+    pub turn: Option<String>,
+    pub is_cordoned: bool,
+    pub leaving: Option<Terms>,
+    pub failure: Option<String>,
+    pub refusal: Option<String>,
+}
+
+pub type Nodes = BTreeMap<String, Node>;
 
 impl Node {
     pub fn is_live(&self) -> bool {

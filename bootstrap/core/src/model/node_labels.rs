@@ -1,11 +1,11 @@
-//! The labels and annotations through which a node, the keeper and the operator talk about one Node.
-//! A kubelet's certificate can write only those of its own Node.
+//! The labels and annotations that nodeseed puts on a Node. Any agent may be able to write those of any Node, so
+//! only `REPORT` and `ORDER` are believed, and only if their signatures hold.
 
 use crate::spec::Taint;
 use nodeseed_protocol::sha256_hex;
 use serde_json::{Value, json};
 
-/// k3s and kubeadm both mark servers so, and no kubelet may.
+/// k3s and kubeadm both mark servers so.
 pub const SERVER_LABEL: &str = "node-role.kubernetes.io/control-plane";
 /// kubeadm sets it on servers, and load balancers then pass them over.
 pub const NO_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
@@ -18,19 +18,25 @@ pub const LABELS: &str = "nodeseed/labels";
 pub const TAINTS: &str = "nodeseed/taints";
 /// In place of a digest: the machine's own document sets its taints.
 pub const OWN: &str = "own";
+/// It registers with this, which tells it from a node of the first release before it has reported.
+pub const SIGNS: &str = "nodeseed/signs";
 /// The configuration that it runs. Set when it has settled.
 pub const SERIAL: &str = "nodeseed/serial";
 pub const RENEWS: &str = "nodeseed/renews";
 pub const TURN: &str = "nodeseed/turn";
-pub const DRAINING: &str = "draining";
+pub const RESERVED: &str = "reserved";
 pub const GRANTED: &str = "granted";
-/// The keeper cordoned it, and so may undo that.
+/// The keeper cordoned it.
 pub const CORDONED: &str = "nodeseed/cordoned";
 /// Holds the deadline after which it goes, whatever its pods' disruption budgets say.
 pub const LEAVING: &str = "nodeseed/leaving";
-/// The node has journalled that it leaves, and will not take its Node's loss for a mishap.
+/// The node has journalled that it leaves.
 pub const AGREES: &str = "nodeseed/agrees";
 
+/// Annotation: the node's signed `Report`.
+pub const REPORT: &str = "nodeseed/report";
+/// Annotation: the keeper's signed `Order`.
+pub const ORDER: &str = "nodeseed/order";
 /// Annotation: the keys of labels that the machine's own document sets.
 pub const OWN_LABELS: &str = "nodeseed/own-labels";
 /// Annotation: why its turn failed. It halts the rollout.

@@ -2,13 +2,14 @@
 
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Orders {
-    /// By pool. `apply` raises it when the pool's nodes must each take a turn to change.
+    /// By pool, a name for what its nodes are to run. A node that runs another takes a turn to change.
     pub serials: BTreeMap<String, u64>,
     /// Some servers have yet to take theirs.
     pub servers_differ: bool,
@@ -20,6 +21,23 @@ pub struct Orders {
     /// Only while some node has a firewall.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub peers: Option<Peers>,
+    /// Changes when `woken` has overflowed. Every agent then looks.
+    pub all_woken: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trial: Option<Trial>,
+    /// False from a keeper of the first release, which gives turns through labels.
+    pub are_signed: bool,
+    /// What a newer nodeseed wrote.
+    #[serde(flatten)]
+    pub rest: Map<String, Value>,
+}
+
+/// A spec that only some pools run.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Trial {
+    /// Those pools, and their serials.
+    pub serials: BTreeMap<String, u64>,
+    pub spec: Value,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -57,7 +75,15 @@ impl Peers {
 
 impl Orders {
     pub fn serial(&self, pool: &str) -> u64 {
+        self.trial_of(pool).map_or_else(|| self.serial_without_trial(pool), |trial| trial.serials[pool])
+    }
+
+    pub fn serial_without_trial(&self, pool: &str) -> u64 {
         self.serials.get(pool).copied().unwrap_or(0)
+    }
+
+    pub fn trial_of(&self, pool: &str) -> Option<&Trial> {
+        self.trial.as_ref().filter(|trial| trial.serials.contains_key(pool))
     }
 }
 

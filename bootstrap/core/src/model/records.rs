@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use std::net::IpAddr;
 
 /// What this release understands. A record that requires more stops the node.
-const FEATURES: [&str; 5] = ["k3s", "kubeadm", ADDONS, DISKS, ENCRYPTION];
+pub const FEATURES: [&str; 5] = ["k3s", "kubeadm", ADDONS, DISKS, ENCRYPTION];
 /// `hooks.boot` or `host.requireMounts`: a node that passed them over would start on the wrong disk.
 pub const DISKS: &str = "disks";
 /// A server that joined without the key could read no Secret.
@@ -42,7 +42,8 @@ pub struct Access {
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct SpecRecord {
-    pub spec: Spec,
+    /// As JSON, so that whoever passes it on drops nothing that a newer nodeseed wrote.
+    pub spec: Value,
     /// Servers seal the agents' records.
     pub agent_key: Option<String>,
     #[serde(default)]
@@ -54,6 +55,10 @@ pub struct SpecRecord {
 pub struct OpenedRecords {
     pub edition: Edition,
     pub spec: Spec,
+    /// The same with any keys that this nodeseed does not know.
+    pub spec_as_written: Value,
+    /// That of `orders.trial`.
+    pub trial_spec: Option<Spec>,
     pub orders: Orders,
     pub ticket: Option<Ticket>,
     /// On servers that have a seed.
@@ -66,7 +71,9 @@ impl OpenedRecords {
     pub fn without_seed(spec: Spec, ticket: Option<Ticket>) -> Self {
         Self {
             edition: Edition::default(),
+            spec_as_written: json!(spec),
             spec,
+            trial_spec: None,
             orders: Orders::default(),
             ticket,
             keys: None,
@@ -88,17 +95,28 @@ impl OpenedRecords {
             ticket.is_some() == (edition.revision > 0),
             "the seed left out the ticket of an established cluster"
         );
-        opened.spec.conceal_secrets();
+        let parse = |spec: &Value| {
+            Spec::deserialize(spec)
+                .inspect(Spec::conceal_secrets)
+                .map_err(|_| unreadable(&Subject::Spec(key.role()).name()))
+        };
         let agent = opened.agent_key.as_deref().inspect(|key| conceal(key)).map(str::parse).transpose()?;
         let keys = agent.map(|agent| Keyring { server: key.clone(), agent });
         Ok(Some(Self {
             edition,
-            spec: opened.spec,
+            spec: parse(&opened.spec)?,
+            spec_as_written: opened.spec,
+            trial_spec: opened.orders.trial.as_ref().map(|trial| parse(&trial.spec)).transpose()?,
             orders: opened.orders,
             ticket,
             keys,
             records: records.to_vec(),
         }))
+    }
+
+    /// The spec that the pool is to run.
+    pub fn spec_of(&self, pool: &str) -> &Spec {
+        self.trial_spec.as_ref().filter(|_| self.orders.trial_of(pool).is_some()).unwrap_or(&self.spec)
     }
 
     pub fn cluster(&self) -> Option<&str> {
@@ -130,9 +148,12 @@ fn open<T: DeserializeOwned>(
 ) -> Result<Option<(Edition, T)>> {
     let Some(record) = subject.find(records) else { return Ok(None) };
     let plain = record.open(key, &FEATURES).map_err(explain)?;
-    // serde's own message may quote a secret.
-    let unreadable = |_| Problem::new(format!("this nodeseed cannot read the record {}", record.name), NEWER);
-    Ok(Some((record.edition, serde_json::from_slice(&plain).map_err(unreadable)?)))
+    Ok(Some((record.edition, serde_json::from_slice(&plain).map_err(|_| unreadable(&record.name))?)))
+}
+
+/// serde's own message may quote a secret.
+fn unreadable(record: &str) -> Problem {
+    Problem::new(format!("this nodeseed cannot read the record {record}"), NEWER)
 }
 
 const NEWER: &str = "boot an image with a newer nodeseed";

@@ -1,9 +1,13 @@
 //! How a node that is to leave is taken out, and when it must stay.
 
+use super::clauses::Clause;
 use super::etcd::can_spare;
-use crate::model::etcd::EtcdMember;
-use crate::model::node::{Node, Remaining};
-use crate::model::node_labels::GRANTED;
+use super::released;
+use super::round::{Action, Event, NodeVersion, Reason, Round, Timer};
+use crate::model::cluster_state::ClusterState;
+use crate::model::node::Remaining;
+use crate::model::reports::Terms;
+use crate::model::roster::{Entry, Leaving, Removal, Roster};
 use crate::problem::Problem;
 use crate::spec::Span;
 use std::time::Duration;
@@ -11,83 +15,167 @@ use std::time::Duration;
 /// How long a live node has to learn that it leaves, whatever the drain's deadline.
 const AGREEMENT: Duration = Duration::from_secs(60);
 
-/// What the keeper knows of a node that is to leave.
-pub struct Departing<'a> {
-    pub node: &'a Node,
-    /// Every member, if the node is a server with embedded etcd.
-    pub etcd: &'a [EtcdMember],
-    /// Every server, if the node is one.
-    pub servers: &'a [Node],
-    /// The pods that are still on it. None until they have been asked to go.
-    pub pods: Option<&'a [Remaining]>,
-    /// Since this keeper learnt of the departure.
-    pub elapsed: Duration,
-}
-
-#[derive(Debug, PartialEq)]
-pub enum Decision<'a> {
-    /// Ask its pods to go, and decide again.
-    Evict,
-    Wait,
+enum Decision {
+    /// Says why, where that may take long.
+    Wait(Option<String>),
     Refuse(String),
-    Remove(Removal<'a>),
+    Remove {
+        member: Option<u64>,
+    },
 }
 
-#[derive(Debug, PartialEq)]
-pub enum Removal<'a> {
-    MemberAndNode(&'a EtcdMember),
-    Node,
-    /// Its machine does not know of the removal, and is told in case it returns.
-    NodeAndNotify,
+/// The operator's order.
+pub fn order(entry: &mut Entry, terms: Terms) {
+    (entry.departure, entry.refusal) = (Some(Leaving::new(terms)), None);
 }
 
-pub fn decide<'a>(&Departing { node, etcd, servers, pods, elapsed }: &Departing<'a>) -> Decision<'a> {
-    let member = etcd.iter().find(|member| member.node == node.name);
-    let is_restarting =
-        |other: &Node| other.name != node.name && other.is_live() && other.turn.as_deref() == Some(GRANTED);
-    // That one may stop at any moment, and is soon back, so etcd's present state says little.
-    if node.is_live() && servers.iter().any(is_restarting) {
-        return Decision::Wait;
-    }
-    if member.is_some_and(|member| !can_spare(etcd, member.id)) {
-        return Decision::Refuse("etcd would be left without a quorum: another server is down".into());
-    }
-    if node.is_live() {
-        let Some(pods) = pods else { return Decision::Evict };
-        match judge_drain(node, pods, elapsed) {
-            Drain::Fails(reason) => return Decision::Refuse(reason),
-            Drain::Ends if node.id.is_none() || node.agrees || elapsed >= AGREEMENT => {}
-            Drain::Ends | Drain::Continues => return Decision::Wait,
+pub fn is_under_way(roster: &Roster, name: &str) -> bool {
+    roster.is_removing(name) || roster.nodes.get(name).is_some_and(|entry| entry.departure.is_some())
+}
+
+pub(super) fn advance(state: &mut ClusterState, round: &mut Round) {
+    let leaving = state.roster.nodes.iter().filter(|(_, entry)| entry.departure.is_some());
+    for name in Vec::from_iter(leaving.map(|(name, _)| name.clone())) {
+        round.plan.is_busy = true;
+        if !state.roster.is_removing(&name) {
+            let decision = decide(&mut state.roster, &name, round);
+            carry_out(state, &name, decision, round);
         }
     }
-    Decision::Remove(match member {
-        Some(member) => Removal::MemberAndNode(member),
-        None if node.agrees => Removal::Node,
-        None => Removal::NodeAndNotify,
-    })
 }
 
-/// A server watches its Node, but an idle agent must be told to look at it.
-pub fn must_be_woken(node: &Node) -> bool {
-    !node.agrees && !node.is_server
+fn carry_out(state: &mut ClusterState, name: &str, decision: Decision, round: &mut Round) {
+    let Some(entry) = state.roster.nodes.get_mut(name) else { return };
+    let Some(leaving) = &mut entry.departure else { return };
+    // A server watches its Node, but an idle agent must be told to look at it.
+    let has_asked = entry.report.as_ref().is_some_and(|report| report.agrees);
+    let must_wake = !std::mem::replace(&mut leaving.is_woken, true) && !entry.is_server && !has_asked;
+    let woken = Vec::from_iter(entry.id.clone().filter(|_| must_wake));
+    match decision {
+        Decision::Wait(hold) => leaving.hold = hold,
+        Decision::Refuse(reason) => {
+            round.tell(name, Reason::RemovalRefused, format!("{name} stays: {reason}"));
+            entry.refuse(reason);
+        }
+        Decision::Remove { member } if entry.is_server => {
+            let uid = Some(entry.uid.clone());
+            state.roster.removals.push(Removal { name: name.into(), member, uid, replacement: None });
+        }
+        Decision::Remove { .. } => {
+            let left = round.seen.pods.get(name).and_then(|pods| pods.first());
+            let though = left.map(|pod| format!(" at its deadline, though {pod}")).unwrap_or_default();
+            let event = Event {
+                node: name.into(),
+                reason: Reason::Removed,
+                message: format!("removed {name}{though}"),
+            };
+            let target = entry.node(name, round.seen.nodes).map(NodeVersion::as_seen);
+            round.plan.actions.extend(target.map(|target| (Action::Delete(target), vec![event])));
+        }
+    }
+    state.wake(&woken);
 }
 
-/// With every server leaving there is no keeper to say no, so each asks this itself.
-pub fn would_a_server_stay(servers: &[Node]) -> bool {
-    servers.iter().any(|server| server.is_live() && server.leaving.is_none())
+fn decide(roster: &mut Roster, name: &str, round: &mut Round) -> Decision {
+    if !roster.is_server(name) {
+        return drain(roster, name, round).unwrap_or(Decision::Remove { member: None });
+    }
+    let nodes = round.seen.nodes;
+    let stays = |(other, entry): (&String, &Entry)| {
+        other != name && entry.is_live(other, nodes) && !roster.is_removing(other)
+    };
+    if !roster.servers().any(stays) {
+        return Decision::Refuse("no other server would stay".into());
+    }
+    let asked = round.since(name, Timer::Leaving);
+    let Some(members) = round.etcd_since(asked) else { return wait(roster, name, round) };
+    let member = members.iter().find(|member| member.node == name);
+    // Whoever may write a Node's status can make it look silent, but not its etcd member.
+    let is_running = roster.nodes[name].is_live(name, nodes) || member.is_some_and(|member| member.reachable);
+    if is_running && let Some(decision) = take_budget(roster, name) {
+        return decision;
+    }
+    if !is_running && !roster.removals.is_empty() {
+        return Decision::Wait(None);
+    }
+    if member.is_some_and(|member| !can_spare(members, member.id)) && Clause::KeeperChecksQuorum.holds() {
+        return Decision::Refuse("etcd would be left without a quorum: another server is down".into());
+    }
+    if is_running {
+        if let Some(decision) = drain(roster, name, round) {
+            return decision;
+        }
+        // A drain takes minutes, in which another server may have died.
+        let drained = round.since(name, Timer::Drained);
+        if round.etcd_since(drained).is_none() || released::awaits_labels(roster, name, nodes) {
+            return Decision::Wait(None);
+        }
+    }
+    Decision::Remove { member: member.map(|member| member.id) }
 }
 
-/// The deadline and the patience of a node that asks to leave. One that `returns` is powering off, and so cannot
-/// stay for a disruption budget.
-pub fn terms(deadline: Option<Span>, returns: bool, usual: Span) -> (Span, Option<Span>) {
+/// A drain goes on, and its time runs, while the keeper looks at etcd again.
+fn wait(roster: &Roster, name: &str, round: &mut Round) -> Decision {
+    match roster.has_budget(name).then(|| drain(roster, name, round)) {
+        Some(Some(decision)) => decision,
+        Some(None) => {
+            round.since(name, Timer::Drained);
+            Decision::Wait(None)
+        }
+        None => Decision::Wait(None),
+    }
+}
+
+/// None once it has the budget. A departure comes before a turn that has not been granted.
+fn take_budget(roster: &mut Roster, name: &str) -> Option<Decision> {
+    let is_rival = |(other, entry): &(&String, &Entry)| {
+        entry.is_granted()
+            || roster.is_removing(other)
+            || (*other != name && entry.departure.is_some() && roster.has_budget(other))
+    };
+    let rival = roster.servers().find(is_rival).filter(|_| Clause::OneBudget.holds());
+    match rival {
+        Some((other, Entry { failure: Some(_), .. })) => {
+            Some(Decision::Refuse(format!("the turn of {other} has not ended")))
+        }
+        Some((other, _)) => Some(Decision::Wait(Some(format!("it waits until {other} has changed or left")))),
+        None if !roster.removals.is_empty() && Clause::OneBudget.holds() => Some(Decision::Wait(None)),
+        None => {
+            for entry in roster.nodes.values_mut().filter(|entry| entry.is_server) {
+                entry.turn.take_if(|turn| !turn.is_granted);
+            }
+            roster.budget = Some(name.into());
+            None
+        }
+    }
+}
+
+/// None once the node may go.
+fn drain(roster: &Roster, name: &str, round: &mut Round) -> Option<Decision> {
+    let entry = roster.nodes.get(name).filter(|entry| entry.is_live(name, round.seen.nodes))?;
+    let elapsed = round.elapsed(name, Timer::Draining);
+    let Some(left) = round.seen.pods.get(name) else { return Some(Decision::Wait(None)) };
+    match judge_drain(entry.departure.as_ref()?.terms, left, elapsed) {
+        Drain::Fails(reason) => Some(Decision::Refuse(reason)),
+        Drain::Continues => {
+            Some(Decision::Wait(left.iter().find(|pod| pod.hold.is_some()).map(Remaining::to_string)))
+        }
+        Drain::Ends if entry.id.is_none() || entry.agrees() || elapsed >= AGREEMENT => None,
+        Drain::Ends => Some(Decision::Wait(None)),
+    }
+}
+
+/// The terms of a node that asks to leave. One that `returns` is powering off, and so cannot stay for a disruption
+/// budget.
+pub fn terms(deadline: Option<Span>, returns: bool, usual: Span) -> Terms {
     match deadline.or(returns.then_some(usual)) {
-        Some(deadline) => (deadline, None),
-        None => (Span::Never, Some(usual)),
+        Some(deadline) => Terms { deadline, patience: None },
+        None => Terms { deadline: Span::Never, patience: Some(usual) },
     }
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Drain {
+enum Drain {
     Continues,
     /// The node may go.
     Ends,
@@ -96,12 +184,11 @@ pub enum Drain {
 }
 
 /// Only a deadline lets a node go with a pod that may not be evicted.
-pub fn judge_drain(node: &Node, left: &[Remaining], elapsed: Duration) -> Drain {
-    let has_passed = |span: Option<Span>| span.is_some_and(|span| span.has_passed(elapsed));
-    if left.is_empty() || has_passed(node.leaving) {
+fn judge_drain(terms: Terms, left: &[Remaining], elapsed: Duration) -> Drain {
+    if left.is_empty() || terms.deadline.has_passed(elapsed) {
         return Drain::Ends;
     }
-    if node.leaving != Some(Span::Never) || !has_passed(node.patience) {
+    if terms.deadline != Span::Never || !terms.patience.is_some_and(|patience| patience.has_passed(elapsed)) {
         return Drain::Continues;
     }
     left.iter().find(|pod| pod.hold.is_some()).map_or(Drain::Ends, |pod| Drain::Fails(pod.to_string()))
@@ -120,8 +207,8 @@ pub fn explain(heading: &str, reason: &str) -> Problem {
 
 #[cfg(test)]
 mod tests {
+    use super::super::fixture::Cluster;
     use super::*;
-    use jiff::Timestamp;
 
     #[test]
     fn only_a_deadline_breaks_a_budget() {
@@ -138,9 +225,8 @@ mod tests {
             ("90s", "", held, 90, Drain::Ends),
             ("10m", "5m", held, 300, Drain::Continues),
         ] {
-            let node =
-                Node { leaving: deadline.parse().ok(), patience: patience.parse().ok(), ..Node::default() };
-            let found = judge_drain(&node, left, Duration::from_secs(seconds));
+            let terms = Terms { deadline: deadline.parse().unwrap(), patience: patience.parse().ok() };
+            let found = judge_drain(terms, left, Duration::from_secs(seconds));
             assert_eq!(found, verdict, "{deadline} {patience} {left:?} {seconds}");
         }
     }
@@ -148,87 +234,79 @@ mod tests {
     #[test]
     fn only_a_given_deadline_or_a_power_off_may_break_a_budget() {
         let (usual, given) = (Span::Seconds(300), Span::Seconds(20));
-        for (deadline, returns, expected) in [
+        for (given, returns, (deadline, patience)) in [
             (None, false, (Span::Never, Some(usual))),
             (None, true, (usual, None)),
             (Some(given), false, (given, None)),
             (Some(Span::Never), false, (Span::Never, None)),
         ] {
-            assert_eq!(terms(deadline, returns, usual), expected);
+            assert_eq!(terms(given, returns, usual), Terms { deadline, patience });
         }
     }
 
-    /// Of the node `n`. Each word of `case` is a fact.
-    fn decided(case: &str) -> String {
-        let has = |fact: &str| case.split(' ').any(|word| word == fact);
-        let node = Node {
-            name: "n".into(),
-            id: (!has("foreign")).then(|| "id".into()),
-            silent_since: has("silent").then_some(Timestamp::MIN),
-            agrees: has("agrees"),
-            leaving: Some(Span::Never),
-            patience: Some(Span::Seconds(30)),
-            ..Node::default()
-        };
-        let member = |id, name: &str, reachable| EtcdMember {
-            id,
-            node: name.into(),
-            address: None,
-            learner: false,
-            reachable,
-        };
-        let members =
-            [member(1, "n", !has("silent")), member(2, "b", true), member(3, "c", !has("peer-down"))];
-        let held = [Remaining { pod: "shop/db-0".into(), hold: Some("is held".into()) }];
-        let turn =
-            [GRANTED, "draining"].into_iter().find(|turn| has(&format!("peer-{turn}"))).map(String::from);
-        let servers = [node.clone(), Node { name: "c".into(), turn, ..Node::default() }];
-        let departing = Departing {
-            node: &node,
-            servers: if has("server") { &servers } else { &[] },
-            etcd: if has("server") { &members } else { &[] },
-            pods: if has("held") { Some(&held) } else { has("drained").then_some(&[]) },
-            elapsed: Duration::from_secs(if has("late") { 60 } else { 29 }),
-        };
-        match decide(&departing) {
-            Decision::Remove(Removal::MemberAndNode(member)) => format!("Remove(member {})", member.id),
-            other => format!("{other:?}"),
+    /// Each word of `case` is a fact.
+    fn fate(name: &str, case: &str) -> String {
+        let (mut cluster, has) = (Cluster::new(), |fact: &str| case.split(' ').any(|word| word == fact));
+        if has("peer-has-turn") {
+            cluster.change("server");
+            cluster.rounds();
+        }
+        for (fact, victim) in [("silent", name), ("peer-down", "s2"), ("alone", "s1"), ("alone", "s2")] {
+            if has(fact) {
+                cluster.kill(victim);
+            }
+        }
+        if has("looks-silent") {
+            cluster.node(name).silent_since = Some(jiff::Timestamp::MIN);
+        }
+        cluster.hold_pod(name);
+        cluster.remove(name, "never", Some("30s"));
+        cluster.report(name).agrees = has("agrees");
+        cluster.rounds();
+        if has("peer-dies") {
+            cluster.kill("s2");
+        }
+        cluster.pods.retain(|_, _| has("held"));
+        cluster.wait(if has("late") { 60 } else { 1 });
+        match cluster.state.roster.nodes.get(name) {
+            None => format!("gone, with {} members left", cluster.members.len()),
+            Some(entry) => entry.refusal.as_ref().map_or("waits".into(), |refusal| refusal.reason.clone()),
         }
     }
 
     #[test]
     fn a_node_goes_once_it_is_drained_and_knows_and_etcd_can_spare_it() {
-        let no_quorum = r#"Refuse("etcd would be left without a quorum: another server is down")"#;
-        for (case, expected) in [
-            ("agrees", "Evict"),
-            ("agrees held", "Wait"),
-            ("agrees held late", r#"Refuse("the pod shop/db-0 is held")"#),
-            ("agrees drained", "Remove(Node)"),
-            ("drained", "Wait"),
-            ("drained late", "Remove(NodeAndNotify)"),
-            ("drained foreign", "Remove(NodeAndNotify)"),
-            ("silent", "Remove(NodeAndNotify)"),
-            ("server agrees", "Evict"),
-            ("server agrees drained", "Remove(member 1)"),
-            ("server silent", "Remove(member 1)"),
-            ("server agrees drained peer-granted", "Wait"),
-            ("server agrees drained peer-granted peer-down", "Wait"),
-            ("server agrees drained peer-draining", "Remove(member 1)"),
-            ("server silent peer-granted", "Remove(member 1)"),
-            ("agrees drained peer-granted", "Remove(Node)"),
-            ("server agrees peer-down", no_quorum),
-            ("server agrees drained peer-down", no_quorum),
-            ("server silent peer-down", no_quorum),
+        let no_quorum = "etcd would be left without a quorum: another server is down";
+        for (name, case, expected) in [
+            ("a1", "agrees held", "waits"),
+            ("a1", "agrees held late", "the pod shop/db-0 is held"),
+            ("a1", "agrees", "gone, with 3 members left"),
+            ("a1", "", "waits"),
+            ("a1", "late", "gone, with 3 members left"),
+            ("a1", "silent held", "gone, with 3 members left"),
+            ("a1", "agrees peer-has-turn", "gone, with 3 members left"),
+            ("s3", "agrees", "gone, with 2 members left"),
+            ("s3", "silent", "gone, with 2 members left"),
+            ("s3", "agrees peer-has-turn", "waits"),
+            ("s3", "looks-silent peer-has-turn", "waits"),
+            ("s3", "agrees peer-down", no_quorum),
+            ("s3", "agrees peer-dies", no_quorum),
+            ("s3", "silent peer-down", no_quorum),
+            ("s3", "agrees alone", "no other server would stay"),
         ] {
-            assert_eq!(decided(case), expected, "{case}");
+            assert_eq!(fate(name, case), expected, "{name}: {case}");
         }
     }
 
     #[test]
-    fn only_a_live_server_that_is_not_leaving_counts_as_staying() {
-        let leaving = Node { leaving: Some(Span::Never), ..Node::default() };
-        let silent = Node { silent_since: Some(Timestamp::MIN), ..Node::default() };
-        assert!(!would_a_server_stay(&[leaving.clone(), silent]));
-        assert!(would_a_server_stay(&[leaving, Node::default()]));
+    fn of_servers_that_all_leave_at_once_one_stays() {
+        let mut cluster = Cluster::new();
+        for name in ["s1", "s2", "s3"] {
+            cluster.remove(name, "never", None);
+            cluster.report(name).agrees = true;
+        }
+        (0..4).for_each(|_| cluster.rounds());
+        assert_eq!(cluster.members.len(), 1);
+        assert_eq!(cluster.entry("s3").refusal.as_ref().unwrap().reason, "no other server would stay");
     }
 }

@@ -1,5 +1,6 @@
 //! Which etcd members may go. A dead server's is removed only for a replacement that waits.
 
+use super::clauses::Clause;
 use crate::model::etcd::{EtcdMember, JoinNote};
 use crate::problem::Problem;
 use crate::spec::{Role, Span, Spec};
@@ -30,11 +31,16 @@ pub fn can_spare(members: &[EtcdMember], id: u64) -> bool {
     has_quorum(members) && has_quorum(members.iter().filter(|member| member.id != id))
 }
 
-impl Absences {
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
+/// A change needs every member to vote and answer. A renewal needs only a quorum, and one without this server if
+/// its etcd stops.
+pub fn may_disturb(members: &[EtcdMember], name: &str, changes: bool, stops_etcd: bool) -> bool {
+    let voters = || members.iter().filter(|member| !member.learner);
+    let running = voters().filter(|member| member.reachable && !(stops_etcd && member.node == name));
+    members.iter().all(|member| !member.learner && member.reachable)
+        || (!changes && 2 * running.count() > voters().count())
+}
 
+impl Absences {
     pub fn note(&mut self, members: &[EtcdMember], now: Instant) {
         let silent = members.iter().filter(|member| !member.reachable);
         self.0 = silent.map(|member| (member.id, self.0.get(&member.id).copied().unwrap_or(now))).collect();
@@ -52,7 +58,9 @@ impl Absences {
             let grace = if member.learner { LEARNER_GRACE.min(voter_grace) } else { voter_grace };
             // A blank machine at its address proves that it is gone.
             let is_gone = member.address == Some(note.identity.address);
-            self.0.get(&member.id).is_some_and(|since| is_gone || grace.has_passed(now - *since))
+            self.0
+                .get(&member.id)
+                .is_some_and(|since| is_gone || grace.has_passed(now - *since) || !Clause::Grace.holds())
         })
     }
 }

@@ -5,9 +5,9 @@ use crate::model::orders::Retired;
 use crate::spec::{Pool, Role, Spec, Taint};
 use std::collections::BTreeMap;
 
-/// A Node names its own pool, and must not earn a server's labels by that.
+/// A Node's label names its pool, and must not earn it the labels of the other role.
 pub fn is_impostor(spec: &Spec, pool: &str, is_server: bool) -> bool {
-    !is_server && spec.role_of(pool) == Some(Role::Server)
+    is_server != (spec.role_of(pool) == Some(Role::Server))
 }
 
 /// `own` has the keys that the machine's own document sets, with commas between them.

@@ -87,9 +87,9 @@ pub enum Action {
     Join,
     Start,
     Settle,
-    Update {
-        renews: bool,
-    },
+    Update,
+    /// Have its services take its new address.
+    Move,
     Leave(Departure),
     Refill,
     /// Never refill again.
@@ -148,6 +148,7 @@ fn next_given_disks(journal: &Journal, seen: &Observation, now: Instant) -> Acti
         Stage::Stranded { .. } if seen.session.service != Service::Halted => Action::Halt,
         Stage::Stranded { .. } => Action::Wait(Awaited::Operator),
         Stage::Member { .. } | Stage::Updating { .. } => serve(journal, held, seen),
+        Stage::Leaving(_) if !journal.moved_from.is_empty() => Action::Move,
         Stage::Leaving(departure) => Action::Leave(*departure),
         Stage::Left(_) if seen.session.service != Service::Halted => Action::Halt,
         Stage::Left(Departure { returns: false, .. }) => Action::Wait(Awaited::Reset),
@@ -244,8 +245,10 @@ fn serve(journal: &Journal, held: &Outline, seen: &Observation) -> Action {
         Action::Refill
     } else if !session.prepared {
         Action::Prepare
-    } else if let Stage::Updating { renews } = journal.stage {
-        Action::Update { renews }
+    } else if !journal.moved_from.is_empty() {
+        Action::Move
+    } else if let Stage::Updating { .. } = journal.stage {
+        Action::Update
     } else if session.service != Service::Started {
         Action::Start
     } else if journal.stage == (Stage::Member { settled: false }) {

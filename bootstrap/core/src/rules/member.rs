@@ -1,13 +1,19 @@
 //! Whether a node is still a member of its cluster, and what its Node asks of it.
 
 use super::certificates::Renewal;
+use super::clauses::Clause;
 use super::etcd::has_quorum;
-use super::rollout::may_restart_a_server;
+use super::released;
+use super::turns;
 use crate::model::etcd::EtcdMember;
-use crate::model::node::Node;
-use crate::model::node_labels;
+use crate::model::journal::{Journal, Stage};
+use crate::model::node::{Node, ProgressLabels};
+use crate::model::orders::Orders;
+use crate::model::reports::{Order, Report, Terms};
 use crate::problem::Problem;
-use crate::spec::Span;
+use crate::spec::{Span, Version};
+use jiff::Timestamp;
+use nodeseed_protocol::Edition;
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
@@ -18,16 +24,37 @@ const CERTAINTY: Duration = Duration::from_secs(15);
 pub struct Member<'a> {
     pub name: &'a str,
     pub id: &'a str,
+    pub pool: &'a str,
     pub is_server: bool,
-    pub is_adopted: bool,
     pub has_seed: bool,
-    /// That of the configuration which it runs.
-    pub serial: u64,
-    /// Its records hold a change for which it has not had its turn.
-    pub is_behind: bool,
+    pub journal: &'a Journal,
+    /// From its records.
+    pub orders: &'a Orders,
+    pub version: Option<Version>,
+    /// The end of the certificates that nodeseed renews.
+    pub expires: Option<Timestamp>,
     pub renewal: Renewal,
     /// Without a pod network of ours it may never be Ready, and nobody waits for that.
     pub has_pod_network: bool,
+}
+
+/// What an agent's records said when all was last seen to be well.
+#[derive(Clone, Copy)]
+pub struct Assurance {
+    edition: Edition,
+    all_woken: u64,
+}
+
+impl Assurance {
+    pub fn new(edition: Edition, orders: &Orders) -> Self {
+        Self { edition, all_woken: orders.all_woken }
+    }
+
+    /// Whether the agent has not been woken since.
+    pub fn holds(self, id: &str, edition: Edition, orders: &Orders) -> bool {
+        self.all_woken == orders.all_woken
+            && (self.edition == edition || !orders.woken.iter().any(|woken| woken == id))
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -35,6 +62,7 @@ pub enum Doubt {
     Unanswered,
     Removed,
     Unregistered,
+    UnsafeTurn,
 }
 
 /// What has been wrong at every look, and since when.
@@ -78,25 +106,93 @@ pub enum Task {
     Leave {
         deadline: Span,
     },
+    /// It may not leave, for this reason.
+    Stay(String),
     /// Its Node has been made again, without its labels.
     Settle,
-    /// Show its serial, and whether it wants to renew. That ends a turn, unless it `keeps_turn`.
-    Report {
-        keeps_turn: bool,
+    /// Journal its Node's uid.
+    NoteNode,
+    Report,
+    /// Go on to a later sequence, and at least to this one.
+    Skip(u64),
+    TakeTurn {
+        renews: bool,
+        keeps_spec: bool,
     },
-    TakeTurn,
     /// All is well with this agent, which need not look again until it is woken.
     Rest,
     Watch,
 }
 
+#[derive(Debug, PartialEq)]
+pub enum Clearing {
+    SetAside,
+    Erase,
+}
+
+/// What becomes of a server's datastore when it clears its machine. Only one that never held a cluster is erased.
+pub fn clearing(has_held_cluster: bool) -> Clearing {
+    if has_held_cluster && Clause::SetAside.holds() { Clearing::SetAside } else { Clearing::Erase }
+}
+
 impl Member<'_> {
-    pub fn renews(&self) -> bool {
+    fn renews(&self) -> bool {
         !matches!(self.renewal, Renewal::In(_))
     }
 
-    fn wants_turn(&self) -> bool {
-        self.renews() || self.is_behind
+    fn is_behind(&self) -> bool {
+        self.journal.running.is_some()
+    }
+
+    pub fn report(&self) -> Report {
+        let departure =
+            if let Stage::Leaving(departure) = self.journal.stage { Some(departure) } else { None };
+        Report {
+            sequence: self.journal.sequence,
+            pool: (!self.journal.adopted).then(|| self.pool.into()),
+            serial: self.journal.serial(self.orders, self.pool),
+            renews: self.renews(),
+            address: self
+                .journal
+                .identity
+                .as_ref()
+                .filter(|_| self.is_server)
+                .map(|identity| identity.address),
+            version: self.version.filter(|_| self.is_server),
+            expires: self.expires,
+            failure: self.journal.failure.clone(),
+            agrees: departure.is_some(),
+            leaves: departure
+                .filter(|it| !it.is_ordered)
+                .map(|it| Terms { deadline: it.deadline, patience: it.patience }),
+        }
+    }
+
+    pub fn shown_serial(&self) -> u64 {
+        turns::shown_serial(self.journal, self.orders, self.pool)
+    }
+
+    /// A server never goes by labels: it becomes the keeper itself.
+    fn goes_by_labels(&self) -> bool {
+        !(self.orders.are_signed || self.is_server) || !Clause::SignedOrders.holds()
+    }
+
+    /// The labels to write with its report, if an older keeper must read it.
+    pub fn labels_for_keeper(&self, own: &Node) -> Option<ProgressLabels> {
+        self.goes_by_labels().then(|| released::answer(own, &self.report()))
+    }
+
+    pub fn order(&self, own: &Node) -> Option<Order> {
+        match self.goes_by_labels() {
+            true => Some(released::order(own, &self.report(), self.orders.serial(self.pool))),
+            false => own.order.clone(),
+        }
+    }
+
+    /// Its label may have been changed, but not its uid.
+    pub fn owns(&self, node: &Node) -> bool {
+        self.journal.node.as_ref() == Some(&node.uid)
+            || node.labels.id.as_ref().is_none_or(|id| id == self.id)
     }
 
     /// `is_assured`: all was well at its last look, and it has not been woken since.
@@ -105,7 +201,7 @@ impl Member<'_> {
             // With no keeper there are no turns, and with an expired certificate no way to ask for one.
             Renewal::Due | Renewal::Overdue if !self.has_seed => Beginning::RenewAtOnce,
             Renewal::Overdue if self.is_server => Beginning::RenewAtOnce,
-            Renewal::In(time) if !self.has_seed || (!self.is_server && !self.is_behind && is_assured) => {
+            Renewal::In(time) if !self.has_seed || (!self.is_server && !self.is_behind() && is_assured) => {
                 Beginning::Rest(time)
             }
             _ => Beginning::LookAtNode,
@@ -120,12 +216,16 @@ impl Member<'_> {
         doubts: &mut Doubts,
         now: Instant,
     ) -> Standing {
-        let own = found.filter(|node| node.id.as_ref().is_none_or(|id| id == self.id));
+        let own = found.filter(|node| self.owns(node));
+        // A removed server's kubelet may register again.
+        let is_first_node =
+            |own: &Node| self.journal.node.as_ref().map_or(own.labels.is_server, |uid| *uid == own.uid);
         let is_removed = match self.is_server {
-            // A removed server's kubelet may register again, but cannot call itself a server.
-            true => has_left_etcd && own.is_none_or(|own| !own.is_server),
+            true => {
+                (has_left_etcd || !Clause::RemovedOnQuorumsWord.holds()) && !own.is_some_and(is_first_node)
+            }
             false => own.is_none(),
-        };
+        } && Clause::RemovedNodesReturn.holds();
         let troubled = |cause: &str, fix| Standing::Troubled(Problem::new(cause, fix));
         if is_removed {
             match doubts.is_certain(Doubt::Removed, now) {
@@ -147,7 +247,7 @@ impl Member<'_> {
             Standing::Member
         } else if !doubts.is_certain(Doubt::Unregistered, now) {
             Standing::Doubtful
-        } else if self.is_adopted {
+        } else if self.journal.adopted {
             troubled("this adopted server's Node is gone", "restart its kubelet, or k3s")
         } else {
             doubts.clear();
@@ -155,23 +255,52 @@ impl Member<'_> {
         }
     }
 
-    /// `etcd` has the members as this server has just seen them. The keeper's look may be long past.
-    pub fn task(&self, own: &Node, etcd: &[EtcdMember]) -> Task {
-        if let Some(deadline) = own.leaving {
-            Task::Leave { deadline }
-        } else if own.serial.is_none() {
-            Task::Settle
-        } else if own.serial != Some(self.serial) || own.renews != self.renews() {
-            Task::Report { keeps_turn: self.renews() && !own.renews }
-        } else if self.wants_turn()
-            && own.turn.as_deref() == Some(node_labels::GRANTED)
-            && may_restart_a_server(etcd)
+    pub fn task(&self, own: &Node) -> Task {
+        let report = self.report();
+        if self.journal.node.as_ref() != Some(&own.uid) && !report.agrees {
+            let is_new = self.journal.node.is_some() || own.labels.serial.is_none();
+            return if is_new { Task::Settle } else { Task::NoteNode };
+        }
+        let is_told = own.report.as_ref().is_some_and(|signed| {
+            signed.id == self.id && signed.is_server == self.is_server && signed.report == report
+        });
+        let labels = &own.labels;
+        if !is_told
+            || labels.serial != Some(self.shown_serial())
+            || labels.id.as_deref() != Some(self.id)
+            || labels.renews != report.renews
         {
-            Task::TakeTurn
-        } else if !self.is_server && !self.wants_turn() && (own.is_ready || !self.has_pod_network) {
-            Task::Rest
-        } else {
-            Task::Watch
+            return Task::Report;
+        }
+        let Some(order) = self.order(own) else { return Task::Watch };
+        let target = self.orders.serial(self.pool);
+        match order {
+            // Its journal has gone back, as with a snapshot of its disk.
+            Order { sequence, .. } if sequence > report.sequence => Task::Skip(sequence),
+            Order { sequence, .. } if sequence < report.sequence && Clause::NoReplays.holds() => Task::Watch,
+            Order { refusal: Some(reason), .. } if report.agrees => Task::Stay(reason),
+            _ if report.agrees => Task::Watch,
+            Order { leave: Some(deadline), .. } => Task::Leave { deadline },
+            // Its records are on their way.
+            Order { turn: Some(grant), .. } if grant.serial.is_some_and(|serial| serial != target) => {
+                Task::Watch
+            }
+            Order { turn: Some(grant), .. } => {
+                match (grant.serial.is_some() && self.is_behind(), report.renews) {
+                    (false, false) if self.goes_by_labels() => Task::Watch,
+                    (false, false) => Task::Skip(0),
+                    (changes, renews) => Task::TakeTurn { renews, keeps_spec: !changes },
+                }
+            }
+            Order { failure: Some(_), .. } => Task::Watch,
+            _ if self.is_server
+                || report.renews
+                || self.is_behind()
+                || (!own.is_ready && self.has_pod_network) =>
+            {
+                Task::Watch
+            }
+            _ => Task::Rest,
         }
     }
 }
@@ -202,7 +331,9 @@ pub fn confirm_it_has_left_etcd(peers: &[EtcdMember], address: IpAddr) -> Result
 #[cfg(test)]
 mod tests {
     use super::*;
-    use jiff::Timestamp;
+    use crate::model::journal::{Departure, Running};
+    use crate::model::node::Labels;
+    use crate::model::reports::{Grant, VerifiedReport};
 
     const HOUR: Duration = Duration::from_secs(3600);
 
@@ -211,39 +342,79 @@ mod tests {
         case.split(' ').any(|word| word == fact)
     }
 
-    fn member(case: &str) -> Member<'static> {
+    /// Its records hold the serial 2.
+    fn with_member<T>(case: &str, ask: impl FnOnce(&Member, Option<Node>) -> T) -> T {
+        let spec = serde_json::json!({"name": "c", "distribution": "k3s", "version": "stable"});
+        let journal = Journal {
+            stage: if has(case, "agrees") {
+                Stage::Leaving(Departure::ordered(Span::Never))
+            } else {
+                Stage::Member { settled: true }
+            },
+            running: has(case, "behind")
+                .then(|| Running { serial: 1, spec: serde_json::from_value(spec).unwrap() }),
+            adopted: has(case, "adopted"),
+            node: (!has(case, "upgraded")).then(|| "uid".into()),
+            sequence: 5,
+            ..Journal::new("m".into())
+        };
         let renewals = [("due", Renewal::Due), ("overdue", Renewal::Overdue)];
-        Member {
+        let member = Member {
             name: "n",
             id: "id",
+            pool: "p",
             is_server: has(case, "server"),
-            is_adopted: has(case, "adopted"),
             has_seed: !has(case, "standalone"),
-            serial: 2,
-            is_behind: has(case, "behind"),
+            journal: &journal,
+            orders: &Orders {
+                serials: [("p".into(), 2)].into(),
+                are_signed: !has(case, "old-keeper"),
+                ..Orders::default()
+            },
+            version: None,
+            expires: None,
             renewal: renewals
                 .into_iter()
                 .find(|(word, _)| has(case, word))
                 .map_or(Renewal::In(HOUR), |it| it.1),
             has_pod_network: !has(case, "no-network"),
-        }
+        };
+        ask(&member, (!has(case, "no-node")).then(|| node(case, &member)))
     }
 
-    fn node(case: &str) -> Option<Node> {
-        (!has(case, "no-node")).then(|| Node {
-            id: (!has(case, "no-id")).then(|| if has(case, "taken") { "other" } else { "id" }.into()),
-            is_server: has(case, "server") && !has(case, "registered-again"),
+    fn node(case: &str, member: &Member) -> Node {
+        let pick = |choices: &[(&str, u64)]| choices.iter().find(|(word, _)| has(case, word)).map(|it| it.1);
+        let grant = Grant { serial: pick(&[("granted", 2), ("granted-later-spec", 3)]) };
+        let order = Order {
+            sequence: pick(&[("replayed", 4), ("ahead", 9)]).unwrap_or(5),
+            turn: (grant.serial.is_some() || has(case, "granted-renewal")).then_some(grant),
+            leave: has(case, "told-to-leave").then_some(Span::Never),
+            refusal: has(case, "refused").then(|| "no".into()),
+            ..Order::default()
+        };
+        let progress = ProgressLabels {
+            turn: has(case, "labelled").then(|| "granted".into()),
+            leaving: has(case, "labelled-leaving").then_some(Terms { deadline: Span::Never, patience: None }),
+            ..ProgressLabels::default()
+        };
+        let report = VerifiedReport { id: "id".into(), is_server: member.is_server, report: member.report() };
+        Node {
+            uid: if has(case, "taken") || has(case, "registered-again") { "new" } else { "uid" }.into(),
             is_ready: !has(case, "not-ready"),
             silent_since: has(case, "silent").then_some(Timestamp::MIN),
-            serial: (!has(case, "no-serial")).then_some(if has(case, "old-serial") { 1 } else { 2 }),
-            renews: has(case, "asked"),
-            turn: [node_labels::GRANTED, node_labels::DRAINING]
-                .into_iter()
-                .find(|turn| has(case, turn))
-                .map(String::from),
-            leaving: has(case, "leaving").then_some(Span::Never),
+            labels: Labels {
+                id: (!has(case, "no-id")).then(|| {
+                    if has(case, "taken") || has(case, "relabelled") { "other" } else { "id" }.into()
+                }),
+                serial: Some(member.shown_serial()),
+                renews: member.renews(),
+                progress,
+                ..Labels::default()
+            },
+            report: (!has(case, "unreported")).then_some(report),
+            order: (!has(case, "unanswered")).then_some(order),
             ..Node::default()
-        })
+        }
     }
 
     #[test]
@@ -260,7 +431,7 @@ mod tests {
             ("server standalone", Beginning::Rest(HOUR)),
             ("standalone due", Beginning::RenewAtOnce),
         ] {
-            assert_eq!(member(case).begin(has(case, "assured")), expected, "{case}");
+            assert_eq!(with_member(case, |member, _| member.begin(has(case, "assured"))), expected, "{case}");
         }
     }
 
@@ -271,7 +442,12 @@ mod tests {
             let now = start + Duration::from_secs(seconds);
             format!(
                 "{:?}",
-                member(case).standing(node(case).as_ref(), has(case, "left-etcd"), &mut doubts, now)
+                with_member(case, |member, node| member.standing(
+                    node.as_ref(),
+                    has(case, "left-etcd"),
+                    &mut doubts,
+                    now
+                ))
             )
         })
     }
@@ -281,6 +457,7 @@ mod tests {
         for (case, at_first, in_the_end) in [
             ("agent", "Member", "Member"),
             ("agent no-id", "Member", "Member"),
+            ("agent relabelled", "Member", "Member"),
             ("agent no-node", "Doubtful", "Removed { has_node: false }"),
             ("agent taken", "Doubtful", "Removed { has_node: false }"),
             ("agent silent", "Doubtful", "Unregistered"),
@@ -309,33 +486,37 @@ mod tests {
     }
 
     #[test]
-    fn a_node_changes_only_in_a_turn_that_it_wants_and_was_granted() {
+    fn a_node_acts_only_on_a_signed_order_that_answers_its_latest_report() {
+        let turn = |renews, keeps_spec| Task::TakeTurn { renews, keeps_spec };
         for (case, expected) in [
-            ("leaving no-serial granted behind", Task::Leave { deadline: Span::Never }),
-            ("no-serial", Task::Settle),
-            ("old-serial granted", Task::Report { keeps_turn: false }),
-            ("asked granted", Task::Report { keeps_turn: false }),
-            ("due behind granted", Task::Report { keeps_turn: true }),
-            ("due asked", Task::Watch),
-            ("due asked granted", Task::TakeTurn),
+            ("registered-again", Task::Settle),
+            ("upgraded", Task::NoteNode),
+            ("unreported behind granted", Task::Report),
+            ("relabelled", Task::Report),
+            ("unanswered", Task::Watch),
+            ("told-to-leave granted behind", Task::Leave { deadline: Span::Never }),
+            ("told-to-leave replayed", Task::Watch),
+            ("agrees told-to-leave", Task::Watch),
+            ("agrees refused", Task::Stay("no".into())),
+            ("agrees refused replayed", Task::Watch),
+            ("ahead", Task::Skip(9)),
             ("behind", Task::Watch),
-            ("behind draining", Task::Watch),
-            ("behind granted", Task::TakeTurn),
-            ("server granted", Task::Watch),
-            ("server behind granted", Task::TakeTurn),
-            ("server behind granted peer-down", Task::Watch),
+            ("behind granted", turn(false, false)),
+            ("behind granted replayed", Task::Watch),
+            ("behind granted-later-spec", Task::Watch),
+            ("behind due granted", turn(true, false)),
+            ("behind due granted-renewal", turn(true, true)),
+            ("behind granted-renewal", Task::Skip(0)),
+            ("granted", Task::Skip(0)),
+            ("behind labelled labelled-leaving", Task::Watch),
+            ("behind labelled old-keeper", turn(false, false)),
+            ("server behind labelled labelled-leaving old-keeper", Task::Watch),
             ("agent", Task::Rest),
+            ("server", Task::Watch),
             ("not-ready", Task::Watch),
             ("not-ready no-network", Task::Rest),
         ] {
-            let peer = EtcdMember {
-                id: 2,
-                node: "b".into(),
-                address: None,
-                learner: false,
-                reachable: !has(case, "peer-down"),
-            };
-            assert_eq!(member(case).task(&node(case).unwrap(), &[peer]), expected, "{case}");
+            assert_eq!(with_member(case, |member, node| member.task(&node.unwrap())), expected, "{case}");
         }
     }
 

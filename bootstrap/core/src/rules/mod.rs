@@ -1,14 +1,26 @@
 //! The decisions. Each is a pure function of what is known, and of the time that it is given.
 
+pub mod address;
 pub mod certificates;
+pub mod change;
+pub mod clauses;
 pub mod datastore;
 pub mod departures;
+pub mod enrolment;
 pub mod etcd;
+#[cfg(test)]
+mod fixture;
+pub mod keeper;
 pub mod labels;
 pub mod lease;
 pub mod lifecycle;
 pub mod member;
 pub mod names;
+pub mod orders;
+pub mod released;
+mod removals;
 pub mod rollout;
+pub mod round;
 pub mod sweep;
 pub mod tickets;
+pub mod turns;

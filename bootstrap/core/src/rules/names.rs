@@ -1,7 +1,9 @@
 //! Who may have a Node's name. A silent agent's passes only to the same machine, and a live node's to nobody.
 
 use crate::model::node::{Machine, Node};
+use crate::model::roster::Roster;
 use crate::problem::Problem;
+use jiff::{SignedDuration, Timestamp};
 
 const RENAME: &str = "give each machine its own host name, or set `name: \"{hostname}-{id}\"`";
 
@@ -26,8 +28,8 @@ pub enum Claim<'a> {
     Ignore,
 }
 
-pub fn judge_claim<'a>(holder: Option<&'a Node>, claimant: &Machine) -> Claim<'a> {
-    match holder.filter(|holder| !holder.is_server) {
+pub fn judge_claim<'a>(holder: Option<&'a Node>, roster: &Roster, claimant: &Machine) -> Claim<'a> {
+    match holder.filter(|holder| !holder.labels.is_server && !roster.is_server(&holder.name)) {
         Some(holder) if may_pass(holder, claimant) => Claim::RemoveHolder(holder),
         Some(_) => Claim::Refuse,
         None => Claim::Ignore,
@@ -46,11 +48,11 @@ pub enum Joining {
 pub fn for_joiner(holder: Option<&Node>, machine: &Machine, id: &str, is_server: bool) -> Joining {
     let Some(holder) = holder else { return Joining::Proceed };
     let name = &holder.name;
-    if is_server && holder.id.as_deref() == Some(id) {
+    if is_server && holder.labels.id.as_deref() == Some(id) {
         Joining::Proceed
     } else if holder.is_live() {
         Joining::Refused(taken(holder))
-    } else if holder.is_server && !is_server {
+    } else if holder.labels.is_server && !is_server {
         Joining::Refused(Problem::new(format!("{name} is the name of a server"), RENAME))
     } else if !may_pass(holder, machine) {
         Joining::Refused(Problem::new(
@@ -64,6 +66,33 @@ pub fn for_joiner(holder: Option<&Node>, machine: &Machine, id: &str, is_server:
     }
 }
 
+/// Who has last been given a name.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Owner {
+    /// For ever, since Kubernetes cannot revoke its certificate.
+    Agent,
+    /// It began to join at this time. From then until it has a Node, nothing else shows that the name is taken.
+    Server(Timestamp),
+}
+
+const JOIN_TAKES: SignedDuration = SignedDuration::from_hours(1);
+
+/// None if a node of that role may not have the name.
+pub fn next_owner(owner: Option<Owner>, is_server: bool, now: Timestamp) -> Option<Owner> {
+    match (owner, is_server) {
+        (Some(Owner::Agent), true) => None,
+        (_, true) => Some(Owner::Server(now)),
+        (Some(Owner::Server(since)), false) if now.duration_since(since) < JOIN_TAKES => None,
+        (_, false) => Some(Owner::Agent),
+    }
+}
+
+/// What a server is called whose own name has been an agent's. No agent can guess it.
+pub fn name_with_id(name: &str, id: &str) -> String {
+    let (start, end) = (name.get(..54).unwrap_or(name), id.get(..8).unwrap_or(id));
+    format!("{}-{end}", start.trim_end_matches(['-', '.']))
+}
+
 pub fn taken(holder: &Node) -> Problem {
     Problem::new(
         format!("another running node is named {}", holder.name),
@@ -74,7 +103,8 @@ pub fn taken(holder: &Node) -> Problem {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use jiff::Timestamp;
+    use crate::model::node::Labels;
+    use crate::model::roster::Entry;
 
     fn at(last: u8) -> Machine {
         Machine { address: Some([10, 0, 0, last].into()), ..Machine::default() }
@@ -82,7 +112,12 @@ mod tests {
 
     fn holder(is_server: bool, is_live: bool) -> Node {
         let silent_since = (!is_live).then_some(Timestamp::MIN);
-        Node { id: Some("holder".into()), is_server, silent_since, machine: at(1), ..Node::default() }
+        Node {
+            labels: Labels { id: Some("holder".into()), is_server, ..Labels::default() },
+            silent_since,
+            machine: at(1),
+            ..Node::default()
+        }
     }
 
     #[test]
@@ -114,7 +149,33 @@ mod tests {
             (Some(&holder(true, false)), 1, Claim::Ignore),
             (None, 1, Claim::Ignore),
         ] {
-            assert_eq!(judge_claim(holder, &at(address)), expected);
+            assert_eq!(judge_claim(holder, &Roster::default(), &at(address)), expected);
         }
+        let roster = Roster {
+            nodes: [(String::new(), Entry { is_server: true, ..Entry::default() })].into(),
+            ..Roster::default()
+        };
+        assert_eq!(judge_claim(Some(&silent), &roster, &at(1)), Claim::Ignore, "a server without its label");
+    }
+
+    #[test]
+    fn a_name_never_passes_from_an_agent_to_a_server() {
+        let (now, hour) = (Timestamp::from_second(1_800_000_000).unwrap(), SignedDuration::from_hours(1));
+        let server = |since| Some(Owner::Server(since));
+        for (owner, is_server, expected) in [
+            (None, false, Some(Owner::Agent)),
+            (None, true, server(now)),
+            (Some(Owner::Agent), false, Some(Owner::Agent)),
+            (Some(Owner::Agent), true, None),
+            (server(now - hour / 2), false, None),
+            (server(now - hour), false, Some(Owner::Agent)),
+            (server(now - hour), true, server(now)),
+        ] {
+            assert_eq!(next_owner(owner, is_server, now), expected, "{owner:?} {is_server}");
+        }
+        assert_eq!(
+            name_with_id(&format!("{}-b", "a".repeat(53)), "0123456789"),
+            format!("{}-01234567", "a".repeat(53))
+        );
     }
 }

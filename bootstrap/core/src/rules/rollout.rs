@@ -1,267 +1,392 @@
 //! Whose turn it is to change or to renew certificates: servers one at a time, then agents in batches.
 
+use super::clauses::Clause;
+use super::etcd::may_disturb;
+use super::keeper::free_budget;
+use super::released;
+use super::round::{Reason, Round, Timer};
+use crate::model::cluster_state::ClusterState;
 use crate::model::etcd::EtcdMember;
-use crate::model::node::{Node, Remaining};
-use crate::model::node_labels::{DRAINING, GRANTED};
-use crate::model::orders::Orders;
-use crate::spec::{Release, Spec};
+use crate::model::node::Nodes;
+use crate::model::roster::{Entry, Roster, Turn};
+use crate::spec::{Release, Span, Version};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-pub fn is_behind(node: &Node, orders: &Orders) -> bool {
-    node.serial.zip(node.pool.as_ref()).is_some_and(|(serial, pool)| serial < orders.serial(pool))
-}
+/// A node gives a change up after this long.
+pub const CHANGE_LIMIT: Duration = Duration::from_secs(30 * 60);
+/// Covers a change, the way back and a renewal.
+const TURN_LIMIT: Span = Span::Seconds(3 * 30 * 60);
+const SILENCE_LIMIT: Span = Span::Seconds(10 * 60);
+/// An agent that has not ended its turn by then may not be looking.
+const WAKE_AFTER: Span = Span::Seconds(120);
 
 #[derive(Debug, PartialEq)]
-pub enum Verdict<'a> {
+pub enum Verdict {
     Done,
     /// Until `apply` is run again.
     Halted(String),
     Waits(String),
-    Turns(Vec<&'a Node>),
 }
 
-pub fn judge<'a>(nodes: &'a [Node], spec: &Spec, orders: &Orders) -> Verdict<'a> {
-    if let Some((node, failure)) = nodes.iter().find_map(|node| Some((node, node.failure.as_ref()?))) {
-        return Verdict::Halted(format!("{} failed: {failure}", node.name));
+/// Where the rollout of changes stands.
+pub fn judge(state: &ClusterState, nodes: &Nodes) -> Verdict {
+    let entries = || state.roster.nodes.iter();
+    if let Some((name, failure)) = entries().find_map(|(name, entry)| Some((name, entry.failure.as_ref()?))) {
+        return Verdict::Halted(format!("{name} failed: {failure}"));
     }
-    let turns = || nodes.iter().filter(|node| node.turn.is_some());
-    if let Some(node) = turns().find(|node| !node.is_live() && !node.is_server) {
-        return Verdict::Waits(format!("{}, which has been silent since its turn began", node.name));
-    }
-    let is_due = |node: &&Node| (is_behind(node, orders) || node.renews) && node.leaving.is_none();
-    let names =
-        |nodes: Vec<&Node>| nodes.iter().map(|node| node.name.as_str()).collect::<Vec<_>>().join(", ");
-    if let Some(next) = nodes.iter().filter(|node| node.is_server).find(is_due) {
-        return match (turns().next(), unfit_server(nodes)) {
-            (Some(_), _) => Verdict::Waits(names(turns().collect())),
-            (None, Some(server)) => {
-                Verdict::Waits(format!("the server {} to be back, replaced or removed", server.name))
-            }
-            (None, None) => Verdict::Turns(vec![next]),
-        };
-    }
+    let changing = entries().filter(|(_, entry)| entry.turn.as_ref().is_some_and(|turn| turn.changes));
+    let changing = Vec::from_iter(changing.map(|(name, entry)| match entry.is_live(name, nodes) {
+        true => name.clone(),
+        false => format!("{name}, which has been silent since its turn began"),
+    }));
     // A dead agent takes its turn when it returns.
-    let waiting = || nodes.iter().filter(is_due).filter(|node| node.is_live() && node.turn.is_none());
-    let mut chosen = Vec::new();
-    for (name, pool) in spec.pools_or_default().into_iter().filter(|_| !orders.servers_differ) {
-        let in_pool = |node: &&Node| node.pool.as_ref() == Some(&name);
-        let batch =
-            pool.batch.map_or((nodes.iter().filter(in_pool).count() / 10).max(1), |batch| batch as usize);
-        if !turns().any(|node| in_pool(&node) || node.is_server) {
-            chosen.extend(waiting().filter(in_pool).take(batch));
+    let is_due = |(name, entry): &(&String, &Entry)| {
+        state.is_behind(entry) && entry.departure.is_none() && (entry.is_server || entry.is_live(name, nodes))
+    };
+    let next = entries().filter(is_due).min_by_key(|(_, entry)| !entry.is_server);
+    Verdict::Waits(match (next, unfit_server(&state.roster, nodes)) {
+        _ if !changing.is_empty() => changing.join(", "),
+        (Some((_, entry)), Some(server)) if entry.is_server => {
+            format!("the server {server} to be back, replaced or removed")
+        }
+        (Some((name, _)), _) => format!("the turn of {name}"),
+        (None, _) if state.earlier.is_some() => "the keeper to pass the change on to agents".into(),
+        (None, _) => return Verdict::Done,
+    })
+}
+
+/// What `apply` does once its spec is out: failed nodes try again, and silent agents are passed over. Returns those nodes.
+pub fn resume(roster: &mut Roster, nodes: &Nodes) -> Vec<String> {
+    let resumed = roster.nodes.iter_mut().filter_map(|(name, entry)| {
+        let has_failed = entry.failure.take().is_some();
+        let is_stuck = !entry.is_server && (has_failed || !entry.is_live(name, nodes));
+        (entry.turn.take_if(|_| is_stuck).is_some() || has_failed).then(|| name.clone())
+    });
+    resumed.collect()
+}
+
+fn unfit_server<'a>(roster: &'a Roster, nodes: &Nodes) -> Option<&'a String> {
+    let is_unfit = |(name, entry): &(&String, &Entry)| {
+        !entry.is_live(name, nodes)
+            || entry.departure.is_some()
+            || (entry.id.is_some() && entry.report.is_none())
+    };
+    roster.servers().find(is_unfit).map(|(name, _)| name)
+}
+
+/// What holds changes back. Renewals go on regardless, and no agent holds a server back.
+struct Holds {
+    servers: bool,
+    agents: bool,
+}
+
+impl Holds {
+    fn of(state: &ClusterState, nodes: &Nodes) -> Self {
+        let roster = &state.roster;
+        let server_failed = roster.servers().any(|(_, entry)| entry.failure.is_some());
+        // The change may be what killed it.
+        let is_troubled = |(name, entry): (&String, &Entry)| {
+            entry.failure.is_some()
+                || (entry.turn.as_ref().is_some_and(|turn| turn.changes) && !entry.is_live(name, nodes))
+        };
+        Self {
+            servers: server_failed || unfit_server(roster, nodes).is_some(),
+            agents: state.earlier.is_some() || roster.nodes.iter().any(is_troubled),
         }
     }
-    match (chosen.is_empty(), turns().next()) {
-        (false, _) => Verdict::Turns(chosen),
-        (true, Some(_)) => Verdict::Waits(names(turns().collect())),
-        (true, None) if orders.servers_differ => {
-            Verdict::Waits("the keeper to pass the change on to agents".into())
+
+    /// Whether the node's turn would change it. None if it is to have no turn now.
+    fn wanted(&self, state: &ClusterState, name: &str, nodes: &Nodes) -> Option<bool> {
+        let entry = &state.roster.nodes[name];
+        let report =
+            entry.report.as_ref().filter(|_| entry.is_live(name, nodes) && entry.departure.is_none())?;
+        let is_held = if entry.is_server { self.servers } else { self.agents };
+        if state.is_behind(entry) && !is_held {
+            return Some(true);
         }
-        (true, None) => Verdict::Done,
+        // The first release changes in any turn that it gets, and tries a failed one again at once.
+        let may_renew =
+            (entry.signs || entry.failure.is_none()) && (!is_held || Clause::RenewalsGoOn.holds());
+        (report.renews && may_renew).then(|| !entry.signs && state.is_behind(entry))
     }
 }
 
-fn unfit_server(nodes: &[Node]) -> Option<&Node> {
-    nodes
+pub(super) fn advance(state: &mut ClusterState, round: &mut Round) {
+    if !state
+        .roster
+        .servers()
+        .any(|(_, entry)| state.is_behind(entry) || entry.turn.as_ref().is_some_and(|turn| turn.changes))
+    {
+        state.stale |= state.earlier.take().is_some();
+    }
+    for name in with_turn(&state.roster, true) {
+        limit(state, &name, round);
+    }
+    free_budget(&mut state.roster);
+    let holds = Holds::of(state, round.seen.nodes);
+    for (name, changes) in
+        next_server(state, &holds, round).into_iter().chain(next_agents(state, &holds, round))
+    {
+        let drains = changes && needs_drain(state, &name, round.seen.nodes);
+        if state.roster.is_server(&name) {
+            state.roster.budget = Some(name.clone());
+        }
+        state.roster.nodes.entry(name).or_default().turn = Some(Turn { changes, drains, ..Turn::default() });
+    }
+    for name in with_turn(&state.roster, false) {
+        round.plan.is_busy = true;
+        grant(state, &name, &holds, round);
+    }
+}
+
+fn with_turn(roster: &Roster, is_granted: bool) -> Vec<String> {
+    let fitting = roster
+        .nodes
         .iter()
-        .find(|node| node.is_server && (!node.is_live() || node.leaving.is_some() || node.serial.is_none()))
+        .filter(|(_, entry)| entry.turn.as_ref().is_some_and(|turn| turn.is_granted == is_granted));
+    fitting.map(|(name, _)| name.clone()).collect()
 }
 
-/// A server may restart only while every member votes and answers.
-pub fn may_restart_a_server(members: &[EtcdMember]) -> bool {
-    members.iter().all(|member| !member.learner && member.reachable)
-}
-
-/// How a turn begins, in a cluster of `count` nodes. Kubernetes supports a kubelet's change of minor version only
-/// with no pods on it.
-pub fn start_of_turn(node: &Node, spec: &Spec, count: usize) -> &'static str {
-    match (&spec.version, node.version) {
-        (Release::Exact(wanted), Some(runs)) if count > 1 && wanted.minor > runs.minor => DRAINING,
-        _ => GRANTED,
-    }
-}
-
-#[derive(Debug, PartialEq)]
-pub enum AfterDrain {
-    Wait,
-    Grant,
-    /// The turn ends, and the rollout halts for this reason.
-    Fail(String),
-}
-
-/// What the keeper knows of a node that it drains for a change.
-pub struct Draining<'a> {
-    pub node: &'a Node,
-    pub nodes: &'a [Node],
-    /// Every member, as seen after the last eviction, if the node is a server with embedded etcd.
-    pub etcd: &'a [EtcdMember],
-    pub left: &'a [Remaining],
-    pub elapsed: Duration,
-}
-
-/// Unlike a departure, a change can wait: no budget is ever broken for it.
-pub fn after_drain(&Draining { node, nodes, etcd, left, elapsed }: &Draining, spec: &Spec) -> AfterDrain {
-    let deadline = spec.pool(node.pool.as_deref().unwrap_or_default()).drain_deadline();
-    match left.first() {
-        // A drain takes minutes, in which another server may have died or begun to leave.
-        None if node.is_server && (unfit_server(nodes).is_some() || !may_restart_a_server(etcd)) => {
-            AfterDrain::Wait
+/// A turn that does not end halts the rollout. A server keeps the budget even then: it may still be at work.
+fn limit(state: &mut ClusterState, name: &str, round: &mut Round) {
+    let is_wanted = state.is_behind(&state.roster.nodes[name]);
+    let Some(entry) = state.roster.nodes.get_mut(name) else { return };
+    let (sequence, is_live) = (entry.sequence(), entry.is_live(name, round.seen.nodes));
+    let elapsed = round.elapsed(name, Timer::Granted(sequence));
+    let cause = if !is_live && SILENCE_LIMIT.has_passed(round.elapsed(name, Timer::SilentInTurn(sequence))) {
+        Some(format!("it has been silent for {SILENCE_LIMIT} in its turn"))
+    } else {
+        TURN_LIMIT.has_passed(elapsed).then(|| format!("its turn has not ended within {TURN_LIMIT}"))
+    };
+    let Some(turn) = &mut entry.turn else { return };
+    let must_wake =
+        !entry.is_server && WAKE_AFTER.has_passed(elapsed) && !std::mem::replace(&mut turn.is_woken, true);
+    match cause {
+        Some(_) if !entry.is_server && !turn.changes => entry.turn = None,
+        // The first release never gives back a turn that it does not want.
+        Some(_) if !entry.signs && is_live && !is_wanted => entry.turn = None,
+        Some(cause) if entry.failure.is_none() => {
+            round.tell(name, Reason::TurnFailed, format!("{name} failed: {cause}"));
+            entry.failure = Some(cause);
         }
-        None => AfterDrain::Grant,
-        Some(pod) if deadline.has_passed(elapsed) => {
-            AfterDrain::Fail(format!("after {deadline} of draining, {pod}"))
-        }
-        Some(_) => AfterDrain::Wait,
+        _ => {}
     }
+    let woken = Vec::from_iter(entry.id.clone().filter(|_| must_wake));
+    state.wake(&woken);
 }
 
-/// The keeper undoes only its own cordon, once nothing needs it.
-pub fn is_to_be_uncordoned(node: &Node) -> bool {
-    node.is_cordoned_by_keeper && node.turn.is_none() && node.leaving.is_none()
+/// Whether anything but this server's own turn is being done to a server.
+fn is_budget_taken(roster: &Roster, name: &str) -> bool {
+    let is_busy = |(other, entry): (&String, &Entry)| {
+        entry.departure.is_some() || (other != name && entry.is_granted())
+    };
+    let is_taken = roster.budget.as_ref().is_some_and(|holder| holder != name);
+    (is_taken || !roster.removals.is_empty() || roster.servers().any(is_busy)) && Clause::OneBudget.holds()
+}
+
+fn etcd_allows(members: &[EtcdMember], name: &str, changes: bool, round: &Round) -> bool {
+    // A replacement that has yet to join has left etcd with fewer members than it needs.
+    let stops_etcd = changes || round.seen.renewal_stops_etcd;
+    (may_disturb(members, name, changes, stops_etcd) && !(changes && round.seen.joiner.is_some()))
+        || !Clause::KeeperChecksQuorum.holds()
+}
+
+fn next_server(state: &ClusterState, holds: &Holds, round: &Round) -> Option<(String, bool)> {
+    let (roster, members) = (&state.roster, &round.seen.etcd?.members);
+    let mut free =
+        roster.servers().filter(|(name, entry)| entry.turn.is_none() && !is_budget_taken(roster, name));
+    free.find_map(|(name, entry)| {
+        let changes = holds.wanted(state, name, round.seen.nodes)?;
+        let may_only_renew = changes && entry.signs && entry.report.as_ref()?.renews;
+        let kinds = [changes].into_iter().chain(may_only_renew.then_some(false));
+        Some((name.clone(), { kinds }.find(|changes| etcd_allows(members, name, *changes, round))?))
+    })
+}
+
+fn next_agents(state: &ClusterState, holds: &Holds, round: &Round) -> Vec<(String, bool)> {
+    let mut pools: BTreeMap<&str, Vec<(&String, &Entry)>> = BTreeMap::new();
+    for (name, entry) in state.roster.nodes.iter().filter(|(_, entry)| !entry.is_server) {
+        entry.pool().into_iter().for_each(|pool| pools.entry(pool).or_default().push((name, entry)));
+    }
+    let (nodes, mut chosen) = (round.seen.nodes, Vec::new());
+    for (pool, agents) in pools {
+        let is_at_work = |(name, entry): &(&String, &Entry)| {
+            entry.turn.is_some() && entry.failure.is_none() && entry.is_live(name, nodes)
+        };
+        if agents.iter().any(is_at_work) {
+            continue;
+        }
+        let batch = round.seen.spec.pools.get(pool).and_then(|pool| pool.batch);
+        let free = agents.iter().filter(|(_, entry)| entry.turn.is_none());
+        let due = free.filter_map(|(name, _)| Some(((*name).clone(), holds.wanted(state, name, nodes)?)));
+        chosen.extend(due.take(batch.map_or((agents.len() / 10).max(1), |batch| batch as usize)));
+    }
+    chosen
+}
+
+/// Kubernetes supports a kubelet's change of minor version only with no pods on it.
+fn needs_drain(state: &ClusterState, name: &str, nodes: &Nodes) -> bool {
+    let spec = state.spec_of(state.roster.nodes[name].pool().unwrap_or_default());
+    let runs: Option<Version> = nodes.get(name).and_then(|node| node.version);
+    let wanted = serde::Deserialize::deserialize(&spec["version"]);
+    nodes.len() > 1
+        && matches!((wanted, runs), (Ok(Release::Exact(wanted)), Some(runs)) if wanted.minor > runs.minor)
+}
+
+/// Unlike a departure, a change can wait: no disruption budget is ever broken for it.
+fn grant(state: &mut ClusterState, name: &str, holds: &Holds, round: &mut Round) {
+    let (roster, nodes) = (&state.roster, round.seen.nodes);
+    let entry = &roster.nodes[name];
+    let Some(turn) = entry.turn.clone() else { return };
+    let is_wanted = holds.wanted(state, name, nodes).is_some_and(|changes| changes || !turn.changes);
+    let has_outgrown = turn.changes && !turn.drains && needs_drain(state, name, nodes);
+    let (elapsed, mut failure) = (round.elapsed(name, Timer::Reserved(entry.sequence())), None);
+    let left = if turn.drains { round.seen.pods.get(name).map(Vec::as_slice) } else { Some(&[][..]) };
+    let is_granted = match left {
+        _ if !is_wanted || has_outgrown || (entry.is_server && is_budget_taken(roster, name)) => false,
+        None => return,
+        Some([pod, ..]) => {
+            let deadline = round.seen.spec.pool(entry.pool().unwrap_or_default()).drain_deadline();
+            if !deadline.has_passed(elapsed) {
+                return;
+            }
+            failure = Some(format!("after {deadline} of draining, {pod}"));
+            false
+        }
+        Some([]) if released::awaits_labels(roster, name, nodes) => return,
+        Some([]) if entry.is_server => {
+            // A drain takes minutes, in which another server may have died.
+            let drained = round.since(name, Timer::Drained);
+            let Some(members) = round.etcd_since(drained) else { return };
+            etcd_allows(members, name, turn.changes, round)
+        }
+        Some([]) => true,
+    };
+    if is_granted {
+        round.tell(name, Reason::TurnGranted, format!("it is the turn of {name}"));
+        state.roster.budget = entry.is_server.then(|| name.into()).or(state.roster.budget.take());
+    }
+    let entry = state.roster.nodes.entry(name.into()).or_default();
+    entry.turn = is_granted.then_some(Turn { is_granted, ..turn });
+    if let Some(cause) = failure {
+        round.tell(name, Reason::TurnFailed, format!("{name} failed: {cause}"));
+        entry.failure = Some(cause);
+    }
 }
 
 #[cfg(test)]
 mod tests {
+    use super::super::fixture::Cluster;
     use super::*;
-    use crate::spec::Span;
-    use jiff::Timestamp;
-    use serde_json::json;
 
-    /// Three servers and five agents, all at serial 0 of 1, with agents in batches of two.
-    fn verdict(servers_differ: bool, change: impl FnOnce(&mut Vec<Node>)) -> String {
-        let node = |pool: &str, number| Node {
-            name: format!("{}{number}", &pool[..1]),
-            pool: Some(pool.into()),
-            is_server: pool == "server",
-            serial: Some(0),
-            ..Node::default()
-        };
-        let mut nodes: Vec<_> =
-            (0..3).map(|n| node("server", n)).chain((3..8).map(|n| node("agent", n))).collect();
-        change(&mut nodes);
-        let pools = json!({"server": {}, "agent": {"batch": 2}});
-        let spec = json!({"name": "c", "distribution": "k3s", "version": "stable", "pools": pools});
-        let serials = [("server".into(), 1), ("agent".into(), 1)].into();
-        let orders = Orders { serials, servers_differ, ..Orders::default() };
-        match judge(&nodes, &serde_json::from_value(spec).unwrap(), &orders) {
-            Verdict::Turns(chosen) => {
-                chosen.iter().map(|node| node.name.clone()).collect::<Vec<_>>().join(" ")
-            }
-            other => format!("{other:?}"),
-        }
+    fn changed() -> Cluster {
+        let mut cluster = Cluster::new();
+        cluster.change("server");
+        cluster.change("agent");
+        cluster
     }
 
-    fn done(nodes: &mut [Node]) {
-        nodes.iter_mut().for_each(|node| node.serial = Some(1));
+    fn verdict(cluster: &Cluster) -> String {
+        format!("{:?}", judge(&cluster.state, &cluster.nodes))
     }
 
     #[test]
-    fn servers_go_one_at_a_time_and_only_while_all_are_up() {
-        assert_eq!(verdict(true, |_| {}), "s0");
-        assert_eq!(verdict(true, |nodes| done(&mut nodes[..1])), "s1");
-        assert_eq!(verdict(true, |nodes| nodes[2].turn = Some(GRANTED.into())), r#"Waits("s2")"#);
-        assert!(
-            verdict(true, |nodes| nodes[2].silent_since = Some(Timestamp::MIN))
-                .starts_with(r#"Waits("the server s2"#)
+    fn servers_go_one_at_a_time_and_agents_follow_in_batches_with_dead_ones_passed_over() {
+        let mut cluster = changed();
+        cluster.kill("a3");
+        cluster.rounds();
+        for turn in [&["s1"][..], &["s2"], &["s3"], &["a1", "a2"], &["a4", "a5"]] {
+            assert_eq!(cluster.busy().replace(" granted", ""), turn.join(", "));
+            assert_eq!(verdict(&cluster), format!("Waits({:?})", turn.join(", ")));
+            turn.iter().for_each(|name| cluster.end_turn(name, None));
+        }
+        assert_eq!(
+            (cluster.busy(), verdict(&cluster), &cluster.state.roster.budget),
+            (String::new(), "Done".into(), &None)
         );
     }
 
     #[test]
-    fn agents_follow_in_batches_and_dead_ones_are_passed_over() {
-        assert!(verdict(true, |nodes| done(&mut nodes[..3])).starts_with("Waits"));
-        assert_eq!(verdict(false, |nodes| done(&mut nodes[..3])), "a3 a4");
-        let half_a_batch = |nodes: &mut Vec<Node>| {
-            done(&mut nodes[..4]);
-            nodes[4].turn = Some(GRANTED.into());
-        };
-        assert_eq!(verdict(false, half_a_batch), r#"Waits("a4")"#);
-        let last_is_dead = |nodes: &mut Vec<Node>| {
-            done(&mut nodes[..7]);
-            nodes[7].silent_since = Some(Timestamp::MIN);
-        };
-        assert_eq!(verdict(false, last_is_dead), "Done");
-    }
-
-    #[test]
-    fn a_failure_stops_every_other_turn() {
-        assert_eq!(verdict(true, |nodes| nodes[1].failure = Some("no".into())), r#"Halted("s1 failed: no")"#);
-        let killed_by_it = |nodes: &mut Vec<Node>| {
-            done(&mut nodes[..3]);
-            (nodes[3].turn, nodes[3].silent_since) = (Some(GRANTED.into()), Some(Timestamp::MIN));
-        };
-        assert!(verdict(false, killed_by_it).contains("silent since its turn began"));
-    }
-
-    fn spec(version: &str) -> Spec {
-        let pools = json!({"agent": {"drainDeadline": "1m"}});
-        serde_json::from_value(
-            json!({"name": "c", "distribution": "kubeadm", "version": version, "pools": pools}),
-        )
-        .unwrap()
-    }
-
-    #[test]
-    fn only_a_new_minor_version_drains_and_only_with_another_node_to_take_the_pods() {
-        let node = Node { version: "v1.33.4".parse().ok(), ..Node::default() };
-        for (version, count, expected) in
-            [("v1.34.0", 2, DRAINING), ("v1.34.0", 1, GRANTED), ("v1.33.9", 2, GRANTED)]
-        {
-            assert_eq!(start_of_turn(&node, &spec(version), count), expected, "{version} on {count}");
+    fn no_server_changes_beside_a_dead_one_or_a_learner() {
+        let faults: [fn(&mut Cluster); 3] = [
+            |cluster| cluster.kill("s3"),
+            |cluster| cluster.members[2].reachable = false,
+            |cluster| cluster.members[2].learner = true,
+        ];
+        for fault in faults {
+            let mut cluster = changed();
+            fault(&mut cluster);
+            cluster.rounds();
+            assert_eq!(cluster.busy(), "");
         }
     }
 
     #[test]
-    fn a_drain_that_outlasts_its_deadline_fails_the_turn() {
-        let node = Node { pool: Some("agent".into()), ..Node::default() };
-        let held = [Remaining { pod: "shop/db-0".into(), hold: Some("is held".into()) }];
-        for (left, seconds, expected) in [
-            (&[][..], 999, AfterDrain::Grant),
-            (&held, 59, AfterDrain::Wait),
-            (&held, 60, AfterDrain::Fail("after 1m of draining, the pod shop/db-0 is held".into())),
+    fn a_failure_halts_changes_until_it_is_resumed_but_no_renewal() {
+        let mut cluster = changed();
+        cluster.rounds();
+        cluster.end_turn("s1", Some("no"));
+        assert_eq!((cluster.busy(), verdict(&cluster)), (String::new(), r#"Halted("s1 failed: no")"#.into()));
+        for name in ["s2", "a1"] {
+            cluster.report(name).renews = true;
+            cluster.rounds();
+            assert_eq!(cluster.node(name).order.as_ref().unwrap().turn.unwrap().serial, None);
+            cluster.end_turn(name, Some("the renewal failed"));
+        }
+        assert_eq!(resume(&mut cluster.state.roster, &cluster.nodes), ["s1"]);
+        cluster.rounds();
+        assert_eq!(cluster.busy(), "s1 granted");
+    }
+
+    #[test]
+    fn an_agent_that_dies_in_its_turn_holds_back_only_other_agents_changes_and_not_for_ever_in_silence() {
+        let mut cluster = Cluster::new();
+        cluster.change("agent");
+        cluster.rounds();
+        cluster.kill("a1");
+        cluster.end_turn("a2", None);
+        assert!(cluster.busy() == "a1 granted" && verdict(&cluster).contains("silent since its turn began"));
+        (cluster.report("a5").renews, cluster.report("s1").renews) = (true, true);
+        cluster.rounds();
+        assert_eq!(cluster.busy(), "a1 granted, a5 granted, s1 granted");
+        cluster.wait(600);
+        assert_eq!(verdict(&cluster), r#"Halted("a1 failed: it has been silent for 10m in its turn")"#);
+    }
+
+    #[test]
+    fn a_server_renews_beside_a_dead_one_only_if_its_etcd_runs_on() {
+        for (renewal_stops_etcd, expected) in [(false, "s1 granted"), (true, "")] {
+            let mut cluster = Cluster { renewal_stops_etcd, ..changed() };
+            cluster.kill("s3");
+            cluster.report("s1").renews = true;
+            cluster.rounds();
+            assert_eq!(cluster.busy(), expected);
+        }
+    }
+
+    #[test]
+    fn a_new_minor_version_drains_and_the_turn_is_granted_only_if_the_others_are_still_well() {
+        for (peer_dies, is_freed, busy, words) in [
+            (false, true, "s1 granted", "Waits"),
+            (true, true, "", "Waits"),
+            (false, false, "", "after 1m of draining, the pod shop/db-0 is held"),
         ] {
-            let draining =
-                Draining { node: &node, nodes: &[], etcd: &[], left, elapsed: Duration::from_secs(seconds) };
-            assert_eq!(after_drain(&draining, &spec("v1.34.0")), expected);
-        }
-    }
-
-    #[test]
-    fn no_server_restarts_beside_a_learner_or_a_silent_member() {
-        let member =
-            |learner, reachable| EtcdMember { id: 1, node: String::new(), address: None, learner, reachable };
-        for (learner, reachable, expected) in
-            [(false, true, true), (true, true, false), (false, false, false)]
-        {
-            assert_eq!(may_restart_a_server(&[member(false, true), member(learner, reachable)]), expected);
-        }
-    }
-
-    #[test]
-    fn a_cordon_stays_if_it_is_the_users_or_still_needed() {
-        let cordoned = Node { is_unschedulable: true, is_cordoned_by_keeper: true, ..Node::default() };
-        assert!(is_to_be_uncordoned(&cordoned));
-        for node in [
-            Node { is_cordoned_by_keeper: false, ..cordoned.clone() },
-            Node { turn: Some(GRANTED.into()), ..cordoned.clone() },
-            Node { leaving: Some(Span::Never), ..cordoned },
-        ] {
-            assert!(!is_to_be_uncordoned(&node), "{node:?}");
-        }
-    }
-
-    #[test]
-    fn a_drained_server_gets_its_turn_only_if_the_others_are_still_well() {
-        let server = Node { is_server: true, serial: Some(0), ..Node::default() };
-        for (peer, reachable, expected) in [
-            (server.clone(), true, AfterDrain::Grant),
-            (server.clone(), false, AfterDrain::Wait),
-            (Node { leaving: Some(Span::Never), ..server.clone() }, true, AfterDrain::Wait),
-            (Node { silent_since: Some(Timestamp::MIN), ..server.clone() }, true, AfterDrain::Wait),
-        ] {
-            let etcd = &[EtcdMember { id: 2, node: String::new(), address: None, learner: false, reachable }];
-            let nodes = &[server.clone(), peer];
-            let draining = Draining { node: &server, nodes, etcd, left: &[], elapsed: Duration::MAX };
-            assert_eq!(after_drain(&draining, &spec("v1.34.0")), expected, "{nodes:?} {reachable}");
+            let mut cluster = changed();
+            cluster.state.spec["version"] = "v1.34.0".into();
+            cluster.hold_pod("s1");
+            cluster.rounds();
+            assert_eq!((cluster.busy(), cluster.node("s1").is_unschedulable), ("s1 reserved".into(), true));
+            cluster.members[1].reachable = !peer_dies;
+            cluster.pods.retain(|_, _| !is_freed);
+            cluster.wait(60);
+            assert!(
+                cluster.busy() == busy && verdict(&cluster).contains(words),
+                "{}: {}",
+                cluster.busy(),
+                verdict(&cluster)
+            );
+            assert_eq!(cluster.node("s1").is_unschedulable, !busy.is_empty());
         }
     }
 }

@@ -11,6 +11,7 @@ use anyhow::{Context, Result, ensure};
 use nodeseed_core::model::etcd::EtcdMember;
 use nodeseed_core::model::records::Ticket;
 use nodeseed_core::problem::Problem;
+use nodeseed_core::rules::round::NodeVersion;
 use serde::Deserialize;
 use std::time::Duration;
 use tokio::net::TcpStream;
@@ -18,7 +19,6 @@ use tokio::time::timeout;
 
 const PROBE: Duration = Duration::from_secs(2);
 const ANSWER: Duration = Duration::from_secs(6);
-const REMOVAL: Duration = Duration::from_secs(60);
 
 #[derive(Deserialize)]
 struct Info {
@@ -69,16 +69,35 @@ pub(crate) async fn members(
     ticket: Option<&Ticket>,
 ) -> Result<Vec<EtcdMember>> {
     let mut members = roster(host, node, ticket).await?;
-    let probe = |member: &EtcdMember| {
-        let connection =
-            member.address.map(|address| timeout(PROBE, TcpStream::connect((address, ETCD_PEER_PORT))));
-        tokio::spawn(async { Some(connection?.await.ok()?.is_ok()) })
-    };
-    let probes: Vec<_> = members.iter().map(probe).collect();
-    for (member, probe) in members.iter_mut().zip(probes) {
-        member.reachable |= probe.await? == Some(true);
+    if members.iter().all(|member| member.reachable) {
+        return Ok(members);
     }
+    let (authority, token) = &login(host, node, ticket)?;
+    // One that is cut off still accepts connections, but lists members only with a quorum. A learner never does.
+    let probe = async |member: &mut EtcdMember| {
+        let Some(address) = member.address else { return };
+        let accepts =
+            timeout(PROBE, TcpStream::connect((address, ETCD_PEER_PORT))).await.is_ok_and(|it| it.is_ok());
+        let server = format!("https://{}", node.api_at(address));
+        member.reachable =
+            accepts && (member.learner || ask(&server, authority.clone(), token).await.is_ok());
+    };
+    futures_util::future::join_all(members.iter_mut().map(probe)).await;
     Ok(members)
+}
+
+/// The cluster's authority and the servers' token: this server's own, or the ticket's.
+fn login(host: &Host, node: &LocalNode, ticket: Option<&Ticket>) -> Result<(String, Token)> {
+    let Some(ticket) = ticket else {
+        return Ok((
+            Credentials::read(host, layout::ADMIN_KUBECONFIG)?.authority,
+            Token::of_server(host, node)?,
+        ));
+    };
+    let join_credentials = JoinCredentials::of(ticket)?;
+    let token = Token::parse(&join_credentials.token).context("the ticket's token is damaged")?;
+    let authority = join_credentials.authority.or(host.read(layout::in_data_dir(node, SERVER_CA))?);
+    Ok((authority.context("this node does not have the cluster's certificate authority yet")?, token))
 }
 
 pub(crate) async fn as_known_here(host: &Host, node: &LocalNode) -> Result<Vec<EtcdMember>> {
@@ -87,10 +106,7 @@ pub(crate) async fn as_known_here(host: &Host, node: &LocalNode) -> Result<Vec<E
 }
 
 pub(crate) async fn as_peers_know(host: &Host, node: &LocalNode, ticket: &Ticket) -> Result<Vec<EtcdMember>> {
-    let join_credentials = JoinCredentials::of(ticket)?;
-    let token = Token::parse(&join_credentials.token).context("the ticket's token is damaged")?;
-    let authority = join_credentials.authority.or(host.read(layout::in_data_dir(node, SERVER_CA))?);
-    let authority = authority.context("this node does not have the cluster's certificate authority yet")?;
+    let (authority, token) = login(host, node, Some(ticket))?;
     let mut answer = Err(config::no_server().into());
     for peer in config::other_servers(node, ticket).iter().chain(&node.spec.endpoint) {
         answer = ask(&format!("https://{peer}"), authority.clone(), &token).await;
@@ -127,27 +143,25 @@ pub(crate) fn parse(answer: &[u8]) -> Result<Vec<EtcdMember>> {
 }
 
 /// k3s removes a member some time after its Node is deleted, and offers no other way.
-pub(crate) async fn remove(host: &Host, node: &LocalNode, api: &Api, member: &EtcdMember) -> Result<()> {
-    let is_gone =
-        async || anyhow::Ok(as_known_here(host, node).await?.iter().all(|other| other.id != member.id));
-
-    if member.node.is_empty() || nodes::find(api, &member.node).await?.is_none() {
-        let cause =
-            format!("etcd member {:x} has no Node, and k3s removes a member only with its Node", member.id);
-        let fix = match member.learner {
-            true => "wait: k3s drops a learner that has made no progress for five minutes".into(),
-            false => format!("run `etcdctl member remove {:x}` on a server", member.id),
-        };
-        ensure!(is_gone().await?, Problem::new(cause, fix));
+pub(crate) async fn remove(
+    host: &Host,
+    node: &LocalNode,
+    api: &Api,
+    id: u64,
+    its_node: Option<&NodeVersion>,
+) -> Result<()> {
+    if let Some(its_node) = its_node
+        && nodes::delete(api, its_node).await?
+    {
         return Ok(());
     }
-    nodes::of(api).delete(&member.node).await?;
-    net::poll("k3s to remove the etcd member", REMOVAL, async || {
-        // A server's own etcd stops once it is removed.
-        let gone =
-            is_gone().await.or_else(|error| if member.node == node.name { Ok(true) } else { Err(error) })?;
-        ensure!(gone, "{} is still a member", member.node);
-        Ok(())
-    })
-    .await
+    let Some(member) = as_known_here(host, node).await?.into_iter().find(|member| member.id == id) else {
+        return Ok(());
+    };
+    let cause = format!("etcd member {id:x} has no Node, and k3s removes a member only with its Node");
+    let fix = match member.learner {
+        true => "wait: k3s drops a learner that has made no progress for five minutes".into(),
+        false => format!("run `etcdctl member remove {id:x}` on a server"),
+    };
+    Err(Problem::new(cause, fix).into())
 }

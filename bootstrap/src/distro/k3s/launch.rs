@@ -126,7 +126,10 @@ async fn arrived(host: &Host, node: &LocalNode) -> Result<()> {
     }
     let own = nodes::get(&api, &node.name).await?;
     // k3s adds the label a little later, and others find the servers by it.
-    ensure!(!node.is_server() || nodes::entry(&own).is_server, "k3s has not marked the Node as a server");
+    ensure!(
+        !node.is_server() || nodes::entry(&own).labels.is_server,
+        "k3s has not marked the Node as a server"
+    );
     if config::has_etcd(node) {
         let members = etcd::as_known_here(host, node).await?;
         let votes = members.iter().any(|member| member.node == node.name && !member.learner);

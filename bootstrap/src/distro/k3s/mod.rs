@@ -30,19 +30,23 @@ use crate::kube::{Api, Credentials, nodes, secrets};
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 use ipnet::IpNet;
+use kube::api::{ListParams, Preconditions};
 use nodeseed_core::model::etcd::EtcdMember;
-use nodeseed_core::model::node::Node;
 use nodeseed_core::model::records::{Storage, Ticket};
 use nodeseed_core::model::step::{ServiceState, Step};
 use nodeseed_core::problem::Problem;
 use nodeseed_core::rules::datastore::{Founder, Verdict};
+use nodeseed_core::rules::round::NodeVersion;
 use nodeseed_core::spec::{Endpoint, Join, Role, Secret, Spec, Taint, Version};
 use nodeseed_protocol::RootKey;
 use options::Options;
 use serde_json::Value;
+use std::net::IpAddr;
 use std::path::PathBuf;
 
 pub(crate) use config::SECRET_KEYS;
+
+const PASSWORD_SUFFIX: &str = ".node-password.k3s";
 
 pub(crate) struct K3s;
 
@@ -180,8 +184,13 @@ impl Tickets for K3s {
         tokens::JoinCredentials::of(ticket).ok()?.version
     }
 
-    fn token_groups(&self, _role: Role) -> &'static str {
-        "system:bootstrappers:k3s:default-node-token,system:bootstrappers:nodeseed"
+    fn token_groups(&self, role: Role) -> &'static str {
+        match role {
+            Role::Server => {
+                "system:bootstrappers:k3s:default-node-token,system:bootstrappers:nodeseed,system:bootstrappers:nodeseed:servers"
+            }
+            Role::Agent => "system:bootstrappers:k3s:default-node-token,system:bootstrappers:nodeseed",
+        }
     }
 
     fn token_login(&self, ticket: &Ticket) -> Option<TokenLogin> {
@@ -232,13 +241,24 @@ impl Membership for K3s {
         survey::survey(host, setup).await
     }
 
-    async fn remove_node(&self, api: &Api, node: &Node) -> Result<bool> {
-        let is_deleted = nodes::delete_as_seen(api, node).await?;
-        if is_deleted {
-            // k3s deletes the password by itself, but only some time after the Node.
-            secrets::of(api).delete(&format!("{}.node-password.k3s", node.name)).await?;
+    async fn remove_node(&self, api: &Api, node: &NodeVersion) -> Result<bool> {
+        let name = format!("{}{PASSWORD_SUFFIX}", node.name);
+        let password = secrets::of(api).get(&name).await?;
+        let is_deleted = nodes::delete(api, node).await?;
+        // k3s deletes the password by itself, but only some time after the Node.
+        if let Some(password) = password.filter(|_| is_deleted) {
+            let seen = Preconditions { uid: password.metadata.uid, resource_version: None };
+            nodes::unless_changed(secrets::of(api).delete_if(&name, seen).await)?;
         }
         Ok(is_deleted)
+    }
+
+    async fn names_given(&self, api: &Api) -> Result<Vec<String>> {
+        let all = secrets::of(api).list_metadata(&ListParams::default()).await?;
+        Ok(all
+            .into_iter()
+            .filter_map(|secret| Some(secret.metadata.name?.strip_suffix(PASSWORD_SUFFIX)?.into()))
+            .collect())
     }
 }
 
@@ -266,6 +286,16 @@ impl Service for K3s {
         update::repoint(host, node, ticket).await
     }
 
+    async fn readdress(
+        &self,
+        host: &Host,
+        node: &LocalNode,
+        _: &[IpAddr],
+        ticket: Option<&Ticket>,
+    ) -> Result<()> {
+        update::readdress(host, node, ticket).await
+    }
+
     fn credentials(&self, host: &Host, node: &LocalNode) -> Result<Credentials> {
         Credentials::read(host, &layout::kubeconfig(node))
     }
@@ -286,6 +316,10 @@ impl Upkeep for K3s {
             host.apply(&[Step::remove(layout::REGISTRIES)]).await?;
         }
         update::restart(host, to, ticket).await
+    }
+
+    fn renewal_stops_etcd(&self) -> bool {
+        true
     }
 
     /// k3s renews, when it starts, the certificates that end within 90 days.
@@ -331,9 +365,10 @@ impl Etcd for K3s {
         host: &Host,
         node: &LocalNode,
         api: &Api,
-        member: &EtcdMember,
+        id: u64,
+        its_node: Option<&NodeVersion>,
     ) -> Result<()> {
-        etcd::remove(host, node, api, member).await
+        etcd::remove(host, node, api, id, its_node).await
     }
 }
 

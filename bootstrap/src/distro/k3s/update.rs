@@ -1,22 +1,41 @@
 //! Changes what a member's k3s starts with.
 
 use super::{config, data, launch, layout};
-use crate::distro::{Encryption, LocalNode};
+use crate::distro::{Encryption, LocalNode, etcd};
 use crate::host::Host;
-use anyhow::Result;
+use anyhow::{Context, Result};
 use nodeseed_core::model::records::Ticket;
 use nodeseed_core::model::step::{Content, ServiceState, Step};
 use nodeseed_core::spec::yaml;
 use serde_json::json;
 
 pub(crate) async fn restart(host: &Host, node: &LocalNode, ticket: Option<&Ticket>) -> Result<()> {
+    let _task = host.begin("restarting k3s".into());
+    launch::start(host, node, &restart_steps(host, node, ticket)?).await
+}
+
+fn restart_steps(host: &Host, node: &LocalNode, ticket: Option<&Ticket>) -> Result<Vec<Step>> {
     // An only server has nobody to name, and its data outranks `cluster-init`.
     let ticket = ticket.filter(|ticket| !config::join_targets(node, ticket).is_empty());
     let encrypts = data::encryption_of_this_server(host, node) == Encryption::Default;
     let mut steps = config::steps(node, ticket, encrypts)?;
     // A new binary, or a certificate near its end, changes no file of these.
     steps.insert(steps.len() - 1, Step::service(layout::service(node.role), ServiceState::Stopped));
-    launch::start(host, node, &steps).await
+    Ok(steps)
+}
+
+/// k3s makes certificates for the new address by itself, but is not ready until its member has that too.
+pub(crate) async fn readdress(host: &Host, node: &LocalNode, ticket: Option<&Ticket>) -> Result<()> {
+    host.apply(&[Step::service(layout::service(node.role), ServiceState::Stopped)]).await?;
+    host.kill_host_network_pods().await?;
+    let pem = |name| {
+        let path = layout::in_data_dir(node, &format!("server/tls/etcd/{name}"));
+        host.read(&path)?.with_context(|| format!("{path} is missing"))
+    };
+    let login = || Ok([pem("server-ca.crt")?, pem("client.crt")?, pem("client.key")?]);
+    let is_own = |name: &str| name.rsplit_once('-').is_some_and(|(start, _)| start == node.name);
+    host.apply(&restart_steps(host, node, ticket)?).await?;
+    if config::has_etcd(node) { etcd::move_member(node, ticket, is_own, login).await } else { Ok(()) }
 }
 
 /// A removed server sets its data aside and goes by this file: with `cluster-init` it would found a second cluster.

@@ -133,8 +133,12 @@ fn local_endpoint(node: &LocalNode) -> Value {
 }
 
 fn registered(node: &LocalNode, mut document: Value) -> Value {
-    let mut args =
-        json!({"node-ip": comma_separated(node.addresses()), "node-labels": node.kubelet_labels().join(",")});
+    let mut args = json!({
+    // kubeadm leaves it out while the name is the host's, which may change.
+    "hostname-override": node.name,
+    "node-ip": comma_separated(node.addresses()),
+    "node-labels": node.kubelet_labels().join(","),
+    });
     let mut ignored = settings(node).ignore_preflight_errors;
     if let Some(id) = node.provider_id() {
         args["provider-id"] = json!(id);

@@ -1,7 +1,7 @@
 //! Stacked etcd's membership, through its JSON gateway.
 
 use super::ticket::read_pki;
-use crate::distro::etcd::peer_address;
+use crate::distro::etcd::{ETCD_CLIENT_PORT, peer_address};
 use crate::host::Host;
 use crate::net::{self, Trust};
 use anyhow::{Context, Result, anyhow, ensure};
@@ -12,7 +12,6 @@ use std::cell::RefCell;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-const CLIENT_PORT: u16 = 2379;
 const PATIENCE: Duration = Duration::from_secs(3);
 const KEPT_OPEN: Duration = Duration::from_secs(30);
 const NOT_FOUND: u64 = 5;
@@ -89,7 +88,7 @@ impl EtcdClient {
     }
 
     async fn call(&self, server: IpAddr, method: &str, body: &Value) -> Result<Value> {
-        let base = format!("https://{}", SocketAddr::new(server, CLIENT_PORT));
+        let base = format!("https://{}", SocketAddr::new(server, ETCD_CLIENT_PORT));
         let explain = |error| net::explain("etcd", &base, &error);
         let response = self
             .http()?

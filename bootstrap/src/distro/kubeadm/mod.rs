@@ -1,5 +1,6 @@
 //! Kubernetes by kubeadm.
 
+mod address;
 mod config;
 mod containerd;
 mod data;
@@ -9,6 +10,7 @@ mod etcd;
 mod install;
 mod launch;
 mod messages;
+mod programs;
 mod steps;
 pub(super) mod supplies;
 mod survey;
@@ -35,6 +37,7 @@ use nodeseed_core::model::records::{Storage, Ticket};
 use nodeseed_core::model::step::{Command, Step};
 use nodeseed_core::problem::Problem;
 use nodeseed_core::rules::datastore::{Founder, Verdict};
+use nodeseed_core::rules::round::NodeVersion;
 use nodeseed_core::secret::PLACEHOLDER;
 use nodeseed_core::spec::{self, Datastore, Endpoint, Join, Release, Role, Spec, Taint, Version};
 use nodeseed_protocol::RootKey;
@@ -239,7 +242,9 @@ impl Tickets for Kubeadm {
     fn token_groups(&self, role: Role) -> &'static str {
         match role {
             // Kubernetes approves this group's requests by itself.
-            Role::Server => "system:bootstrappers:kubeadm:default-node-token",
+            Role::Server => {
+                "system:bootstrappers:kubeadm:default-node-token,system:bootstrappers:nodeseed:servers"
+            }
             Role::Agent => tokens::JOINERS,
         }
     }
@@ -312,10 +317,21 @@ impl Service for Kubeadm {
     }
 
     async fn repoint(&self, host: &Host, node: &LocalNode, ticket: &Ticket) -> Result<()> {
+        address::keep_name(host, node).await?;
         match steps::members_hosts(node, &ticket.servers) {
             Some(Step::Block { text, .. }) => host.put_block_in_pods(&text),
             _ => Ok(()),
         }
+    }
+
+    async fn readdress(
+        &self,
+        host: &Host,
+        node: &LocalNode,
+        earlier: &[IpAddr],
+        ticket: Option<&Ticket>,
+    ) -> Result<()> {
+        address::readdress(host, node, earlier, ticket).await
     }
 
     fn credentials(&self, host: &Host, node: &LocalNode) -> Result<Credentials> {
@@ -330,6 +346,18 @@ impl Service for Kubeadm {
 impl Upkeep for Kubeadm {
     async fn update(&self, host: &Host, from: &LocalNode, to: &LocalNode, _: Option<&Ticket>) -> Result<()> {
         update::update(host, from, to).await
+    }
+
+    fn keep_programs(&self, host: &Host, node: &LocalNode) -> Result<()> {
+        programs::keep(host, node)
+    }
+
+    async fn restore_programs(&self, host: &Host, node: &LocalNode) -> Result<()> {
+        programs::restore(host, node).await
+    }
+
+    fn renewal_stops_etcd(&self) -> bool {
+        false
     }
 
     async fn renew(&self, host: &Host, node: &LocalNode, _: Option<&Ticket>) -> Result<()> {
@@ -381,13 +409,17 @@ impl Etcd for Kubeadm {
         host: &Host,
         node: &LocalNode,
         api: &Api,
-        member: &EtcdMember,
+        id: u64,
+        its_node: Option<&NodeVersion>,
     ) -> Result<()> {
-        // The Node first: once the member is gone, nothing would remind a later keeper of it.
-        if !member.node.is_empty() {
-            nodes::of(api).delete(&member.node).await?;
-        }
-        EtcdClient::of_this_server(host)?.remove(&[node.address()], member.id).await
+        let delete = async |which: Option<&NodeVersion>| match which {
+            Some(which) => nodes::delete(api, which).await.map(drop),
+            None => Ok(()),
+        };
+        // This server's API ends with its own member.
+        delete(its_node.filter(|its| its.name == node.name)).await?;
+        EtcdClient::of_this_server(host)?.remove(&[node.address()], id).await?;
+        delete(its_node.filter(|its| its.name != node.name)).await
     }
 }
 

@@ -2,7 +2,8 @@
 
 use super::config::{self, Arguments};
 use super::{
-    ADMIN_CONF, CONFIG, KUBELET, Kubeadm, MANIFESTS, PATCHES, PATIENCE, PKI, encryption, settings, steps,
+    ADMIN_CONF, CONFIG, KUBELET, Kubeadm, MANIFESTS, PATCHES, PATIENCE, PKI, encryption, programs, settings,
+    steps,
 };
 use crate::distro::traits::Service;
 use crate::distro::{LocalNode, kube_vip};
@@ -19,7 +20,7 @@ use nodeseed_core::spec::{Version, yaml};
 use nodeseed_protocol::sha256_hex;
 use serde_json::{Value, json};
 
-const FLAGS: &str = "/var/lib/kubelet/kubeadm-flags.env";
+pub(super) const FLAGS: &str = "/var/lib/kubelet/kubeadm-flags.env";
 const FLAGS_VARIABLE: &str = "KUBELET_KUBEADM_ARGS=";
 /// There while the node may run a mixture of two configurations.
 const UNFINISHED: &str = "/var/lib/nodeseed/reconfiguring";
@@ -28,7 +29,7 @@ const RESTARTED_FOR: &str = "nodeseed/restarted-for";
 /// etcd reads its certificates again for each connection.
 const HOLD_CERTIFICATES: [&str; 3] = ["kube-apiserver", "kube-controller-manager", "kube-scheduler"];
 
-fn kubeadm(arguments: &[&str]) -> Step {
+pub(super) fn kubeadm(arguments: &[&str]) -> Step {
     Step::Run(Command::new("kubeadm", arguments))
 }
 
@@ -72,11 +73,10 @@ async fn reconfigure(host: &Host, from: &LocalNode, to: &LocalNode) -> Result<()
     upgrade.args.extend(ignored.iter().map(|check| format!("--ignore-preflight-errors={check}")));
     upgrade.args.extend((!to.pool.kubeadm.kubelet.is_empty()).then(|| format!("--patches={PATCHES}")));
     host.apply(&[Step::Run(upgrade)]).await?;
-    let flags = host.read(FLAGS)?.with_context(|| format!("{FLAGS} is missing"))?;
-    let flags = with_arguments(&flags, &config::kubelet_arguments(from), &config::kubelet_arguments(to));
+    programs::forget(host, to).await?;
+    let flags = flags(host, &config::kubelet_arguments(from), &config::kubelet_arguments(to))?;
     // kubeadm leaves a copy of etcd's data there each time.
-    host.apply(&[Step::file(FLAGS, 0o644, flags), Step::remove(CONFIG), Step::remove("/etc/kubernetes/tmp")])
-        .await?;
+    host.apply(&[flags, Step::remove(CONFIG), Step::remove("/etc/kubernetes/tmp")]).await?;
     host.flush(&["/etc/kubernetes", "/var/lib/kubelet/config.yaml"])?;
     host.apply(&restart_kubelet()).await?;
     if to.is_server() { await_control_plane(host, to).await } else { Ok(()) }
@@ -86,6 +86,7 @@ async fn reconfigure(host: &Host, from: &LocalNode, to: &LocalNode) -> Result<()
 /// list tells those pods from the old ones, which serve until then.
 async fn await_control_plane(host: &Host, node: &LocalNode) -> Result<()> {
     let api = Api::new(&Kubeadm.credentials(host, node)?)?;
+    let _task = host.begin("waiting for the control plane".into());
     poll("the control plane under the restarted kubelet", 3 * PATIENCE, async || {
         let known: Option<ObjectList<Pod>> =
             api.document(&format!("/api/v1/nodes/{}/proxy/pods", node.name)).await?;
@@ -134,6 +135,12 @@ async fn share_configuration(host: &Host, from: &LocalNode, to: &LocalNode) -> R
         api.within::<DaemonSet>(SYSTEM).patch("kube-proxy", &patch).await?;
     }
     Ok(version)
+}
+
+/// Gives the kubelet these arguments in place of those before, from its next start.
+pub(super) fn flags(host: &Host, before: &Arguments, after: &Arguments) -> Result<Step> {
+    let file = host.read(FLAGS)?.with_context(|| format!("{FLAGS} is missing"))?;
+    Ok(Step::file(FLAGS, 0o644, with_arguments(&file, before, after)))
 }
 
 /// kubeadm writes this file only when a node joins.

@@ -6,7 +6,7 @@ use super::state::{Driver, Outcome, Source};
 use crate::seed::{Seed, SeedError};
 use anyhow::{Context, Result};
 use nodeseed_core::model::etcd::JoinNote;
-use nodeseed_core::model::journal::Stage;
+use nodeseed_core::model::journal::{Identity, Journal, Stage};
 use nodeseed_core::problem::Problem;
 use nodeseed_core::rules::lifecycle::{Action, Service};
 use nodeseed_core::spec::Role;
@@ -31,7 +31,9 @@ pub(crate) async fn join(driver: &mut Driver<'_, impl Seed, impl Machine>) -> Re
     let paced =
         driver.role() == Role::Server && driver.seed().is_some() && driver.opened()?.spec.datastore.is_none();
     if !paced {
-        driver.machine.await_name(driver.opened()?).await?;
+        if is_renamed(driver).await? {
+            return Ok(Outcome::Done);
+        }
         let joined = driver.machine.join(driver.opened()?).await;
         return conclude(driver, joined).await;
     }
@@ -47,6 +49,15 @@ pub(crate) async fn join(driver: &mut Driver<'_, impl Seed, impl Machine>) -> Re
         free_slot(driver).await;
     }
     outcome
+}
+
+/// Waits for the node's name. True if it has had to take another, and must be prepared again.
+async fn is_renamed(driver: &mut Driver<'_, impl Seed, impl Machine>) -> Result<bool> {
+    let Some(name) = driver.machine.await_name(driver.opened()?).await? else { return Ok(false) };
+    let identity = driver.identity.clone().map(|identity| Identity { name, ..identity });
+    driver.save(Journal { identity: identity.clone(), ..driver.journal.clone() })?;
+    (driver.identity, driver.session.prepared) = (identity, false);
+    Ok(true)
 }
 
 /// If this is lost, the slot's lease runs out.
@@ -67,7 +78,9 @@ async fn join_in_slot(driver: &mut Driver<'_, impl Seed, impl Machine>, lease: D
         return Ok(Outcome::Later(format!("etcd member {} to return or be removed", members.join(" and "))));
     }
     driver.wait_no_more(&Action::Join);
-    driver.machine.await_name(driver.opened()?).await?;
+    if is_renamed(driver).await? {
+        return Ok(Outcome::Done);
+    }
     // The slot only paces, so losing it does not end the join.
     let keep_slot = async {
         loop {

@@ -5,6 +5,8 @@ use nodeseed_core::model::journal::{Departure, Identity, Journal};
 use nodeseed_core::model::records::{Access, OpenedRecords, RecordCache};
 use nodeseed_core::model::status::Progress;
 use nodeseed_core::problem::Problem;
+use nodeseed_core::rules::turns::Outcome;
+use std::net::IpAddr;
 
 /// Why a member cannot stay as it is.
 pub enum WakeUp {
@@ -12,9 +14,16 @@ pub enum WakeUp {
     Removed,
     /// Its Node has been made anew.
     Unsettled,
+    /// Its Node has this uid.
+    Registered(String),
+    /// Go on to a later sequence, and at least to this one.
+    Skip(u64),
     Turn {
         renews: bool,
+        keeps_spec: bool,
     },
+    /// Its address is gone, and the machine has this one.
+    Moved(IpAddr),
     Leave(Departure),
     /// Records from the cluster, as the seed gives none.
     Records(RecordCache),
@@ -56,8 +65,8 @@ pub trait Machine {
 
     /// The etcd members that must go before this server can join.
     async fn obstacles(&self, opened: &OpenedRecords) -> Result<Vec<u64>>;
-    /// Returns once no other node holds this one's name.
-    async fn await_name(&self, opened: &OpenedRecords) -> Result<()>;
+    /// Returns once no other node holds this one's name; or with another, if it may never have that.
+    async fn await_name(&self, opened: &OpenedRecords) -> Result<Option<String>>;
     /// Joins, or finishes the join begun. A server has joined when it votes.
     /// It starts at boot from the outset: another server may hold the slot until this one is back.
     async fn join(&self, opened: &OpenedRecords) -> Result<()>;
@@ -73,10 +82,18 @@ pub trait Machine {
     /// Waits until a member has something to do or to say.
     async fn watch(&self, opened: &OpenedRecords, journal: &Journal, driver_state: DriverState<'_>)
     -> WakeUp;
-    /// Takes the node to the records' spec. False if that failed, and the cluster has been told.
-    async fn update(&self, opened: &OpenedRecords, journal: &Journal, renews: bool) -> Result<bool>;
+    /// The address that a member is to take, if its own is gone.
+    async fn new_address(&self, _opened: &OpenedRecords, _journal: &Journal) -> Option<IpAddr> {
+        None
+    }
+    /// Has the node's services take its new address.
+    async fn readdress(&self, _opened: &OpenedRecords, _journal: &Journal) -> Result<()> {
+        Ok(())
+    }
+    /// Takes the turn that the journal holds.
+    async fn update(&self, opened: &OpenedRecords, journal: &Journal) -> Result<Outcome>;
     /// Has the cluster drain and forget this node. False if it refuses.
-    async fn leave(&self, opened: &OpenedRecords, departure: Departure) -> Result<bool>;
+    async fn leave(&self, opened: &OpenedRecords, journal: &Journal) -> Result<bool>;
     /// Stops the control plane, now and at boot, and keeps its data. Needs no `prepare`.
     async fn halt(&self, opened: &OpenedRecords) -> Result<()>;
     /// Halts, and erases the cluster's state from this machine. Needs no `prepare`.

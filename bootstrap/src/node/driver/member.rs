@@ -7,8 +7,10 @@ use anyhow::{Context, Result, bail, ensure};
 use nodeseed_core::model::journal::{AgentKey, Departure, Journal, Stage};
 use nodeseed_core::model::records::{OpenedRecords, RecordCache};
 use nodeseed_core::rules::lifecycle::Service;
+use nodeseed_core::rules::{address, turns};
 use nodeseed_core::spec::{Role, Secret, Span};
 use nodeseed_protocol::{RoleKey, State};
+use std::net::IpAddr;
 use std::time::Duration;
 
 /// Waits for news or a wake-up, and journals what the wake-up asks.
@@ -26,11 +28,16 @@ pub(crate) async fn keep_watch(
     match wake_up {
         None => driver.forget_answers(),
         Some(WakeUp::Removed) if driver.journal.adopted => {
-            driver.enter(Stage::Left(Departure { deadline: Span::Never, returns: false }))?;
+            driver.enter(Stage::Left(Departure::ordered(Span::Never)))?;
         }
         Some(WakeUp::Removed) => driver.enter(Stage::Wiping)?,
         Some(WakeUp::Unsettled) => driver.enter(Stage::Member { settled: false })?,
-        Some(WakeUp::Turn { renews }) => driver.enter(Stage::Updating { renews })?,
+        Some(WakeUp::Registered(uid)) => {
+            driver.save(Journal { node: Some(uid), ..driver.journal.clone() })?
+        }
+        Some(WakeUp::Skip(known)) => driver.save(turns::skip(&driver.journal, known))?,
+        Some(WakeUp::Turn { renews, keeps_spec }) => driver.enter(Stage::Updating { renews, keeps_spec })?,
+        Some(WakeUp::Moved(address)) => take_address(driver, address)?,
         Some(WakeUp::Leave(departure)) => {
             driver.session.asked_to_leave = true;
             driver.enter(Stage::Leaving(departure))?;
@@ -70,12 +77,27 @@ fn take_cached_records(driver: &mut Driver<'_, impl Seed, impl Machine>, cache: 
     Ok(())
 }
 
-pub(crate) async fn update(driver: &mut Driver<'_, impl Seed, impl Machine>, renews: bool) -> Result<()> {
+pub(crate) fn take_address(driver: &mut Driver<'_, impl Seed, impl Machine>, address: IpAddr) -> Result<()> {
+    driver.save(address::moved(&driver.journal, address))?;
+    driver.identity.clone_from(&driver.journal.identity);
+    (driver.session.prepared, driver.session.service) = (false, Service::Unknown);
+    Ok(())
+}
+
+pub(crate) async fn readdress(driver: &mut Driver<'_, impl Seed, impl Machine>) -> Result<()> {
+    driver.machine.readdress(driver.opened()?, &driver.journal).await?;
+    driver.save(Journal { moved_from: Vec::new(), ..driver.journal.clone() })
+}
+
+pub(crate) async fn update(driver: &mut Driver<'_, impl Seed, impl Machine>) -> Result<()> {
     driver.session.service = Service::Unknown;
-    let changed = driver.machine.update(driver.opened()?, &driver.journal, renews).await?;
-    let running = driver.journal.running.clone().filter(|_| !changed);
+    let outcome = driver.machine.update(driver.opened()?, &driver.journal).await?;
     driver.session.prepared = false;
-    driver.save(Journal { stage: Stage::Member { settled: true }, running, ..driver.journal.clone() })
+    driver.save(turns::end_turn(
+        &driver.journal,
+        &outcome,
+        driver.opened()?.orders.serial(driver.machine.pool()),
+    ))
 }
 
 pub(crate) async fn leave(
@@ -83,6 +105,6 @@ pub(crate) async fn leave(
     departure: Departure,
 ) -> Result<()> {
     driver.session.service = Service::Unknown;
-    let has_left = driver.machine.leave(driver.opened()?, departure).await?;
+    let has_left = driver.machine.leave(driver.opened()?, &driver.journal).await?;
     driver.enter(if has_left { Stage::Left(departure) } else { Stage::Member { settled: true } })
 }

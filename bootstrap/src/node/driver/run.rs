@@ -26,7 +26,9 @@ pub async fn run(mut driver: Driver<'_, impl Seed, impl Machine>) {
             driver.after_failure.reset();
         }
         driver.report(&action);
-        match perform(driver, &action).await {
+        let outcome = perform(driver, &action).await;
+        let has_moved = outcome.is_err() && follow_address(driver).await;
+        match outcome {
             Ok(Outcome::Done) => {
                 driver.failure.take_if(|(failed, _)| *failed == kind);
                 driver.awaited = None;
@@ -37,6 +39,7 @@ pub async fn run(mut driver: Driver<'_, impl Seed, impl Machine>) {
                 let delay = driver.while_waiting.next_delay();
                 driver.await_news(Some(delay)).await;
             }
+            Err(_) if has_moved => driver.failure = None,
             Err(error) => {
                 driver.failure = Some((kind, Problem::of(&error)));
                 driver.awaited = None;
@@ -53,6 +56,13 @@ pub async fn run(mut driver: Driver<'_, impl Seed, impl Machine>) {
             }
         }
     }
+}
+
+/// Whether the node has taken another address, its own being gone.
+async fn follow_address(driver: &mut Driver<'_, impl Seed, impl Machine>) -> bool {
+    let Ok(opened) = driver.opened() else { return false };
+    let address = driver.machine.new_address(opened, &driver.journal).await;
+    address.is_some_and(|address| member::take_address(driver, address).is_ok())
 }
 
 fn observe(driver: &mut Driver<'_, impl Seed, impl Machine>) -> Observation {
@@ -125,7 +135,8 @@ async fn perform(driver: &mut Driver<'_, impl Seed, impl Machine>, action: &Acti
             driver.machine.settle(driver.opened()?, &driver.journal).await?;
             driver.enter(Stage::Member { settled: true })?;
         }
-        Action::Update { renews } => member::update(driver, *renews).await?,
+        Action::Move => member::readdress(driver).await?,
+        Action::Update => member::update(driver).await?,
         Action::Leave(departure) => member::leave(driver, *departure).await?,
         Action::Refill => refill(driver).await?,
         Action::NoteReplacement => driver.save(Journal { replaced: true, ..driver.journal.clone() })?,

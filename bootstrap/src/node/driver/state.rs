@@ -5,11 +5,12 @@ use crate::net::Retry;
 use crate::seed::{News, Seed};
 use anyhow::{Context, Result};
 use nodeseed_core::model::activity::Activity;
-use nodeseed_core::model::journal::{Identity, Journal, Running, Stage};
+use nodeseed_core::model::journal::{Identity, Journal, Stage};
 use nodeseed_core::model::records::OpenedRecords;
 use nodeseed_core::model::status::Progress;
 use nodeseed_core::problem::Problem;
 use nodeseed_core::rules::lifecycle::{Action, OtherNodes, Service, Session, activity};
+use nodeseed_core::rules::turns;
 use nodeseed_core::spec::Role;
 use nodeseed_protocol::{RoleKey, State, random_id};
 use std::mem::{Discriminant, discriminant};
@@ -140,13 +141,11 @@ impl<'a, S: Seed, M: Machine> Driver<'a, S, M> {
             stage => stage.clone(),
         };
         let pool = self.machine.pool();
-        let outdated =
-            self.held.as_ref().filter(|held| held.orders.serial(pool) != opened.orders.serial(pool));
-        let running = self.journal.running.clone().or(outdated
-            .filter(|_| stage != Stage::Blank && !self.journal.adopted)
-            .map(|held| Running { serial: held.orders.serial(pool), spec: held.spec.clone() }));
+        let earlier = self.held.as_ref().map(|held| (held.orders.serial(pool), held.spec_of(pool)));
+        let running = turns::running_after(&self.journal, earlier, opened.orders.serial(pool));
         self.save(Journal { stage, running, records: opened.records.clone(), ..self.journal.clone() })?;
-        self.session.prepared &= self.held.as_ref().is_some_and(|held| held.spec == opened.spec);
+        self.session.prepared &=
+            self.held.as_ref().is_some_and(|held| held.spec_of(pool) == opened.spec_of(pool));
         if self.journal.is_member() {
             self.session.service = Service::Unknown;
         } else {
@@ -157,18 +156,12 @@ impl<'a, S: Seed, M: Machine> Driver<'a, S, M> {
     }
 
     pub(crate) fn enter(&mut self, stage: Stage) -> Result<()> {
-        let mut journal = Journal { identity: self.identity.clone(), ..self.journal.clone() };
-        if stage == Stage::Blank {
-            (journal.identity, journal.running, journal.replaced) = (None, None, false);
+        let mut journal =
+            turns::enter(&Journal { identity: self.identity.clone(), ..self.journal.clone() }, stage);
+        if let Some(opened) = self.held.as_ref().filter(|_| journal.stage == Stage::Joining) {
+            journal.running = turns::running_of_joiner(&opened.orders, opened.spec_of(self.machine.pool()));
         }
-        // It may copy the configuration of a server that has yet to change, so it takes a turn afterwards.
-        if let Some(opened) =
-            self.held.as_ref().filter(|opened| stage == Stage::Joining && opened.orders.servers_differ)
-        {
-            let earlier = opened.orders.serial(self.machine.pool()).checked_sub(1);
-            journal.running = earlier.map(|serial| Running { serial, spec: opened.spec.clone() });
-        }
-        self.save(Journal { stage, ..journal })
+        self.save(journal)
     }
 
     pub(crate) fn save(&mut self, journal: Journal) -> Result<()> {

@@ -28,8 +28,8 @@ pub(crate) async fn ready_disks(
     }
     let (host, mut setup) = (&machine.host, machine.setup(opened, journal)?);
     // A server that is down gets no turn, and the latest hooks may be its remedy.
-    let latest =
-        Setup::new(&machine.document, &opened.spec).map_or_else(|_| setup.pool.clone(), |it| it.pool);
+    let latest = Setup::new(&machine.document, machine.latest_spec(opened))
+        .map_or_else(|_| setup.pool.clone(), |it| it.pool);
     (setup.pool.hooks, setup.pool.host.require_mounts) = (latest.hooks, latest.host.require_mounts);
     let has_begun = guard::is_binding(&journal.stage);
     if journal.stage == Stage::Blank {

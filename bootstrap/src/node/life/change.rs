@@ -5,18 +5,25 @@ use super::{certificates, settle};
 use crate::distro::{LocalNode, Setup};
 use crate::log::say;
 use crate::net::poll;
-use crate::node::{disks, pool};
+use crate::node::{disks, pool, version};
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::coordination::v1::Lease;
-use nodeseed_core::model::journal::Journal;
-use nodeseed_core::model::node_labels;
+use nodeseed_core::model::journal::{Journal, Stage};
 use nodeseed_core::model::records::OpenedRecords;
 use nodeseed_core::model::step::Step;
 use nodeseed_core::problem::Problem;
-use serde_json::json;
+use nodeseed_core::rules::certificates::{AFTER_FAILED_RENEWAL, AFTER_VAIN_RENEWAL};
+use nodeseed_core::rules::rollout::CHANGE_LIMIT;
+use nodeseed_core::rules::turns::{self, Outcome};
+use nodeseed_core::spec::Release;
 use std::time::Duration;
+use tokio::time::{Instant, timeout};
 
 const PATIENCE: Duration = Duration::from_secs(180);
+/// A server whose etcd has been in no quorum for this long is not merely between two leaders.
+const ELECTION: Duration = Duration::from_secs(20);
+/// There from the moment that a change may have stopped anything, until the node runs one whole configuration.
+const DISTURBED: &str = "/var/lib/nodeseed/disturbed";
 /// Each look costs a process, and can only hasten a failure.
 const CRASH_CHECK: Duration = Duration::from_secs(2);
 
@@ -24,67 +31,127 @@ pub(crate) async fn take_turn(
     machine: &LocalMachine,
     opened: &OpenedRecords,
     journal: &Journal,
-    renews: bool,
-) -> Result<bool> {
+) -> Result<Outcome> {
+    let Stage::Updating { renews, keeps_spec } = journal.stage else { anyhow::bail!("it has no turn") };
     machine.keeper_context.send_replace(None);
-    machine.check.unsettle();
-    if journal.running.is_some() && !change_or_halt(machine, opened, journal).await? {
-        return Ok(false);
-    }
-    let (host, node, distro) = machine.ready()?;
-    if renews {
-        distro.renew(&host, &node, opened.ticket.as_ref()).await?;
-        await_health(machine, opened, &node, false).await?;
-        if certificates::renewable(machine)?
-            .is_some_and(|validity| validity.renewal() <= certificates::now(machine))
-        {
-            say("the renewed certificates end soon too; does their authority?");
-            machine.check.note_vain_renewal();
+    machine.unsettle();
+    if journal.running.is_some() && !keeps_spec {
+        let ((host, from, _), mut touched) = (machine.ready()?, None);
+        if let Err(error) = within_limit(change(machine, opened, &from, &mut touched)).await {
+            let cause = with_fix(&error);
+            say(&format!("the change failed: {cause}"));
+            machine.prepared.replace(Some((host, from.clone())));
+            let undone = within_limit(go_back(machine, opened, &from, touched.as_ref())).await;
+            let undone = undone.inspect_err(|error| say(&format!("it cannot go back: {error:#}")));
+            return Ok(if undone.is_ok() { Outcome::Undone(cause) } else { Outcome::Mixed(cause) });
         }
     }
-    settle::write_kubeconfigs(machine).await?;
-    Ok(true)
+    if !renews {
+        return Ok(Outcome::Done);
+    }
+    let renewed = within_limit(renew(machine, opened)).await;
+    let failure =
+        renewed.as_ref().err().map(|error| format!("its certificates were not renewed: {}", with_fix(error)));
+    let problem =
+        failure.as_ref().map(|cause| Problem::new(cause, "remove the cause; it tries again within an hour"));
+    machine.check.renewal_failure.replace(problem);
+    machine.check.no_renewal_before.set(Some(Instant::now() + renewed.unwrap_or(AFTER_FAILED_RENEWAL)));
+    Ok(failure.map_or(Outcome::Done, Outcome::RenewalFailed))
 }
 
-async fn change_or_halt(machine: &LocalMachine, opened: &OpenedRecords, journal: &Journal) -> Result<bool> {
-    let (host, from, distro) = machine.ready()?;
-    let mut touched = None;
-    let Err(error) = change(machine, opened, journal, &from, &mut touched).await else { return Ok(true) };
-    let Problem { cause, fix } = Problem::of(&error);
-    say(&format!("the change failed: {cause}"));
-    machine.prepared.replace(Some((host.clone(), from.clone())));
-    // There is no way back from a version: etcd may have changed its data.
-    if let Some(to) = touched.filter(|to: &LocalNode| to.version == from.version) {
-        say("going back to the earlier configuration");
-        let restored = async {
-            host.apply(&files_between(&to, &from)).await?;
-            distro.install(&host, &from, &distro.installed(&host, &from).await?).await?;
-            distro.update(&host, &to, &from, opened.ticket.as_ref()).await
-        };
-        if let Err(error) = restored.await {
-            say(&format!("that failed too: {error:#}"));
-        }
+fn with_fix(error: &anyhow::Error) -> String {
+    let Problem { cause, fix } = Problem::of(error);
+    fix.map_or(cause.clone(), |fix| format!("{cause} ({fix})"))
+}
+
+/// Any program that it has started is killed at the limit.
+async fn within_limit<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    let cause = format!("it took longer than {} minutes", CHANGE_LIMIT.as_secs() / 60);
+    timeout(CHANGE_LIMIT, work)
+        .await
+        .context(Problem::new(cause, "`nodeseed status DIR NODE` shows on what"))?
+}
+
+/// Returns how long to wait before another renewal.
+async fn renew(machine: &LocalMachine, opened: &OpenedRecords) -> Result<Duration> {
+    let (host, node, distro) = machine.ready()?;
+    let validity = certificates::renewable(machine)?;
+    // With its certificates expired, it has nothing left to disturb.
+    if validity.is_some_and(|validity| validity.until > certificates::now(machine)) {
+        await_other_servers(machine, false).await?;
     }
-    let failure = json!({node_labels::FAILURE: fix.map_or(cause.clone(), |fix| format!("{cause} ({fix})"))});
-    let failover = machine.failover_api(opened)?;
-    poll("the API, to report the failure", PATIENCE, async || {
-        failover.mark(&from.name, json!({node_labels::TURN: null}), failure.clone()).await
+    distro.renew(&host, &node, opened.ticket.as_ref()).await?;
+    await_health(machine, opened, &node, false).await?;
+    settle::write_kubeconfigs(machine).await?;
+    if certificates::renewable(machine)?
+        .is_some_and(|validity| validity.renewal() <= certificates::now(machine))
+    {
+        say("the renewed certificates end soon too; does their authority?");
+        return Ok(AFTER_VAIN_RENEWAL);
+    }
+    Ok(Duration::ZERO)
+}
+
+/// A download may have taken minutes since the turn began.
+async fn await_other_servers(machine: &LocalMachine, changes: bool) -> Result<()> {
+    let (host, node, distro) = machine.ready()?;
+    if !node.is_server() || !node.spec.has_embedded_etcd() || node.spec.seed.is_none() {
+        return Ok(());
+    }
+    let (_task, mut answered) = (host.begin("waiting for the other servers".into()), Instant::now());
+    poll("the other servers", PATIENCE, async || {
+        let members = match distro.etcd_members(&host, &node, None).await {
+            Err(error) if answered.elapsed() < ELECTION => return Err(error),
+            members => members.ok().inspect(|_| answered = Instant::now()),
+        };
+        let is_safe =
+            turns::may_stop(members.as_deref(), &node.name, changes, changes || distro.renewal_stops_etcd());
+        ensure!(
+            is_safe,
+            Problem::new("another server's etcd is down", "bring that server back, or replace it")
+        );
+        Ok(())
     })
     .await
-    .with_context(|| cause.clone())?;
-    Ok(false)
+}
+
+/// There is no way back from a version that has taken effect: etcd may have changed its data.
+async fn go_back(
+    machine: &LocalMachine,
+    opened: &OpenedRecords,
+    from: &LocalNode,
+    to: Option<&LocalNode>,
+) -> Result<()> {
+    let (host, _, distro) = machine.ready()?;
+    let Some(to) = to else {
+        ensure!(!host.exists(DISTURBED), "an earlier attempt has not been finished");
+        return Ok(());
+    };
+    distro.restore_programs(&host, from).await?;
+    let installed = distro.installed(&host, from).await?;
+    let earlier = if let Release::Exact(version) = from.spec.version { version } else { from.version };
+    ensure!(earlier >= to.version || installed.version < Some(to.version), "{} has taken effect", to.version);
+    say("going back to the earlier configuration");
+    let version = installed.version.map_or(from.version, |present| version::of_running(from, present));
+    let from = &LocalNode { version, ..from.clone() };
+    host.apply(&files_between(to, from)).await?;
+    distro.install(&host, from, &installed).await?;
+    if host.exists(DISTURBED) {
+        await_other_servers(machine, true).await?;
+        distro.update(&host, to, from, opened.ticket.as_ref()).await?;
+    }
+    host.apply(&[Step::remove(DISTURBED)]).await.map(drop)
 }
 
 /// `touched` gets the new node as soon as what runs may differ from `from`.
 async fn change(
     machine: &LocalMachine,
     opened: &OpenedRecords,
-    journal: &Journal,
     from: &LocalNode,
     touched: &mut Option<LocalNode>,
 ) -> Result<()> {
     let (_, _, distro) = machine.ready()?;
-    let mut setup = Setup::new(&machine.document, &opened.spec)?;
+    let mut setup = Setup::new(&machine.document, machine.latest_spec(opened))?;
     disks::check_location(&machine.host, &setup)?;
     machine.describe_instance(&mut setup, true).await?;
     let host = machine.host.with_env(setup.user_env());
@@ -94,18 +161,21 @@ async fn change(
     let host = machine.host.with_env(to.env());
     let own = async { machine.failover_api(opened)?.entry(&to.name).await }.await;
     let was_ready = own.ok().flatten().is_some_and(|own| own.is_ready);
-    say(&format!(
-        "changing from configuration {} to {}",
-        journal.serial(opened, &from.pool_name),
-        opened.orders.serial(&to.pool_name)
-    ));
+    say(&format!("changing to configuration {}", opened.orders.serial(&to.pool_name)));
     host.prepare(&pool::needs(&to)).await?;
+    if to.version != from.version {
+        distro.keep_programs(&host, from)?;
+    }
     *touched = Some(to.clone());
     host.apply(&files_between(from, &to)).await?;
     distro.install(&host, &to, &distro.installed(&host, &to).await?).await?;
+    await_other_servers(machine, true).await?;
+    host.write(DISTURBED, 0o644, "")?;
     distro.update(&host, from, &to, opened.ticket.as_ref()).await?;
-    machine.prepared.replace(Some((host, to.clone().into())));
-    await_health(machine, opened, &to, was_ready).await
+    machine.prepared.replace(Some((host.clone(), to.clone().into())));
+    await_health(machine, opened, &to, was_ready).await?;
+    settle::write_kubeconfigs(machine).await?;
+    host.apply(&[Step::remove(DISTURBED)]).await.map(drop)
 }
 
 /// A Node's conditions outlast a restart, so only a new heartbeat shows that the kubelet is back.
@@ -135,6 +205,7 @@ async fn await_health(
         Ok(())
     });
     let (host, _, distro) = machine.ready()?;
+    let _task = host.begin("waiting to be healthy".into());
     let crash = async {
         loop {
             tokio::time::sleep(CRASH_CHECK).await;

@@ -55,7 +55,7 @@ pub(crate) async fn grant(machine: &LocalMachine) -> Result<Access> {
     // k3s reports ready a moment before it takes writes.
     poll("the API to mint a token", PATIENCE, async || {
         keeper::rights::grant(&api, &node).await?;
-        keeper::grant(&host, &node, &api, keeper::servers(&node, &api).await?).await
+        keeper::grant(&host, &node, &api, keeper::first_servers(&node, &api).await?).await
     })
     .await
 }

@@ -25,19 +25,27 @@ pub(crate) async fn await_vote(machine: &LocalMachine) {
     }
 }
 
-pub(crate) async fn await_name(machine: &LocalMachine, opened: &OpenedRecords) -> Result<()> {
+pub(crate) async fn await_name(machine: &LocalMachine, opened: &OpenedRecords) -> Result<Option<String>> {
     let (_, node, _) = machine.ready()?;
     // Once it has begun, the Node may be its own.
-    match machine.found_state(&node) {
-        Some(_) => Ok(()),
-        None => names::await_name(&machine.host, &node, &nearest_first(&node, opened).await?).await,
+    if machine.found_state(&node).is_some() {
+        return Ok(None);
     }
+    let ticket = nearest_first(&node, opened).await?;
+    // A keeper of the first release gives no right to ask.
+    if node.is_server()
+        && opened.orders.are_signed
+        && let Some(other) = names::take_for_server(&node, &ticket).await?
+    {
+        return Ok(Some(other));
+    }
+    names::await_name(&machine.host, &node, &ticket).await.map(|()| None)
 }
 
 pub(crate) async fn join(machine: &LocalMachine, opened: &OpenedRecords) -> Result<()> {
     take_clusters_version(machine, ticket(opened)?).await?;
     let (host, node, distro) = machine.ready()?;
-    machine.check.unsettle();
+    machine.unsettle();
     let ticket = nearest_first(&node, opened).await?;
     tokio::select! {
         joined = machine.begin(distro.join(&host, &node, &ticket)) => joined,

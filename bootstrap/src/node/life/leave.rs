@@ -1,29 +1,30 @@
 //! Why a member leaves, and how: it asks the keeper, which drains it and takes it out.
 
 use super::local::LocalMachine;
+use super::reporting;
 use crate::cloud::Cloud;
 use crate::distro::LocalNode;
+use crate::keeper::cluster_state;
 use crate::kube::failover::FailoverApi;
-use crate::kube::{nodes, status_of};
+use crate::kube::status_of;
 use crate::log::say;
 use crate::node::driver::machine::WakeUp;
 use anyhow::Result;
-use nodeseed_core::model::journal::Departure;
-use nodeseed_core::model::node_labels;
+use nodeseed_core::model::journal::{Departure, Journal};
 use nodeseed_core::model::records::OpenedRecords;
+use nodeseed_core::model::reports::Terms;
 use nodeseed_core::rules::departures;
+use nodeseed_core::rules::member::Task;
 use nodeseed_core::spec::{LeaveOn, Span};
 use reqwest::StatusCode;
-use serde_json::json;
 use std::time::Duration;
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
 const POLL: Duration = Duration::from_millis(250);
 /// AWS advises this; its notice comes two minutes ahead, and the others' half a minute.
 const NOTICE_EVERY: Duration = Duration::from_secs(5);
 /// Leaves time to get out of etcd within AWS's notice. With a shorter one, set `drainDeadline`.
 const NOTICE_DEADLINE: Span = Span::Seconds(90);
-const KEEPERS_TIME: Duration = Duration::from_secs(15);
 
 pub(crate) async fn await_reason_to_leave(machine: &LocalMachine, opened: &OpenedRecords) -> WakeUp {
     let Some((_, node, _)) = machine.ready().ok().filter(|_| !opened.records.is_empty()) else {
@@ -44,86 +45,63 @@ pub(crate) async fn await_reason_to_leave(machine: &LocalMachine, opened: &Opene
             }
         }
     };
-    WakeUp::Leave(tokio::select! {
-        request = machine.control_socket.await_request() => {
-            let (deadline, patience) = departures::terms(request.deadline, request.returns, usual);
-            machine.patience.set(patience);
-            Departure { deadline, returns: request.returns }
-        }
-        () = notice => Departure { deadline: NOTICE_DEADLINE.min(usual), returns: true },
-    })
+    let (Terms { deadline, patience }, returns) = tokio::select! {
+        request = machine.control_socket.await_request() => (departures::terms(request.deadline, request.returns, usual), request.returns),
+        () = notice => (departures::terms(Some(NOTICE_DEADLINE.min(usual)), true, usual), true),
+    };
+    WakeUp::Leave(Departure { deadline, returns, patience, is_ordered: false })
 }
 
+/// A server goes on standing for keeper: if all of them leave, one must refuse.
 pub(crate) async fn depart(
     machine: &LocalMachine,
     opened: &OpenedRecords,
-    departure: Departure,
+    journal: &Journal,
 ) -> Result<bool> {
-    machine.keeper_context.send_replace(None);
-    machine.check.unsettle();
+    machine.offer_to_keep(opened, journal)?;
+    machine.unsettle();
     machine.reporter.update(|status| status.ready = Some(false));
-    let (_, node, _) = machine.ready()?;
-    let failover = machine.failover_api(opened)?;
-    let own = async || match failover.entry(&node.name).await {
-        // k3s stops honouring a certificate when its Node goes.
-        Err(error) if status_of(&error) == Some(StatusCode::UNAUTHORIZED) => Ok(None),
-        found => Ok::<_, anyhow::Error>(found?.filter(|own| own.id.as_ref().is_none_or(|id| *id == node.id))),
-    };
-    if own().await?.is_some() {
-        let labels = json!({node_labels::LEAVING: departure.deadline, node_labels::AGREES: "true"});
-        let mut terms = json!({node_labels::REFUSAL: null});
-        if machine.control_socket.has_asker() {
-            terms[node_labels::PATIENCE] = json!(machine.patience.get());
-        }
-        failover.mark(&node.name, labels, terms).await?;
-    }
-    while let Some(own) = own().await? {
-        if own.leaving.is_none() {
-            let reason = own.refusal.unwrap_or_else(|| "its Node was told to stay".into());
-            say(&format!("staying: {reason}"));
-            machine.control_socket.refuse(&reason).await;
-            return Ok(false);
-        }
-        if node.is_server() {
-            refuse_if_last(&failover, &node).await?;
+    let ((_, node, _), failover) = (machine.ready()?, machine.failover_api(opened)?);
+    let reason = loop {
+        let member = reporting::member(machine, &node, opened, journal)?;
+        let own = match reporting::find_node(machine, &failover, &node.name).await {
+            // k3s stops honouring a certificate when its Node goes.
+            Err(error) if status_of(&error) == Some(StatusCode::UNAUTHORIZED) => None,
+            found => found?.filter(|found| member.owns(found)),
+        };
+        match own.as_ref().map(|own| (member.task(own), own)) {
+            Some((Task::Report, own)) => reporting::report(machine, &failover, &member, own).await?,
+            Some((Task::Stay(reason), _)) => break reason,
+            Some((Task::Skip(_), _)) => {
+                break "its journal is older than what the keeper knows; ask again".into();
+            }
+            Some(_) => {}
+            None => match is_to_go(machine, opened, &node, &failover).await? {
+                None => return Ok(true),
+                Some(true) => {}
+                Some(false) => break "its Node went before the keeper had heard of this; ask again".into(),
+            },
         }
         sleep(POLL).await;
-    }
-    leave_etcd(machine, opened, &node, &failover).await.map(|()| true)
+    };
+    say(&format!("staying: {reason}"));
+    machine.control_socket.refuse(&reason).await;
+    Ok(false)
 }
 
-/// Its vote may be needed for its own removal, so it runs on until then.
-async fn leave_etcd(
+/// Whether the keeper means to take this server out of etcd. None once it is out. Its vote may be needed until then.
+async fn is_to_go(
     machine: &LocalMachine,
     opened: &OpenedRecords,
     node: &LocalNode,
     failover: &FailoverApi,
-) -> Result<()> {
-    let (host, _, distro) = machine.ready()?;
-    let since = Instant::now();
-    while node.is_server() && node.spec.has_embedded_etcd() {
-        let members = distro.etcd_members(&host, node, opened.ticket.as_ref()).await?;
-        let Some(own) = members.iter().find(|member| member.address == Some(node.address())) else {
-            break;
-        };
-        // The keeper died between the Node and the member.
-        if since.elapsed() > KEEPERS_TIME {
-            failover.call(async |api| distro.remove_member(&host, node, api, own).await).await?;
-        }
-        sleep(POLL).await;
+) -> Result<Option<bool>> {
+    let ((host, _, distro), key) = (machine.ready()?, machine.key()?);
+    if !node.is_server() || !node.spec.has_embedded_etcd() {
+        return Ok(None);
     }
-    Ok(())
-}
-
-/// With every server leaving there is no keeper to say no.
-async fn refuse_if_last(failover: &FailoverApi, node: &LocalNode) -> Result<()> {
-    failover
-        .call(async |api| {
-            let servers = nodes::list(api, node_labels::SERVER_LABEL).await?;
-            if !departures::would_a_server_stay(&servers) {
-                nodes::refuse_leave(api, &node.name, "no other server would stay").await?;
-            }
-            Ok(())
-        })
-        .await
+    let roster = failover.call(async |api| cluster_state::get(api, key).await).await?.roster;
+    let members = distro.etcd_roster(&host, node, opened.ticket.as_ref()).await?;
+    let is_member = members.iter().any(|member| member.address == Some(node.address()));
+    Ok(is_member.then(|| departures::is_under_way(&roster, &node.name)))
 }

@@ -4,6 +4,7 @@ use crate::cloud::Instance;
 use crate::distro::{self, Distribution, LocalNode, Setup};
 use crate::host::Host;
 use crate::keeper::context::KeeperContext;
+use crate::keeper::metrics::Figures;
 use crate::kube::Api;
 use crate::kube::failover::{self, FailoverApi};
 use crate::node::control_socket::ControlSocket;
@@ -12,12 +13,12 @@ use crate::node::{disks, pool};
 use crate::report::StatusReporter;
 use crate::seed::SeedClock;
 use anyhow::{Context, Result};
-use nodeseed_core::model::journal::Journal;
+use nodeseed_core::model::journal::{Journal, Stage};
 use nodeseed_core::model::records::{OpenedRecords, Storage};
 use nodeseed_core::problem::Problem;
-use nodeseed_core::rules::member::Doubts;
-use nodeseed_core::spec::{NodeDocument, Span};
-use nodeseed_protocol::Edition;
+use nodeseed_core::rules::member::{Assurance, Doubts};
+use nodeseed_core::spec::{NodeDocument, Spec};
+use nodeseed_protocol::RoleKey;
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use tokio::sync::watch;
@@ -34,8 +35,11 @@ pub(crate) struct LocalMachine {
     pub check: MembershipCheck,
     pub control_socket: ControlSocket,
     pub has_seen_etcd: Cell<bool>,
-    /// That of the request to leave which came through the control socket.
-    pub patience: Cell<Option<Span>>,
+    /// Since when its address has been missing.
+    pub address_lost: Cell<Option<Instant>>,
+    pub figures: watch::Sender<Option<Figures>>,
+    /// That of its role, if it has a seed.
+    pub key: Option<RoleKey>,
     pub seeds_clock: SeedClock,
 }
 
@@ -45,8 +49,9 @@ impl LocalMachine {
         document: NodeDocument,
         reporter: Rc<StatusReporter>,
         keeper_context: watch::Sender<Option<KeeperContext>>,
+        key: Option<RoleKey>,
     ) -> Self {
-        let (check, control_socket, has_seen_etcd, patience, seeds_clock) = Default::default();
+        let (check, control_socket, has_seen_etcd, address_lost, figures, seeds_clock) = Default::default();
         Self {
             host,
             document,
@@ -57,7 +62,9 @@ impl LocalMachine {
             check,
             control_socket,
             has_seen_etcd,
-            patience,
+            address_lost,
+            figures,
+            key,
             seeds_clock,
         }
     }
@@ -90,11 +97,44 @@ impl LocalMachine {
         Ok(())
     }
 
+    /// What its records hold for its pool.
+    pub(crate) fn latest_spec<'a>(&self, opened: &'a OpenedRecords) -> &'a Spec {
+        opened.spec_of(self.document.pool.as_deref().unwrap_or(self.document.role.name()))
+    }
+
+    pub(crate) fn key(&self) -> Result<&RoleKey> {
+        self.key.as_ref().context("the node has no seed")
+    }
+
+    /// Lets a server stand for keeper. A cluster joined by `join` is someone else's to keep.
+    pub(crate) fn offer_to_keep(&self, opened: &OpenedRecords, journal: &Journal) -> Result<()> {
+        let (host, node, _) = self.ready()?;
+        if journal.is_member() && node.is_server() && self.document.join.is_none() {
+            let (reporter, figures) = (self.reporter.clone(), self.figures.clone());
+            let is_leaving = matches!(journal.stage, Stage::Leaving(_));
+            self.keeper_context.send_replace(Some(KeeperContext {
+                host,
+                node,
+                opened: opened.clone(),
+                reporter,
+                figures,
+                is_leaving,
+            }));
+        }
+        Ok(())
+    }
+
+    /// Until its next look, it is not healthy.
+    pub(crate) fn unsettle(&self) {
+        self.check.assurance.set(None);
+        self.reporter.confirm(false);
+    }
+
     /// By the spec that the node runs, which until its turn may not be the records'.
     pub(crate) fn setup(&self, opened: &OpenedRecords, journal: &Journal) -> Result<Setup> {
         let kept = journal.running.as_ref().filter(|_| journal.is_member()).map(|running| &running.spec);
         kept.inspect(|spec| spec.conceal_secrets());
-        let mut setup = Setup::new(&self.document, kept.unwrap_or(&opened.spec))?;
+        let mut setup = Setup::new(&self.document, kept.unwrap_or(self.latest_spec(opened)))?;
         if journal.adopted {
             setup.pool = pool::hands_off(&setup.pool);
         }
@@ -145,19 +185,11 @@ impl Held {
 /// What a member's check of its own place remembers from one wait to the next.
 #[derive(Default)]
 pub(crate) struct MembershipCheck {
-    /// The records that it held when all was last seen to be well.
-    pub assured_at: Cell<Option<Edition>>,
+    pub assurance: Cell<Option<Assurance>>,
     pub doubts: RefCell<Doubts>,
+    /// Of a turn that it has been granted.
+    pub turn_doubts: RefCell<Doubts>,
     pub next_cache_read: Cell<Option<Instant>>,
-    pub renewed_in_vain: Cell<Option<Instant>>,
-}
-
-impl MembershipCheck {
-    pub(crate) fn unsettle(&self) {
-        self.assured_at.set(None);
-    }
-
-    pub(crate) fn note_vain_renewal(&self) {
-        self.renewed_in_vain.set(Some(Instant::now()));
-    }
+    pub no_renewal_before: Cell<Option<Instant>>,
+    pub renewal_failure: RefCell<Option<Problem>>,
 }

@@ -1,14 +1,16 @@
 //! Answers the driver's requests with this machine.
 
 use super::local::LocalMachine;
-use super::{boot, change, found, join, leave, membership, prepare, settle};
+use super::{address, boot, change, found, join, leave, membership, prepare, settle};
 use crate::distro::{self, Setup};
 use crate::node::driver::machine::{DriverState, Machine, WakeUp};
 use crate::node::{disks, set_aside};
 use anyhow::Result;
-use nodeseed_core::model::journal::{Departure, Identity, JOURNAL_PATH, Journal};
+use nodeseed_core::model::journal::{Identity, JOURNAL_PATH, Journal};
 use nodeseed_core::model::records::{Access, OpenedRecords};
 use nodeseed_core::model::status::Progress;
+use nodeseed_core::rules::turns::Outcome;
+use std::net::IpAddr;
 
 impl Machine for LocalMachine {
     fn pool(&self) -> &str {
@@ -63,7 +65,7 @@ impl Machine for LocalMachine {
         join::await_vote(self).await
     }
 
-    async fn await_name(&self, opened: &OpenedRecords) -> Result<()> {
+    async fn await_name(&self, opened: &OpenedRecords) -> Result<Option<String>> {
         join::await_name(self, opened).await
     }
 
@@ -90,18 +92,27 @@ impl Machine for LocalMachine {
         driver_state: DriverState<'_>,
     ) -> WakeUp {
         tokio::select! {
-            wake_up = membership::check_membership(self, opened, journal, &driver_state) => wake_up,
-            wake_up = membership::await_cached_records(self, opened, &driver_state) => wake_up,
-            wake_up = leave::await_reason_to_leave(self, opened) => wake_up,
-        }
+                    wake_up = membership::check_membership(self, opened, journal, &driver_state) => wake_up,
+                    wake_up = membership::await_cached_records(self, opened, &driver_state) => wake_up,
+                    wake_up = leave::await_reason_to_leave(self, opened) => wake_up,
+        wake_up = address::await_move(self, opened, journal) => wake_up,
+                }
     }
 
-    async fn update(&self, opened: &OpenedRecords, journal: &Journal, renews: bool) -> Result<bool> {
-        change::take_turn(self, opened, journal, renews).await
+    async fn new_address(&self, opened: &OpenedRecords, journal: &Journal) -> Option<IpAddr> {
+        address::new_address(self, opened, journal).await
     }
 
-    async fn leave(&self, opened: &OpenedRecords, departure: Departure) -> Result<bool> {
-        leave::depart(self, opened, departure).await
+    async fn readdress(&self, opened: &OpenedRecords, journal: &Journal) -> Result<()> {
+        address::readdress(self, opened, journal).await
+    }
+
+    async fn update(&self, opened: &OpenedRecords, journal: &Journal) -> Result<Outcome> {
+        change::take_turn(self, opened, journal).await
+    }
+
+    async fn leave(&self, opened: &OpenedRecords, journal: &Journal) -> Result<bool> {
+        leave::depart(self, opened, journal).await
     }
 
     async fn halt(&self, opened: &OpenedRecords) -> Result<()> {

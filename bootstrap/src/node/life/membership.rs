@@ -2,12 +2,13 @@
 //! boot until it is Ready, when it is woken and while it waits for a turn, and otherwise leaves the API alone.
 
 use super::local::LocalMachine;
-use super::{certificates, names};
+use super::{names, reporting};
 use crate::distro::{self, LocalNode};
 use crate::host::Host;
-use crate::keeper::record_cache;
+use crate::keeper::{cluster_state, record_cache};
 use crate::kube::failover::FailoverApi;
 use crate::kube::{nodes, status_of};
+use crate::log::say;
 use crate::node::driver::machine::{DriverState, WakeUp};
 use anyhow::{Context, Result, bail};
 use nodeseed_core::model::etcd::EtcdMember;
@@ -16,12 +17,12 @@ use nodeseed_core::model::node::Node;
 use nodeseed_core::model::node_labels;
 use nodeseed_core::model::records::{OpenedRecords, RecordCache, Ticket};
 use nodeseed_core::problem::Problem;
-use nodeseed_core::rules::certificates::renewal;
 use nodeseed_core::rules::member::{
-    Beginning, Doubt, Member, Standing, Task, confirm_it_has_left_etcd, is_in_quorum,
+    Assurance, Beginning, Doubt, Member, Standing, Task, confirm_it_has_left_etcd, is_in_quorum,
 };
-use nodeseed_core::spec::Cni;
-use nodeseed_protocol::Edition;
+use nodeseed_core::rules::round::NodeVersion;
+use nodeseed_core::rules::turns;
+use nodeseed_core::spec::Role;
 use reqwest::StatusCode;
 use serde_json::json;
 use std::time::Duration;
@@ -30,6 +31,8 @@ use tokio::time::{Instant, sleep, sleep_until};
 const SERVERS_INTERVAL: Duration = Duration::from_secs(10);
 const AGENTS_INTERVAL: Duration = Duration::from_secs(300);
 const DOUBT_INTERVAL: Duration = Duration::from_secs(3);
+/// Somebody may undo each report as soon as it is written.
+const AFTER_REPORT: Duration = Duration::from_millis(100);
 const CACHE_EVERY: Duration = Duration::from_secs(30);
 
 enum Finding {
@@ -48,6 +51,10 @@ pub(crate) async fn check_membership(
 ) -> WakeUp {
     loop {
         let finding = look(machine, opened, journal).await;
+        if finding.is_err() {
+            machine.reporter.confirm(false);
+        }
+        let of_renewal = machine.check.renewal_failure.borrow().clone();
         let trouble = match &finding {
             Err(error)
                 if machine
@@ -59,8 +66,8 @@ pub(crate) async fn check_membership(
                 Some(Problem::of(error))
             }
             Err(_) | Ok(Finding::Doubtful | Finding::Act(_)) => driver_state.trouble.cloned(),
-            Ok(Finding::Watch(.., trouble)) => trouble.clone(),
-            Ok(Finding::Rest(_)) => None,
+            Ok(Finding::Watch(.., trouble)) => trouble.clone().or(of_renewal),
+            Ok(Finding::Rest(_)) => of_renewal,
         };
         if trouble.as_ref() != driver_state.trouble {
             return WakeUp::Trouble(trouble);
@@ -73,7 +80,8 @@ pub(crate) async fn check_membership(
             Err(_) | Ok(Finding::Doubtful) => sleep(DOUBT_INTERVAL).await,
             Ok(Finding::Rest(pause)) => sleep(pause).await,
             Ok(Finding::Watch(failover, own, _)) => {
-                let round = if own.is_server { SERVERS_INTERVAL } else { AGENTS_INTERVAL };
+                let round =
+                    if machine.document.role == Role::Server { SERVERS_INTERVAL } else { AGENTS_INTERVAL };
                 if failover.call(async |api| nodes::await_change_of(api, &own, round).await).await.is_err() {
                     sleep(DOUBT_INTERVAL).await;
                 }
@@ -112,42 +120,30 @@ pub(crate) async fn await_cached_records(
 
 async fn look(machine: &LocalMachine, opened: &OpenedRecords, journal: &Journal) -> Result<Finding> {
     let (host, node, distro) = machine.ready()?;
-    let since_vain = machine.check.renewed_in_vain.get().map(|at| at.elapsed());
-    let member = Member {
-        name: &node.name,
-        id: &node.id,
-        is_server: node.is_server(),
-        is_adopted: journal.adopted,
-        has_seed: !opened.records.is_empty(),
-        serial: journal.serial(opened, &node.pool_name),
-        is_behind: journal.running.is_some(),
-        renewal: renewal(
-            certificates::renewable(machine)?.filter(|_| !journal.adopted),
-            since_vain,
-            certificates::now(machine),
-        ),
-        has_pod_network: opened.spec.cni != Some(Cni::None),
-    };
+    let member = reporting::member(machine, &node, opened, journal)?;
     if !member.has_seed {
         machine.reporter.update(|status| status.ready = None);
+        machine.reporter.confirm(true);
     }
-    let is_woken = |at: Edition| at != opened.edition && opened.orders.woken.contains(&node.id);
-    match member.begin(machine.check.assured_at.get().is_some_and(|at| !is_woken(at))) {
-        Beginning::RenewAtOnce => return Ok(Finding::Act(WakeUp::Turn { renews: true })),
+    match member.begin(
+        machine.check.assurance.get().is_some_and(|it| it.holds(&node.id, opened.edition, &opened.orders)),
+    ) {
+        Beginning::RenewAtOnce => return Ok(Finding::Act(WakeUp::Turn { renews: true, keeps_spec: true })),
         Beginning::Rest(time) => return Ok(Finding::Rest(time.min(12 * AGENTS_INTERVAL))),
-        Beginning::LookAtNode => machine.check.unsettle(),
+        Beginning::LookAtNode => machine.check.assurance.set(None),
     }
 
     let (failover, ticket) =
         (machine.failover_api(opened)?, opened.ticket.as_ref().context("the node holds no ticket")?);
     let (etcd, has_left_etcd) = look_at_etcd(&host, &node, ticket).await?;
-    let found = find_node(&node, ticket, &failover).await?;
+    let found = find_node(machine, &node, ticket, &failover).await?;
     let standing = member.standing(
         found.as_ref(),
         has_left_etcd,
         &mut machine.check.doubts.borrow_mut(),
         Instant::now().into_std(),
     );
+    machine.reporter.confirm(standing == Standing::Member);
     let finding = match (standing, found) {
         (Standing::Member, Some(own)) => {
             return follow_node(machine, opened, &member, failover, own, &etcd).await;
@@ -160,7 +156,9 @@ async fn look(machine: &LocalMachine, opened: &OpenedRecords, journal: &Journal)
         }
         (Standing::Removed { has_node }, found) => {
             if let Some(own) = found.filter(|_| has_node) {
-                let is_deleted = failover.call(async |api| distro.remove_node(api, &own).await).await?;
+                let is_deleted = failover
+                    .call(async |api| distro.remove_node(api, &NodeVersion::as_seen(&own)).await)
+                    .await?;
                 if !is_deleted {
                     return Ok(Finding::Doubtful);
                 }
@@ -184,43 +182,80 @@ async fn follow_node(
     machine.reporter.update(|status| status.ready = member.has_pod_network.then_some(own.is_ready));
     let cards = machine.host.cards();
     if own.machine.cards != cards {
-        failover
-            .mark(member.name, json!({}), json!({node_labels::CARDS: Vec::from_iter(cards).join(" ")}))
-            .await?;
+        let annotations = json!({node_labels::CARDS: Vec::from_iter(cards).join(" ")});
+        failover.mark(member.name, json!({}), annotations).await?;
+        return Ok(Finding::Watch(failover, own.into(), None));
     }
-    match member.task(&own, etcd) {
-        Task::Leave { deadline } => {
-            return Ok(Finding::Act(WakeUp::Leave(Departure { deadline, returns: false })));
+    let task = member.task(&own);
+    if !matches!(task, Task::TakeTurn { .. }) {
+        machine.check.turn_doubts.borrow_mut().clear();
+    }
+    let wake_up = match task {
+        Task::Leave { deadline } => WakeUp::Leave(Departure::ordered(deadline)),
+        Task::Settle => WakeUp::Unsettled,
+        Task::NoteNode => WakeUp::Registered(own.uid),
+        Task::Skip(known) => WakeUp::Skip(known),
+        Task::TakeTurn { renews, keeps_spec }
+            if !member.is_server || is_safe(machine, &failover, member, etcd, !keeps_spec).await? =>
+        {
+            WakeUp::Turn { renews, keeps_spec }
         }
-        Task::Settle => return Ok(Finding::Act(WakeUp::Unsettled)),
-        Task::TakeTurn => return Ok(Finding::Act(WakeUp::Turn { renews: member.renews() })),
+        Task::TakeTurn { .. }
+            if machine
+                .check
+                .turn_doubts
+                .borrow_mut()
+                .is_certain(Doubt::UnsafeTurn, Instant::now().into_std()) =>
+        {
+            say("giving this server's turn back, as another server is down or busy");
+            WakeUp::Skip(0)
+        }
+        Task::TakeTurn { .. } => return Ok(Finding::Doubtful),
         Task::Rest => {
-            machine.check.assured_at.set(Some(opened.edition));
+            machine.check.assurance.set(Some(Assurance::new(opened.edition, &opened.orders)));
             return Ok(Finding::Rest(Duration::ZERO));
         }
-        Task::Report { keeps_turn } => {
-            let labels = json!({
-                node_labels::SERIAL: member.serial.to_string(),
-                node_labels::RENEWS: member.renews().then_some("true"),
-                node_labels::TURN: own.turn.as_ref().filter(|_| keeps_turn),
-            });
-            failover.mark(member.name, labels, json!({})).await?;
+        Task::Report | Task::Watch | Task::Stay(_) => {
+            if task == Task::Report {
+                reporting::report(machine, &failover, member, &own).await?;
+                sleep(AFTER_REPORT).await;
+            }
+            let halted = |failure| {
+                Problem::new(
+                    format!("its change failed: {failure}"),
+                    "fix the cause, then run `nodeseed apply` again",
+                )
+            };
+            let trouble = member.order(&own).and_then(|order| order.failure).map(halted);
+            return Ok(Finding::Watch(failover, own.into(), trouble));
         }
-        Task::Watch => {}
-    }
-    let halted = |failure| {
-        Problem::new(
-            format!("its change failed: {failure}"),
-            "fix the cause, then run `nodeseed apply` again",
-        )
     };
-    let trouble = own.failure.as_ref().map(halted);
-    Ok(Finding::Watch(failover, own.into(), trouble))
+    Ok(Finding::Act(wake_up))
+}
+
+/// A server believes the cluster's Secret and its own look at etcd. The keeper's may be long past.
+async fn is_safe(
+    machine: &LocalMachine,
+    failover: &FailoverApi,
+    member: &Member<'_>,
+    etcd: &[EtcdMember],
+    changes: bool,
+) -> Result<bool> {
+    let (key, (_, _, distro)) = (machine.key()?, machine.ready()?);
+    let roster = failover.call(async |api| cluster_state::get(api, key).await).await?.roster;
+    let stops_etcd = changes || distro.renewal_stops_etcd();
+    Ok(turns::has_budget(&roster, member.name, member.journal.sequence)
+        && turns::may_stop(Some(etcd), member.name, changes, stops_etcd))
 }
 
 /// The Node of this node's name.
-async fn find_node(node: &LocalNode, ticket: &Ticket, failover: &FailoverApi) -> Result<Option<Node>> {
-    match failover.entry(&node.name).await {
+async fn find_node(
+    machine: &LocalMachine,
+    node: &LocalNode,
+    ticket: &Ticket,
+    failover: &FailoverApi,
+) -> Result<Option<Node>> {
+    match reporting::find_node(machine, failover, &node.name).await {
         // Its certificate has expired, or went with its Node; provided that the API knows anyone at all.
         Err(error) if !node.is_server() && status_of(&error) == Some(StatusCode::UNAUTHORIZED) => {
             names::api_with_token(node, ticket)?.ok_or(error)?.entry(&node.name).await.map(|_| None)

@@ -1,5 +1,6 @@
 //! What this machine does to found, join, change and leave a cluster.
 
+mod address;
 mod boot;
 mod certificates;
 mod change;
@@ -14,5 +15,6 @@ mod membership;
 mod names;
 mod obstacles;
 mod prepare;
+mod reporting;
 mod settle;
 pub(crate) mod symptoms;

@@ -2,7 +2,7 @@
 
 use super::local::{Held, LocalMachine};
 use crate::distro::LocalNode;
-use crate::keeper::context::KeeperContext;
+
 use crate::kube::{kubeconfig, nodes};
 use crate::net::poll;
 use crate::node::{pool, power_off};
@@ -12,6 +12,7 @@ use nodeseed_core::list::comma_separated;
 use nodeseed_core::model::journal::Journal;
 use nodeseed_core::model::node_labels;
 use nodeseed_core::model::records::OpenedRecords;
+use nodeseed_core::rules::turns;
 use nodeseed_core::spec::labels::kubelet_may_set;
 use nodeseed_core::spec::yaml;
 use serde_json::{Value, json};
@@ -33,21 +34,12 @@ pub(crate) async fn start(machine: &LocalMachine, opened: &OpenedRecords, journa
     if ticket.is_some() {
         machine.control_socket.open()?;
     }
-    // A cluster joined by `join` is someone else's to keep.
-    if journal.is_member() && node.is_server() && machine.document.join.is_none() {
-        machine.keeper_context.send_replace(Some(KeeperContext {
-            host,
-            node,
-            opened: opened.clone(),
-            reporter: machine.reporter.clone(),
-        }));
-    }
-    Ok(())
+    machine.offer_to_keep(opened, journal)
 }
 
 pub(crate) async fn settle(machine: &LocalMachine, opened: &OpenedRecords, journal: &Journal) -> Result<()> {
     let (host, node, _) = machine.ready()?;
-    let serial = journal.serial(opened, &node.pool_name);
+    let serial = turns::shown_serial(journal, &opened.orders, &node.pool_name);
     if journal.adopted {
         // With no pool in its labels, it is given neither the pool's settings nor a turn to change.
         let labels = json!({node_labels::ID: node.id, node_labels::SERIAL: serial.to_string()});
@@ -66,6 +58,18 @@ async fn label(machine: &LocalMachine, node: &LocalNode, serial: u64) -> Result<
         let current = nodes::get(&api, &node.name).await?;
         labels[node_labels::SERVER_LABEL] =
             json!(current.labels().get(node_labels::SERVER_LABEL).map_or("", String::as_str));
+        // Its kubelet registers a deleted Node again without them. The keeper then puts them back.
+        let is_bare = current
+            .spec
+            .iter()
+            .flat_map(|spec| spec.taints.iter().flatten())
+            .all(|it| node.taints().iter().all(|own| own.key != it.key));
+        if is_bare
+            && !node.taints().is_empty()
+            && current.labels().get(node_labels::TAINTS).is_some_and(|it| it != node_labels::OWN)
+        {
+            labels[node_labels::TAINTS] = Value::Null;
+        }
         if node.taints().is_empty() && !node.pool.labels.contains_key(node_labels::NO_LOAD_BALANCERS) {
             labels[node_labels::NO_LOAD_BALANCERS] = Value::Null;
         }

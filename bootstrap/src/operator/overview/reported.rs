@@ -95,7 +95,7 @@ impl ReportedNode {
             let cause = format!("not heard from for {} minutes", self.seen_seconds_ago / 60);
             progress.problem = Some(Problem::new(cause, "check that it is on, and that it reaches the seed"));
         }
-        self.status.healthy = progress.joined && progress.problem.is_none();
+        self.status.healthy &= progress.joined && progress.problem.is_none();
         self
     }
 }

@@ -91,6 +91,11 @@ fn a_twin_waits_until_its_name_is_free(fleet: &Fleet, server: &Node, first: &Nod
 }
 
 fn a_token_gets_no_name_that_is_taken(fleet: &Fleet, server: &Node) -> Result<()> {
+    ask_for_certificates(fleet, server, &[("s1", "Denied"), ("a1", "Denied"), ("a9", "Approved")])
+}
+
+/// With the agents' token.
+pub fn ask_for_certificates(fleet: &Fleet, server: &Node, names_and_verdicts: &[(&str, &str)]) -> Result<()> {
     let lab = fleet.cluster.lab;
     let is_agents = |token: &Value| {
         decoded(&token["data"]["auth-extra-groups"]).is_ok_and(|it| it.ends_with(":nodeseed"))
@@ -107,7 +112,7 @@ fn a_token_gets_no_name_that_is_taken(fleet: &Fleet, server: &Node) -> Result<()
         "current-context": "c",
     });
     fs::write(lab.home().join("guest"), config.to_string())?;
-    for (name, verdict) in [("s1", "Denied"), ("a1", "Denied"), ("a9", "Approved")] {
+    for &(name, verdict) in names_and_verdicts {
         let subject = format!("/O=system:nodes/CN=system:node:{name}");
         let new = ["req", "-new", "-newkey", "ed25519", "-nodes", "-keyout", "guest.key", "-subj", &subject];
         let request = json!({

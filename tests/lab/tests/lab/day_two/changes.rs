@@ -171,7 +171,7 @@ fn a_failure_halts_and_a_second_run_resumes(
 }
 
 /// From the API's own history, since a turn can be shorter than any poll.
-fn holders_of_turns(server: &Node, since: &str) -> Result<Vec<String>> {
+pub fn holders_of_turns(server: &Node, since: &str) -> Result<Vec<String>> {
     let watch = format!("--raw=/api/v1/nodes?watch=true&timeoutSeconds=1&resourceVersion={since}");
     let (mut holders, mut history) = (BTreeSet::new(), vec![String::new()]);
     for event in Kubectl::on(server).run(&["get", &watch])?.lines() {

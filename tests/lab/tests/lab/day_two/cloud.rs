@@ -1,8 +1,8 @@
 //! Warm pools, termination notices and power-off. The cloud is a double.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use nodeseed_lab::metadata::{AWS_LIFECYCLE_STATE, MetadataDouble, Provider};
-use nodeseed_lab::{Distribution, Fleet, HOST, Image, Kubectl, Lab, Node, Run, eventually, minutes};
+use nodeseed_lab::{Distribution, Fleet, HOST, Image, Kubectl, Lab};
 
 use super::{uid, wait_for_no_node, wait_for_problem};
 
@@ -34,13 +34,13 @@ pub fn is_followed(lab: &Lab, distribution: Distribution) -> Result<()> {
 
     lab.note("a reboot does not leave");
     let before = uid(&first, "a1")?;
-    shut_down(&agent, "reboot")?;
+    agent.shut_down("reboot")?;
     agent.power_on()?;
     fleet.wait_for(&[&first, &second, &agent])?;
     assert_eq!(uid(&first, "a1")?, before);
 
     lab.note("a power-off does, even one of two servers'; it joins again at its next boot");
-    shut_down(&second, "poweroff")?;
+    second.shut_down("poweroff")?;
     fleet.wait_for(&[&first, &agent])?;
     second.power_on()?;
 
@@ -63,21 +63,4 @@ pub fn a_reboot_under_openrc_never_leaves(lab: &Lab, distribution: Distribution)
     assert!(log.contains("`leaveOn: [powerOff]` is ignored") && !log.contains("leaving"), "{log}");
     assert_eq!(uid(&server, "a1")?, before);
     Ok(())
-}
-
-/// A container ends where a machine would restart.
-fn shut_down(node: &Node, verb: &str) -> Result<()> {
-    node.command(&[
-        "systemctl",
-        "--no-block",
-        "start",
-        "--job-mode=replace-irreversibly",
-        &format!("{verb}.target"),
-    ])?
-    .outcome()?;
-    eventually(&format!("the {verb} of {}", node.name()), minutes(6), || {
-        ensure!(node.exec(&["true"]).is_err(), "it still runs");
-        Ok(())
-    })?;
-    node.power_cut()
 }

@@ -16,13 +16,12 @@ fn key(fleet: &Fleet, pool: &str) -> Result<RoleKey> {
 }
 
 /// Fails while any of it is in clear.
-fn read(fleet: &Fleet, server: &Node) -> Result<Value> {
+pub fn read(fleet: &Fleet, server: &Node) -> Result<Value> {
     let data = Kubectl::on(server).get(&["secret", "--namespace=kube-system", "nodeseed"])?["data"].take();
     ensure!(data["cluster.json"].is_null(), "it is in clear");
     let sealed = data["cluster.sealed"].as_str().context("it is empty")?;
-    Ok(serde_json::from_slice(
-        &unseal(&key(fleet, "server")?, SEALED_FOR, sealed).context("it does not open")?,
-    )?)
+    let packed = unseal(&key(fleet, "server")?, SEALED_FOR, sealed).context("it does not open")?;
+    fleet.cluster.lab.command("gunzip").feed(packed)?.json()
 }
 
 fn write(server: &Node, data: Value) -> Result<()> {
@@ -33,7 +32,8 @@ fn write(server: &Node, data: Value) -> Result<()> {
 pub fn backdate(fleet: &Fleet, server: &Node) -> Result<()> {
     let mut state = eventually("the cluster state", minutes(1), || read(fleet, server))?;
     state["issued"] = json!("2020-01-01T00:00:00Z");
-    let sealed = seal(&key(fleet, "server")?, SEALED_FOR, state.to_string().as_bytes());
+    let packed = fleet.cluster.lab.command("gzip").feed(state.to_string())?.output()?.stdout;
+    let sealed = seal(&key(fleet, "server")?, SEALED_FOR, &packed);
     write(server, json!({"cluster.sealed": sealed}))
 }
 

@@ -1,11 +1,13 @@
 //! Nodes come, die, leave and change. Each scenario runs on kubeadm and on k3s.
 
+mod addresses;
 mod agents;
 mod changes;
 mod cloud;
 mod cluster_state;
 mod keeper;
 mod servers;
+mod turns;
 mod upgrade;
 
 use anyhow::{Result, ensure};
@@ -23,7 +25,10 @@ macro_rules! scenarios {
     )*};
 }
 
-scenarios! { Kubeadm: kubeadm_agents_come_and_go => agents::come_and_go }
+scenarios! { Kubeadm:
+    kubeadm_agents_come_and_go => agents::come_and_go,
+    kubeadm_servers_take_turns => turns::are_taken_one_at_a_time,
+}
 scenarios! { K3s:
     k3s_changes_roll_out_halt_and_resume => changes::roll_out_halt_and_resume,
     k3s_never_leaves_for_a_reboot_under_openrc => cloud::a_reboot_under_openrc_never_leaves,
@@ -38,6 +43,7 @@ mod long {
         kubeadm_changes_roll_out_halt_and_resume => changes::roll_out_halt_and_resume,
         kubeadm_certificates_are_renewed => changes::certificates_are_renewed,
         kubeadm_follows_its_cloud => cloud::is_followed,
+        kubeadm_follows_new_addresses => addresses::are_followed,
     }
     scenarios! { K3s:
         k3s_agents_come_and_go => agents::come_and_go,
@@ -45,6 +51,8 @@ mod long {
         k3s_servers_are_left_alone_unless_replaced => servers::are_left_alone_unless_replaced,
         k3s_upgrades_by_a_minor_version => upgrade::by_a_minor_version,
         k3s_follows_its_cloud => cloud::is_followed,
+        k3s_follows_new_addresses => addresses::are_followed,
+        k3s_servers_take_turns => turns::are_taken_one_at_a_time,
     }
 
     #[test]

@@ -42,6 +42,9 @@ pub fn by_a_minor_version(lab: &Lab, distribution: Distribution) -> Result<()> {
     };
     assert_eq!(versions()?, [&*old; 4]);
     let voters = fleet.voters(&nodes[0])?;
+    if distribution == Distribution::Kubeadm {
+        an_upgrade_that_fails_its_preflight_is_withdrawn(&fleet, &nodes)?;
+    }
     pin_pod(&nodes[0], "a1")?;
 
     fleet.edit(&format!("version: {new}"))?;
@@ -82,6 +85,22 @@ pub fn by_a_minor_version(lab: &Lab, distribution: Distribution) -> Result<()> {
         kubectl.check_service_by_name("s1", "a1")?;
     }
     Ok(())
+}
+
+fn an_upgrade_that_fails_its_preflight_is_withdrawn(fleet: &Fleet, nodes: &[Node]) -> Result<()> {
+    fleet.cluster.lab.note("upgrading with images that cannot be had");
+    let others = || nodes[1..].iter().map(super::incarnation).collect::<Result<Vec<_>>>();
+    let (before, version) = (others()?, format!("--set=version={KUBERNETES_VERSION}"));
+    let words = ["--timeout=15m", &version, "--set=kubeadm.imageRepository=10.77.0.1:1/nowhere"];
+    let halted = fleet.cluster.command("apply", &words)?.outcome()?;
+    assert!(
+        halted.code == Some(1) && halted.stderr.contains("s1 failed") && halted.stderr.contains("preflight"),
+        "{halted:?}"
+    );
+    assert!(nodes[0].exec(&["kubelet", "--version"])?.contains(OLDER_VERSION));
+    let shown = fleet.apply()?;
+    assert!(!shown.contains("changing") && others()? == before, "{shown}");
+    fleet.wait_for(&Vec::from_iter(nodes))
 }
 
 fn without_kubernetes(fleet: &Fleet, name: &str) -> Result<Node> {

@@ -1,0 +1,77 @@
+//! What each Node must carry of the keeper's decisions: a signed order for the node, and labels for people.
+
+use super::round::{Action, Event, NodeUpdate, NodeVersion, Reason, Round};
+use crate::model::cluster_state::ClusterState;
+use crate::model::node::{Node, ProgressLabels};
+use crate::model::node_labels::{GRANTED, RESERVED};
+use crate::model::reports::{Grant, Order};
+
+pub(super) fn show(state: &ClusterState, round: &mut Round) {
+    for node in round.seen.nodes.values() {
+        let Some(update) = update(state, node) else { continue };
+        let event = (update.is_unschedulable != node.is_unschedulable).then(|| {
+            let (reason, deed) = match update.is_unschedulable {
+                true => (Reason::Cordoned, "cordoned"),
+                false => (Reason::Uncordoned, "uncordoned"),
+            };
+            Event { node: node.name.clone(), reason, message: format!("{deed} {}", node.name) }
+        });
+        round.plan.actions.push((Action::Update(NodeVersion::as_seen(node), update), Vec::from_iter(event)));
+    }
+}
+
+/// None if the Node is as it should be.
+pub fn update(state: &ClusterState, node: &Node) -> Option<NodeUpdate> {
+    let (roster, name) = (&state.roster, &node.name);
+    let entry = roster.nodes.get(name).filter(|entry| entry.uid == node.uid)?;
+    // The keeper undoes only its own cordon.
+    let was_cordoned = node.order.as_ref().is_some_and(|order| order.is_cordoned)
+        || (node.labels.progress.is_cordoned && (entry.is_released() || roster.is_inherited));
+    let is_cordoned = roster.drains(name) && (was_cordoned || !node.is_unschedulable);
+    let is_unschedulable = roster.drains(name) || (node.is_unschedulable && !was_cordoned);
+
+    // A server that waits for the budget is not told: an older keeper would take it out at once.
+    let is_told = roster.drains(name) || (entry.is_released() && node.labels.progress.leaving.is_some());
+    let leaving = entry.departure.as_ref().filter(|_| is_told).map(|leaving| leaving.terms);
+    let refusal = entry.refusal.as_ref().map(|refusal| refusal.reason.clone());
+    let labels = ProgressLabels {
+        turn: entry.turn.as_ref().map(|turn| if turn.is_granted { GRANTED } else { RESERVED }.into()),
+        is_cordoned,
+        leaving,
+        failure: entry.failure.clone(),
+        refusal: refusal.clone(),
+    };
+    let granted = entry.turn.as_ref().filter(|turn| turn.is_granted);
+    let order = Order {
+        sequence: entry.sequence(),
+        turn: granted.map(|turn| Grant { serial: state.target(entry).filter(|_| turn.changes) }),
+        leave: leaving.map(|terms| terms.deadline),
+        refusal,
+        failure: entry.failure.clone(),
+        is_cordoned,
+    };
+    let order = ((entry.signs && entry.report.is_some()) || is_cordoned).then_some(order);
+    let is_current =
+        order == node.order && labels == node.labels.progress && is_unschedulable == node.is_unschedulable;
+    (!is_current).then_some(NodeUpdate { order, labels, is_unschedulable })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::fixture::Cluster;
+
+    #[test]
+    fn a_cordon_is_undone_only_if_it_is_the_keepers() {
+        for is_the_users in [false, true] {
+            let mut cluster = Cluster::new();
+            let node = cluster.node("a1");
+            (node.is_unschedulable, node.labels.progress.is_cordoned) = (is_the_users, true);
+            cluster.hold_pod("a1");
+            cluster.remove("a1", "never", Some("1m"));
+            cluster.rounds();
+            assert!(cluster.node("a1").is_unschedulable);
+            cluster.wait(60);
+            assert_eq!((cluster.busy(), cluster.node("a1").is_unschedulable), (String::new(), is_the_users));
+        }
+    }
+}

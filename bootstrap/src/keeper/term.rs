@@ -1,0 +1,121 @@
+//! One server's time as the keeper. Every write of the cluster state holds only within it.
+
+use super::cluster_state::{self, SECRET};
+use super::context::KeeperContext;
+use crate::kube::Api;
+use crate::kube::secrets::Slot;
+use anyhow::{Result, bail, ensure};
+use nodeseed_core::model::cluster_state::ClusterState;
+use nodeseed_core::model::records::FEATURES;
+use nodeseed_core::rules::keeper::{begin_term, is_in_office, precondition};
+use nodeseed_protocol::RoleKey;
+use tokio::sync::{Mutex, MutexGuard, watch};
+
+#[derive(Debug, thiserror::Error)]
+#[error("the spec needs the feature {0}, so a server with a newer nodeseed must be the keeper")]
+pub(super) struct TooOld(String);
+
+pub(super) struct Term<'a> {
+    pub api: &'a Api,
+    pub key: RoleKey,
+    number: u64,
+    /// Keeps this keeper's own tasks from spoiling each other's writes.
+    writing: Mutex<()>,
+    is_over: watch::Sender<bool>,
+}
+
+/// The state as it was read, which no other task of this keeper changes meanwhile.
+pub(super) struct Draft<'a> {
+    pub state: ClusterState,
+    read: ClusterState,
+    slot: Slot,
+    _writing: MutexGuard<'a, ()>,
+}
+
+impl<'a> Term<'a> {
+    pub(super) async fn begin(api: &'a Api, context: &KeeperContext) -> Result<Self> {
+        let (own, key) = (&context.opened, context.opened.keyring()?.server.clone());
+        loop {
+            let slot = Slot::get(api, SECRET).await?;
+            let first = || ClusterState {
+                spec: own.spec_as_written.clone(),
+                orders: own.orders.clone(),
+                ..ClusterState::default()
+            };
+            let mut state = cluster_state::read(&slot, &key)?.unwrap_or_else(first);
+            check_features(&state)?;
+            // Agents go by labels until their records say otherwise.
+            state.stale |= slot.has_clear();
+            let number = begin_term(&mut state);
+            if slot.with_sealed(&key, &state).write(api).await? {
+                return Ok(Self {
+                    api,
+                    key,
+                    number,
+                    writing: Mutex::new(()),
+                    is_over: watch::Sender::new(false),
+                });
+            }
+        }
+    }
+
+    /// Returns when the state has shown that another keeper has been at work, or must be.
+    pub(super) async fn await_end(&self) {
+        let _ = self.is_over.subscribe().wait_for(|is_over| *is_over).await;
+    }
+
+    pub(super) async fn state(&self) -> Result<ClusterState> {
+        Ok(self.draft().await?.state)
+    }
+
+    pub(super) async fn draft(&self) -> Result<Draft<'_>> {
+        let writing = self.writing.lock().await;
+        let slot = Slot::get(self.api, SECRET).await?;
+        let is_ours = |state: &ClusterState| {
+            is_in_office(state, self.number) && !slot.has_clear() && check_features(state).is_ok()
+        };
+        let Some(state) = cluster_state::read(&slot, &self.key)?.filter(is_ours) else {
+            self.is_over.send_replace(true);
+            bail!("this server's term is over");
+        };
+        Ok(Draft { read: state.clone(), state, slot, _writing: writing })
+    }
+
+    /// The state as it is now stored. None when an operator or another keeper was first.
+    pub(super) async fn store(&self, mut draft: Draft<'_>) -> Result<Option<ClusterState>> {
+        draft.slot.0.metadata.resource_version = draft.version().and_then(precondition);
+        let is_stored = draft.state == draft.read
+            || draft.slot.with_sealed(&self.key, &draft.state).write(self.api).await?;
+        Ok(is_stored.then_some(draft.state))
+    }
+}
+
+impl Draft<'_> {
+    pub(super) fn version(&self) -> Option<String> {
+        self.slot.0.metadata.resource_version.clone()
+    }
+}
+
+/// It could not open the records that it would seal.
+fn check_features(state: &ClusterState) -> Result<()> {
+    for feature in state.derived.values().flat_map(|derived| &derived.requires) {
+        ensure!(FEATURES.contains(&feature.as_str()), TooOld(feature.clone()));
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use nodeseed_core::model::cluster_state::Derived;
+
+    #[test]
+    fn a_keeper_gives_way_for_a_feature_that_it_lacks() {
+        for (feature, gives_way) in [("k3s", false), ("later", true)] {
+            let derived = Derived { requires: vec![feature.into()], ..Derived::default() };
+            let state =
+                ClusterState { derived: [(String::new(), derived)].into(), ..ClusterState::default() };
+            assert_eq!(check_features(&state).is_err_and(|error| error.is::<TooOld>()), gives_way);
+        }
+    }
+}

@@ -225,7 +225,12 @@ pub trait Upkeep {
         ticket: Option<&Ticket>,
     ) -> Result<()>;
 
-    /// Before the programs of another version are installed.
+    /// Has the next `update` leave nothing out, since the node may not run what its spec says.
+fn doubt_configuration(&self, _host: &Host) -> Result<()> {
+    Ok(())
+}
+
+/// Before the programs of another version are installed.
     fn keep_programs(&self, _host: &Host, _node: &LocalNode) -> Result<()> {
         Ok(())
     }

@@ -21,7 +21,7 @@ pub(crate) async fn run(
     while let Some(context) =
         contexts.wait_for(Option::is_some).await.ok().and_then(|context| context.clone())
     {
-        let result = serve(seed, &context, &contexts, &news).await;
+        let result = Box::pin(serve(seed, &context, &contexts, &news)).await;
         failures.note("hold the keeper's lease", result).await;
     }
 }

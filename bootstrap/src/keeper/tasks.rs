@@ -136,7 +136,9 @@ impl Tasks<'_> {
             let (mut contexts, mut news) = (self.contexts.clone(), self.news.clone());
             let context = contexts.borrow_and_update().clone().unwrap_or_else(|| self.first.clone());
             let view = view_in(&news.borrow_and_update()).cloned();
-            failures.note(task, work(Attempt { context, view, contexts, news }).await).await;
+            // Together on the stack, the tasks would overflow it.
+            let result = Box::pin(work(Attempt { context, view, contexts, news })).await;
+            failures.note(task, result).await;
         }
     }
 }

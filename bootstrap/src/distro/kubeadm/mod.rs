@@ -348,7 +348,9 @@ impl Upkeep for Kubeadm {
         update::update(host, from, to).await
     }
 
-    fn keep_programs(&self, host: &Host, node: &LocalNode) -> Result<()> {
+    fn doubt_configuration(&self, host: &Host) -> Result<()> { update::doubt_configuration(host) }
+
+fn keep_programs(&self, host: &Host, node: &LocalNode) -> Result<()> {
         programs::keep(host, node)
     }
 

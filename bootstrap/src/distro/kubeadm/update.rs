@@ -22,8 +22,9 @@ use serde_json::{Value, json};
 
 pub(super) const FLAGS: &str = "/var/lib/kubelet/kubeadm-flags.env";
 const FLAGS_VARIABLE: &str = "KUBELET_KUBEADM_ARGS=";
-/// There while the node may run a mixture of two configurations.
+/// There while the node may run a mixture of two configurations. It holds `ETCD` if that may be among them.
 const UNFINISHED: &str = "/var/lib/nodeseed/reconfiguring";
+const ETCD: &str = "etcd";
 /// A change to it makes the kubelet start the pod afresh.
 const RESTARTED_FOR: &str = "nodeseed/restarted-for";
 /// etcd reads its certificates again for each connection.
@@ -54,14 +55,25 @@ pub(crate) async fn update(host: &Host, from: &LocalNode, to: &LocalNode) -> Res
     if inputs(from)? == inputs(to)? && !host.exists(UNFINISHED) {
         return Ok(());
     }
-    host.write(UNFINISHED, 0o644, "")?;
-    reconfigure(host, from, to).await?;
-    host.apply(&[Step::remove(UNFINISHED)]).await.map(drop)
+    let of_etcd = |node: &LocalNode| {
+    let cluster = config::cluster_in_force(node);
+    json!([node.version, node.spec.version, cluster["etcd"], cluster["imageRepository"], cluster["featureGates"]])
+};
+let touches_etcd = of_etcd(from) != of_etcd(to) || host.read(UNFINISHED)?.as_deref() == Some(ETCD);
+host.write(UNFINISHED, 0o644, if touches_etcd { ETCD } else { "" })?;
+reconfigure(host, from, to, touches_etcd).await?;
+host.apply(&[Step::remove(UNFINISHED)]).await.map(drop)
 }
 
-async fn reconfigure(host: &Host, from: &LocalNode, to: &LocalNode) -> Result<()> {
-    let mut upgrade = Command::new("kubeadm", &["upgrade", "node"]);
-    let mut ignored = settings(to).ignore_preflight_errors;
+pub(crate) fn doubt_configuration(host: &Host) -> Result<()> {
+    host.write(UNFINISHED, 0o644, ETCD)
+}
+
+async fn reconfigure(host: &Host, from: &LocalNode, to: &LocalNode, touches_etcd: bool) -> Result<()> {
+let mut upgrade = Command::new("kubeadm", &["upgrade", "node"]);
+// Otherwise kubeadm restarts etcd, which a kubelet that waits for its own API may take minutes to start again.
+upgrade.args.extend((to.is_server() && !touches_etcd).then(|| "--etcd-upgrade=false".into()));
+let mut ignored = settings(to).ignore_preflight_errors;
     host.apply(&[Step::remove(PATCHES)]).await?;
     if !to.is_server() {
         host.apply(&steps::kubelet_patch(to)?.into_iter().collect::<Vec<_>>()).await?;

@@ -26,7 +26,7 @@ pub async fn run(mut driver: Driver<'_, impl Seed, impl Machine>) {
             driver.after_failure.reset();
         }
         driver.report(&action);
-        let outcome = perform(driver, &action).await;
+        let outcome = Box::pin(perform(driver, &action)).await;
         let has_moved = outcome.is_err() && follow_address(driver).await;
         match outcome {
             Ok(Outcome::Done) => {

@@ -182,6 +182,11 @@ pub trait Service {
     /// Runs a founded or joined node now and at boot. Changes nothing when nothing has changed.
     fn start_steps(&self, node: &LocalNode, ticket: Option<&Ticket>) -> Result<Vec<Step>>;
 
+    /// Whether the control plane runs in pods, which outlive the kubelet.
+    fn has_static_control_plane(&self) -> bool {
+        false
+    }
+
     /// The service that holds the kubelet.
     fn service(&self, setup: &Setup) -> &'static str;
 
@@ -226,11 +231,11 @@ pub trait Upkeep {
     ) -> Result<()>;
 
     /// Has the next `update` leave nothing out, since the node may not run what its spec says.
-fn doubt_configuration(&self, _host: &Host) -> Result<()> {
-    Ok(())
-}
+    fn doubt_configuration(&self, _host: &Host) -> Result<()> {
+        Ok(())
+    }
 
-/// Before the programs of another version are installed.
+    /// Before the programs of another version are installed.
     fn keep_programs(&self, _host: &Host, _node: &LocalNode) -> Result<()> {
         Ok(())
     }

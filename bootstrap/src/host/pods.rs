@@ -19,6 +19,20 @@ impl Host {
         self.kill_pod_processes(|pid| network(pid) == network(1)).await
     }
 
+    /// Asks it to end, and kills it after `grace`.
+    pub(crate) async fn stop_pod_program(&self, name: &str, grace: Duration) -> Result<()> {
+        let is_it = |pid: i32| self.text(format!("/proc/{pid}/comm")) == name;
+        let (found, deadline) =
+            (|| self.pod_processes().into_iter().filter(|pid| is_it(*pid)), Instant::now() + grace);
+        for pid in found() {
+            let _ = kill(Pid::from_raw(pid), Signal::SIGTERM);
+        }
+        while found().next().is_some() && Instant::now() < deadline {
+            sleep(Duration::from_millis(100)).await;
+        }
+        self.kill_pod_processes(is_it).await
+    }
+
     async fn kill_pod_processes(&self, is_meant: impl Fn(i32) -> bool) -> Result<()> {
         let deadline = Instant::now() + Duration::from_secs(30);
         loop {

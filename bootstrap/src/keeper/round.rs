@@ -64,6 +64,8 @@ impl Rounds<'_> {
         let tell = async |Event { node, reason, message }: &Event| {
             events::tell(term.api, node, nodes.get(node).map(|it| it.uid.as_str()), *reason, message).await;
         };
+        // First, since an action may give this very server its turn.
+        futures_util::stream::iter(&plan.events).for_each(tell).await;
         let act = async |(action, events): &(Action, Vec<Event>)| {
             if self.act(context, action).await? {
                 futures_util::stream::iter(events).for_each(tell).await;
@@ -86,7 +88,6 @@ impl Rounds<'_> {
             // It takes the slot again. If this is lost, it finds out by itself.
             let _ = self.seed.act(Request::FreeSlot { node: holder.node_id() }).await;
         }
-        futures_util::stream::iter(&plan.events).for_each(tell).await;
         let pause = if plan.is_busy || !plan.actions.is_empty() { BUSY_INTERVAL } else { INTERVAL };
         errors.into_iter().next().map_or(Ok((version, pause)), Err)
     }

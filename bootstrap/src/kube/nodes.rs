@@ -173,8 +173,10 @@ pub(crate) async fn update(
     if update.labels.leaving.is_none() {
         body["metadata"]["labels"][node_labels::AGREES] = Value::Null;
     }
-    if update.drops_server_label { body["metadata"]["labels"][node_labels::SERVER_LABEL] = Value::Null; }
-patch(api, target, body).await
+    if update.drops_server_label {
+        body["metadata"]["labels"][node_labels::SERVER_LABEL] = Value::Null;
+    }
+    patch(api, target, body).await
 }
 
 /// False when the Node is gone or has changed: its machine may be back, or another may have its name.

@@ -1,17 +1,52 @@
-//! Has a node leave its cluster when the machine powers off, and not when it reboots.
+//! What happens as the machine goes down: a node may leave its cluster, and a server ends its API server first.
 
-use crate::distro::LocalNode;
+use crate::distro::{self, LocalNode};
 use crate::host::Host;
 use crate::log::say;
 use anyhow::Result;
 use nodeseed_core::model::facts::Init;
 use nodeseed_core::model::step::{Command, ServiceState, Step};
 use nodeseed_core::spec::{LeaveOn, Span};
+use std::time::Duration;
 
 const UNIT: &str = "nodeseed-leave";
 const UNIT_PATH: &str = "/etc/systemd/system/nodeseed-leave.service";
 /// Reaches the scope of every container, which systemd would otherwise stop first.
 const SCOPES_PATH: &str = "/etc/systemd/system/cri-containerd-.scope.d/nodeseed-leave.conf";
+
+const API_UNIT: &str = "nodeseed-api-server";
+const API_UNIT_PATH: &str = "/etc/systemd/system/nodeseed-api-server.service";
+const API_SCOPES_PATH: &str = "/etc/systemd/system/cri-containerd-.scope.d/nodeseed-api-server.conf";
+/// Enough to take its address out of the `kubernetes` Service. After that it only waits for its clients' watches.
+const API_GRACE: Duration = Duration::from_secs(5);
+
+/// For a unit's `ExecStop`.
+fn own_command(arguments: &str) -> Result<String> {
+    let program = std::env::current_exe()?.to_string_lossy().trim_end_matches(" (deleted)").to_owned();
+    Ok(format!("{} {arguments}", shlex::try_quote(&program)?).replace('%', "%%"))
+}
+
+/// An API server that is stopped together with its etcd never ends, and systemd waits minutes for it.
+pub(crate) fn api_server_steps(node: &LocalNode) -> Result<Vec<Step>> {
+    if !node.is_server() || !distro::of(&node.spec).has_static_control_plane() {
+        return Ok(Vec::new());
+    }
+    let unit = format!(
+        "[Unit]\nDescription=End the API server before etcd at shutdown\n\
+         Before=kubelet.service nodeseed-leave.service\nAfter=network-online.target containerd.service\n\n\
+         [Service]\nType=oneshot\nRemainAfterExit=yes\nExecStop={}\n",
+        own_command("node stop-api-server")?
+    );
+    Ok(vec![
+        Step::file(API_UNIT_PATH, 0o644, unit),
+        Step::file(API_SCOPES_PATH, 0o644, "[Unit]\nBefore=nodeseed-api-server.service\n"),
+        Step::service(API_UNIT, ServiceState::Running),
+    ])
+}
+
+pub(crate) async fn stop_api_server(host: &Host) -> Result<()> {
+    host.stop_pod_program("kube-apiserver", API_GRACE).await
+}
 
 pub(crate) async fn is_powering_off(host: &Host) -> Result<bool> {
     if host.init() == Init::OpenRc {
@@ -24,7 +59,7 @@ pub(crate) async fn is_powering_off(host: &Host) -> Result<bool> {
 /// Services stop in the reverse of their order, so this one's stop has all the others still running.
 pub(crate) fn power_off_steps(node: &LocalNode) -> Result<Vec<Step>> {
     if !node.pool.leaves_on(LeaveOn::PowerOff) {
-        return Ok(power_off_removal());
+        return Ok([UNIT_PATH, SCOPES_PATH].map(Step::remove).into());
     }
     // BusyBox's init, which Alpine uses, runs the same `openrc shutdown` for both.
     if node.facts.init == Init::OpenRc {
@@ -36,13 +71,11 @@ pub(crate) fn power_off_steps(node: &LocalNode) -> Result<Vec<Step>> {
         Span::Seconds(seconds) => format!("--timeout={}", u64::from(seconds) + 90),
         Span::Never => String::new(),
     };
-    let program = std::env::current_exe()?.to_string_lossy().trim_end_matches(" (deleted)").to_owned();
-    let command = format!("{} node leave --if-powering-off {limit}", shlex::try_quote(&program)?);
     let unit = format!(
         "[Unit]\nDescription=Leave the cluster at power-off\n\
          After=network-online.target nodeseed.service containerd.service kubelet.service k3s.service k3s-agent.service\n\n\
          [Service]\nType=oneshot\nRemainAfterExit=yes\nExecStop={}\nTimeoutStopSec=infinity\n",
-        command.replace('%', "%%")
+        own_command(&format!("node leave --if-powering-off {limit}"))?
     );
     Ok(vec![
         Step::file(UNIT_PATH, 0o644, unit),
@@ -52,5 +85,5 @@ pub(crate) fn power_off_steps(node: &LocalNode) -> Result<Vec<Step>> {
 }
 
 pub(crate) fn power_off_removal() -> Vec<Step> {
-    [UNIT_PATH, SCOPES_PATH].map(Step::remove).into()
+    [UNIT_PATH, SCOPES_PATH, API_UNIT_PATH, API_SCOPES_PATH].map(Step::remove).into()
 }

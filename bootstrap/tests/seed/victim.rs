@@ -151,7 +151,7 @@ impl Machine for Victim {
     }
 
     async fn update(&self, opened: &OpenedRecords, _: &Journal) -> Result<Outcome> {
-                self.note("update", opened).map(|()| Outcome::Done)
+        self.note("update", opened).map(|()| Outcome::Done)
     }
 
     async fn leave(&self, opened: &OpenedRecords, _: &Journal) -> Result<bool> {

@@ -124,7 +124,8 @@ impl World {
     pub fn upgrade(&mut self, index: usize) {
         if std::mem::take(&mut self.machines[index].is_released) {
             self.note_of(index, "is upgraded");
-self.machines[index].process = Process::default(); }
+            self.machines[index].process = Process::default();
+        }
     }
 
     fn cut_agents_off(&mut self, until: Seconds) {

@@ -58,7 +58,8 @@ impl World {
             self.members.push(Member { id, machine: index, address: machine.address });
         }
         let trial = records.orders.trial_of(machine.pool()).filter(|_| !machine.is_released);
-        machine.journal.running = turns::running_of_joiner(&records.orders, &self.spec);
+        machine.journal.running =
+            turns::running_of_joiner(&records.orders, &self.spec).filter(|_| !machine.is_released);
         machine.content = Some(content(trial.map_or(&records.spec, |trial| &trial.spec), machine.pool()))
             .filter(|_| machine.journal.running.is_none());
         (machine.journal.identity, machine.registers, machine.renews) = (Some(identity), true, false);

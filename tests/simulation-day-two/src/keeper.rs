@@ -314,7 +314,7 @@ impl World {
                 let text = update.order.map(|order| order.sign(&seen.uid, &self.keys.server));
                 self.annotate(&seen.name, text, true, |node| {
                     node.labels.is_server &= !update.drops_server_label;
-node.labels.agrees &= update.labels.leaving.is_some();
+                    node.labels.agrees &= update.labels.leaving.is_some();
                     (node.labels.progress, node.is_unschedulable) = (update.labels, update.is_unschedulable);
                 });
             }

@@ -14,7 +14,7 @@ struct Options {
     /// Make this one run, and print its trace
     #[arg(long, value_name = "NUMBER", conflicts_with = "runs")]
     replay: Option<u64>,
-    /// Take this clause out of the product's rules
+    /// Take this clause out of the product's rules, and stop at the first run that then breaks a promise
     #[arg(long, value_name = "CLAUSE")]
     without: Option<Clause>,
 }
@@ -30,6 +30,9 @@ fn main() -> io::Result<ExitCode> {
         if let Some((promise, what)) = report.violation {
             writeln!(out, "run {number} breaks {promise:?}: {what}")?;
             broken += 1;
+            if options.without.is_some() {
+                return Ok(ExitCode::FAILURE);
+            }
         }
         report.counts.into_iter().for_each(|(name, count)| *counts.entry(name).or_default() += count);
     }

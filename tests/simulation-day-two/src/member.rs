@@ -229,6 +229,7 @@ impl World {
                 report.sequence, report.serial, report.renews, report.agrees
             ),
         );
+        self.machines[index].permits.requests.extend(report.leaves.map(|_| report.sequence));
         self.annotate(&own.name, Some(text), false, |node| {
             node.labels.progress = labels.unwrap_or(node.labels.progress.clone());
             (node.labels.id, node.labels.serial) = (Some(id), Some(serial));

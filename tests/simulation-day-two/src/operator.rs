@@ -89,8 +89,6 @@ impl World {
                     is_ordered: false,
                 }),
             );
-            let machine = &mut self.machines[index];
-            machine.permits.requests.insert(machine.journal.sequence);
         }
     }
 }

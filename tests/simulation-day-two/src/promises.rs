@@ -137,7 +137,10 @@ impl World {
         for index in 0..self.machines.len() {
             let (now, machine) = (self.now, &mut self.machines[index]);
             let (earlier, entry) = (before.nodes.get(machine.name), next.roster.nodes.get(machine.name));
-            if entry.is_some_and(|it| it.is_granted() && earlier.is_none_or(|was| !was.is_granted() || was.sequence() != it.sequence())) {
+            if entry.is_some_and(|it| {
+                it.is_granted()
+                    && earlier.is_none_or(|was| !was.is_granted() || was.sequence() != it.sequence())
+            }) {
                 (machine.permits.turn, machine.permits.granted_at) = (true, now);
             }
             let leaves = entry.filter(|it| {

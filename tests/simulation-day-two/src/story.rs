@@ -114,15 +114,15 @@ impl World {
     fn calm(&mut self) {
         self.note("calm");
         let is_renewed = |world: &mut Self| {
-    world.keep_one_server_upgraded();
-    world.machines.iter().all(|it| !it.renews || it.is_gone() || it.is_released)
-};
+            world.keep_one_server_upgraded();
+            world.machines.iter().all(|it| !it.renews || it.is_gone() || it.is_released)
+        };
         if !self.pass(MUST_CONVERGE_IN, is_renewed) {
             self.violate(Promise::RenewalsNeedNoOperator, "a node is still waiting to renew".into());
         }
         let is_done = self.pass(MUST_CONVERGE_IN, |world| {
             world.keep_one_server_upgraded();
-let is_halted = matches!(judge(&world.api.state, world.api.nodes()), Verdict::Halted(_));
+            let is_halted = matches!(judge(&world.api.state, world.api.nodes()), Verdict::Halted(_));
             let is_bad = world.wanted.values().any(|wanted| wanted == BAD);
             if is_bad && world.has_quorum() {
                 let mended = ["server", "agent"].map(|pool| {
@@ -135,20 +135,24 @@ let is_halted = matches!(judge(&world.api.state, world.api.nodes()), Verdict::Ha
             world.shortfall().is_none()
         });
         if let Some(shortfall) = self.shortfall().filter(|_| !is_done) {
-            self.note(format!("the roster: {:?}", self.api.state.roster.nodes.iter().map(|(name, it)| (name, &it.turn, &it.departure, &it.failure, it.report.as_ref().map(|it| it.serial))).collect::<Vec<_>>()));
-self.violate(Promise::Converges, shortfall);
+            self.violate(Promise::Converges, shortfall);
         }
     }
 
     /// As the changelog asks. What an older keeper alone does with a cluster is not this release's to promise.
-fn keep_one_server_upgraded(&mut self) {
-    let servers = Vec::from_iter((0..self.machines.len()).filter(|&it| self.member_of(it).is_some() && !self.machines[it].is_gone()));
-    if let Some(&first) = servers.first().filter(|_| servers.iter().all(|&it| self.machines[it].is_released)) {
-        self.upgrade(first);
+    fn keep_one_server_upgraded(&mut self) {
+        let servers = Vec::from_iter(
+            (0..self.machines.len())
+                .filter(|&it| self.member_of(it).is_some() && !self.machines[it].is_gone()),
+        );
+        if let Some(&first) =
+            servers.first().filter(|_| servers.iter().all(|&it| self.machines[it].is_released))
+        {
+            self.upgrade(first);
+        }
     }
-}
 
-/// The spec and its serials go back to an earlier time, and the operator applies a change before any node has heard.
+    /// The spec and its serials go back to an earlier time, and the operator applies a change before any node has heard.
     fn restore(&mut self, backup: nodeseed_core::model::cluster_state::ClusterState) {
         self.note("FAULT the cluster's Secret is restored");
         self.count("fault: Restore");

@@ -162,7 +162,7 @@ impl Cluster {
                 Action::Update(target, update) => {
                     let Some(node) = self.nodes.get_mut(&target.name) else { continue };
                     node.labels.is_server &= !update.drops_server_label;
-(node.order, node.labels.progress, node.is_unschedulable) =
+                    (node.order, node.labels.progress, node.is_unschedulable) =
                         (update.order, update.labels, update.is_unschedulable);
                 }
                 Action::Delete(target) => drop(self.nodes.remove(&target.name)),

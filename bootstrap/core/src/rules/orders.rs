@@ -54,9 +54,14 @@ pub fn update(state: &ClusterState, node: &Node) -> Option<NodeUpdate> {
     let is_current =
         order == node.order && labels == node.labels.progress && is_unschedulable == node.is_unschedulable;
     // A server that has just registered may have yet to prove its key.
-let is_agent = entry.signs && !entry.is_server && (entry.report.is_some() || !node.is_live());
-let drops_server_label = is_agent && node.labels.is_server;
-(!is_current || drops_server_label).then_some(NodeUpdate { order, labels, is_unschedulable, drops_server_label })
+    let is_agent = entry.signs && !entry.is_server && (entry.report.is_some() || !node.is_live());
+    let drops_server_label = is_agent && node.labels.is_server;
+    (!is_current || drops_server_label).then_some(NodeUpdate {
+        order,
+        labels,
+        is_unschedulable,
+        drops_server_label,
+    })
 }
 
 #[cfg(test)]

@@ -99,8 +99,8 @@ pub struct NodeUpdate {
     pub order: Option<Order>,
     pub labels: ProgressLabels,
     pub is_unschedulable: bool,
-/// An agent has it, which would draw pods that are meant for servers.
-pub drops_server_label: bool,
+    /// An agent has it, which would draw pods that are meant for servers.
+    pub drops_server_label: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]

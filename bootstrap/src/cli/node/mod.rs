@@ -59,6 +59,9 @@ enum Command {
     Bake(super::bake::Args),
     /// Put back the rules that keep a server's pods from its user-data. Kubernetes's services run this as they start
     BlockPods,
+    /// End this server's API server, within five seconds. systemd runs this as the machine goes down
+    #[command(hide = true)]
+    StopApiServer,
     /// Erase everything of the cluster from this machine. The cluster is not told
     Reset {
         #[command(flatten)]
@@ -140,6 +143,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
             disks::accept(&host)?;
             print("this node now starts with the disks and the data that it has\n")
         }
+        Command::StopApiServer => crate::node::power_off::stop_api_server(&host).await,
         Command::BlockPods => crate::node::blocking::restore(&host),
         Command::Leave(args) => super::leave::run(&host, args).await,
         Command::Bake(args) => super::bake::run(args).await,

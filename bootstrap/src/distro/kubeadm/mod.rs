@@ -304,6 +304,10 @@ impl Service for Kubeadm {
         Ok(steps::start(node, ticket.map_or(&[], |ticket| &ticket.servers)))
     }
 
+    fn has_static_control_plane(&self) -> bool {
+        true
+    }
+
     fn service(&self, _: &Setup) -> &'static str {
         KUBELET
     }
@@ -348,9 +352,11 @@ impl Upkeep for Kubeadm {
         update::update(host, from, to).await
     }
 
-    fn doubt_configuration(&self, host: &Host) -> Result<()> { update::doubt_configuration(host) }
+    fn doubt_configuration(&self, host: &Host) -> Result<()> {
+        update::doubt_configuration(host)
+    }
 
-fn keep_programs(&self, host: &Host, node: &LocalNode) -> Result<()> {
+    fn keep_programs(&self, host: &Host, node: &LocalNode) -> Result<()> {
         programs::keep(host, node)
     }
 

@@ -56,13 +56,19 @@ pub(crate) async fn update(host: &Host, from: &LocalNode, to: &LocalNode) -> Res
         return Ok(());
     }
     let of_etcd = |node: &LocalNode| {
-    let cluster = config::cluster_in_force(node);
-    json!([node.version, node.spec.version, cluster["etcd"], cluster["imageRepository"], cluster["featureGates"]])
-};
-let touches_etcd = of_etcd(from) != of_etcd(to) || host.read(UNFINISHED)?.as_deref() == Some(ETCD);
-host.write(UNFINISHED, 0o644, if touches_etcd { ETCD } else { "" })?;
-reconfigure(host, from, to, touches_etcd).await?;
-host.apply(&[Step::remove(UNFINISHED)]).await.map(drop)
+        let cluster = config::cluster_in_force(node);
+        json!([
+            node.version,
+            node.spec.version,
+            cluster["etcd"],
+            cluster["imageRepository"],
+            cluster["featureGates"]
+        ])
+    };
+    let touches_etcd = of_etcd(from) != of_etcd(to) || host.read(UNFINISHED)?.as_deref() == Some(ETCD);
+    host.write(UNFINISHED, 0o644, if touches_etcd { ETCD } else { "" })?;
+    reconfigure(host, from, to, touches_etcd).await?;
+    host.apply(&[Step::remove(UNFINISHED)]).await.map(drop)
 }
 
 pub(crate) fn doubt_configuration(host: &Host) -> Result<()> {
@@ -70,10 +76,10 @@ pub(crate) fn doubt_configuration(host: &Host) -> Result<()> {
 }
 
 async fn reconfigure(host: &Host, from: &LocalNode, to: &LocalNode, touches_etcd: bool) -> Result<()> {
-let mut upgrade = Command::new("kubeadm", &["upgrade", "node"]);
-// Otherwise kubeadm restarts etcd, which a kubelet that waits for its own API may take minutes to start again.
-upgrade.args.extend((to.is_server() && !touches_etcd).then(|| "--etcd-upgrade=false".into()));
-let mut ignored = settings(to).ignore_preflight_errors;
+    let mut upgrade = Command::new("kubeadm", &["upgrade", "node"]);
+    // Otherwise kubeadm restarts etcd, which a kubelet that waits for its own API may take minutes to start again.
+    upgrade.args.extend((to.is_server() && !touches_etcd).then(|| "--etcd-upgrade=false".into()));
+    let mut ignored = settings(to).ignore_preflight_errors;
     host.apply(&[Step::remove(PATCHES)]).await?;
     if !to.is_server() {
         host.apply(&steps::kubelet_patch(to)?.into_iter().collect::<Vec<_>>()).await?;
@@ -178,8 +184,16 @@ pub(crate) async fn renew(host: &Host, node: &LocalNode) -> Result<()> {
     host.apply(&steps).await?;
     host.flush(&["/etc/kubernetes"])?;
     let credentials = Kubeadm.credentials(host, node)?;
-    let mark = sha256_hex(&credentials.certificate);
-    for name in HOLD_CERTIFICATES {
+    let (api, mark) = (Api::new(&credentials)?, sha256_hex(&credentials.certificate));
+    // A kubelet takes minutes to show a pod that has restarted while its API was down.
+    if api.ready().await.is_ok() {
+        restart_pods(host, node, &api, &HOLD_CERTIFICATES[1..], &mark).await?;
+    }
+    restart_pods(host, node, &api, &HOLD_CERTIFICATES, &mark).await
+}
+
+async fn restart_pods(host: &Host, node: &LocalNode, api: &Api, names: &[&str], mark: &str) -> Result<()> {
+    for name in names {
         let path = format!("{MANIFESTS}/{name}.yaml");
         let Some(manifest) = host.read(&path)? else { continue };
         // Not as a `Pod`, which would drop the fields of a newer release.
@@ -187,12 +201,15 @@ pub(crate) async fn renew(host: &Host, node: &LocalNode) -> Result<()> {
         pod["metadata"]["annotations"][RESTARTED_FOR] = json!(mark);
         host.apply(&[Step::file(path, 0o600, yaml::write(&pod))]).await?;
     }
-    let api = Api::new(&credentials)?;
-    for name in HOLD_CERTIFICATES {
+    for name in names {
+        let _task = host.begin(format!("waiting for {name} to restart"));
         poll(&format!("{name} to restart"), 2 * PATIENCE, async || {
             let pod =
                 api.within::<Pod>(SYSTEM).get(&format!("{name}-{}", node.name)).await?.unwrap_or_default();
-            ensure!(pod.annotations().get(RESTARTED_FOR) == Some(&mark), "the earlier one still runs");
+            ensure!(
+                pod.annotations().get(RESTARTED_FOR).is_some_and(|it| it == mark),
+                "the earlier one still runs"
+            );
             ensure!(pods::is_ready(&pod), "it is not ready");
             Ok(())
         })

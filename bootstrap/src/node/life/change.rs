@@ -37,9 +37,9 @@ pub(crate) async fn take_turn(
     machine.unsettle();
     if journal.running.is_some() && !keeps_spec {
         let ((host, from, distro), mut touched) = (machine.ready()?, None);
-if journal.running.as_ref().is_some_and(|running| running.serial == turns::MIXED) {
-    distro.doubt_configuration(&host)?;
-}
+        if journal.running.as_ref().is_some_and(|running| running.serial == turns::MIXED) {
+            distro.doubt_configuration(&host)?;
+        }
         if let Err(error) = within_limit(change(machine, opened, &from, &mut touched)).await {
             let cause = with_fix(&error);
             say(&format!("the change failed: {cause}"));

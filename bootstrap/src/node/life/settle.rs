@@ -26,6 +26,7 @@ pub(crate) async fn start(machine: &LocalMachine, opened: &OpenedRecords, journa
     let ticket = opened.ticket.as_ref().filter(|_| journal.is_member() && machine.document.seed.is_some());
     if !journal.adopted {
         host.apply(&distro.start_steps(&node, opened.ticket.as_ref())?).await?;
+        host.apply(&power_off::api_server_steps(&node)?).await?;
     }
     if let Some(ticket) = ticket.filter(|_| !journal.adopted) {
         distro.repoint(&host, &node, ticket).await?;

@@ -31,7 +31,7 @@ pub fn are_taken_one_at_a_time(lab: &Lab, distribution: Distribution) -> Result<
     wait_for_metrics(
         &fleet,
         &[first, second],
-        &[r#"etcd_members{state="voting"} 2"#, "rollout_nodes_behind{} 0"],
+        &[r#"etcd_members{state="voting"} 2"#, "rollout_nodes_behind 0"],
     )?;
     nothing_holds_a_power_off_up(&fleet, second)?;
     nothing_holds_a_power_off_up(&fleet, first)

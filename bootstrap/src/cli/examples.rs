@@ -133,6 +133,7 @@ const EXAMPLES: &[(&str, &[(&str, &str)])] = &[
         "node block-pods",
         &[("After something has flushed the routing rules", "sudo nodeseed node block-pods")],
     ),
+    ("node stop-api-server", &[("As systemd does at a power-off", "sudo nodeseed node stop-api-server")]),
     ("node leave", &[("Give disruption budgets two minutes", "sudo nodeseed node leave --deadline 2m")]),
     (
         "node bake",

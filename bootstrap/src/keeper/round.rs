@@ -84,7 +84,9 @@ impl Rounds<'_> {
                 plan.actions.iter().any(|(action, _)| matches!(action, Action::RemoveServer(_)));
             self.etcd.wanted_from.send_replace(Some(if has_removed { Instant::now() } else { from }));
         }
-        if let Some(holder) = slot.filter(|_| plan.wakes_joiner) {
+        if let Some(holder) = slot
+            .filter(|_| plan.wakes_joiner && joiner.as_ref().is_some_and(|note| !note.obstacles.is_empty()))
+        {
             // It takes the slot again. If this is lost, it finds out by itself.
             let _ = self.seed.act(Request::FreeSlot { node: holder.node_id() }).await;
         }

@@ -69,7 +69,8 @@ impl FailoverApi {
     }
 }
 
-/// Every server would refuse the same, unless this one is only busy or restarting.
+/// Every server would refuse the same, unless this one is only busy, or has yet to read who may do what.
 fn is_an_answer(error: &anyhow::Error) -> bool {
-    status_of(error).is_some_and(|status| status.is_client_error() && status != StatusCode::TOO_MANY_REQUESTS)
+    let is_one_servers = |status| [StatusCode::TOO_MANY_REQUESTS, StatusCode::FORBIDDEN].contains(&status);
+    status_of(error).is_some_and(|status| status.is_client_error() && !is_one_servers(status))
 }

@@ -7,7 +7,7 @@ use crate::net::Retry;
 use anyhow::{Context, Result, ensure};
 use kube::api::ListParams;
 use nodeseed_core::model::cluster_state::ClusterState;
-use nodeseed_core::model::node::Nodes;
+use nodeseed_core::model::node::{Node, Nodes};
 use nodeseed_core::model::records::{self, OpenedRecords};
 use nodeseed_core::model::roster::Roster;
 use nodeseed_core::problem::Problem;
@@ -80,12 +80,11 @@ impl Admin {
             }
             let mut state = before.clone();
             let answer = edit(&mut state.roster, &nodes);
-            for node in nodes
-                .values()
-                .filter(|node| state.roster.nodes.get(&node.name) != before.roster.nodes.get(&node.name))
-            {
+            let is_changed =
+                |node: &&Node| state.roster.nodes.get(&node.name) != before.roster.nodes.get(&node.name);
+            for node in Vec::from_iter(nodes.values().filter(is_changed)) {
                 state.roster.budget = Some(node.name.clone());
-                let Some(update) = orders::update(&state, node) else { continue };
+                let Some(update) = orders::update(&mut state, node) else { continue };
                 let is_written =
                     nodes::update(api, &NodeVersion::as_seen(node), &update, &self.server_key).await?;
                 ensure!(is_written, "the Node {} has changed meanwhile", node.name);

@@ -67,7 +67,8 @@ impl Boot {
     /// Kills the node's PID 1, and the kernel kills the rest.
     pub(crate) fn cut(mut self) -> Result<()> {
         if self.nspawn.is_running() {
-            kill(Pid::from_raw(self.init()?), Signal::SIGKILL)?;
+            // A node that is powering off may end by itself at any moment. The wait below is the check.
+            let _ = self.init().map(|init| kill(Pid::from_raw(init), Signal::SIGKILL));
         }
         eventually("the end of the node's processes", minutes(1), || {
             self.cgroup.thaw();

@@ -105,7 +105,7 @@ impl World {
                 machine.permits = Permits { leave: machine.permits.leave, ..Permits::default() };
             }
             NewServer => drop(self.add_machine(Role::Server, false)),
-            DeletedNode if has_api => self.delete_node(name),
+            DeletedNode if has_api && self.may_delete_node(index) => self.delete_node(name),
             NewAddress if !self.machines[index].is_released => {
                 self.machines[index].address = self.new_address()
             }
@@ -134,6 +134,21 @@ impl World {
             let machine = &mut self.machines[index];
             if !machine.is_server() && is_up {
                 (machine.cut_off_until, machine.permits.is_among_many) = (until, true);
+            }
+        }
+    }
+
+    /// An older keeper would forget the turn of a server, and an older agent rests before any keeper knows of it.
+    fn may_delete_node(&self, index: usize) -> bool {
+        let (machine, roster) = (&self.machines[index], &self.api.state.roster);
+        match machine.is_server() {
+            true => self.machines.iter().all(|it| !it.is_server() || !it.is_released),
+            false => {
+                !machine.is_released
+                    || roster
+                        .nodes
+                        .get(machine.name)
+                        .is_some_and(|it| it.node(machine.name, self.api.nodes()).is_some())
             }
         }
     }

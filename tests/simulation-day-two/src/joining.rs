@@ -62,6 +62,7 @@ impl World {
             turns::running_of_joiner(&records.orders, &self.spec).filter(|_| !machine.is_released);
         machine.content = Some(content(trial.map_or(&records.spec, |trial| &trial.spec), machine.pool()))
             .filter(|_| machine.journal.running.is_none());
+        machine.last_up = self.now;
         (machine.journal.identity, machine.registers, machine.renews) = (Some(identity), true, false);
         self.enter(index, Stage::Member { settled: false });
     }

@@ -220,7 +220,7 @@ impl World {
         let machine = &self.machines[index];
         let (member, id) = (member(machine, records), machine.id.clone());
         let (report, labels, serial) =
-            (member.report(), member.labels_for_keeper(own), member.shown_serial());
+            (member.report(own), member.labels_for_keeper(own), member.shown_serial());
         let text = report.sign(&own.uid, &machine.journal.key, self.keys.of(machine.role));
         self.note_of(
             index,
@@ -231,7 +231,7 @@ impl World {
         );
         self.machines[index].permits.requests.extend(report.leaves.map(|_| report.sequence));
         self.annotate(&own.name, Some(text), false, |node| {
-            node.labels.progress = labels.unwrap_or(node.labels.progress.clone());
+            node.labels.progress = labels;
             (node.labels.id, node.labels.serial) = (Some(id), Some(serial));
             (node.labels.renews, node.labels.agrees) = (report.renews, report.agrees);
         });

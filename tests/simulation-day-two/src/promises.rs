@@ -52,7 +52,15 @@ impl World {
     }
 
     pub fn check_turn(&mut self, index: usize) {
-        if !self.machines[index].permits.turn && !self.machines[index].is_released {
+        let machine = &self.machines[index];
+        let is_granted = self
+            .api
+            .state
+            .roster
+            .nodes
+            .get(machine.name)
+            .is_some_and(|it| it.is_granted() && it.sequence() == machine.journal.sequence);
+        if !machine.permits.turn && !is_granted && !machine.is_released {
             self.blame(index, Promise::NothingUnasked, "takes a turn that nobody granted");
         }
         if let Some(other) = self.other_in_turn(index).filter(|_| self.machines[index].is_server()) {

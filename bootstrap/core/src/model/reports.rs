@@ -63,8 +63,6 @@ pub struct Order {
     pub refusal: Option<String>,
     /// The failure that halts the rollout.
     pub failure: Option<String>,
-    /// The keeper cordoned it, and so may undo that.
-    pub is_cordoned: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -43,6 +43,9 @@ pub struct Entry {
     pub failure: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub refusal: Option<Refusal>,
+    /// The keeper has cordoned it, or has tried to when its Node had this version. It undoes no other cordon.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cordon: Option<String>,
     /// The servers that had this Node before it was re-imaged.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub former_ids: Vec<String>,

@@ -153,7 +153,7 @@ fn take_budget(roster: &mut Roster, name: &str) -> Option<Decision> {
 /// None once the node may go.
 fn drain(roster: &Roster, name: &str, round: &mut Round) -> Option<Decision> {
     let entry = roster.nodes.get(name).filter(|entry| entry.is_live(name, round.seen.nodes))?;
-    let elapsed = round.elapsed(name, Timer::Draining);
+    let elapsed = round.time_in(name, Timer::Draining);
     let Some(left) = round.seen.pods.get(name) else { return Some(Decision::Wait(None)) };
     match judge_drain(entry.departure.as_ref()?.terms, left, elapsed) {
         Drain::Fails(reason) => Some(Decision::Refuse(reason)),
@@ -207,7 +207,7 @@ pub fn explain(heading: &str, reason: &str) -> Problem {
 
 #[cfg(test)]
 mod tests {
-    use super::super::fixture::Cluster;
+    use super::super::tests::Cluster;
     use super::*;
 
     #[test]

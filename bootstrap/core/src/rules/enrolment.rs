@@ -94,6 +94,10 @@ fn follow(
     {
         released::inherit(entry, node);
     }
+    // A node that is leaving takes no turn.
+    if entry.signs && entry.agrees() {
+        entry.turn = None;
+    }
     answer_request(entry, node);
     ended
 }
@@ -115,8 +119,13 @@ fn take_signed(entry: &mut Entry, signed: &VerifiedReport) -> Option<String> {
         let mut former_ids = std::mem::take(&mut entry.former_ids);
         former_ids.extend(entry.id.take().filter(|_| entry.is_server));
         former_ids.drain(..former_ids.len().saturating_sub(MOST_FORMER_IDS));
-        *entry =
-            Entry { uid: entry.uid.clone(), id: Some(signed.id.clone()), former_ids, ..Entry::default() };
+        *entry = Entry {
+            uid: entry.uid.clone(),
+            id: Some(signed.id.clone()),
+            former_ids,
+            cordon: entry.cordon.take(),
+            ..Entry::default()
+        };
     }
     if !entry.signs {
         // It has been upgraded, and counts from the start.
@@ -150,8 +159,8 @@ fn answer_request(entry: &mut Entry, node: &Node) {
 
 #[cfg(test)]
 mod tests {
-    use super::super::fixture::Cluster;
     use super::super::round::Action;
+    use super::super::tests::Cluster;
     use crate::model::reports::Terms;
     use crate::spec::Span;
 

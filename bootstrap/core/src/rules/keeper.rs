@@ -25,7 +25,9 @@ pub fn precondition<T>(version_read: T) -> Option<T> {
 
 /// The nodes whose pods are to be evicted before the round.
 pub fn drained<'a>(roster: &'a Roster, nodes: &'a Nodes) -> impl Iterator<Item = &'a Node> {
-    let begun = roster.nodes.iter().filter(|(name, entry)| roster.drains(name) && !entry.is_granted());
+    let begun = roster.nodes.iter().filter(|(name, entry)| {
+        roster.drains(name) && (!entry.is_granted() || (entry.departure.is_some() && !entry.is_server))
+    });
     begun.filter_map(|(name, entry)| entry.node(name, nodes)).filter(|it| it.is_live() && it.is_unschedulable)
 }
 

@@ -6,7 +6,7 @@ use super::etcd::has_quorum;
 use super::released;
 use super::turns;
 use crate::model::etcd::EtcdMember;
-use crate::model::journal::{Journal, Stage};
+use crate::model::journal::{Departure, Journal, Stage};
 use crate::model::node::{Node, ProgressLabels};
 use crate::model::orders::Orders;
 use crate::model::reports::{Order, Report, Terms};
@@ -144,7 +144,10 @@ impl Member<'_> {
         self.journal.running.is_some()
     }
 
-    pub fn report(&self) -> Report {
+    pub fn report(&self, own: &Node) -> Report {
+        // The keeper forgot its order when it deleted the Node, which the kubelet has registered again.
+        let asks =
+            |departure: &Departure| !departure.is_ordered || self.journal.node.as_ref() != Some(&own.uid);
         let departure =
             if let Stage::Leaving(departure) = self.journal.stage { Some(departure) } else { None };
         Report {
@@ -162,9 +165,7 @@ impl Member<'_> {
             expires: self.expires,
             failure: self.journal.failure.clone(),
             agrees: departure.is_some(),
-            leaves: departure
-                .filter(|it| !it.is_ordered)
-                .map(|it| Terms { deadline: it.deadline, patience: it.patience }),
+            leaves: departure.filter(asks).map(|it| Terms { deadline: it.deadline, patience: it.patience }),
         }
     }
 
@@ -177,14 +178,19 @@ impl Member<'_> {
         !(self.orders.are_signed || self.is_server) || !Clause::SignedOrders.holds()
     }
 
-    /// The labels to write with its report, if an older keeper must read it.
-    pub fn labels_for_keeper(&self, own: &Node) -> Option<ProgressLabels> {
-        self.goes_by_labels().then(|| released::answer(own, &self.report()))
+    /// The labels to write with its report, for an older keeper that is at work or may soon be.
+    pub fn labels_for_keeper(&self, own: &Node) -> ProgressLabels {
+        let labels = released::answer(own, &self.report(own));
+        if self.goes_by_labels() {
+            labels
+        } else {
+            ProgressLabels { turn: labels.turn, ..own.labels.progress.clone() }
+        }
     }
 
     pub fn order(&self, own: &Node) -> Option<Order> {
         match self.goes_by_labels() {
-            true => Some(released::order(own, &self.report(), self.orders.serial(self.pool))),
+            true => Some(released::order(own, &self.report(own), self.orders.serial(self.pool))),
             false => own.order.clone(),
         }
     }
@@ -217,12 +223,12 @@ impl Member<'_> {
         now: Instant,
     ) -> Standing {
         let own = found.filter(|node| self.owns(node));
-        // A removed server's kubelet may register again.
-        let is_first_node =
-            |own: &Node| self.journal.node.as_ref().map_or(own.labels.is_server, |uid| *uid == own.uid);
+        // A removed server's kubelet may register again, but the keeper gives that Node no order.
+        let is_first_node = |own: &Node| self.journal.node.as_ref() == Some(&own.uid) && own.order.is_some();
         let is_removed = match self.is_server {
             true => {
-                (has_left_etcd || !Clause::RemovedOnQuorumsWord.holds()) && !own.is_some_and(is_first_node)
+                (has_left_etcd && !own.is_some_and(is_first_node))
+                    || (own.is_none() && !Clause::RemovedOnQuorumsWord.holds())
             }
             false => own.is_none(),
         } && Clause::RemovedNodesReturn.holds();
@@ -256,7 +262,7 @@ impl Member<'_> {
     }
 
     pub fn task(&self, own: &Node) -> Task {
-        let report = self.report();
+        let report = self.report(own);
         if self.journal.node.as_ref() != Some(&own.uid) && !report.agrees {
             let is_new = self.journal.node.is_some() || own.labels.serial.is_none();
             return if is_new { Task::Settle } else { Task::NoteNode };
@@ -331,7 +337,7 @@ pub fn confirm_it_has_left_etcd(peers: &[EtcdMember], address: IpAddr) -> Result
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::journal::{Departure, Running};
+    use crate::model::journal::Running;
     use crate::model::node::Labels;
     use crate::model::reports::{Grant, VerifiedReport};
 
@@ -397,7 +403,11 @@ mod tests {
             leaving: has(case, "labelled-leaving").then_some(Terms { deadline: Span::Never, patience: None }),
             ..ProgressLabels::default()
         };
-        let report = VerifiedReport { id: "id".into(), is_server: member.is_server, report: member.report() };
+        let report = VerifiedReport {
+            id: "id".into(),
+            is_server: member.is_server,
+            report: member.report(&Node { uid: "uid".into(), ..Node::default() }),
+        };
         Node {
             uid: if has(case, "taken") || has(case, "registered-again") { "new" } else { "uid" }.into(),
             is_ready: !has(case, "not-ready"),

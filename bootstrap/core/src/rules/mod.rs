@@ -8,8 +8,6 @@ pub mod datastore;
 pub mod departures;
 pub mod enrolment;
 pub mod etcd;
-#[cfg(test)]
-mod fixture;
 pub mod keeper;
 pub mod labels;
 pub mod lease;
@@ -22,5 +20,7 @@ mod removals;
 pub mod rollout;
 pub mod round;
 pub mod sweep;
+#[cfg(test)]
+mod tests;
 pub mod tickets;
 pub mod turns;

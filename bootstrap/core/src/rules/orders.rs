@@ -6,8 +6,17 @@ use crate::model::node::{Node, ProgressLabels};
 use crate::model::node_labels::{GRANTED, RESERVED};
 use crate::model::reports::{Grant, Order};
 
-pub(super) fn show(state: &ClusterState, round: &mut Round) {
+pub(super) fn show(state: &mut ClusterState, round: &mut Round) {
+    let members = round.seen.etcd.map_or(&[][..], |view| &view.members);
     for node in round.seen.nodes.values() {
+        // A removed server may have registered again. Without an order it knows that this Node is not to be kept.
+        let is_outside =
+            round.seen.spec.has_embedded_etcd() && members.iter().all(|member| member.node != node.name);
+        let is_unanswered =
+            node.order.is_none() && node.report.as_ref().is_some_and(|signed| signed.is_server);
+        if is_outside && is_unanswered && !state.roster.drains(&node.name) {
+            continue;
+        }
         let Some(update) = update(state, node) else { continue };
         let event = (update.is_unschedulable != node.is_unschedulable).then(|| {
             let (reason, deed) = match update.is_unschedulable {
@@ -21,17 +30,20 @@ pub(super) fn show(state: &ClusterState, round: &mut Round) {
 }
 
 /// None if the Node is as it should be.
-pub fn update(state: &ClusterState, node: &Node) -> Option<NodeUpdate> {
-    let (roster, name) = (&state.roster, &node.name);
-    let entry = roster.nodes.get(name).filter(|entry| entry.uid == node.uid)?;
-    // The keeper undoes only its own cordon.
-    let was_cordoned = node.order.as_ref().is_some_and(|order| order.is_cordoned)
-        || (node.labels.progress.is_cordoned && (entry.is_released() || roster.is_inherited));
-    let is_cordoned = roster.drains(name) && (was_cordoned || !node.is_unschedulable);
-    let is_unschedulable = roster.drains(name) || (node.is_unschedulable && !was_cordoned);
+pub fn update(state: &mut ClusterState, node: &Node) -> Option<NodeUpdate> {
+    let (name, drains) = (&node.name, state.roster.drains(&node.name));
+    let cordon = &mut state.roster.nodes.get_mut(name).filter(|entry| entry.uid == node.uid)?.cordon;
+    if !node.is_unschedulable {
+        // A write for this version may still be on its way.
+        let version = node.resource_version.clone().unwrap_or_default();
+        *cordon = (drains || cordon.as_ref() == Some(&version)).then_some(version);
+    }
+    let (is_cordoned, is_unschedulable) =
+        (drains && cordon.is_some(), drains || (node.is_unschedulable && cordon.is_none()));
+    let entry = &state.roster.nodes[name];
 
     // A server that waits for the budget is not told: an older keeper would take it out at once.
-    let is_told = roster.drains(name) || (entry.is_released() && node.labels.progress.leaving.is_some());
+    let is_told = drains || (entry.is_released() && node.labels.progress.leaving.is_some());
     let leaving = entry.departure.as_ref().filter(|_| is_told).map(|leaving| leaving.terms);
     let refusal = entry.refusal.as_ref().map(|refusal| refusal.reason.clone());
     let labels = ProgressLabels {
@@ -48,9 +60,8 @@ pub fn update(state: &ClusterState, node: &Node) -> Option<NodeUpdate> {
         leave: leaving.map(|terms| terms.deadline),
         refusal,
         failure: entry.failure.clone(),
-        is_cordoned,
     };
-    let order = ((entry.signs && entry.report.is_some()) || is_cordoned).then_some(order);
+    let order = (entry.signs && entry.report.is_some()).then_some(order);
     let is_current =
         order == node.order && labels == node.labels.progress && is_unschedulable == node.is_unschedulable;
     // A server that has just registered may have yet to prove its key.
@@ -66,7 +77,7 @@ pub fn update(state: &ClusterState, node: &Node) -> Option<NodeUpdate> {
 
 #[cfg(test)]
 mod tests {
-    use super::super::fixture::Cluster;
+    use super::super::tests::Cluster;
 
     #[test]
     fn a_cordon_is_undone_only_if_it_is_the_keepers() {

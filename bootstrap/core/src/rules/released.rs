@@ -45,6 +45,7 @@ pub(super) fn inherit(entry: &mut Entry, node: &Node) {
         let (is_granted, drains) = (turn == GRANTED, turn == DRAINING || progress.is_cordoned);
         entry.turn = Some(Turn { is_granted, changes: true, drains, is_woken: false });
     }
+    entry.cordon = entry.cordon.take().or(progress.is_cordoned.then(String::new));
     entry.failure = entry.failure.take().or(progress.failure.as_deref().map(failure_text));
     if let Some(terms) = progress.leaving.filter(|_| entry.departure.is_none()) {
         (entry.departure, entry.refusal) = (Some(Leaving::new(terms)), None);
@@ -74,7 +75,6 @@ pub(super) fn order(own: &Node, report: &Report, target: u64) -> Order {
         refusal: must_stay
             .then(|| progress.refusal.clone().unwrap_or_else(|| "its Node was told to stay".into())),
         failure: progress.failure.clone(),
-        is_cordoned: false,
     }
 }
 
@@ -92,7 +92,7 @@ pub fn answer(own: &Node, report: &Report) -> ProgressLabels {
 
 #[cfg(test)]
 mod tests {
-    use super::super::fixture::Cluster;
+    use super::super::tests::Cluster;
 
     #[test]
     fn a_released_server_is_granted_its_turn_only_once_its_label_holds_an_older_keeper_back() {

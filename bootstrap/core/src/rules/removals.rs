@@ -66,7 +66,7 @@ pub(super) fn finish(state: &mut ClusterState, round: &mut Round) {
 
 #[cfg(test)]
 mod tests {
-    use super::super::fixture::Cluster;
+    use super::super::tests::Cluster;
     use crate::model::etcd::JoinNote;
     use crate::model::journal::Identity;
 
@@ -76,6 +76,7 @@ mod tests {
         cluster.change("server");
         cluster.rounds();
         cluster.kill("s1");
+        cluster.round();
         cluster.wait(400);
         assert_eq!((cluster.busy(), cluster.members.len()), ("s1 granted".into(), 3));
         let identity = Identity { name: "s4".into(), address: [10, 0, 0, 4].into() };

@@ -99,8 +99,10 @@ impl Holds {
     /// Whether the node's turn would change it. None if it is to have no turn now.
     fn wanted(&self, state: &ClusterState, name: &str, nodes: &Nodes) -> Option<bool> {
         let entry = &state.roster.nodes[name];
-        let report =
-            entry.report.as_ref().filter(|_| entry.is_live(name, nodes) && entry.departure.is_none())?;
+        let report = entry
+            .report
+            .as_ref()
+            .filter(|_| entry.is_live(name, nodes) && entry.departure.is_none() && !entry.agrees())?;
         let is_held = if entry.is_server { self.servers } else { self.agents };
         if state.is_behind(entry) && !is_held {
             return Some(true);
@@ -153,8 +155,8 @@ fn limit(state: &mut ClusterState, name: &str, round: &mut Round) {
     let is_wanted = state.is_behind(&state.roster.nodes[name]);
     let Some(entry) = state.roster.nodes.get_mut(name) else { return };
     let (sequence, is_live) = (entry.sequence(), entry.is_live(name, round.seen.nodes));
-    let elapsed = round.elapsed(name, Timer::Granted(sequence));
-    let cause = if !is_live && SILENCE_LIMIT.has_passed(round.elapsed(name, Timer::SilentInTurn(sequence))) {
+    let elapsed = round.time_in(name, Timer::Granted(sequence));
+    let cause = if !is_live && SILENCE_LIMIT.has_passed(round.time_in(name, Timer::SilentInTurn(sequence))) {
         Some(format!("it has been silent for {SILENCE_LIMIT} in its turn"))
     } else {
         TURN_LIMIT.has_passed(elapsed).then(|| format!("its turn has not ended within {TURN_LIMIT}"))
@@ -186,8 +188,11 @@ fn is_budget_taken(roster: &Roster, name: &str) -> bool {
 }
 
 fn etcd_allows(members: &[EtcdMember], name: &str, changes: bool, round: &Round) -> bool {
-    // A replacement that has yet to join has left etcd with fewer members than it needs.
     let stops_etcd = changes || round.seen.renewal_stops_etcd;
+    if !members.is_empty() && members.iter().all(|member| member.node != name) {
+        return false;
+    }
+    // A replacement that has yet to join has left etcd with fewer members than it needs.
     (may_disturb(members, name, changes, stops_etcd) && !(changes && round.seen.joiner.is_some()))
         || !Clause::KeeperChecksQuorum.holds()
 }
@@ -241,7 +246,7 @@ fn grant(state: &mut ClusterState, name: &str, holds: &Holds, round: &mut Round)
     let Some(turn) = entry.turn.clone() else { return };
     let is_wanted = holds.wanted(state, name, nodes).is_some_and(|changes| changes || !turn.changes);
     let has_outgrown = turn.changes && !turn.drains && needs_drain(state, name, nodes);
-    let (elapsed, mut failure) = (round.elapsed(name, Timer::Reserved(entry.sequence())), None);
+    let (elapsed, mut failure) = (round.time_in(name, Timer::Reserved(entry.sequence())), None);
     let left = if turn.drains { round.seen.pods.get(name).map(Vec::as_slice) } else { Some(&[][..]) };
     let is_granted = match left {
         _ if !is_wanted || has_outgrown || (entry.is_server && is_budget_taken(roster, name)) => false,
@@ -277,7 +282,7 @@ fn grant(state: &mut ClusterState, name: &str, holds: &Holds, round: &mut Round)
 
 #[cfg(test)]
 mod tests {
-    use super::super::fixture::Cluster;
+    use super::super::tests::Cluster;
     use super::*;
 
     fn changed() -> Cluster {

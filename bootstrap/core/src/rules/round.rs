@@ -139,7 +139,7 @@ impl<'a> Round<'a> {
         *self.memory.timers.entry((name.into(), timer)).or_insert(self.seen.now)
     }
 
-    pub(super) fn elapsed(&mut self, name: &str, timer: Timer) -> Duration {
+    pub(super) fn time_in(&mut self, name: &str, timer: Timer) -> Duration {
         self.seen.now - self.since(name, timer)
     }
 

@@ -60,7 +60,6 @@ enum Command {
     /// Put back the rules that keep a server's pods from its user-data. Kubernetes's services run this as they start
     BlockPods,
     /// End this server's API server, within five seconds. systemd runs this as the machine goes down
-    #[command(hide = true)]
     StopApiServer,
     /// Erase everything of the cluster from this machine. The cluster is not told
     Reset {

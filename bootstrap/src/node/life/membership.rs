@@ -260,6 +260,10 @@ async fn find_node(
         Err(error) if !node.is_server() && status_of(&error) == Some(StatusCode::UNAUTHORIZED) => {
             names::api_with_token(node, ticket)?.ok_or(error)?.entry(&node.name).await.map(|_| None)
         }
+        Err(error) if status_of(&error) == Some(StatusCode::FORBIDDEN) => Err(error.context(Problem::new(
+            "the API refuses this node, as it does for a while after it has started",
+            "if this lasts, look for a role or a binding that was deleted",
+        ))),
         found => found,
     }
 }

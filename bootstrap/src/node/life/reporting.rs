@@ -57,9 +57,8 @@ pub(super) async fn report(
     member: &Member<'_>,
     own: &Node,
 ) -> Result<()> {
-    let report = member.report();
-    let mut patch =
-        member.labels_for_keeper(own).map_or_else(|| json!({}), |labels| nodes::progress_labels(&labels));
+    let report = member.report(own);
+    let mut patch = nodes::progress_labels(&member.labels_for_keeper(own));
     let metadata = &mut patch["metadata"];
     metadata["annotations"][node_labels::REPORT] =
         json!(report.sign(&own.uid, &member.journal.key, machine.key()?));

@@ -14,6 +14,9 @@ use crate::{Run, files};
 const START_COREDNS: &str = "grep -Ev 'disable (success|denial)' /etc/coredns/Corefile >/dev/shm/Corefile
 exec coredns -conf /dev/shm/Corefile";
 
+/// As the real one does, it ends when it is asked to. A plain `sleep` as process 1 would hold every shutdown up.
+const PAUSE: &str = "trap exit TERM INT; sleep 2147483647 & wait";
+
 const IMPORT: &str = r#"
 mount -t tmpfs tmpfs /run
 printf '%s\n' 'version = 2' \
@@ -65,7 +68,7 @@ pub(super) fn write_archives(dir: &Path, debian: &Path, programs: &Path, tags: &
         Some("coredns"),
         &["sh", "-ec", START_COREDNS],
     )?;
-    image("pause", &format!("registry.k8s.io/pause:{}", tags.pause), None, &["sleep", "2147483647"])?;
+    image("pause", &format!("registry.k8s.io/pause:{}", tags.pause), None, &["sh", "-c", PAUSE])?;
     image("busybox", "docker.io/library/busybox:lab", None, &["sh"])
 }
 

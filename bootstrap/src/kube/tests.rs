@@ -44,7 +44,9 @@ async fn a_busy_server_is_passed_over_or_asked_again_and_a_refusal_stands() {
         (vec![vec![429, 200]], Ok(())),
         (vec![vec![429, 429, 200]], Err(Some(429))),
         (vec![vec![503, 200]], Err(Some(503))),
-        (vec![vec![403], vec![200]], Err(Some(403))),
+        (vec![vec![403], vec![200]], Ok(())),
+        (vec![vec![403], vec![403]], Err(Some(403))),
+        (vec![vec![409], vec![200]], Err(Some(409))),
     ] {
         let mut apis = Vec::new();
         for script in &scripts {

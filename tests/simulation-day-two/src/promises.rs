@@ -118,6 +118,8 @@ impl World {
             .machines
             .iter()
             .filter(is_cut_off)
+            // The promise is to nodes that went within two minutes, and not to those of two separate partitions.
+            .filter(|it| it.last_up.abs_diff(self.machines[index].last_up) <= 2 * crate::world::MINUTE)
             .filter(|it| nodes.get(it.name).is_some_and(|node| !node.is_live()))
             .count();
         let is_among_many = is_cut_off(&&self.machines[index]) && together >= 4 && 2 * together > nodes.len();

@@ -26,10 +26,30 @@ fn a_replay_gives_the_same_trace() {
 /// A run that is known to need the clause, and the promise that breaks without it.
 fn witness(clause: Clause) -> (u64, Promise) {
     match clause {
-        // WITNESSES
-        SignedRequests => (0, AgentsGainNoRights),
-        _ => (0, Converges),
-        // END
+        SignedRequests => (1, AgentsGainNoRights),
+        SignedOrders => (1, AgentsGainNoRights),
+        PinnedKeys => (1, AgentsGainNoRights),
+        ServersProveKey => (1, AgentsGainNoRights),
+        NoReplays => (4, NothingUnasked),
+        OneBudget => (1, OneServerAtATime),
+        KeeperChecksQuorum => (18, QuorumIsKept),
+        ServerChecksQuorum => (20, QuorumIsKept),
+        Grace => (7, NoLiveDataIsErased),
+        ConditionalState => (0, NothingIsForgotten),
+        ConditionalNodes => (65, NothingUnasked),
+        Terms => (603, NothingIsForgotten),
+        SetAside => (42, NoLiveDataIsErased),
+        RemovedOnQuorumsWord => (0, NoLiveDataIsErased),
+        OnlyEffectsRestart => (2, NothingUnasked),
+        RenewalsGoOn => (6, RenewalsNeedNoOperator),
+        Withdrawal => (6, NothingUnasked),
+        Brake => (26, NothingUnasked),
+        DeletedAgentsAreWoken => (0, Converges),
+        RemovedNodesReturn => (10, Converges),
+        AddressesAreFollowed => (0, Converges),
+        SerialsNameContent => (2, Converges),
+        UnknownKeysPassOn => (0, NothingIsForgotten),
+        ReleasedTurnsCount => (1138, OneServerAtATime),
     }
 }
 

@@ -287,9 +287,13 @@ impl Member<'_> {
             Order { refusal: Some(reason), .. } if report.agrees => Task::Stay(reason),
             _ if report.agrees => Task::Watch,
             Order { leave: Some(deadline), .. } => Task::Leave { deadline },
-            // Its records are on their way.
+            // Its records are on their way. A failed server may hold them back for good, so a renewal does not wait.
             Order { turn: Some(grant), .. } if grant.serial.is_some_and(|serial| serial != target) => {
-                Task::Watch
+                if report.renews {
+                    Task::TakeTurn { renews: true, keeps_spec: true }
+                } else {
+                    Task::Watch
+                }
             }
             Order { turn: Some(grant), .. } => {
                 match (grant.serial.is_some() && self.is_behind(), report.renews) {

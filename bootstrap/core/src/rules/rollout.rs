@@ -187,7 +187,9 @@ fn is_budget_taken(roster: &Roster, name: &str) -> bool {
     (is_taken || !roster.removals.is_empty() || roster.servers().any(is_busy)) && Clause::OneBudget.holds()
 }
 
-fn etcd_allows(members: &[EtcdMember], name: &str, changes: bool, round: &Round) -> bool {
+fn etcd_allows(members: &[EtcdMember], name: &str, entry: &Entry, changes: bool, round: &Round) -> bool {
+    // The first release takes any new spec along with a renewal, even one that arrives after the grant.
+    let changes = changes || !entry.signs;
     let stops_etcd = changes || round.seen.renewal_stops_etcd;
     if !members.is_empty() && members.iter().all(|member| member.node != name) {
         return false;
@@ -205,7 +207,7 @@ fn next_server(state: &ClusterState, holds: &Holds, round: &Round) -> Option<(St
         let changes = holds.wanted(state, name, round.seen.nodes)?;
         let may_only_renew = changes && entry.signs && entry.report.as_ref()?.renews;
         let kinds = [changes].into_iter().chain(may_only_renew.then_some(false));
-        Some((name.clone(), { kinds }.find(|changes| etcd_allows(members, name, *changes, round))?))
+        Some((name.clone(), { kinds }.find(|changes| etcd_allows(members, name, entry, *changes, round))?))
     })
 }
 
@@ -264,7 +266,7 @@ fn grant(state: &mut ClusterState, name: &str, holds: &Holds, round: &mut Round)
             // A drain takes minutes, in which another server may have died.
             let drained = round.since(name, Timer::Drained);
             let Some(members) = round.etcd_since(drained) else { return };
-            etcd_allows(members, name, turn.changes, round)
+            etcd_allows(members, name, entry, turn.changes, round)
         }
         Some([]) => true,
     };
@@ -365,6 +367,19 @@ mod tests {
             let mut cluster = Cluster { renewal_stops_etcd, ..changed() };
             cluster.kill("s3");
             cluster.report("s1").renews = true;
+            cluster.rounds();
+            assert_eq!(cluster.busy(), expected);
+        }
+    }
+
+    #[test]
+    fn a_server_of_the_first_release_does_not_renew_beside_a_dead_one() {
+        for (peer_dies, expected) in [(false, "s1 granted"), (true, "")] {
+            let mut cluster = Cluster::released(&["s1"]);
+            if peer_dies {
+                cluster.kill("s3");
+            }
+            cluster.node("s1").labels.renews = true;
             cluster.rounds();
             assert_eq!(cluster.busy(), expected);
         }

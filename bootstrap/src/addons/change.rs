@@ -27,14 +27,14 @@ impl Change {
         Self { touched, before }
     }
 
-    /// The names of those that are not through yet.
-    pub(crate) fn unfinished(&self, records: &[Record]) -> Vec<&str> {
+    /// The names of those that are not through yet. The seed, which has `shown`, hears of a removal a moment later.
+    pub(crate) fn unfinished(&self, records: &[Record], shown: &[&str]) -> Vec<&str> {
         let is_through = |name: &str, wanted: &Option<(String, usize)>| {
             match (records.iter().find(|record| record.name == name), wanted) {
                 (Some(record), Some((digest, stages))) if record.digest == *digest => record.done >= *stages,
                 // A keeper of another version may make other stages of the same spec.
                 (Some(record), Some(_)) => record.edition > self.before,
-                (record, wanted) => record.is_none() && wanted.is_none(),
+                (record, wanted) => record.is_none() && wanted.is_none() && !shown.contains(&name),
             }
         };
         let unfinished = self.touched.iter().filter(|(name, wanted)| !is_through(name, wanted));
@@ -66,7 +66,14 @@ mod tests {
                 record
             });
             let change = Change { touched, before: edition(4) };
-            assert_eq!(change.unfinished(record.as_slice()).is_empty(), is_through, "{story}");
+            assert_eq!(change.unfinished(record.as_slice(), &[]).is_empty(), is_through, "{story}");
         }
+    }
+
+    #[test]
+    fn a_dropped_add_on_is_not_through_while_the_seed_shows_it() {
+        let change =
+            Change { touched: [("shop".into(), None)].into(), before: Edition { era: 1, revision: 4 } };
+        assert_eq!(change.unfinished(&[], &["shop"]), ["shop"]);
     }
 }

@@ -201,7 +201,10 @@ async fn faults(admin: &Admin, remote: &Remote, addons: &addons::Change) -> Resu
     let mut faults = overview.unwell();
     faults.extend(live.iter().filter(|node| has_network && !node.is_ready).map(|node| not_ready(&node.name)));
     if faults.is_empty() {
-        faults.extend(addons.unfinished(&records).iter().map(|name| format!("add-on {name} is changing")));
+        let shown = Vec::from_iter(overview.addons.iter().map(|addon| addon.name.as_str()));
+        faults.extend(
+            addons.unfinished(&records, &shown).iter().map(|name| format!("add-on {name} is changing")),
+        );
     }
     Ok(faults)
 }

@@ -165,7 +165,10 @@ pub fn protect(host: &Host, setup: &Setup) -> Result<()> {
     // The kubelet restarts etcd's container with no script in the way. Without the marker this link leads
     // nowhere, and etcd ends before it has made any data. Unlike a change to its pod, that takes no restart.
     match (&datastore.startup_file, &datastore.marker) {
-        (Some(file), Some(marker)) => host.link(file, marker),
+        (Some(file), Some(marker)) => {
+            keep_copy(host, file)?;
+            host.link(file, marker)
+        }
         _ => Ok(()),
     }
 }
@@ -175,13 +178,17 @@ fn kept_copy(startup_file: &Path) -> PathBuf {
     startup_file.with_extension("pem")
 }
 
+/// The startup file may still be a file, or have been made afresh, as for a new address.
+fn keep_copy(host: &Host, file: &Path) -> Result<()> {
+    let kept = host.read(kept_copy(file))?;
+    let new = host.read(file)?.filter(|text| kept.as_ref() != Some(text));
+    new.map_or(Ok(()), |text| host.write(kept_copy(file), 0o644, &text))
+}
+
 fn mark(host: &Host, datastore: &Datastore) -> Result<()> {
     let marker = datastore.marker.as_deref().context("the datastore has no marker")?;
     let Some(file) = &datastore.startup_file else { return host.write(marker, 0o600, "") };
-    // Still a file, or made afresh by hand.
-    if let Some(text) = host.read(file)? {
-        host.write(kept_copy(file), 0o644, &text)?;
-    }
+    keep_copy(host, file)?;
     host.link(marker, &kept_copy(file))
 }
 

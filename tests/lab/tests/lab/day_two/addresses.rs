@@ -31,6 +31,10 @@ pub fn are_followed(lab: &Lab, distribution: Distribution) -> Result<()> {
     };
     moves(&agent, false, &[&first, &agent])?;
     moves(&first, true, &[&first, &agent])?;
+    lab.note("s1 boots with the certificates of its new address");
+    first.power_cut()?;
+    first.power_on()?;
+    eventually("its API", minutes(2), || Kubectl::on(&first).run(&["get", "--raw=/readyz"]))?;
     moves(&agent, true, &[&first, &agent])?;
 
     // Only a member whose peer address is right can take in another.

@@ -518,6 +518,7 @@ mod tests {
             ("behind granted", turn(false, false)),
             ("behind granted replayed", Task::Watch),
             ("behind granted-later-spec", Task::Watch),
+            ("behind due granted-later-spec", turn(true, true)),
             ("behind due granted", turn(true, false)),
             ("behind due granted-renewal", turn(true, true)),
             ("behind granted-renewal", Task::Skip(0)),

@@ -2,7 +2,7 @@
 
 use super::ticket::read_pki;
 use super::update::{self, FLAGS};
-use super::{CONFIG, KUBELET, MANIFESTS, PKI, config, encryption, steps};
+use super::{CONFIG, KUBELET, MANIFESTS, config, data, encryption, steps};
 use crate::distro::{LocalNode, etcd};
 use crate::host::Host;
 use anyhow::Result;
@@ -33,13 +33,12 @@ pub(super) async fn readdress(
     earlier: &[IpAddr],
     ticket: Option<&Ticket>,
 ) -> Result<()> {
-    let has_etcd = node.is_server() && node.spec.datastore.is_none();
     let mut steps = vec![
         Step::service(KUBELET, ServiceState::Stopped),
         update::flags(host, &Vec::new(), &config::kubelet_arguments(node))?,
     ];
     if node.is_server() {
-        steps.extend(certificates(host, node, has_etcd)?);
+        steps.extend(certificates(node, host.exists(encryption::PATH))?);
         let manifests =
             host.list(MANIFESTS).into_iter().filter(|name| name.starts_with("kube-") || name == "etcd.yaml");
         let kubeconfigs = KUBECONFIGS.map(|name| format!("/etc/kubernetes/{name}.conf"));
@@ -52,7 +51,7 @@ pub(super) async fn readdress(
     host.flush(&["/etc/kubernetes"])?;
     host.kill_host_network_pods().await?;
     host.apply(&steps::start(node, ticket.map_or(&[], |ticket| &ticket.servers))).await?;
-    if !has_etcd {
+    if !data::has_etcd(node) {
         return Ok(());
     }
     let pem = |name| read_pki(host, &format!("etcd/{name}"));
@@ -60,14 +59,10 @@ pub(super) async fn readdress(
     etcd::move_member(node, ticket, |name| name == node.name, login).await
 }
 
-/// kubeadm keeps a certificate that exists, whatever addresses it names.
-fn certificates(host: &Host, node: &LocalNode, has_etcd: bool) -> Result<Vec<Step>> {
-    let mut steps = steps::configure(node, config::init(node, host.exists(encryption::PATH)))?;
-    let of_etcd = ["etcd/server", "etcd/peer"].into_iter().filter(|_| has_etcd);
-    for stem in ["apiserver"].into_iter().chain(of_etcd) {
-        steps.extend(["crt", "key"].map(|kind| Step::remove(format!("{PKI}/{stem}.{kind}"))));
-        steps.push(update::kubeadm(&["init", "phase", "certs", &stem.replace('/', "-"), "--config", CONFIG]));
-    }
+fn certificates(node: &LocalNode, encrypts: bool) -> Result<Vec<Step>> {
+    let mut steps = steps::configure(node, config::init(node, encrypts))?;
+    let of_etcd = ["etcd/server", "etcd/peer"].into_iter().filter(|_| data::has_etcd(node));
+    steps.extend(["apiserver"].into_iter().chain(of_etcd).flat_map(update::remake_certificate));
     steps.push(Step::remove(CONFIG));
     Ok(steps)
 }

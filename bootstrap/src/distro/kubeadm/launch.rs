@@ -21,7 +21,7 @@ pub(crate) async fn found(host: &Host, node: &LocalNode) -> Result<()> {
     // yet, so unless it serves, it starts afresh under the same keys.
     let data = etcd_data(node).join("member");
     let serves = async { Api::new(&Kubeadm.credentials(host, node)?)?.ready().await };
-    if node.spec.datastore.is_none() && host.exists(&data) && serves.await.is_err() {
+    if super::data::has_etcd(node) && host.exists(&data) && serves.await.is_err() {
         halt(host, node).await?;
         host.apply(&[Step::remove(data)]).await?;
     }

@@ -132,8 +132,7 @@ impl Data for Kubeadm {
     fn state_paths(&self, setup: &Setup) -> Vec<PathBuf> {
         let files =
             [KUBELET_CONF, BOOTSTRAP_CONF, ADMIN_CONF, ETCD_MANIFEST, API_MANIFEST].map(PathBuf::from);
-        let stacked = setup.is_server() && setup.spec.datastore.is_none();
-        files.into_iter().chain(stacked.then(|| etcd_data(setup).join("member"))).collect()
+        files.into_iter().chain(data::has_etcd(setup).then(|| etcd_data(setup).join("member"))).collect()
     }
 
     fn data_layout(&self, setup: &Setup) -> DataLayout {
@@ -263,7 +262,7 @@ impl Tickets for Kubeadm {
     }
 
     fn join_credentials(&self, host: &Host, node: &LocalNode, role: Role, token: &str) -> Result<Value> {
-        Ok(json!(JoinCredentials::gather(host, role, token, node.spec.datastore.is_none())?))
+        Ok(json!(JoinCredentials::gather(host, role, token, data::has_etcd(node))?))
     }
 }
 

@@ -140,8 +140,7 @@ async fn share_configuration(host: &Host, from: &LocalNode, to: &LocalNode) -> R
     )?;
     let phase = |words: &[&str]| kubeadm(&[&["init", "phase"], words, &["--config", CONFIG]].concat());
     if config::certificate_names(from) != config::certificate_names(to) {
-        steps.extend(["crt", "key"].map(|kind| Step::remove(format!("{PKI}/apiserver.{kind}"))));
-        steps.push(phase(&["certs", "apiserver"]));
+        steps.extend(remake_certificate("apiserver"));
     }
     steps.push(phase(&["upload-config", "all"]));
     let proxy_changes = settings(from).proxy != settings(to).proxy && to.spec.kube_proxy != Some(false);
@@ -153,6 +152,12 @@ async fn share_configuration(host: &Host, from: &LocalNode, to: &LocalNode) -> R
         api.within::<DaemonSet>(SYSTEM).patch("kube-proxy", &patch).await?;
     }
     Ok(version)
+}
+
+/// kubeadm keeps a certificate that exists, whatever addresses it names. `stem` is its path in the PKI folder.
+pub(super) fn remake_certificate(stem: &str) -> [Step; 3] {
+    let [certificate, key] = ["crt", "key"].map(|kind| Step::remove(format!("{PKI}/{stem}.{kind}")));
+    [certificate, key, kubeadm(&["init", "phase", "certs", &stem.replace('/', "-"), "--config", CONFIG])]
 }
 
 /// Gives the kubelet these arguments in place of those before, from its next start.

@@ -4,6 +4,7 @@
 #![allow(async_fn_in_trait)]
 #![warn(unreachable_pub)]
 
+pub mod gzip;
 pub mod list;
 pub mod model;
 pub mod problem;

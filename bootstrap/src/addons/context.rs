@@ -11,6 +11,7 @@ pub(crate) struct Context<'a> {
     /// Where pods on a node's own network reach the API when no Service works yet.
     pub api: Option<Endpoint>,
     pub server_taints: Vec<Taint>,
+    pub proxy_mode: Option<String>,
 }
 
 impl<'a> Context<'a> {
@@ -22,6 +23,12 @@ impl<'a> Context<'a> {
             spec.pools_or_default().into_iter().filter(|(name, _)| spec.role_of(name) == Some(Role::Server));
         let of_pools = pools.flat_map(|(_, pool)| pool.taints.unwrap_or(distro.default_taints(Role::Server)));
         let server_taints = if node.standalone { node.taints() } else { of_pools.collect() };
-        Self { spec, pods: distro.networks(node).0, api: Some(api), server_taints }
+        Self {
+            spec,
+            pods: distro.networks(node).0,
+            api: Some(api),
+            server_taints,
+            proxy_mode: distro.proxy_mode(node),
+        }
     }
 }

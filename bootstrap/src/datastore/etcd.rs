@@ -1,7 +1,7 @@
 //! An external etcd, by gRPC as the API server reaches it. Its JSON gateway may be off, and takes no login by certificate.
 
-use super::grpc::Channel;
 use super::{Store, Target, first_to_answer};
+use crate::net::grpc::Channel;
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 use prost::Message;
@@ -17,7 +17,7 @@ pub(crate) struct Etcd {
 pub(crate) async fn open(target: &Target) -> Result<Etcd> {
     first_to_answer(target.endpoint.split(',').map(str::trim), async |endpoint| {
         let identity = target.cert.as_deref().zip(target.key.as_deref());
-        let channel = Channel::open(endpoint, target.ca.as_deref(), identity).await?;
+        let channel = super::grpc::open(endpoint, target.ca.as_deref(), identity).await?;
         // Under the prefix, so that clusters can share an etcd, and emptying one's keys removes its marker.
         let marker_key = target.key("nodeseed/owner");
         let mut etcd = Etcd { channel, marker_key };

@@ -1,6 +1,6 @@
 //! The members of an embedded etcd, by gRPC, which is all that k3s offers on its client port.
 
-use super::grpc::Channel;
+use crate::net::grpc::Channel;
 use anyhow::{Result, anyhow};
 use prost::Message;
 use std::time::Duration;
@@ -22,7 +22,7 @@ impl Members {
         let mut found = Err(anyhow!("no server is known"));
         for endpoint in endpoints {
             let ask = async {
-                let channel = Channel::open(endpoint, Some(authority), Some((certificate, key))).await?;
+                let channel = super::grpc::open(endpoint, Some(authority), Some((certificate, key))).await?;
                 let answer = channel.call("Cluster/MemberList", &List { linearizable: true }).await?;
                 Ok(Self { listed: Listed::decode(&answer[..])?.members, channel })
             };

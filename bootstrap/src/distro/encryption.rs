@@ -26,8 +26,8 @@ impl Encryption {
 
     pub(crate) fn of(spec: &Spec, servers_ticket: &Ticket) -> Self {
         let is_custom = |pool: String| {
-            let setup = Setup::of_pool(spec, &pool);
-            setup.role == Role::Server && super::of(spec).custom_encryption(&setup) == Some(true)
+            spec.role_of(&pool) == Some(Role::Server)
+                && super::of(spec).custom_encryption(&Setup::of_pool(spec, &pool)) == Some(true)
         };
         match Self::deserialize(&servers_ticket.join_credentials["encryption"]).unwrap_or_default() {
             Self::Off if spec.pools_or_default().into_keys().any(is_custom) => Self::Custom,

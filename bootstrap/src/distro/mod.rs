@@ -1,6 +1,7 @@
 //! What differs between k3s and kubeadm. Nothing outside this module asks which one it is.
 
 mod audit;
+mod containerd;
 mod data;
 mod encryption;
 pub(crate) mod etcd;
@@ -9,6 +10,7 @@ mod kube_vip;
 mod kubeadm;
 pub(crate) mod networks;
 mod node;
+mod oidc;
 pub mod supplies;
 mod survey;
 mod traits;
@@ -17,6 +19,7 @@ pub(crate) use data::{DataLayout, FixedSetting, LocalDatastore, Runtime};
 pub(crate) use encryption::Encryption;
 pub use encryption::encrypts_secrets;
 pub(crate) use k3s::SECRET_KEYS as K3S_SECRET_FLAGS;
+pub(crate) use node::PRIVATE_NETWORKS;
 pub use node::{LocalNode, Setup};
 pub(crate) use survey::Survey;
 pub(crate) use traits::{Distribution, Installed, TokenLogin};

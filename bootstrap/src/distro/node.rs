@@ -11,6 +11,11 @@ use serde_json::json;
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
+pub(crate) const PRIVATE_NETWORKS: [&str; 4] = ["10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "fc00::/7"];
+
+/// Holds a release's program while it judges the settings.
+pub(super) const SCRATCH: &str = "/var/lib/nodeseed/checking";
+
 /// What the documents say of one node.
 #[derive(Clone, Debug)]
 pub struct Setup {
@@ -23,6 +28,8 @@ pub struct Setup {
     pub standalone: bool,
     /// The seed's host, which no proxy may stand before.
     pub seed_host: Option<String>,
+    /// Whether kubelets' serving certificates get approved. A keeper of the first release does not do that.
+    pub has_approver: bool,
 }
 
 impl Setup {
@@ -32,7 +39,7 @@ impl Setup {
             let cause = format!("the cluster has no {} pool named {pool_name}", document.role.name());
             return Err(Problem::new(
                 cause,
-                "add the pool to cluster.yaml, or correct `pool` in the user-data",
+                "run `nodeseed apply` once cluster.yaml has the pool, or correct `pool` in the user-data",
             )
             .into());
         }
@@ -43,6 +50,7 @@ impl Setup {
             role: document.role,
             pool_name,
             standalone: document.cluster.is_some(),
+            has_approver: true,
             seed_host: seed_url
                 .and_then(|url| url.host_str().map(|host| host.trim_matches(['[', ']']).into())),
         })
@@ -57,6 +65,7 @@ impl Setup {
             pool: spec.pool(name),
             standalone: false,
             seed_host: None,
+            has_approver: true,
         }
     }
 
@@ -187,12 +196,26 @@ impl LocalNode {
             .collect()
     }
 
+    /// Every name and address by which clients may know the API, beside the servers' own.
+    pub(crate) fn api_names(&self) -> impl Iterator<Item = String> {
+        let passed = super::of(&self.spec).passed_api_names(self);
+        super::kube_vip::sans(self)
+            .into_iter()
+            .chain([self.endpoint_name()])
+            .chain(passed)
+            .map(|name| name.to_lowercase())
+    }
+
     /// The pool's variables, with the seed and the cluster's own traffic kept away from any proxy.
     pub fn env(&self) -> BTreeMap<String, String> {
         let (pods, services) = super::of(&self.spec).networks(self);
         let mut direct: Vec<String> =
             pods.iter().chain(&services).chain([&self.facts.network]).map(ToString::to_string).collect();
         direct.extend(self.facts.addresses.iter().map(ToString::to_string));
+        // Other nodes may be in other subnets, and may come at any time.
+        direct.extend(PRIVATE_NETWORKS.map(String::from));
+        direct.extend(self.pool.host.node_networks.iter().map(ToString::to_string));
+        direct.extend(super::of(&self.spec).cluster_domain(self).map(|domain| format!(".{domain}")));
         direct.extend([".svc".into(), ".cluster.local".into(), self.name.clone(), self.endpoint_name()]);
         direct.extend(self.sans().into_iter().chain(self.seed_host.clone()));
         proxy::with_no_proxy(&self.user_env(), &direct)

@@ -18,8 +18,9 @@ use nodeseed_core::rules::round::NodeVersion;
 use nodeseed_core::spec::{Endpoint, Join, Role, Spec, Taint, Version};
 use nodeseed_protocol::RootKey;
 use serde_json::Value;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
+use std::path::{Path, PathBuf};
 
 pub trait Distribution:
     Settings + Data + Install + Tickets + Membership + Service + Upkeep + Etcd + Teardown
@@ -38,6 +39,8 @@ pub struct Installed {
     pub version: Option<Version>,
     /// Programs and services that are there, by names that the distribution chooses.
     pub parts: BTreeSet<String>,
+    /// Configuration that ours is merged with, by path.
+    pub files: BTreeMap<String, String>,
 }
 
 /// What follows from the spec alone.
@@ -64,6 +67,27 @@ pub trait Settings {
     /// Where any node's own network reaches the API when the spec names no endpoint.
     fn api_from_any_node(&self, node: &LocalNode) -> Endpoint;
 
+    /// The one that the pass-through gives, if any.
+    fn cluster_domain(&self, setup: &Setup) -> Option<String>;
+
+    /// kube-proxy's, if the pass-through gives one.
+    fn proxy_mode(&self, setup: &Setup) -> Option<String>;
+
+    /// What the pass-through adds to the API's certificate, where kubelets ask for theirs.
+    fn passed_api_names(&self, _node: &LocalNode) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// The `resolv.conf` that pods get, unless the distribution chooses one that suits them.
+    fn pod_resolver(&self, _node: &LocalNode) -> Option<PathBuf> {
+        None
+    }
+
+    /// Whether one of the pool's files goes into a file of ours, and so is not written as it is.
+    fn merges_file(&self, _setup: &Setup, _path: &Path) -> bool {
+        false
+    }
+
     /// Whether its kubectl passes over `~/.kube/config` unless `KUBECONFIG` names it.
     fn needs_kubeconfig_variable(&self) -> bool {
         false
@@ -75,7 +99,7 @@ pub trait Data {
     fn storage(&self, spec: &Spec) -> Storage;
 
     /// Any of these exists once a founding or a join has begun, and none after `wipe`.
-    fn state_paths(&self, setup: &Setup) -> Vec<std::path::PathBuf>;
+    fn state_paths(&self, setup: &Setup) -> Vec<PathBuf>;
 
     fn data_layout(&self, setup: &Setup) -> DataLayout;
 
@@ -110,6 +134,9 @@ pub trait Install {
 
     /// Applies `install_steps`, and does what else can be done ahead of the ticket.
     async fn install(&self, host: &Host, node: &LocalNode, installed: &Installed) -> Result<()>;
+
+    /// Has the node's release judge the pass-through, before anything runs with it. It may not be installed yet.
+    async fn check_settings(&self, host: &Host, node: &LocalNode) -> Result<()>;
 
     /// Pulls the container images that founding or joining would, so that no server does so after waiting for another.
     async fn pull_ahead(&self, _host: &Host, _node: &LocalNode) -> Result<()> {
@@ -182,6 +209,14 @@ pub trait Service {
     /// Runs a founded or joined node now and at boot. Changes nothing when nothing has changed.
     fn start_steps(&self, node: &LocalNode, ticket: Option<&Ticket>) -> Result<Vec<Step>>;
 
+    /// Keeps what depends on this host true, before the service is started.
+    async fn follow_host(&self, _host: &Host, _node: &LocalNode) -> Result<()> {
+        Ok(())
+    }
+
+    /// Fails unless the node's container runtime can start a pod.
+    async fn try_sandbox(&self, host: &Host, node: &LocalNode) -> Result<()>;
+
     /// Whether the control plane runs in pods, which outlive the kubelet.
     fn has_static_control_plane(&self) -> bool {
         false
@@ -244,6 +279,14 @@ pub trait Upkeep {
     async fn restore_programs(&self, _host: &Host, _node: &LocalNode) -> Result<()> {
         Ok(())
     }
+
+    /// Why embedded etcd cannot be taken to the release of `to`. `running` has the servers' versions.
+    async fn etcd_upgrade_fault(
+        &self,
+        api: &Api,
+        to: &LocalNode,
+        running: &[Version],
+    ) -> Result<Option<String>>;
 
     fn renewal_stops_etcd(&self) -> bool;
 

@@ -50,6 +50,16 @@ impl Host {
         Ok(assigned_addresses()?.iter().any(|assigned| assigned.net.addr() == address))
     }
 
+    /// Whether the interface that has this address has another of its family.
+    pub(crate) fn shares_interface(&self, address: IpAddr) -> Result<bool> {
+        let all = assigned_addresses()?;
+        let own = all.iter().find(|it| it.net.addr() == address);
+        let is_beside = |own: &Address, it: &Address| {
+            it != own && it.interface == own.interface && it.is_ipv6() == own.is_ipv6()
+        };
+        Ok(own.is_some_and(|own| all.iter().any(|it| it.is_routable() && is_beside(own, it))))
+    }
+
     /// The chosen address, then one of the other family on the same interface.
     pub(super) fn addresses(
         &self,
@@ -60,8 +70,25 @@ impl Host {
         let mut all = assigned_addresses()?;
         let unstable = unstable_ipv6(&self.text("/proc/net/if_inet6"));
         all.retain(|address| !unstable.contains(&address.net.addr()));
-        Ok(choose(&all, &routes, choice, toward)?)
+        // A private network may be reached only by a route, as where each machine has a /32.
+        let routed = toward.filter(|_| choice.is_none()).and_then(source_toward).map(AddressChoice::Address);
+        let is_usable = |it: &Address| {
+            routed == Some(AddressChoice::Address(it.net.addr())) && !is_container_interface(&it.interface)
+        };
+        let is_off_default =
+            |it: &&Address| routes.first().is_none_or(|route| route.interface != it.interface);
+        let routed = routed
+            .as_ref()
+            .filter(|_| all.iter().filter(is_off_default).any(|it| it.is_routable() && is_usable(it)));
+        Ok(choose(&all, &routes, choice.or(routed), toward)?)
     }
+}
+
+/// Connecting a UDP socket asks the kernel for the route, and sends nothing. A floating address leads to itself.
+fn source_toward(peer: IpAddr) -> Option<IpAddr> {
+    let socket = std::net::UdpSocket::bind(if peer.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" }).ok()?;
+    socket.connect((peer, 9)).ok()?;
+    Some(socket.local_addr().ok()?.ip()).filter(|source| *source != peer)
 }
 
 pub(super) fn is_container_interface(name: &str) -> bool {

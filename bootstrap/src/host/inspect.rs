@@ -29,6 +29,7 @@ impl Host {
             network: addresses[0].net.trunc(),
             addresses: addresses.iter().map(|address| address.net.addr()).collect(),
             selinux_enforcing: self.selinux_enforcing(),
+            pod_resolver: self.pod_resolver(),
         })
     }
 

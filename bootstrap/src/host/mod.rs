@@ -21,6 +21,7 @@ mod processes;
 pub(crate) mod proxy;
 mod remove;
 pub mod routing;
+mod sandbox;
 mod services;
 mod stock;
 mod task;

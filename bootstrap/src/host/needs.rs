@@ -36,6 +36,8 @@ pub struct Needs {
     pub needs_cgroup_v2: bool,
     /// A file that must exist where SELinux is enforcing.
     pub selinux_policy: Option<PathBuf>,
+    /// The `resolv.conf` that the kubelet will give pods, unless the distribution sees to that.
+    pub resolver: Option<PathBuf>,
     /// What the seed's clock says now.
     pub seeds_time: Option<jiff::Timestamp>,
 }
@@ -70,6 +72,7 @@ impl Needs {
             node_name: String::new(),
             needs_cgroup_v2: false,
             selinux_policy: None,
+            resolver: None,
             seeds_time: None,
         }
     }

@@ -3,24 +3,19 @@
 use super::context::LONGEST_WATCH;
 use super::term::Term;
 use super::{events, name_owners};
-use crate::kube::{nodes, tokens, with_field};
+use crate::kube::{Api, nodes, serving, tokens, with_field};
 use anyhow::Result;
-use k8s_openapi::api::certificates::v1::{
-    CertificateSigningRequest, CertificateSigningRequestCondition, CertificateSigningRequestSpec,
-};
+use k8s_openapi::api::certificates::v1::{CertificateSigningRequest, CertificateSigningRequestSpec};
 use kube::ResourceExt;
-use nodeseed_core::model::node;
+
 use nodeseed_core::rules::certificates::Reservations;
 use nodeseed_core::rules::round::Reason;
 use serde_json::json;
 use tokio::time::Instant;
-use x509_parser::certification_request::X509CertificationRequest;
-use x509_parser::pem::parse_x509_pem;
-use x509_parser::prelude::FromDer;
 
 const KUBELETS_SIGNER: &str = "kubernetes.io/kube-apiserver-client-kubelet";
 /// Keeps what has been answered, which stays for an hour, out of every later list.
-const SEEN: &str = "nodeseed/seen";
+pub(super) const SEEN: &str = "nodeseed/seen";
 
 pub(super) async fn answer_requests(term: &Term<'_>, reservations: &mut Reservations) -> Result<()> {
     let api = term.api;
@@ -31,31 +26,32 @@ pub(super) async fn answer_requests(term: &Term<'_>, reservations: &mut Reservat
         let is_ours = request.spec.groups.iter().flatten().any(|group| group == tokens::JOINERS);
         if is_ours && request.status.as_ref().is_none_or(|status| status.conditions.is_none()) {
             let name = node_named(&request.spec.request.0);
-            let (kind, reason, message) = match judge(term, &request.spec, name.clone(), reservations).await?
-            {
-                Ok(name) => ("Approved", Reason::CertificateApproved, format!("the name {name} is free")),
-                Err(cause) => ("Denied", Reason::CertificateDenied, cause),
-            };
-            let told = format!("{} a certificate: {message}", kind.to_lowercase());
-            let condition = CertificateSigningRequestCondition {
-                type_: kind.into(),
-                status: "True".into(),
-                reason: Some("NodeseedKeeper".into()),
-                message: Some(message),
-                ..Default::default()
-            };
-            requests
-                .patch_subresource(
-                    &request.name_any(),
-                    "approval",
-                    &json!({"metadata": {"resourceVersion": request.resource_version()}, "status": {"conditions": [condition]}}), ).await?;
-            events::tell(api, name.as_deref().unwrap_or_default(), None, reason, &told).await;
+            let verdict = judge(term, &request.spec, name.clone(), reservations).await?;
+            let verdict = verdict.map(|name| format!("the name {name} is free"));
+            tell(api, request, name.as_deref().unwrap_or_default(), "a certificate", verdict).await?;
         }
         requests.patch(&request.name_any(), &json!({"metadata": {"labels": {SEEN: "true"}}})).await?;
     }
     if list.items.is_empty() {
         requests.await_change(&of_kubelets, &list.metadata, LONGEST_WATCH).await?;
     }
+    Ok(())
+}
+
+/// Answers the request, and writes the node an Event.
+pub(super) async fn tell(
+    api: &Api,
+    request: &CertificateSigningRequest,
+    node: &str,
+    what: &str,
+    verdict: Result<String, String>,
+) -> Result<()> {
+    let (word, reason, message) = match &verdict {
+        Ok(message) => ("approved", Reason::CertificateApproved, message),
+        Err(cause) => ("denied", Reason::CertificateDenied, cause),
+    };
+    serving::answer(api, request, verdict.is_ok(), message).await?;
+    events::tell(api, node, None, reason, &format!("{word} {what}: {message}")).await;
     Ok(())
 }
 
@@ -82,12 +78,7 @@ async fn judge(
 
 /// The signer checks the rest: the organisation, the usages, and that there are no other names.
 fn node_named(request: &[u8]) -> Option<String> {
-    let (_, pem) = parse_x509_pem(request).ok()?;
-    let (_, request) = X509CertificationRequest::from_der(&pem.contents).ok()?;
-    let names: Vec<_> = request.certification_request_info.subject.iter_common_name().collect();
-    let [only] = names[..] else { return None };
-    let name = only.as_str().ok()?.strip_prefix("system:node:")?;
-    node::is_name(name).then(|| name.into())
+    serving::subject(request).map(|(node, _)| node)
 }
 
 #[cfg(test)]

@@ -20,6 +20,7 @@ pub(crate) mod record_cache;
 pub(crate) mod rights;
 mod round;
 mod run;
+mod serving;
 mod tasks;
 mod term;
 mod tickets;

@@ -4,7 +4,8 @@ use super::context::{KeeperContext, view_in};
 use super::failures::FailureLog;
 use super::tasks::Tasks;
 use super::term::{Term, TooOld};
-use super::{addons, lease, rights};
+use super::{addons, lease, rights, serving};
+use crate::kube::{Api, nodes};
 use crate::log::say;
 use crate::seed::{News, SeedClient};
 use anyhow::Result;
@@ -34,11 +35,29 @@ pub(crate) async fn run_alone(mut contexts: watch::Receiver<Option<KeeperContext
     {
         match context.api() {
             Ok(api) => tokio::select! {
-                never = addons::keep(contexts.clone(), &api) => match never {},
-                () = until_withdrawn(contexts.clone()) => {}
+                            never = addons::keep(contexts.clone(), &api) => match never {},
+                            () = answer_alone(&api, &context) => {}
+            () = until_withdrawn(contexts.clone()) => {}
             },
             Err(error) => drop(failures.note("reach the API", Err(error)).await),
         }
+    }
+}
+
+/// Nodes may join a standalone server with a `join` document. Never returns.
+async fn answer_alone(api: &Api, context: &KeeperContext) {
+    let mut failures = FailureLog::default();
+    loop {
+        let members = async || {
+            let nodes = nodes::list(api, nodes::entry).await?.0.into();
+            Ok(serving::Members {
+                nodes,
+                servers: Default::default(),
+                servers_addresses: vec![context.node.address()],
+            })
+        };
+        let result = Box::pin(serving::answer_requests(api, &context.node, members)).await;
+        failures.note("answer requests for serving certificates", result).await;
     }
 }
 

@@ -10,7 +10,7 @@ use super::node_cache::{self, NodeCache};
 use super::peers::Addresses;
 use super::round::Rounds;
 use super::term::Term;
-use super::{certificates, firewalls, labels, names, rights, tickets};
+use super::{certificates, firewalls, labels, names, rights, serving, tickets};
 use crate::distro;
 use crate::kube::secrets;
 use crate::seed::{News, SeedClient};
@@ -122,6 +122,18 @@ impl Tasks<'_> {
                 } else {
                     attempt.pause(LONGEST_WATCH).await
                 }
+            }),
+            self.repeat("answer requests for serving certificates", async |attempt| {
+                let members = async || {
+                    let (nodes, state) = (current(&mut cache.subscribe()).await?, term.state().await?);
+                    let servers = state.roster.nodes.into_iter().filter(|(_, entry)| entry.is_server);
+                    Ok(serving::Members {
+                        nodes,
+                        servers: servers.map(|(name, _)| name).collect(),
+                        servers_addresses: state.servers,
+                    })
+                };
+                serving::answer_requests(api, &attempt.context.node, members).await
             }),
             self.repeat("keep the rights of new nodes", async |attempt| {
                 sleep(rights::CHECK_EVERY).await;

@@ -9,6 +9,7 @@ pub mod nodes;
 mod objects;
 pub(crate) mod pods;
 pub mod secrets;
+pub(crate) mod serving;
 #[cfg(test)]
 pub(crate) mod tests;
 pub(crate) mod tokens;

@@ -1,6 +1,7 @@
 //! Builds every HTTP client, so that none resolves a name through glibc, which crashes a static binary.
 
 mod explain;
+pub(crate) mod grpc;
 mod poll;
 mod resolver;
 mod retry;

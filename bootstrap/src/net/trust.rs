@@ -1,6 +1,7 @@
 //! How a server's certificate is judged.
 
 use anyhow::{Context, Result, ensure};
+use nodeseed_tls::Verify;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{ClientConfig, WantsClientCert};
 use rustls::crypto::{WebPkiSupportedAlgorithms, ring, verify_tls12_signature, verify_tls13_signature};
@@ -20,6 +21,11 @@ pub enum Trust {
     /// PEM certificates.
     Authority(String),
     System,
+    /// As containerd judges a registry: by the system's authorities, and by these PEM certificates.
+    Registry {
+        more: Option<String>,
+        verifies: bool,
+    },
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -47,6 +53,18 @@ impl Trust {
             Self::Authority(pem) => {
                 roots.add_parsable_certificates(certificates(pem).context("bad certificate authority")?);
                 base()?.with_root_certificates(roots)
+            }
+            Self::Registry { more, verifies } => {
+                let mut trusted = rustls_native_certs::load_native_certs().certs;
+                trusted.extend(
+                    more.as_deref()
+                        .map(certificates)
+                        .transpose()
+                        .context("bad certificate authority")?
+                        .unwrap_or_default(),
+                );
+                let verify = if *verifies { Verify::AuthorityAndName } else { Verify::Nothing };
+                nodeseed_tls::builder(Arc::new(provider()), verify, trusted)?
             }
             Self::System => {
                 // An image with no bundle can still speak plain HTTP.

@@ -42,6 +42,9 @@ pub(crate) fn needs(node: &LocalNode) -> Needs {
         .public_ports
         .extend(node.is_server().then(|| node.api_port()).into_iter().chain(node.pool.ready_port));
     needs.peers = own_networks(node, [node.facts.network]);
+    // One of the pool's files is not there yet.
+    needs.resolver =
+        distro.pod_resolver(node).filter(|path| node.pool.files.iter().all(|file| file.path != *path));
     distro.needs(node, &mut needs);
     crate::addons::needs(node, &mut needs);
     needs
@@ -49,7 +52,7 @@ pub(crate) fn needs(node: &LocalNode) -> Needs {
 
 /// Where a firewall takes every machine for a node: the user's networks, and the node's own if they are private.
 pub(crate) fn own_networks(node: &LocalNode, subnets: impl IntoIterator<Item = IpNet>) -> BTreeSet<IpNet> {
-    let private = ["10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "fc00::/7"].map(str::parse::<IpNet>);
+    let private = distro::PRIVATE_NETWORKS.map(str::parse::<IpNet>);
     let is_own = |network: &IpNet| {
         network.prefix_len() < network.max_prefix_len()
             && private.iter().flatten().any(|it| it.contains(network))
@@ -69,7 +72,8 @@ pub(crate) fn files(setup: &Setup) -> Vec<Step> {
         owner: file.owner.clone(),
         body: Content::Private(file.content.expose().into()),
     };
-    setup.pool.files.iter().map(step).collect()
+    let distro = distro::of(&setup.spec);
+    setup.pool.files.iter().filter(|file| !distro.merges_file(setup, &file.path)).map(step).collect()
 }
 
 /// What is known of the node reaches a hook as variables, never as part of its text.

@@ -54,7 +54,7 @@ async fn pull_from(
     let mut blobs = BTreeSet::new();
     for blob in [&manifest["config"]].into_iter().chain(layers) {
         let digits = digits_of(blob["digest"].as_str().unwrap_or_default())?;
-        let url = format!("{}/blobs/sha256:{digits}", repository.url);
+        let url = repository.url_of(&format!("blobs/sha256:{digits}"));
         if blobs.insert(digits) {
             host.download_verified(&repository.authorized().await?, &url, digits, &real.join(digits)).await?;
         }

@@ -24,6 +24,8 @@ const MANIFESTS: &str = "application/vnd.oci.image.index.v1+json, application/vn
 pub(crate) struct Repository<'a> {
     host: &'a Host,
     pub url: String,
+    /// Tells a mirror which registry it stands in for.
+    query: String,
     scope: String,
     access: RegistryAccess,
     /// What the registry said to a request that had no credentials.
@@ -52,17 +54,28 @@ impl<'a> Repository<'a> {
             Self {
                 host,
                 url: format!("{scheme}://{name}/{path}/{}", image.repository),
+                query: if *endpoint == own { String::new() } else { format!("?ns={}", image.registry) },
                 scope: format!("repository:{}:pull", image.repository),
-                access: registries.configs.get(name).or(by_registry).cloned().unwrap_or_default(),
+                access: registries
+                    .configs
+                    .get(name)
+                    .or(by_registry)
+                    .or(registries.configs.get("*"))
+                    .cloned()
+                    .unwrap_or_default(),
                 challenge: None,
             }
         };
         endpoints.map(repository).collect()
     }
 
+    pub(crate) fn url_of(&self, path: &str) -> String {
+        format!("{}/{path}{}", self.url, self.query)
+    }
+
     /// `reference` is a tag, or `sha256:` and a digest.
     pub(crate) async fn manifest(&mut self, reference: &str) -> Result<Vec<u8>> {
-        let url = format!("{}/manifests/{reference}", self.url);
+        let url = self.url_of(&format!("manifests/{reference}"));
         loop {
             let response =
                 self.send(&url, self.authorized().await?.get(&url).header(ACCEPT, MANIFESTS)).await?;
@@ -113,7 +126,10 @@ impl<'a> Repository<'a> {
                 |path: &PathBuf| read_text(path).with_context(|| format!("cannot read {}", path.display()));
             path.as_ref().map(read).transpose()
         };
-        let trust = read(&self.access.ca_file)?.map_or(Trust::System, Trust::Authority);
+        let trust = Trust::Registry {
+            more: read(&self.access.ca_file)?,
+            verifies: !self.access.insecure_skip_verify,
+        };
         let identity = read(&self.access.cert_file)?.zip(read(&self.access.key_file)?);
         let identity = identity.map(|(certificate, key)| format!("{certificate}\n{key}"));
         let mut headers = HeaderMap::new();

@@ -19,6 +19,8 @@ pub struct Facts {
     /// The network of the first address.
     pub network: ipnet::IpNet,
     pub selinux_enforcing: bool,
+    /// The `resolv.conf` whose name servers a pod can reach.
+    pub pod_resolver: PathBuf,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,6 +71,7 @@ impl Facts {
             addresses: vec![address],
             network: ipnet::IpNet::new_assert(address, 24).trunc(),
             selinux_enforcing: false,
+            pod_resolver: "/etc/resolv.conf".into(),
         }
     }
 }

@@ -96,7 +96,18 @@ impl Guard {
         let check = |requirement: Requirement| {
             format!("{} || refuse {}\n", requirement.test(), quoted(&requirement.problem().cause))
         };
-        format!("{}{}exec \"$@\"\n", include_str!("guard.sh"), String::from_iter(requirements.map(check)))
+        // k3s leaves this file when its member has been removed. At its next start it would join again by itself.
+        let logs = self
+            .datastore
+            .iter()
+            .flat_map(|datastore| &datastore.contents)
+            .filter(|it| it.ends_with("member/wal"));
+        let removed = logs.filter_map(|log| log.ancestors().nth(2)).map(|folder| {
+            let tombstone = quoted(&folder.join("tombstone").to_string_lossy());
+            format!("[ ! -e {tombstone} ] || refuse 'this server has been removed from etcd'\n")
+        });
+        let checks = String::from_iter(requirements.map(check).chain(removed));
+        format!("{}{checks}exec \"$@\"\n", include_str!("guard.sh"))
     }
 }
 

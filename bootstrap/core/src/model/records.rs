@@ -1,6 +1,7 @@
 //! What the sealed records hold.
 
 use super::orders::Orders;
+use crate::gzip;
 use crate::problem::Problem;
 use crate::secret::conceal;
 use crate::spec::Spec;
@@ -12,7 +13,12 @@ use serde_json::{Value, json};
 use std::net::IpAddr;
 
 /// What this release understands. A record that requires more stops the node.
-pub const FEATURES: [&str; 5] = ["k3s", "kubeadm", ADDONS, DISKS, ENCRYPTION];
+pub const FEATURES: [&str; 8] = ["k3s", "kubeadm", ADDONS, DISKS, ENCRYPTION, OIDC, CONTAINERD, GZIP];
+/// A node that passed either over would run something else than its pool.
+pub const OIDC: &str = "oidc";
+pub const CONTAINERD: &str = "containerd";
+/// The record's plain text is compressed.
+pub const GZIP: &str = "gzip";
 /// `hooks.boot` or `host.requireMounts`: a node that passed them over would start on the wrong disk.
 pub const DISKS: &str = "disks";
 /// A server that joined without the key could read no Secret.
@@ -148,7 +154,13 @@ fn open<T: DeserializeOwned>(
 ) -> Result<Option<(Edition, T)>> {
     let Some(record) = subject.find(records) else { return Ok(None) };
     let plain = record.open(key, &FEATURES).map_err(explain)?;
-    Ok(Some((record.edition, serde_json::from_slice(&plain).map_err(|_| unreadable(&record.name))?)))
+    let plain = if record.requires.iter().any(|feature| feature == GZIP) {
+        gzip::unpack(&plain)
+    } else {
+        Some(plain)
+    };
+    let content = plain.and_then(|plain| serde_json::from_slice(&plain).ok());
+    Ok(Some((record.edition, content.ok_or_else(|| unreadable(&record.name))?)))
 }
 
 /// serde's own message may quote a secret.

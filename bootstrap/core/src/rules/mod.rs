@@ -19,6 +19,7 @@ pub mod released;
 mod removals;
 pub mod rollout;
 pub mod round;
+pub mod serving;
 pub mod sweep;
 #[cfg(test)]
 mod tests;

@@ -1,5 +1,7 @@
 //! `cluster.yaml`. The same types travel as JSON in sealed records, where unknown keys are ignored.
 
+use super::mistake::Collector;
+use super::pass_through::take_ours;
 use super::schema::{Cidr, RoleName};
 use super::{Addons, AddressChoice, Cni, DEFAULT_API_PORT, Endpoint, Mode, Release, Secret, Span, Taint};
 use ipnet::IpNet;
@@ -56,6 +58,9 @@ pub struct Spec {
     pub kube_proxy: Option<bool>,
     /// The API's audit log. `audit: {}` turns it on. Default: off.
     pub audit: Option<Audit>,
+    /// Lets people log in with an OpenID Connect provider's tokens. See docs/configuration.md#oidc.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub oidc: Option<Oidc>,
     /// Where programs come from when the image does not hold them. Default: their official downloads.
     #[serde(default)]
     pub artifacts: Artifacts,
@@ -87,10 +92,12 @@ impl Serialize for Spec {
     }
 }
 
-/// Fills in what the add-ons imply, so that no reader of `endpoint` or `kube_proxy` need know of them.
+/// Fills in what the add-ons and pass-throughs imply, so that no reader of `endpoint` need know of them.
 impl<'de> Deserialize<'de> for Spec {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let mut spec = Self::deserialize(deserializer)?;
+        let mut value = Value::deserialize(deserializer)?;
+        take_ours(&mut Collector::new(""), "", &mut value, None);
+        let mut spec = Self::deserialize(value).map_err(serde::de::Error::custom)?;
         if let Some(vip) = &spec.addons.kube_vip {
             let port = spec.api_port.unwrap_or(DEFAULT_API_PORT);
             spec.endpoint.get_or_insert(Endpoint { host: vip.address.to_string(), port });
@@ -136,7 +143,10 @@ impl Spec {
 
     /// `None` when there is no such pool.
     pub fn role_of(&self, pool: &str) -> Option<Role> {
-        self.pools_or_default().get(pool).map(|settings| settings.role.unwrap_or(default_role(pool)))
+        let is_default =
+            self.pools.is_empty() && [Role::Server, Role::Agent].iter().any(|role| role.name() == pool);
+        let given = self.pools.get(pool).map(|settings| settings.role).or(is_default.then_some(None))?;
+        Some(given.unwrap_or(default_role(pool)))
     }
 }
 
@@ -200,6 +210,28 @@ pub struct Audit {
     pub max_backups: Option<u32>,
     /// The size, in megabytes, at which the file is rotated. Default: 100.
     pub max_size_mb: Option<u32>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Oidc {
+    /// The provider's https URL, exactly as its tokens name their issuer.
+    pub issuer_url: String,
+    /// The audience that tokens must name.
+    pub client_id: String,
+    /// The authority of the provider's certificate, as PEM text. Default: the system's.
+    pub ca: Option<Secret>,
+    /// The claim that holds the user's name. Default: `sub`.
+    pub username_claim: Option<String>,
+    /// Put before each user's name, or `-` for nothing. Default: `oidc:`.
+    pub username_prefix: Option<String>,
+    /// The claim that holds the user's groups. Default: none.
+    pub groups_claim: Option<String>,
+    /// Put before each group's name, so that the provider cannot name `system:masters`. Default: `oidc:`.
+    pub groups_prefix: Option<String>,
+    /// Claims that tokens must have, with their values. Before Kubernetes 1.31, kubeadm takes only one.
+    #[serde(default)]
+    pub required_claims: BTreeMap<String, String>,
 }
 
 /// Where programs come from when the image does not hold them. Default: their official downloads.
@@ -286,6 +318,12 @@ pub struct Kubeadm {
     pub kube_user: Option<bool>,
 }
 
+pub const CONTAINERD_SOCKET: &str = "unix:///run/containerd/containerd.sock";
+
+pub fn is_containerd_socket(socket: &str) -> bool {
+    socket.replace("/var/run/", "/run/").ends_with(CONTAINERD_SOCKET.trim_start_matches("unix://"))
+}
+
 /// Raising a number replaces that role's key.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -349,6 +387,9 @@ pub struct Pool {
     pub batch: Option<u32>,
     /// Servers: the port that answers `GET /readyz`. See docs/day-two.md#readyz.
     pub ready_port: Option<u16>,
+    /// Laid over containerd's configuration, with the keys of its `config.toml`. See docs/containerd.md.
+    #[serde(skip_serializing_if = "Map::is_empty")]
+    pub containerd: PassThrough,
     /// Laid over the cluster's.
     pub k3s: K3s,
     /// Laid over the cluster's.
@@ -437,7 +478,7 @@ pub struct HostSettings {
     /// May nodeseed reboot the machine when a remedy needs it? Default: false.
     pub allow_reboot: Option<bool>,
     /// Checks of `node doctor` that must not stop the node: `clock`, `hostname`, `programs`, `storage`,
-    /// `selinux`, `modules`, `sysctls`, `swap`, `firewall`, `cgroups`.
+    /// `selinux`, `modules`, `sysctls`, `swap`, `resolver`, `firewall`, `cgroups`.
     pub ignore_checks: Vec<String>,
 }
 

@@ -64,6 +64,13 @@ impl Collector {
         self.lines.insert(key.into(), line);
     }
 
+    /// For a key that has no line of its own, since it got its value from `other`.
+    pub(crate) fn locate_at(&mut self, key: &str, other: &str) {
+        if let Some(line) = self.lines.get(other).copied() {
+            self.lines.entry(key.into()).or_insert(line);
+        }
+    }
+
     /// A key that is missing is reported on the line of its nearest parent.
     pub(crate) fn add(&mut self, key: &str, cause: impl Into<String>, fix: impl Into<String>) {
         let parents = key.rmatch_indices(['.', '[']).map(|(end, _)| &key[..end]);
@@ -91,4 +98,13 @@ pub(crate) fn child_key(parent: &str, name: &str) -> String {
         ("", false) => name,
         _ => format!("{parent}.{name}"),
     }
+}
+
+/// The name that was probably meant, and how alike the two are, up to 1.
+pub(crate) fn nearest<'a>(typed: &str, names: impl Iterator<Item = &'a str>) -> Option<(&'a str, f64)> {
+    let bare =
+        |name: &str| name.to_lowercase().chars().filter(|c| c.is_alphanumeric()).take(40).collect::<String>();
+    let typed = bare(typed);
+    let likeness = names.map(|name| (name, strsim::normalized_damerau_levenshtein(&typed, &bare(name))));
+    likeness.max_by(|a, b| a.1.total_cmp(&b.1)).filter(|(_, score)| *score >= 0.6)
 }

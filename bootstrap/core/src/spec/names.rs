@@ -4,9 +4,9 @@ pub const PRESET_NAMES: [&str; 6] =
     ["kube-vip", "kube-vip-cloud-provider", "flannel", "calico", "cilium", "metallb"];
 
 /// The names that `host.ignoreChecks` takes, in the order of mending: `cgroups` may end in a reboot.
-pub const CHECKS: [&str; 10] = [
-    "clock", "hostname", "programs", "storage", "selinux", "modules", "sysctls", "swap", "firewall",
-    "cgroups",
+pub const CHECKS: [&str; 11] = [
+    "clock", "hostname", "programs", "storage", "selinux", "modules", "sysctls", "swap", "resolver",
+    "firewall", "cgroups",
 ];
 
 /// What a pool's `name` and `providerId` may hold, in the order of `Instance::values`.

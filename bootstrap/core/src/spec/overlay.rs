@@ -47,6 +47,7 @@ impl Pool {
             drain_deadline: over.drain_deadline.or(self.drain_deadline),
             batch: over.batch.or(self.batch),
             ready_port: over.ready_port.or(self.ready_port),
+            containerd: deep_merged(&self.containerd, &over.containerd),
             k3s: self.k3s.overlaid(&over.k3s),
             kubeadm: self.kubeadm.overlaid(&over.kubeadm),
         }

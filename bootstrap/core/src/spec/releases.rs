@@ -30,7 +30,8 @@ impl Preset {
 
 pub(crate) const KUBE_VIP: Preset = Preset {
     project: "kube-vip",
-    default: version(1, 2, 3),
+    // From v1.2.0 it may stay up, and do nothing, after it has lost its lease.
+    default: version(1, 1, 2),
     oldest: version(0, 9, 0),
     folder: "",
     pins: &[],

@@ -133,6 +133,11 @@ impl<'a> Slots<'a> {
             self.add(format!("{prefix}datastore.cert"), Holds::Certificate, store.cert.as_mut());
             self.add(format!("{prefix}datastore.key"), Holds::PrivateKey, store.key.as_mut());
         }
+        self.add(
+            format!("{prefix}oidc.ca"),
+            Holds::Certificate,
+            spec.oidc.as_mut().and_then(|oidc| oidc.ca.as_mut()),
+        );
         self.registries(prefix, &mut spec.registries);
         if let Some(Cni::Cilium(cilium)) = &mut spec.cni {
             self.bgp(&format!("{prefix}cni.cilium"), cilium.bgp.as_mut());
@@ -198,6 +203,7 @@ impl<'a> Slots<'a> {
         for (index, file) in pool.files.iter_mut().enumerate() {
             self.add(format!("{key}.files[{index}].content"), Holds::File, Some(&mut file.content));
         }
+        self.values(&pool.containerd);
         self.k3s(&format!("{key}.k3s"), &mut pool.k3s);
         self
     }

@@ -1,6 +1,6 @@
 //! Fits a tree to the schema: the schema, not the look of a scalar, decides its type.
 
-use super::mistake::{Collector, child_key};
+use super::mistake::{Collector, child_key, nearest};
 use super::schema::syntax_fault;
 use super::tree::{Content, Entry, Item};
 use serde_json::{Map, Number, Value};
@@ -227,13 +227,7 @@ fn unknown_key<'a>(
     entry: &Entry,
     known: &'a Map<String, Value>,
 ) -> Option<&'a str> {
-    let bare =
-        |name: &str| name.to_lowercase().chars().filter(|c| c.is_alphanumeric()).take(40).collect::<String>();
-    let typed = bare(&entry.key);
-    let likeness =
-        known.keys().map(|name| (strsim::normalized_damerau_levenshtein(&typed, &bare(name)), name));
-    let meant = likeness.max_by(|a, b| a.0.total_cmp(&b.0)).filter(|(score, _)| *score >= 0.6);
-    let meant = meant.map(|(_, name)| name.as_str());
+    let meant = nearest(&entry.key, known.keys().map(String::as_str)).map(|(name, _)| name);
     // In `{token: abc,def}` the tail of a secret is a key with no value.
     let key = child_key(parent, if meant.is_none() && entry.value.is_null() { "…" } else { &entry.key });
     let fix = match meant {

@@ -1,6 +1,6 @@
 //! YAML as it was typed: every scalar is still text, and everything knows its line.
 
-use super::Mistake;
+use super::{Mistake, json};
 use nodeseed_protocol::text;
 use saphyr_parser::{Event, Parser, ScalarStyle, ScanError, Span, StrInput};
 use std::collections::{HashMap, HashSet};
@@ -22,8 +22,16 @@ pub struct Budget {
     bytes: usize,
     punctuation: usize,
     read: usize,
+    /// Each limit is this many times as high, plus once.
+    further_shares: usize,
     /// Whether a document was refused for passing a limit.
     pub is_spent: bool,
+}
+
+impl Budget {
+    fn limit(&self, usual: usize) -> usize {
+        usual * (1 + self.further_shares)
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -129,6 +137,11 @@ pub fn parse(file: &str, bytes: &[u8]) -> Result<Item, Mistake> {
     parse_within(file, bytes, &mut Budget::default())
 }
 
+/// For `cluster.yaml`, which may hold a whole spec, and which no node reads.
+pub fn parse_spec(file: &str, bytes: &[u8]) -> Result<Item, Mistake> {
+    parse_within(file, bytes, &mut Budget { further_shares: 15, ..Budget::default() })
+}
+
 pub fn parse_within(file: &str, bytes: &[u8], budget: &mut Budget) -> Result<Item, Mistake> {
     budget.read += bytes.len();
     if budget.read > MAX_READ {
@@ -150,12 +163,16 @@ pub fn parse_within(file: &str, bytes: &[u8], budget: &mut Budget) -> Result<Ite
             )
         };
         budget.punctuation += text.bytes().filter(is_punctuation).count() + text.matches("- ").count();
-        if budget.punctuation > MAX_PUNCTUATION {
+        if budget.punctuation > budget.limit(MAX_PUNCTUATION) {
             budget.is_spent = true;
-            let cause = format!("more than the limit of {MAX_PUNCTUATION} of YAML's punctuation marks");
+            let cause = format!(
+                "more than the limit of {} of YAML's punctuation marks",
+                budget.limit(MAX_PUNCTUATION)
+            );
             return Err(Mistake::new(file, None, cause, "make it smaller, or put large files in base64"));
         }
     }
+    let text = json::as_yaml(&text).map_or(text, Into::into);
     let parser = Parser::new_from_str(&text);
     Builder { file, text: &text, parser, anchors: HashMap::new(), budget }.document()
 }
@@ -290,8 +307,11 @@ impl<'a> Builder<'a> {
         self.budget.bytes += bytes;
         let cause = if depth > MAX_DEPTH {
             format!("nested deeper than the limit of {MAX_DEPTH} levels")
-        } else if self.budget.values > MAX_VALUES {
-            format!("more than the limit of {MAX_VALUES} keys and values, with aliases expanded")
+        } else if self.budget.values > self.budget.limit(MAX_VALUES) {
+            format!(
+                "more than the limit of {} keys and values, with aliases expanded",
+                self.budget.limit(MAX_VALUES)
+            )
         } else if self.budget.bytes > MAX_TEXT {
             format!("aliases expand past the limit of {} MiB", MAX_TEXT >> 20)
         } else {

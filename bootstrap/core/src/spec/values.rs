@@ -263,5 +263,5 @@ pub(crate) fn is_dns_name(text: &str) -> bool {
 
 impl Version {
     /// Stands for whatever a channel names when the node asks.
-    pub const OF_A_CHANNEL: Self = Self { major: 1, minor: 34, patch: 3, k3s: Some(1) };
+    pub const OF_A_CHANNEL: Self = Self { major: 1, minor: 36, patch: 5, k3s: Some(1) };
 }

@@ -1,5 +1,6 @@
 //! YAML for and from other programs. The only use of serde_yaml.
 
+use super::tree::{self, Content, Item};
 use anyhow::anyhow;
 use nodeseed_protocol::text;
 use serde_json::Value;
@@ -7,8 +8,12 @@ use serde_json::Value;
 /// Reads YAML that another program wrote, such as a kubeconfig. Errors never quote the text.
 pub fn read(bytes: &[u8]) -> anyhow::Result<Value> {
     let text = text::decode(bytes)?;
+    let text = super::json::as_yaml(&text).map_or(text, Into::into);
     let refusal = |error: serde_yaml::Error| match error.location() {
-        Some(place) => anyhow!("broken YAML or a repeated key, at or after line {}", place.line()),
+        _ if let Some(line) = tree::parse("", text.as_bytes()).ok().as_ref().and_then(repeated_key) => {
+            anyhow!("the key in line {line} is given twice")
+        }
+        Some(place) => anyhow!("broken YAML, at or after line {}", place.line()),
         None => anyhow!("not a single YAML document"),
     };
     // Unlike serde_json's, this `Value` refuses a repeated key.
@@ -20,6 +25,15 @@ pub fn read(bytes: &[u8]) -> anyhow::Result<Value> {
         value.apply_merge().map_err(refusal)?;
     }
     Ok(serde_json::to_value(value)?)
+}
+
+/// Its line.
+fn repeated_key(item: &Item) -> Option<usize> {
+    let Content::Map(entries) = &item.content else { return item.items().iter().find_map(repeated_key) };
+    let mut seen = std::collections::HashSet::new();
+    entries
+        .iter()
+        .find_map(|entry| if seen.insert(&entry.key) { repeated_key(&entry.value) } else { entry.line })
 }
 
 /// Writes YAML in which every string stays a string, for YAML 1.1 readers too.

@@ -62,11 +62,15 @@ fn installation(context: &Context, calico: &Calico) -> Value {
     let encapsulation = calico.encapsulation.unwrap_or(Encapsulation::VxlanCrossSubnet);
     let is_vxlan = matches!(encapsulation, Encapsulation::Vxlan | Encapsulation::VxlanCrossSubnet);
     let mut network = json!({
-        "bgp": switch(!is_vxlan),
-        "linuxDataplane": if calico.ebpf { "BPF" } else { "Iptables" },
-        // k3s's servicelb forwards inside its pods.
-        "containerIPForwarding": "Enabled",
-    });
+            "bgp": switch(!is_vxlan),
+            "linuxDataplane": match context.proxy_mode.as_deref() {
+    _ if calico.ebpf => "BPF",
+    Some("nftables") => "Nftables",
+    _ => "Iptables",
+    },
+            // k3s's servicelb forwards inside its pods.
+            "containerIPForwarding": "Enabled",
+        });
     let mut pools = Vec::new();
     for pods in &context.pods {
         let (family, block) =
@@ -83,7 +87,14 @@ fn installation(context: &Context, calico: &Calico) -> Value {
         }));
     }
     network["ipPools"] = pools.into();
-    let mut spec = json!({"calicoNetwork": network, "controlPlaneTolerations": server_tolerations(context)});
+    let mut spec = json!({
+        "calicoNetwork": network,
+        "controlPlaneTolerations": server_tolerations(context),
+        // Those would replace Typha's own, and no node is Ready before Typha runs.
+        "typhaDeployment": {"spec": {"template": {"spec": {"tolerations": [{"operator": "Exists"}]}}}},
+        // Its folder is under /usr, which may be read-only.
+        "flexVolumePath": "None",
+    });
     yaml::merge(&mut spec, &json!(calico.installation));
     spec
 }

@@ -115,15 +115,13 @@ fn values(context: &Context, cilium: &Cilium) -> Value {
     if bpf["masquerade"] == true && bpf["datapathMode"].as_str().is_none_or(|mode| mode == "veth") {
         values["bpf"]["hostLegacyRouting"] = true.into();
     }
-    // An image that was imported from an archive is known only by its tag.
-    if context.spec.artifacts.directory.is_some() {
-        let by_tag = json!({"image": {"useDigest": false}});
-        let hubble = json!({"relay": by_tag, "ui": {"backend": by_tag, "frontend": by_tag}});
-        yaml::merge(
-            &mut values,
-            &json!({"image": by_tag["image"], "operator": by_tag, "envoy": by_tag, "hubble": hubble}),
-        );
-    }
+    // An image that was baked, or imported from an archive, is known only by its tag.
+    let by_tag = json!({"image": {"useDigest": false}});
+    let hubble = json!({"relay": by_tag, "ui": {"backend": by_tag, "frontend": by_tag}});
+    yaml::merge(
+        &mut values,
+        &json!({"image": by_tag["image"], "operator": by_tag, "envoy": by_tag, "hubble": hubble}),
+    );
     values
 }
 

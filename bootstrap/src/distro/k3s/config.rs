@@ -4,7 +4,7 @@ use super::options::Options;
 use super::tokens::{self, JoinCredentials};
 use super::{K3s, data, layout, registries};
 use crate::distro::traits::Settings;
-use crate::distro::{LocalNode, Setup, audit, kube_vip};
+use crate::distro::{LocalNode, Setup, audit, kube_vip, oidc};
 use crate::host::units;
 use anyhow::{Context, Result, ensure};
 use ipnet::IpNet;
@@ -33,7 +33,7 @@ pub(crate) fn has_etcd(setup: &Setup) -> bool {
 }
 
 /// Its spec is made up, and says nothing of the cluster's networks or datastore.
-fn joins_by_document(setup: &Setup) -> bool {
+pub(super) fn joins_by_document(setup: &Setup) -> bool {
     setup.spec.seed.is_none() && !setup.standalone
 }
 
@@ -45,6 +45,11 @@ pub(crate) fn datastore_endpoint(setup: &Setup) -> Option<String> {
     endpoint.filter(|_| setup.is_server()).map(|endpoint| endpoint.expose().trim().into())
 }
 
+/// Where a server's API listens on loopback. Agents are told to have their balancer there too.
+pub(crate) fn local_api_port(setup: &Setup) -> u16 {
+    setup.api_port().saturating_add(1)
+}
+
 pub(crate) fn mode(setup: &Setup) -> u32 {
     setup.pool.k3s.config_mode.or(setup.spec.k3s.config_mode).map_or(0o600, |mode| mode.0)
 }
@@ -52,7 +57,7 @@ pub(crate) fn mode(setup: &Setup) -> u32 {
 /// Finds, before anything is installed, what k3s would exit on or nodeseed could not live with.
 pub(crate) fn check(setup: &Setup) -> Result<()> {
     let options = Options::of(setup);
-    options.check(setup)?;
+
     ensure!(
         layout::data_dir(setup).starts_with('/'),
         Problem::new("`data-dir` is not an absolute path below /", "write one like /srv/k3s")
@@ -134,6 +139,7 @@ pub(crate) fn steps(node: &LocalNode, ticket: Option<&Ticket>, encrypts: bool) -
         steps.extend(kube_vip(node));
     }
     steps.extend(registries::step(&node.spec.registries));
+    steps.extend(super::containerd::steps(node)?);
     steps.push(env_file(node));
     steps.push(Step::File { path: layout::CONFIG.into(), mode: mode(node), owner: None, body });
     // A joining server that votes must come back after a power cut, with or without the seed.
@@ -180,6 +186,9 @@ impl Draft {
         if node.facts.selinux_enforcing {
             self.set("selinux", true);
         }
+        if !node.is_server() && node.spec.api_port.is_some() {
+            self.set("lb-server-port", local_api_port(node));
+        }
     }
 
     fn describe_control_plane(&mut self, node: &LocalNode) {
@@ -216,11 +225,18 @@ impl Draft {
         if spec.kube_proxy == Some(false) {
             self.set("disable-kube-proxy", true);
         }
-        if let Some(audit) = &spec.audit {
-            let (policy, flags) = audit::policy_and_flags(audit, layout::AUDIT_POLICY);
-            self.files.push(policy);
-            self.set_list("kube-apiserver-arg", flags.iter().map(|(flag, value)| format!("{flag}={value}")));
-        }
+        let audit = spec
+            .audit
+            .iter()
+            .map(|it| audit::policy_and_flags(it, layout::AUDIT_POLICY))
+            .map(|(file, flags)| (Some(file), flags));
+        let oidc = spec.oidc.iter().map(|it| oidc::authority_and_flags(it, layout::OIDC_AUTHORITY));
+        let (files, flags): (Vec<_>, Vec<_>) = audit.chain(oidc).unzip();
+        self.files.extend(files.into_iter().flatten());
+        self.set_list(
+            "kube-apiserver-arg",
+            flags.concat().iter().map(|(flag, value)| format!("{flag}={value}")),
+        );
     }
 
     fn describe_datastore(&mut self, node: &LocalNode) {

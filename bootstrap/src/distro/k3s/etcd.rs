@@ -12,6 +12,7 @@ use nodeseed_core::model::etcd::EtcdMember;
 use nodeseed_core::model::records::Ticket;
 use nodeseed_core::problem::Problem;
 use nodeseed_core::rules::round::NodeVersion;
+use nodeseed_core::spec::Version;
 use serde::Deserialize;
 use std::time::Duration;
 use tokio::net::TcpStream;
@@ -164,4 +165,14 @@ pub(crate) async fn remove(
         false => format!("run `etcdctl member remove {id:x}` on a server"),
     };
     Err(Problem::new(cause, fix).into())
+}
+
+/// etcd 3.6, in k3s 1.34, may bring removed members back unless every member has run 3.5.26 or later.
+pub(crate) fn upgrade_fault(to: Version, running: &[Version]) -> Option<String> {
+    const FIRST_SAFE: Version = Version { major: 1, minor: 33, patch: 7, k3s: Some(3) };
+    let oldest =
+        running.iter().min().filter(|oldest| to.minor > FIRST_SAFE.minor && **oldest < FIRST_SAFE)?;
+    Some(format!(
+        "a server runs {oldest}, from which etcd 3.6 may bring removed members back; apply {FIRST_SAFE} or a later v1.33 first"
+    ))
 }

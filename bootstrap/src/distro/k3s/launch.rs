@@ -10,10 +10,10 @@ use crate::{datastore, net};
 use anyhow::{Context, Result, bail, ensure};
 use nodeseed_core::list;
 use nodeseed_core::model::records::Ticket;
-use nodeseed_core::model::step::Step;
+use nodeseed_core::model::step::{ServiceState, Step};
 use nodeseed_core::problem::Problem;
 use nodeseed_core::rules::datastore::Verdict;
-use nodeseed_core::spec::{Version, yaml};
+use nodeseed_core::spec::{Secret, Version, yaml};
 use std::time::Duration;
 
 /// A small board needs minutes to unpack k3s and import its images.
@@ -37,6 +37,15 @@ pub(crate) async fn join(host: &Host, node: &LocalNode, ticket: &Ticket) -> Resu
     if !node.is_server() || config::has_etcd(node) {
         choose_server(host, node, &mut ticket).await?;
     }
+    let mut node = node.clone();
+    let must_ask = config::has_etcd(&node)
+        && config::joins_by_document(&node)
+        && !node.pool.env.contains_key("K3S_AGENT_TOKEN");
+    if let Some(server) = node.spec.endpoint.clone().filter(|_| must_ask) {
+        node.setup.spec.k3s.agent_token =
+            super::agent_password::ask(&server, &ticket).await?.map(Secret::Text);
+    }
+    let node = &node;
     start(host, node, &K3s.join_steps(node, &ticket)?).await?;
     ensure!(
         !node.is_server() || Token::of_server(host, node)?.ca_hash == ticket.cluster,
@@ -84,6 +93,21 @@ async fn choose_server(host: &Host, node: &LocalNode, ticket: &mut Ticket) -> Re
 }
 
 pub(crate) async fn start(host: &Host, node: &LocalNode, steps: &[Step]) -> Result<()> {
+    host.apply(&super::containerd::removal(host, node)?).await?;
+    await_start(host, node, steps).await?;
+    follow_address(host, node).await
+}
+
+pub(crate) async fn follow_address(host: &Host, node: &LocalNode) -> Result<()> {
+    if !super::flannel::has_wrong_address(host, node).await? {
+        return Ok(());
+    }
+    let restart = [ServiceState::Stopped, ServiceState::Running]
+        .map(|state| Step::service(layout::service(node.role), state));
+    await_start(host, node, &restart).await
+}
+
+async fn await_start(host: &Host, node: &LocalNode, steps: &[Step]) -> Result<()> {
     let log = async || host.service_log(layout::service(node.role), LOG_LINES).await;
     let before = log().await;
     host.apply(steps).await?;

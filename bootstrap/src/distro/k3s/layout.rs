@@ -8,6 +8,7 @@ use nodeseed_core::spec::Role;
 pub(crate) const CONFIG: &str = "/etc/rancher/k3s/config.yaml";
 pub(crate) const REGISTRIES: &str = "/etc/rancher/k3s/registries.yaml";
 pub(crate) const AUDIT_POLICY: &str = "/etc/rancher/k3s/audit-policy.yaml";
+pub(crate) const OIDC_AUTHORITY: &str = "/etc/rancher/k3s/oidc-ca.crt";
 pub(crate) const TOKEN: &str = "/etc/rancher/k3s/token";
 pub(crate) const AGENT_TOKEN: &str = "/etc/rancher/k3s/agent-token";
 pub(crate) const DATASTORE_TLS: &str = "/etc/rancher/k3s/datastore";

@@ -64,9 +64,14 @@ pub(crate) fn verdict(before: &str, log: &str) -> Option<Problem> {
     let fresh: Vec<&str> = log.lines().filter(|line| !before.lines().any(|old| old == *line)).collect();
     let known = fresh.iter().find_map(|line| recognise(line));
     // One exit may be a peer that was still starting, or a slow disk.
-    let again = fresh.iter().filter(|line| line.contains("level=fatal")).nth(1);
+    let again = fresh.iter().filter(|line| is_exit(line)).nth(1);
     known
         .or_else(|| again.map(|line| Problem::new(format!("k3s keeps exiting: {}", message(line)), READ_LOG)))
+}
+
+/// Later releases end some failures in an orderly way, with no fatal line.
+fn is_exit(line: &str) -> bool {
+    line.contains("level=fatal") || line.contains("Shutdown request received: ")
 }
 
 fn recognise(line: &str) -> Option<Problem> {
@@ -84,7 +89,9 @@ pub(crate) const READ_LOG: &str = "read its log: `journalctl -u 'k3s*'`, or /var
 
 /// The last thing that k3s complained of, or else said.
 pub(crate) fn last_word(log: &str) -> Option<String> {
-    let complaint = log.lines().rfind(|line| line.contains("level=fatal") || line.contains("level=error"));
+    // Errors go on while k3s shuts down.
+    let complaint =
+        log.lines().rfind(|line| is_exit(line)).or(log.lines().rfind(|line| line.contains("level=error")));
     complaint.or(log.lines().last()).map(message)
 }
 

@@ -1,9 +1,13 @@
 //! k3s: one binary, one service and one configuration file.
 
+mod agent_password;
+mod checking;
 mod config;
+mod containerd;
 mod data;
 mod datastore;
 mod etcd;
+mod flannel;
 mod launch;
 mod layout;
 mod messages;
@@ -83,7 +87,15 @@ impl Settings for K3s {
     /// A server's API listens there, and an agent's balancer.
     fn api_from_any_node(&self, node: &LocalNode) -> Endpoint {
         let loopback = if node.address().is_ipv6() { "::1" } else { "127.0.0.1" };
-        Endpoint { host: loopback.into(), port: 6444 }
+        Endpoint { host: loopback.into(), port: config::local_api_port(node) }
+    }
+
+    fn cluster_domain(&self, setup: &Setup) -> Option<String> {
+        Options::of(setup).text("cluster-domain")
+    }
+
+    fn proxy_mode(&self, setup: &Setup) -> Option<String> {
+        Options::of(setup).argument("kube-proxy-arg", "proxy-mode")
     }
 
     fn needs_kubeconfig_variable(&self) -> bool {
@@ -149,6 +161,10 @@ impl Install for K3s {
 
     async fn installed(&self, host: &Host, setup: &Setup) -> Result<Installed> {
         release::installed(host, setup).await
+    }
+
+    async fn check_settings(&self, host: &Host, node: &LocalNode) -> Result<()> {
+        checking::check(host, node).await
     }
 
     async fn choose_version(&self, host: &Host, setup: &Setup, installed: &Installed) -> Result<Version> {
@@ -270,6 +286,18 @@ impl Service for K3s {
         Ok(config::kube_vip(node).into_iter().chain(service).collect())
     }
 
+    async fn try_sandbox(&self, host: &Host, node: &LocalNode) -> Result<()> {
+        let options = Options::of(node);
+        let is_docker = options.get("docker").is_some_and(|on| *on == true);
+        let own = if is_docker {
+            "/run/k3s/cri-dockerd/cri-dockerd.sock"
+        } else {
+            "/run/k3s/containerd/containerd.sock"
+        };
+        // containerd takes a slice for a parent under either cgroup driver.
+        host.try_sandbox(&options.text("container-runtime-endpoint").unwrap_or(own.into()), !is_docker).await
+    }
+
     fn service(&self, setup: &Setup) -> &'static str {
         layout::service(setup.role)
     }
@@ -322,9 +350,17 @@ impl Upkeep for K3s {
         true
     }
 
-    /// k3s renews, when it starts, the certificates that end within 90 days.
     async fn renew(&self, host: &Host, node: &LocalNode, ticket: Option<&Ticket>) -> Result<()> {
-        update::restart(host, node, ticket).await
+        update::renew(host, node, ticket).await
+    }
+
+    async fn etcd_upgrade_fault(
+        &self,
+        _: &Api,
+        to: &LocalNode,
+        running: &[Version],
+    ) -> Result<Option<String>> {
+        Ok(etcd::upgrade_fault(to.version, running))
     }
 
     fn requests_certificates(&self) -> bool {

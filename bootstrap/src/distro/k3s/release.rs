@@ -126,6 +126,15 @@ pub(crate) fn install(node: &LocalNode, file: &str, placement: Placement) -> Ste
     Step::Install(Artifact { source: source(node, file), checksums, placement })
 }
 
+pub(super) fn program(node: &LocalNode, path: PathBuf) -> Step {
+    let file = match node.facts.arch {
+        Arch::Amd64 => "k3s",
+        Arch::Arm64 => "k3s-arm64",
+        Arch::Arm => "k3s-armhf",
+    };
+    install(node, file, Placement::File { path, mode: 0o755 })
+}
+
 pub(crate) fn archive_name(node: &LocalNode, format: &str) -> String {
     format!("k3s-airgap-images-{}.{format}", node.facts.arch.name())
 }
@@ -137,17 +146,12 @@ pub(crate) fn archive(node: &LocalNode, installed: &Installed) -> Option<String>
 }
 
 pub(crate) fn steps(node: &LocalNode, installed: &Installed) -> Vec<Step> {
-    let (version, arch, binary) = (node.version, node.facts.arch, node.facts.bin_dir.join("k3s"));
+    let (version, binary) = (node.version, node.facts.bin_dir.join("k3s"));
     let mut steps = Vec::new();
     let elsewhere = installed.parts.iter().find(|part| part.starts_with('/'));
     let mut program = binary.clone();
     if installed.version != Some(version) {
-        let file = match arch {
-            Arch::Amd64 => "k3s",
-            Arch::Arm64 => "k3s-arm64",
-            Arch::Arm => "k3s-armhf",
-        };
-        steps.push(install(node, file, Placement::File { path: binary.clone(), mode: 0o755 }));
+        steps.push(self::program(node, binary.clone()));
     } else if let Some(path) = elsewhere {
         program = path.into();
     }

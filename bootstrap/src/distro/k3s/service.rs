@@ -18,7 +18,7 @@ pub(crate) fn steps(node: &LocalNode, program: &Path) -> Vec<Step> {
             .replace("@DATA_DIR@", &layout::data_dir(node).replace('\'', r"'\''"))
     };
     let mut steps = vec![
-        Step::file(bin_dir.join(layout::KILLALL), 0o755, include_str!("files/killall.sh")),
+        Step::file(bin_dir.join(layout::KILLALL), 0o755, fill(include_str!("files/killall.sh"))),
         Step::file(
             bin_dir.join(format!("{name}-uninstall.sh")),
             0o755,

@@ -7,6 +7,7 @@ use crate::host::Host;
 use crate::kube::{Api, Credentials, nodes};
 use anyhow::{Context, Result};
 use kube::ResourceExt;
+use nodeseed_core::spec::pass_through::k3s_flag;
 use nodeseed_core::spec::{Cni, Endpoint, Release, Secret};
 use serde_json::{Value, json};
 
@@ -52,16 +53,22 @@ pub(crate) async fn survey(host: &Host, setup: &Setup) -> Result<Survey> {
         let found = values(&arguments, flag);
         let value: Value = match found.last() {
             None => continue,
-            Some(_) if flag == "disable" => json!(found),
+            Some(_) if k3s_flag(flag).is_some_and(|flag| flag.is_list) => json!(found),
             Some(last) => last.parse::<bool>().map_or(json!(last), Value::from),
         };
         spec.k3s.config.insert(flag.into(), value);
     }
+    if !has_flannel {
+        spec.k3s.config.entry("disable-network-policy").or_insert(false.into());
+    }
+    // As every reader of it will see it.
+    let spec = serde_json::from_value(json!(spec))?;
     let address = nodes::address(&own).context("its Node has no address")?;
     Ok(Survey { spec, name, address, lacks: is_sqlite.then_some("it keeps its state in SQLite") })
 }
 
-const ETCD: &str = "server/db/etcd";
+/// k3s makes the folders above it on any datastore.
+const ETCD: &str = "server/db/etcd/member/wal";
 
 /// A lone server that was not given `cluster-init`. k3s leaves the file behind when it migrates.
 pub(crate) fn is_on_sqlite(host: &Host, setup: &Setup) -> bool {

@@ -1,8 +1,10 @@
 //! Stopping a node, and erasing what it holds of a cluster.
 
-use super::{etcd, layout};
+use super::{K3s, etcd, layout};
+use crate::distro::traits::Tickets;
 use crate::distro::{LocalNode, Setup};
 use crate::host::Host;
+use crate::kube::failover::{self, FailoverApi};
 use anyhow::Result;
 use nodeseed_core::model::etcd::EtcdMember;
 use nodeseed_core::model::facts::Init;
@@ -24,7 +26,8 @@ const SPARED: [(&str, &[&str]); 4] = [
 pub(crate) async fn withdraw(host: &Host, node: &LocalNode, ticket: &Ticket) -> Result<bool> {
     let is_outside = async || {
         if !node.is_server() {
-            return !host.exists(layout::in_data_dir(node, layout::KUBELET_CERTIFICATE));
+            return !host.exists(layout::in_data_dir(node, layout::KUBELET_CERTIFICATE))
+                || has_no_node(node, ticket).await;
         }
         let may_be_this = |member: &EtcdMember| {
             member.node == node.name
@@ -38,6 +41,16 @@ pub(crate) async fn withdraw(host: &Host, node: &LocalNode, ticket: &Ticket) -> 
     }
     halt(host).await?;
     Ok(is_outside().await)
+}
+
+/// k3s gives an agent its certificate before that has registered, and honours the certificate only with a Node.
+async fn has_no_node(node: &LocalNode, ticket: &Ticket) -> bool {
+    let Some(login) = K3s.token_login(ticket) else { return false };
+    let find = async || {
+        let servers = failover::endpoints(&node.spec, &ticket.servers);
+        FailoverApi::with_token(&login.authority, &login.token, &servers)?.entry(&node.name).await
+    };
+    find().await.is_ok_and(|found| found.is_none_or(|found| found.labels.id.is_some_and(|id| id != node.id)))
 }
 
 pub(crate) async fn halt(host: &Host) -> Result<()> {
@@ -74,6 +87,7 @@ pub(crate) fn reset_steps() -> Vec<Step> {
         layout::CONFIG,
         layout::REGISTRIES,
         layout::AUDIT_POLICY,
+        layout::OIDC_AUTHORITY,
         layout::DATASTORE_TLS,
     ];
     let env_files = [Init::Systemd, Init::OpenRc].map(|init| ROLES.map(|role| layout::env_file(role, init)));

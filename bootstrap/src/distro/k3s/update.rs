@@ -6,15 +6,29 @@ use crate::host::Host;
 use anyhow::{Context, Result};
 use nodeseed_core::model::records::Ticket;
 use nodeseed_core::model::step::{Content, ServiceState, Step};
-use nodeseed_core::spec::yaml;
+use nodeseed_core::spec::{Secret, yaml};
 use serde_json::json;
+use std::time::Duration;
 
 pub(crate) async fn restart(host: &Host, node: &LocalNode, ticket: Option<&Ticket>) -> Result<()> {
     let _task = host.begin("restarting k3s".into());
     launch::start(host, node, &restart_steps(host, node, ticket)?).await
 }
 
+/// k3s renews, when it starts, the certificates that end within 90 days.
+pub(crate) async fn renew(host: &Host, node: &LocalNode, ticket: Option<&Ticket>) -> Result<()> {
+    // Its pod holds the old kubeconfig, and is written again when the node next starts.
+    let pods = config::kube_vip(node).into_iter().filter(|step| matches!(step, Step::File { .. }));
+    host.apply(&Vec::from_iter(pods.filter_map(|pod| Some(Step::remove(pod.path()?))))).await?;
+    restart(host, node, ticket).await
+}
+
 fn restart_steps(host: &Host, node: &LocalNode, ticket: Option<&Ticket>) -> Result<Vec<Step>> {
+    let mut node = node.clone();
+    if config::joins_by_document(&node) {
+        node.setup.spec.k3s.agent_token = host.read(layout::AGENT_TOKEN)?.map(Secret::Text);
+    }
+    let node = &node;
     // An only server has nobody to name, and its data outranks `cluster-init`.
     let ticket = ticket.filter(|ticket| !config::join_targets(node, ticket).is_empty());
     let encrypts = data::encryption_of_this_server(host, node) == Encryption::Default;
@@ -35,7 +49,15 @@ pub(crate) async fn readdress(host: &Host, node: &LocalNode, ticket: Option<&Tic
     let login = || Ok([pem("server-ca.crt")?, pem("client.crt")?, pem("client.key")?]);
     let is_own = |name: &str| name.rsplit_once('-').is_some_and(|(start, _)| start == node.name);
     host.apply(&restart_steps(host, node, ticket)?).await?;
-    if config::has_etcd(node) { etcd::move_member(node, ticket, is_own, login).await } else { Ok(()) }
+    if config::has_etcd(node) {
+        etcd::move_member(node, ticket, is_own, login).await?;
+    }
+    // The old address may still be what flannel is told. An agent may have no way to the API until it has settled.
+    let _ = crate::net::poll("flannel's address", Duration::from_secs(30), async || {
+        launch::follow_address(host, node).await
+    })
+    .await;
+    Ok(())
 }
 
 /// A removed server sets its data aside and goes by this file: with `cluster-init` it would found a second cluster.

@@ -1,19 +1,27 @@
 //! kubeadm's configuration, in the API version that fits the release.
 
 use super::ticket::{Discovery, JoinCredentials};
-use super::{DISCOVERY_CONF, EXTERNAL_ETCD, PATCHES, data, encryption, endpoint, settings};
+use super::{DISCOVERY_CONF, EXTERNAL_ETCD, PATCHES, PKI, data, encryption, endpoint, resolver, settings};
 use crate::distro::encryption::PROVIDER_FLAG;
 use crate::distro::traits::Settings;
-use crate::distro::{LocalNode, Setup, audit, kube_vip};
+use crate::distro::{LocalNode, Setup, audit, kube_vip, oidc};
 use crate::kube::nodes;
 use nodeseed_core::list::comma_separated;
-use nodeseed_core::spec::{PassThrough, Swap, Version, yaml};
+use nodeseed_core::spec::{CONTAINERD_SOCKET, PassThrough, Swap, Version, pass_through, yaml};
 use serde_json::{Value, json};
+use std::path::Path;
 
 pub(crate) const AUDIT_POLICY: &str = "/etc/kubernetes/audit-policy.yaml";
-pub(crate) const CONTAINERD_SOCKET: &str = "unix:///run/containerd/containerd.sock";
+/// Among the shared keys, which the API server's pod mounts already.
+pub(crate) const OIDC_AUTHORITY: &str = "/etc/kubernetes/pki/oidc-ca.crt";
+/// The keys of the ClusterConfiguration, and their pods.
+const COMPONENTS: [(&str, &str); 3] = [
+    ("apiServer", "kube-apiserver"),
+    ("controllerManager", "kube-controller-manager"),
+    ("scheduler", "kube-scheduler"),
+];
 
-fn has_v1beta4(version: Version) -> bool {
+pub(super) fn has_v1beta4(version: Version) -> bool {
     version.minor >= 31
 }
 
@@ -35,22 +43,24 @@ pub(crate) fn init(node: &LocalNode, encrypts: bool) -> String {
     if encrypts {
         cluster["apiServer"]["extraArgs"][PROVIDER_FLAG] = json!(encryption::PATH);
     }
+    lay_over(&mut cluster, &json!(settings.cluster));
+    mount_named_files(node, &mut cluster);
     let init = json!({
         "localAPIEndpoint": local_endpoint(node),
         // Nobody learns this token; tickets carry their own.
         "bootstrapTokens": if settings.init.contains_key("bootstrapTokens") { json!([]) } else { json!([{"ttl": "1m0s"}]) },
     });
     let mut documents = vec![
-        document(node, "InitConfiguration", registered(node, init), &settings.init),
-        document(node, "ClusterConfiguration", cluster, &settings.cluster),
+        document(node, "InitConfiguration", registered(node, init), &but_registration(&settings.init)),
+        document(node, "ClusterConfiguration", cluster, &PassThrough::new()),
     ];
     let mut component = |api_version: &str, kind: &str, mut ours: Value, theirs: &PassThrough| {
-        yaml::merge(&mut ours, &json!({"apiVersion": api_version, "kind": kind}));
         yaml::merge(&mut ours, &json!(theirs));
+        yaml::merge(&mut ours, &json!({"apiVersion": api_version, "kind": kind}));
         documents.push(ours);
     };
     // This one reaches every node, so a pool's own settings go in a patch instead.
-    let kubelet = json!({"cgroupDriver": "systemd"});
+    let kubelet = json!({"cgroupDriver": "systemd", "serverTLSBootstrap": node.has_approver});
     component("kubelet.config.k8s.io/v1beta1", "KubeletConfiguration", kubelet, &node.spec.kubeadm.kubelet);
     if !settings.proxy.is_empty() && node.spec.kube_proxy != Some(false) {
         // In IPVS mode every node would otherwise answer ARP for a load balancer's address.
@@ -78,7 +88,7 @@ pub(crate) fn join(node: &LocalNode, join_credentials: &JoinCredentials) -> Stri
     } else {
         ours["discovery"]["timeout"] = json!("30s");
     }
-    let mut theirs = settings(node).join;
+    let mut theirs = but_registration(&settings(node).join);
     if node.is_server() {
         ours["controlPlane"] = json!({"localAPIEndpoint": local_endpoint(node)});
         if let Some(key) = &join_credentials.certificate_key {
@@ -92,13 +102,39 @@ pub(crate) fn join(node: &LocalNode, join_credentials: &JoinCredentials) -> Stri
 
 /// The kubelet's flags that kubeadm was told to add.
 pub(crate) fn kubelet_arguments(node: &LocalNode) -> Arguments {
-    let settings = settings(node);
-    let mut registered = registered(node, json!({}));
-    lay_over(&mut registered, &json!(settings.join));
-    if node.is_server() {
-        lay_over(&mut registered, &json!(settings.init));
+    arguments(&registered(node, json!({}))["nodeRegistration"]["kubeletExtraArgs"])
+}
+
+fn but_registration(section: &PassThrough) -> PassThrough {
+    section.clone().into_iter().filter(|(key, _)| key != "nodeRegistration").collect()
+}
+
+/// Gives each component a volume for each of the pool's files that its flags name.
+fn mount_named_files(node: &LocalNode, cluster: &mut Value) {
+    for (component, _) in COMPONENTS {
+        for (index, file) in node.pool.files.iter().map(|file| &file.path).enumerate() {
+            let mut volumes = cluster[component]["extraVolumes"].as_array().into_iter().flatten();
+            let is_mounted = (component != "scheduler" && file.starts_with(PKI))
+                || volumes.any(|volume| volume["mountPath"].as_str().is_some_and(|at| file.starts_with(at)));
+            if !is_mounted
+                && arguments(&cluster[component]["extraArgs"])
+                    .iter()
+                    .any(|(_, value)| Path::new(value) == file)
+            {
+                let volume = json!({"name": format!("nodeseed-file-{index}"), "hostPath": file, "mountPath": file, "readOnly": true, "pathType": "File"});
+                lay_over(&mut cluster[component], &json!({"extraVolumes": [volume]}));
+            }
+        }
     }
-    arguments(&registered["nodeRegistration"]["kubeletExtraArgs"])
+}
+
+/// The static pods whose flags name one of these files.
+pub(super) fn readers_of(node: &LocalNode, files: &[&Path]) -> Vec<&'static str> {
+    let cluster = cluster_in_force(node);
+    let reads = |component: &str| {
+        arguments(&cluster[component]["extraArgs"]).iter().any(|(_, value)| files.contains(&Path::new(value)))
+    };
+    COMPONENTS.into_iter().filter(|(component, _)| reads(component)).map(|(_, pod)| pod).collect()
 }
 
 /// The ClusterConfiguration, with the user's laid over ours.
@@ -139,7 +175,11 @@ fn registered(node: &LocalNode, mut document: Value) -> Value {
     "node-ip": comma_separated(node.addresses()),
     "node-labels": node.kubelet_labels().join(","),
     });
-    let mut ignored = settings(node).ignore_preflight_errors;
+    let settings = settings(node);
+    let mut ignored = settings.ignore_preflight_errors;
+    if !settings.kubelet.contains_key("resolvConf") {
+        args[resolver::FLAG] = json!(node.facts.pod_resolver);
+    }
     if let Some(id) = node.provider_id() {
         args["provider-id"] = json!(id);
     }
@@ -159,6 +199,13 @@ fn registered(node: &LocalNode, mut document: Value) -> Value {
         "kubeletExtraArgs": args,
         "ignorePreflightErrors": ignored,
     });
+    // Any server may be the founder, so servers get both.
+    for section in [Some(&settings.join), node.is_server().then_some(&settings.init)].into_iter().flatten() {
+        section
+            .get("nodeRegistration")
+            .filter(|it| it.is_object())
+            .inspect(|it| lay_over(&mut document["nodeRegistration"], it));
+    }
     if !node.pool.kubeadm.kubelet.is_empty() {
         document["patches"] = json!({"directory": PATCHES});
     }
@@ -195,6 +242,16 @@ fn cluster(node: &LocalNode) -> Value {
             {"name": "audit-log", "hostPath": logs, "mountPath": logs, "pathType": "DirectoryOrCreate"},
         ]);
     }
+    for (name, value) in node.spec.oidc.iter().flat_map(|it| oidc::authority_and_flags(it, OIDC_AUTHORITY).1)
+    {
+        let flag = &mut cluster["apiServer"]["extraArgs"][name];
+        *flag = flag.as_array().into_iter().flatten().cloned().chain([value.into()]).collect();
+    }
+    // kubeadm mounts this folder, and makes it if need be. The usual one is under /usr, which may be read-only.
+    if node.version.minor < 36 {
+        cluster["controllerManager"]["extraArgs"]["flex-volume-plugin-dir"] =
+            json!("/var/lib/kubelet/volumeplugins");
+    }
     if node.spec.kube_proxy == Some(false) && has_v1beta4(node.version) {
         cluster["proxy"] = json!({"disabled": true});
     }
@@ -221,8 +278,15 @@ fn lay_over(ours: &mut Value, theirs: &Value) {
                 if value.is_null() {
                     ours.remove(key);
                 } else if is_arguments(key) {
-                    *slot = as_list(merge_arguments(arguments(slot), arguments(value)));
+                    let theirs = pass_through::arguments(value).unwrap_or_default();
+                    let mut ours = arguments(slot);
+                    ours.retain(|(name, _)| !theirs.contains(&(name.clone(), None)));
+                    *slot = as_list(merge_arguments(ours, arguments(value)));
                 } else {
+                    // So that the nulls within are taken out too.
+                    if value.is_object() && !slot.is_object() {
+                        *slot = json!({});
+                    }
                     lay_over(slot, value);
                 }
             }
@@ -249,14 +313,13 @@ fn merge_arguments(ours: Arguments, mut theirs: Arguments) -> Arguments {
     [kept, theirs].concat()
 }
 
-/// Reads either spelling, so that a spec outlives a change of API version.
+/// Reads any spelling, so that a spec outlives a change of API version.
 fn arguments(value: &Value) -> Arguments {
-    let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-    match value {
-        Value::Object(map) => map.iter().map(|(name, value)| (name.clone(), text(value))).collect(),
-        Value::Array(list) => list.iter().map(|item| (text(&item["name"]), text(&item["value"]))).collect(),
-        _ => Arguments::new(),
-    }
+    pass_through::arguments(value)
+        .into_iter()
+        .flatten()
+        .filter_map(|(name, value)| Some((name, value?)))
+        .collect()
 }
 
 fn as_list(arguments: Arguments) -> Value {

@@ -31,7 +31,16 @@ pub(crate) fn has_etcd(setup: &Setup) -> bool {
 
 pub(crate) fn layout(setup: &Setup) -> DataLayout {
     let runtime = if install::uses_containerd(setup) {
-        Some(Runtime { service: "containerd", folder: "/var/lib/containerd".into() })
+        Some(Runtime {
+            service: "containerd",
+            folder: setup
+                .pool
+                .containerd
+                .get("root")
+                .and_then(Value::as_str)
+                .unwrap_or("/var/lib/containerd")
+                .into(),
+        })
     } else {
         let is_crio = config::cri_socket(setup).contains("crio");
         is_crio.then(|| Runtime { service: "crio", folder: "/var/lib/containers".into() })

@@ -1,48 +1,43 @@
 //! The programs and services that kubeadm needs, where the image lacks them.
 
-use super::config::{CONTAINERD_SOCKET, cri_socket};
+use super::config::cri_socket;
 use super::supplies::baked_archives;
 use super::{KUBELET, containerd, settings};
 use crate::distro::supplies::{archives_in, artifact_source};
 use crate::distro::{Installed, LocalNode, Setup};
 use crate::host::{Host, units};
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use nodeseed_core::model::facts::{Arch, Init};
 use nodeseed_core::model::step::{Artifact, Command, Placement, ServiceState, Step};
 use nodeseed_core::problem::Problem;
-use nodeseed_core::spec::{Registries, Version};
+use nodeseed_core::spec::{Cni, Version, is_containerd_socket};
 use std::path::PathBuf;
 
-const RUNC: &str = "v1.3.3";
-const CNI_PLUGINS: &str = "v1.8.0";
+const RUNC: &str = "v1.4.3";
+const CNI_PLUGINS: &str = "v1.9.1";
 const UNITS: &str = "/etc/systemd/system";
 const ENV_FILE: &str = "/etc/kubernetes/nodeseed.env";
 const ENV_DROP_IN: &str = "20-nodeseed-env.conf";
 
-pub(crate) async fn inspect(host: &Host, setup: &Setup) -> Result<Installed> {
+pub(crate) async fn inspect(host: &Host) -> Result<Installed> {
     let has = |program: &str| host.which(program).is_some();
     let mut version = None;
     if has("kubeadm") {
         version = host.run(&Command::new("kubeadm", &["version", "-o", "short"])).await?.parse().ok();
     }
-    let config = host.read(containerd::CONFIG)?.unwrap_or_default();
-    let own_config = !config.is_empty()
-        && !config.starts_with(containerd::MARK)
-        && containerd::suits_kubelet(&config, containerd::uses_systemd_cgroups(setup))
-        && setup.spec.registries == Registries::default();
     let parts = [
         ("kubelet", has("kubelet")),
         ("kubectl", has("kubectl")),
         ("crictl", has("crictl")),
         ("runc", has("runc")),
         ("containerd", has("containerd") && has("containerd-shim-runc-v2") && has("ctr")),
-        ("cni", host.exists("/opt/cni/bin/loopback") || (own_config && config.contains("/usr/lib/cni"))),
-        ("containerd.toml", own_config),
+        ("cni", host.exists("/opt/cni/bin/loopback")),
         ("containerd.service", host.has_service("containerd")),
         ("kubelet.service", host.has_service(KUBELET)),
     ];
     Ok(Installed {
         version,
+        files: containerd::present_files(host)?,
         parts: parts.into_iter().filter(|(_, there)| *there).map(|(part, _)| part.into()).collect(),
     })
 }
@@ -56,9 +51,9 @@ pub(crate) fn steps(node: &LocalNode, installed: &Installed) -> Result<Vec<Step>
         steps.push(Step::private_file(ENV_FILE, units::systemd_env_file(&node.env())));
     }
     if uses_containerd(node) {
-        steps.extend(runtime(node, installed));
+        steps.extend(runtime(node, installed)?);
     }
-    if !installed.parts.contains("cni") {
+    if !installed.parts.contains("cni") && !containerd::has_own_cni_plugins(node, installed) {
         let file = format!("cni-plugins-linux-{}-{CNI_PLUGINS}.tgz", node.facts.arch.name());
         let placement = Placement::Unpack { directory: "/opt/cni/bin".into() };
         let release = Release {
@@ -80,12 +75,15 @@ pub(crate) fn steps(node: &LocalNode, installed: &Installed) -> Result<Vec<Step>
     steps.extend(kubernetes(node, installed));
     if let Some(name) = owner(node) {
         steps.push(Step::SystemUser { name });
-        let owned = ["/etc/kubernetes", "/etc/cni/net.d", "/opt/cni/bin"];
-        steps.extend(owned.map(|path| Step::Directory {
-            path: path.into(),
-            mode: 0o755,
-            owner: owner(node),
-        }));
+        // Cilium's pods run as root without the right to write into another user's folders.
+        let of_network =
+            owner(node).filter(|_| !matches!(node.spec.cni, Some(Cni::Cilium(_)))).unwrap_or("root".into());
+        let owned = [
+            ("/etc/kubernetes", owner(node)),
+            ("/etc/cni/net.d", Some(of_network.clone())),
+            ("/opt/cni/bin", Some(of_network)),
+        ];
+        steps.extend(owned.map(|(path, owner)| Step::Directory { path: path.into(), mode: 0o755, owner }));
     }
     Ok(steps)
 }
@@ -96,7 +94,7 @@ pub(crate) fn owner(setup: &Setup) -> Option<String> {
 }
 
 pub(crate) fn uses_containerd(setup: &Setup) -> bool {
-    cri_socket(setup).replace("/var/run/", "/run/").ends_with(CONTAINERD_SOCKET.trim_start_matches("unix://"))
+    is_containerd_socket(&cri_socket(setup))
 }
 
 pub(crate) fn reset_steps(setup: &Setup) -> Vec<Step> {
@@ -121,12 +119,10 @@ fn unit(node: &LocalNode, path: &str, template: &str) -> Step {
     )
 }
 
-fn runtime(node: &LocalNode, installed: &Installed) -> Vec<Step> {
+fn runtime(node: &LocalNode, installed: &Installed) -> Result<Vec<Step>> {
     let lacks = |part: &str| !installed.parts.contains(part);
     let mut steps: Vec<Step> = env_drop_in(node, "containerd").into_iter().collect();
-    if lacks("containerd.toml") {
-        steps.extend(containerd::steps(node));
-    }
+    steps.extend(containerd::steps(node, installed)?);
     if lacks("containerd.service") {
         steps.push(unit(node, "containerd.service", include_str!("containerd.service")));
     }
@@ -140,7 +136,12 @@ fn runtime(node: &LocalNode, installed: &Installed) -> Vec<Step> {
         steps.push(release.artifact(node, &file, "runc.sha256sum", program(node, "runc")));
     }
     if lacks("containerd") {
-        let version = if node.version.minor < 30 { "v1.7.29" } else { "v2.1.5" };
+        let none = Problem::new(
+            "containerd publishes no programs for armhf",
+            "put containerd into the image, or use k3s",
+        );
+        ensure!(node.facts.arch != Arch::Arm, none);
+        let version = if node.version.minor < 30 { "v1.7.34" } else { "v2.3.4" };
         let file = format!("containerd-static-{}-linux-{}.tar.gz", &version[1..], node.facts.arch.name());
         let placement = Placement::Unpack { directory: node.facts.bin_dir.clone() };
         let release = Release { project: "containerd", repository: "containerd/containerd", version };
@@ -149,7 +150,7 @@ fn runtime(node: &LocalNode, installed: &Installed) -> Vec<Step> {
     steps.extend(
         [ServiceState::Enabled, ServiceState::Current].map(|state| Step::service("containerd", state)),
     );
-    steps
+    Ok(steps)
 }
 
 fn kubernetes(node: &LocalNode, installed: &Installed) -> Vec<Step> {
@@ -166,17 +167,18 @@ fn kubernetes(node: &LocalNode, installed: &Installed) -> Vec<Step> {
     if own_unit {
         steps.push(unit(node, "kubelet.service", include_str!("kubelet.service")));
     }
-    let official = format!("https://dl.k8s.io/release/{wanted}/bin/linux");
     for (name, missing) in [("kubectl", lacks("kubectl")), ("kubelet", lacks("kubelet")), ("kubeadm", !fits)]
     {
-        let file = format!("{}/{name}", node.facts.arch.name());
-        let source =
-            artifact_source(&node.spec.artifacts, "kubernetes", &wanted.to_string(), &file, &official);
-        let artifact =
-            Artifact { checksums: format!("{source}.sha256"), source, placement: program(node, name) };
-        steps.extend(missing.then_some(Step::Install(artifact)));
+        steps.extend(missing.then(|| kubernetes_program(node, name, program(node, name))));
     }
     steps
+}
+
+pub(super) fn kubernetes_program(node: &LocalNode, name: &str, placement: Placement) -> Step {
+    let (version, file) = (node.version.to_string(), format!("{}/{name}", node.facts.arch.name()));
+    let official = format!("https://dl.k8s.io/release/{version}/bin/linux");
+    let source = artifact_source(&node.spec.artifacts, "kubernetes", &version, &file, &official);
+    Step::Install(Artifact { checksums: format!("{source}.sha256"), source, placement })
 }
 
 fn program(node: &LocalNode, name: &str) -> Placement {

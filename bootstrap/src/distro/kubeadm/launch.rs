@@ -123,7 +123,10 @@ pub(crate) async fn wipe(host: &Host, setup: &Setup) -> Result<()> {
         let socket = format!("--cri-socket={}", config::cri_socket(setup));
         steps.push(Step::Run(Command::new("kubeadm", &["reset", "phase", "cleanup-node", &socket])));
     }
-    steps.extend([CONFIG, DISCOVERY_CONF, PATCHES, config::AUDIT_POLICY, encryption::PATH].map(Step::remove));
+    steps.extend(
+        [CONFIG, DISCOVERY_CONF, PATCHES, config::AUDIT_POLICY, config::OIDC_AUTHORITY, encryption::PATH]
+            .map(Step::remove),
+    );
     steps.push(steps::hosts_block(String::new()));
     host.apply(&steps).await.map(drop)
 }

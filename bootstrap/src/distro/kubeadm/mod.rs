@@ -1,16 +1,20 @@
 //! Kubernetes by kubeadm.
 
 mod address;
+mod checking;
 mod config;
 mod containerd;
 mod data;
 mod datastore;
 mod encryption;
 mod etcd;
+mod etcd_release;
 mod install;
 mod launch;
 mod messages;
 mod programs;
+mod registries;
+mod resolver;
 mod steps;
 pub(super) mod supplies;
 mod survey;
@@ -43,7 +47,7 @@ use nodeseed_core::spec::{self, Datastore, Endpoint, Join, Release, Role, Spec, 
 use nodeseed_protocol::RootKey;
 use serde_json::{Value, json};
 use std::net::IpAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 use ticket::{Discovery, JoinCredentials};
 use tokio::net::UnixStream;
@@ -103,6 +107,7 @@ impl Settings for Kubeadm {
 
     fn keep_agents_part(&self, spec: &mut Spec) {
         spec.k3s = spec::K3s::default();
+        spec.oidc = None;
         spec.kubeadm.cluster.clear();
         spec.kubeadm.init.clear();
         spec.kubeadm.proxy.clear();
@@ -121,6 +126,26 @@ impl Settings for Kubeadm {
 
     fn api_from_any_node(&self, node: &LocalNode) -> Endpoint {
         endpoint(node)
+    }
+
+    fn cluster_domain(&self, setup: &Setup) -> Option<String> {
+        json!(settings(setup).cluster)["networking"]["dnsDomain"].as_str().map(String::from)
+    }
+
+    fn proxy_mode(&self, setup: &Setup) -> Option<String> {
+        settings(setup).proxy.get("mode")?.as_str().map(String::from)
+    }
+
+    fn passed_api_names(&self, node: &LocalNode) -> Vec<String> {
+        serde_json::from_value(config::certificate_names(node)).unwrap_or_default()
+    }
+
+    fn pod_resolver(&self, node: &LocalNode) -> Option<PathBuf> {
+        resolver::in_force(node)
+    }
+
+    fn merges_file(&self, setup: &Setup, path: &Path) -> bool {
+        path == Path::new(containerd::CONFIG) && install::uses_containerd(setup)
     }
 }
 
@@ -161,9 +186,8 @@ impl Install for Kubeadm {
             needs.tcp_ports.extend([node.api_port(), 2379, 2380]);
         }
         needs.programs.extend(["mount", "losetup"].map(String::from));
-        if node.version.minor < 32 {
-            needs.programs.extend(["conntrack", "iptables"].map(String::from));
-        }
+        needs.programs.extend((node.version.minor < 32).then(|| "conntrack".into()));
+        needs.programs.extend((node.version.minor < 33).then(|| "iptables".into()));
         needs.needs_cgroup_v2 =
             node.version.minor >= 35 && settings(node).kubelet.get("failCgroupV1") != Some(&json!(false));
     }
@@ -173,8 +197,12 @@ impl Install for Kubeadm {
         install::steps(node, installed)
     }
 
-    async fn installed(&self, host: &Host, setup: &Setup) -> Result<Installed> {
-        install::inspect(host, setup).await
+    async fn installed(&self, host: &Host, _: &Setup) -> Result<Installed> {
+        install::inspect(host).await
+    }
+
+    async fn check_settings(&self, host: &Host, node: &LocalNode) -> Result<()> {
+        checking::check(host, node).await
     }
 
     async fn choose_version(&self, _: &Host, setup: &Setup, installed: &Installed) -> Result<Version> {
@@ -191,16 +219,11 @@ impl Install for Kubeadm {
     }
 
     async fn install(&self, host: &Host, node: &LocalNode, installed: &Installed) -> Result<()> {
-        let containerd = install::uses_containerd(node);
-        let replaced = host.read(containerd::CONFIG)?.filter(|config| !config.starts_with(containerd::MARK));
-        if let Some(config) = replaced.filter(|_| containerd && !installed.parts.contains("containerd.toml"))
-        {
-            host.apply(&[Step::private_file(format!("{}.before-nodeseed", containerd::CONFIG), config)])
-                .await?;
-        }
-        host.apply(&self.install_steps(node, installed)?).await?;
-        if containerd {
-            let socket = config::CONTAINERD_SOCKET.trim_start_matches("unix://");
+        // A version that is remembered from an earlier boot comes without these.
+        let installed = Installed { files: containerd::present_files(host)?, ..installed.clone() };
+        host.apply(&self.install_steps(node, &installed)?).await?;
+        if install::uses_containerd(node) {
+            let socket = spec::CONTAINERD_SOCKET.trim_start_matches("unix://");
             poll("containerd", PATIENCE, async || Ok(UnixStream::connect(host.locate(socket)?).await?))
                 .await?;
             let imports = install::import_steps(host, node);
@@ -303,6 +326,14 @@ impl Service for Kubeadm {
         Ok(steps::start(node, ticket.map_or(&[], |ticket| &ticket.servers)))
     }
 
+    async fn follow_host(&self, host: &Host, node: &LocalNode) -> Result<()> {
+        resolver::follow_host(host, node).await
+    }
+
+    async fn try_sandbox(&self, host: &Host, node: &LocalNode) -> Result<()> {
+        host.try_sandbox(&config::cri_socket(node), containerd::uses_systemd_cgroups(node)).await
+    }
+
     fn has_static_control_plane(&self) -> bool {
         true
     }
@@ -361,6 +392,10 @@ impl Upkeep for Kubeadm {
 
     async fn restore_programs(&self, host: &Host, node: &LocalNode) -> Result<()> {
         programs::restore(host, node).await
+    }
+
+    async fn etcd_upgrade_fault(&self, api: &Api, to: &LocalNode, _: &[Version]) -> Result<Option<String>> {
+        etcd_release::upgrade_fault(api, to).await
     }
 
     fn renewal_stops_etcd(&self) -> bool {

@@ -6,8 +6,8 @@ use super::{
     ADMIN_CONF, CONFIG, DISCOVERY_CONF, EXTERNAL_ETCD, KUBELET, MANIFESTS, PATCHES, PKI, SUPER_ADMIN_CONF,
     encryption, external_etcd_files,
 };
-use crate::distro::{LocalNode, audit, kube_vip};
-use anyhow::Result;
+use crate::distro::{LocalNode, audit, kube_vip, oidc};
+use anyhow::{Result, ensure};
 use nodeseed_core::model::step::{Command, ServiceState, Step};
 use nodeseed_core::problem::Problem;
 use nodeseed_core::spec::yaml;
@@ -123,12 +123,21 @@ fn validation(node: &LocalNode) -> Option<Step> {
 }
 
 fn files(node: &LocalNode, config: String) -> Result<Vec<Step>> {
+    let oidc = node.spec.oidc.as_ref().filter(|_| node.is_server());
+    ensure!(
+        config::has_v1beta4(node.version) || oidc.is_none_or(|oidc| oidc.required_claims.len() < 2),
+        Problem::new(
+            "this kubeadm takes only one of `oidc.requiredClaims`",
+            "keep one, or use v1.31 or later"
+        )
+    );
     // Without it an agent's kubelet complains every second.
     let owner = super::install::owner(node);
     let mut steps = vec![Step::Directory { path: MANIFESTS.into(), mode: 0o755, owner }];
     if let Some(audit) = node.spec.audit.as_ref().filter(|_| node.is_server()) {
         steps.push(audit::policy_and_flags(audit, AUDIT_POLICY).0);
     }
+    steps.extend(oidc.and_then(|it| oidc::authority_and_flags(it, config::OIDC_AUTHORITY).0));
     for (_, file, text) in node.spec.datastore.iter().flat_map(external_etcd_files) {
         steps.push(Step::private_file(format!("{EXTERNAL_ETCD}/{file}"), text));
     }

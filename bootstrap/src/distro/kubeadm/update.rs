@@ -8,7 +8,7 @@ use super::{
 use crate::distro::traits::Service;
 use crate::distro::{LocalNode, kube_vip};
 use crate::host::Host;
-use crate::kube::{Api, SYSTEM, pods};
+use crate::kube::{Api, SYSTEM, pods, serving};
 use crate::net::poll;
 use anyhow::{Context, Result, bail, ensure};
 use k8s_openapi::api::apps::v1::DaemonSet;
@@ -17,7 +17,7 @@ use kube::ResourceExt;
 use kube::api::ObjectList;
 use nodeseed_core::model::step::{Command, ServiceState, Step};
 use nodeseed_core::spec::{Version, yaml};
-use nodeseed_protocol::sha256_hex;
+use nodeseed_protocol::{random_id, sha256_hex};
 use serde_json::{Value, json};
 
 pub(super) const FLAGS: &str = "/var/lib/kubelet/kubeadm-flags.env";
@@ -46,7 +46,11 @@ fn inputs(node: &LocalNode) -> Result<impl PartialEq> {
         files,
         config::kubelet_arguments(node),
         node.env(),
-        json!([node.spec.kubeadm, node.pool.kubeadm, node.pool.files]),
+        json!([
+            node.spec.kubeadm,
+            node.pool.kubeadm,
+            Vec::from_iter(node.pool.files.iter().filter(|it| !it.path.starts_with("/etc/containerd")))
+        ]),
     ))
 }
 
@@ -97,7 +101,23 @@ async fn reconfigure(host: &Host, from: &LocalNode, to: &LocalNode, touches_etcd
     host.apply(&[flags, Step::remove(CONFIG), Step::remove("/etc/kubernetes/tmp")]).await?;
     host.flush(&["/etc/kubernetes", "/var/lib/kubelet/config.yaml"])?;
     host.apply(&restart_kubelet()).await?;
-    if to.is_server() { await_control_plane(host, to).await } else { Ok(()) }
+    if !to.is_server() {
+        return Ok(());
+    }
+    await_control_plane(host, to).await?;
+    // A program reads its files when it starts, and kubeadm restarts it only for a new manifest.
+    let (before, after) = (named_files(from)?, named_files(to)?);
+    let is_changed =
+        |step: &&Step| !before.contains(step) && before.iter().any(|it| it.path() == step.path());
+    let changed = Vec::from_iter(after.iter().filter(is_changed).filter_map(Step::path));
+    let api = Api::new(&Kubeadm.credentials(host, to)?)?;
+    restart_pods(host, to, &api, &config::readers_of(to, &changed), &random_id()).await
+}
+
+/// All that a flag of the control plane may name.
+fn named_files(node: &LocalNode) -> Result<Vec<Step>> {
+    let of_pool = node.pool.files.iter().map(|file| Step::private_file(&file.path, file.content.expose()));
+    Ok(steps::configure(node, String::new())?.into_iter().chain(of_pool).collect())
 }
 
 /// A newer kubelet may start every static pod afresh, some seconds after it has itself started. Only its own
@@ -106,6 +126,8 @@ async fn await_control_plane(host: &Host, node: &LocalNode) -> Result<()> {
     let api = Api::new(&Kubeadm.credentials(host, node)?)?;
     let _task = host.begin("waiting for the control plane".into());
     poll("the control plane under the restarted kubelet", 3 * PATIENCE, async || {
+        // The API reads that list over TLS, and during its turn an only server has no keeper.
+        serving::approve_own(&api, &node.name).await?;
         let known: Option<ObjectList<Pod>> =
             api.document(&format!("/api/v1/nodes/{}/proxy/pods", node.name)).await?;
         let is_part = |pod: &Pod| {

@@ -4,6 +4,7 @@ mod cgroups;
 mod firewall;
 mod kernel;
 mod machine;
+mod resolver;
 mod swap;
 
 use super::{Host, Needs};
@@ -56,12 +57,15 @@ impl Host {
         findings
     }
 
-    /// The one check that costs nothing, and that a running node may come to fail.
-    pub(crate) fn clock_problem(&self, needs: &Needs) -> Option<Problem> {
-        match machine::clock(jiff::Timestamp::now(), needs.seeds_time) {
-            State::Broken(problem) if !needs.waives("clock") => Some(problem),
-            _ => None,
-        }
+    /// Of the checks that cost nothing, and that a running node may come to fail.
+    pub(crate) fn passing_problem(&self, needs: &Needs) -> Option<Problem> {
+        let clock = machine::clock(jiff::Timestamp::now(), needs.seeds_time);
+        [("clock", clock), ("resolver", resolver::state(self, needs))].into_iter().find_map(|found| {
+            match found {
+                (check, State::Broken(problem)) if !needs.waives(check) => Some(problem),
+                _ => None,
+            }
+        })
     }
 
     /// Mends what it can, then fails naming all that is still broken and not waived.
@@ -100,6 +104,7 @@ impl Host {
             "modules" => Ok(kernel::modules(self, needs)),
             "sysctls" => Ok(kernel::sysctls(self, needs)),
             "swap" => Ok(swap::state(self, needs).await),
+            "resolver" => Ok(resolver::state(self, needs)),
             "firewall" => firewall::state(self, needs).await,
             _ => Ok(cgroups::state(self, needs)),
         };
@@ -111,6 +116,7 @@ impl Host {
             "modules" => kernel::load_modules(self, needs).await,
             "sysctls" => kernel::set_sysctls(self, needs).await,
             "swap" => swap::turn_off(self).await,
+            "resolver" => resolver::mend(self, needs),
             "firewall" => self.mend_firewall(needs).await,
             "cgroups" => cgroups::mend(self, needs).await,
             _ => Ok(()),

@@ -92,6 +92,7 @@ fn default_setup(distribution: &DistributionName) -> Result<Setup> {
         pool: Pool::default(),
         standalone: false,
         seed_host: None,
+        has_approver: false,
     })
 }
 

@@ -2,7 +2,7 @@
 
 use super::local::LocalMachine;
 use super::{certificates, settle};
-use crate::distro::{LocalNode, Setup};
+use crate::distro::{self, LocalNode, Setup};
 use crate::log::say;
 use crate::net::poll;
 use crate::node::{disks, pool, version};
@@ -16,6 +16,7 @@ use nodeseed_core::rules::certificates::{AFTER_FAILED_RENEWAL, AFTER_VAIN_RENEWA
 use nodeseed_core::rules::rollout::CHANGE_LIMIT;
 use nodeseed_core::rules::turns::{self, Outcome};
 use nodeseed_core::spec::Release;
+use nodeseed_core::spec::pass_through::is_known_release;
 use std::time::Duration;
 use tokio::time::{Instant, timeout};
 
@@ -155,6 +156,7 @@ async fn change(
 ) -> Result<()> {
     let (_, _, distro) = machine.ready()?;
     let mut setup = Setup::new(&machine.document, machine.latest_spec(opened))?;
+    setup.has_approver = from.has_approver;
     disks::check_location(&machine.host, &setup)?;
     machine.describe_instance(&mut setup, true).await?;
     let host = machine.host.with_env(setup.user_env());
@@ -165,6 +167,9 @@ async fn change(
     let own = async { machine.failover_api(opened)?.entry(&to.name).await }.await;
     let was_ready = own.ok().flatten().is_some_and(|own| own.is_ready);
     say(&format!("changing to configuration {}", opened.orders.serial(&to.pool_name)));
+    if !is_known_release(to.version.minor) || matches!(to.spec.version, Release::Channel(_)) {
+        distro.check_settings(&host, &to).await?;
+    }
     host.prepare(&pool::needs(&to)).await?;
     if to.version != from.version {
         distro.keep_programs(&host, from)?;
@@ -177,6 +182,7 @@ async fn change(
     distro.update(&host, from, &to, opened.ticket.as_ref()).await?;
     machine.prepared.replace(Some((host.clone(), to.clone().into())));
     await_health(machine, opened, &to, was_ready).await?;
+    distro.try_sandbox(&host, &to).await?;
     settle::write_kubeconfigs(machine).await?;
     host.apply(&[Step::remove(DISTURBED)]).await.map(drop)
 }
@@ -225,5 +231,6 @@ async fn await_health(
 
 fn files_between(from: &Setup, to: &Setup) -> Vec<Step> {
     let dropped = from.pool.files.iter().filter(|old| to.pool.files.iter().all(|new| new.path != old.path));
+    let dropped = dropped.filter(|file| !distro::of(&from.spec).merges_file(from, &file.path));
     dropped.map(|file| Step::remove(&file.path)).chain(pool::files(to)).collect()
 }

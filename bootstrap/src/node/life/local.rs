@@ -135,6 +135,7 @@ impl LocalMachine {
         let kept = journal.running.as_ref().filter(|_| journal.is_member()).map(|running| &running.spec);
         kept.inspect(|spec| spec.conceal_secrets());
         let mut setup = Setup::new(&self.document, kept.unwrap_or(self.latest_spec(opened)))?;
+        setup.has_approver = setup.standalone || opened.orders.are_signed;
         if journal.adopted {
             setup.pool = pool::hands_off(&setup.pool);
         }

@@ -12,7 +12,8 @@ use anyhow::Result;
 use nodeseed_core::model::guard;
 use nodeseed_core::model::journal::{Identity, Journal, Stage};
 use nodeseed_core::model::records::OpenedRecords;
-use nodeseed_core::spec::LeaveOn;
+use nodeseed_core::spec::pass_through::is_known_release;
+use nodeseed_core::spec::{LeaveOn, Release};
 use std::rc::Rc;
 
 pub(crate) async fn prepare(
@@ -54,7 +55,10 @@ pub(crate) async fn prepare(
     let host = machine.host.with_env(node.env());
     let seeds_time = machine.seeds_clock.now().filter(|_| !running);
     if !journal.adopted {
-        host.prepare(&Needs { seeds_time, ..pool::needs(&node) }).await?;
+        let mut needs = Needs { seeds_time, ..pool::needs(&node) };
+        // A member goes on, and shows this as its problem.
+        needs.settings.ignore_checks.extend(running.then(|| "resolver".into()));
+        host.prepare(&needs).await?;
     }
     if !running {
         // The user's files may be a part, such as the runtime's configuration.
@@ -62,6 +66,10 @@ pub(crate) async fn prepare(
         let installed = if changed { distro.installed(&host, &node).await? } else { installed };
         boot::move_runtime_to_its_disk(&host, &node).await?;
         distro.install(&host, &node, &installed).await?;
+        let is_channel = matches!(node.spec.version, Release::Channel(_));
+        if !is_known_release(node.version.minor) || (is_channel && opened.ticket.is_none()) {
+            distro.check_settings(&host, &node).await?;
+        }
         pool::run_hooks(&host, &node, "preJoin", &node.pool.hooks.pre_join).await?;
         version::recall(&host, distro, &node).await?;
     }
@@ -82,8 +90,8 @@ pub(crate) async fn held_back(machine: &LocalMachine) -> Result<Option<String>> 
     let is_ending = machine.ready()?.1.pool.leaves_on(LeaveOn::Notice)
         && matches!(cloud.termination_notice().await, Ok(Some(_)));
     Ok(match cloud.in_service().await {
-        _ if is_ending => Some("its termination notice to be withdrawn".into()),
         Ok(false) => Some("its autoscaling group to put it in service".into()),
+        _ if is_ending => Some("its termination notice to be withdrawn".into()),
         Ok(true) => None,
         Err(error) if Instance::kept(&machine.host).is_some() => {
             return Err(error.context("cannot tell whether this machine is in a warm pool"));

@@ -25,12 +25,13 @@ pub(crate) async fn start(machine: &LocalMachine, opened: &OpenedRecords, journa
     machine.held.send_replace(Held::of(opened, journal));
     let ticket = opened.ticket.as_ref().filter(|_| journal.is_member() && machine.document.seed.is_some());
     if !journal.adopted {
+        distro.follow_host(&host, &node).await?;
         host.apply(&distro.start_steps(&node, opened.ticket.as_ref())?).await?;
         host.apply(&power_off::api_server_steps(&node)?).await?;
     }
     if let Some(ticket) = ticket.filter(|_| !journal.adopted) {
         distro.repoint(&host, &node, ticket).await?;
-        host.apply(&power_off::power_off_steps(&node)?).await?;
+        host.apply(&power_off::power_off_steps(&host, &node)?).await?;
     }
     if ticket.is_some() {
         machine.control_socket.open()?;
@@ -39,14 +40,14 @@ pub(crate) async fn start(machine: &LocalMachine, opened: &OpenedRecords, journa
 }
 
 pub(crate) async fn settle(machine: &LocalMachine, opened: &OpenedRecords, journal: &Journal) -> Result<()> {
-    let (host, node, _) = machine.ready()?;
+    let (host, node, distro) = machine.ready()?;
     let serial = turns::shown_serial(journal, &opened.orders, &node.pool_name);
     if journal.adopted {
         // With no pool in its labels, it is given neither the pool's settings nor a turn to change.
         let labels = json!({node_labels::ID: node.id, node_labels::SERIAL: serial.to_string()});
         return nodes::mark(&machine.api()?, &node.name, labels, json!({})).await.map(drop);
     }
-    label(machine, &node, serial).await?;
+    tokio::try_join!(label(machine, &node, serial), distro.try_sandbox(&host, &node))?;
     write_kubeconfigs(machine).await?;
     pool::run_hooks(&host, &node, "joined", &node.pool.hooks.joined).await
 }

@@ -30,12 +30,13 @@ pub(crate) async fn watch_symptoms(machine: &LocalMachine) {
             continue;
         };
         let seeds_time = machine.seeds_clock.now();
-        let needs = Needs { seeds_time, settings: node.pool.host.clone(), ..Needs::new(node.role) };
+        let resolver = distro::of(&node.spec).pod_resolver(&node);
+        let needs = Needs { seeds_time, resolver, settings: node.pool.host.clone(), ..Needs::new(node.role) };
         let (crash, silence) =
             tokio::join!(service.look(&host, &node, step), endpoint.judge(silent_endpoint(&node, step)));
         let is_suspect = step == Joined && (node.is_server() || crash.is_some());
         let missing = is_suspect.then(|| disks::objection(&host).ok().flatten()).flatten();
-        machine.reporter.show_symptom(missing.or(crash).or(host.clock_problem(&needs)).or(silence));
+        machine.reporter.show_symptom(missing.or(crash).or(host.passing_problem(&needs)).or(silence));
     }
 }
 

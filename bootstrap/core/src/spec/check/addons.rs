@@ -228,11 +228,22 @@ fn addresses(spec: &Field, scope: Scope) {
     let nodes = spec.at("pools").entries().into_iter().map(|(_, pool)| pool.at("address").get::<IpAddr>());
     taken.extend(nodes.flatten().map(|address| (address.into(), format!("a node's address ({address})"))));
     let vip = spec.at("addons").at("kubeVip");
+    // By their first address. No two overlap, so only the nearest below a range's end can reach into it.
+    let mut disjoint = std::collections::BTreeMap::new();
+    let mut place = |range: AddressRange, what: String| {
+        let nearest =
+            disjoint.range(..=range.last).next_back().map(|(_, it): (_, &(AddressRange, String))| it);
+        let clash = nearest.filter(|(other, _)| other.overlaps(&range)).map(|(_, what)| what.clone());
+        if clash.is_none() {
+            disjoint.insert(range.first, (range, what));
+        }
+        clash
+    };
+    taken.into_iter().for_each(|(range, what)| drop(place(range, what)));
     let mut take = |field: &Field, range: AddressRange, what: String| {
-        if let Some((_, other)) = taken.iter().find(|(other, _)| other.overlaps(&range)) {
+        if let Some(other) = place(range, what) {
             field.refuse(&format!("overlaps {other}"), "give each use addresses of its own");
         }
-        taken.push((range, what));
     };
     let floating = vip.at("address").get::<IpAddr>();
     if let Some(address) = floating {

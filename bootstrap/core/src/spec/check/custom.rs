@@ -10,8 +10,6 @@ use crate::spec::{Addons, Custom, Secret, manifest};
 const SOURCES: [&str; 4] = ["manifest", "manifestUrl", "chart", "chartUrl"];
 /// Their statuses must fit in one report to the seed.
 const MOST: usize = 50;
-/// The spec must fit in one request to the seed, and in one Secret, after base64.
-const MOST_BYTES: usize = 512 << 10;
 const LONGEST_RELEASE_NAME: usize = 53;
 
 pub(crate) fn check(list: &Field, scope: Scope) {
@@ -92,13 +90,6 @@ pub(crate) fn resolved(prefix: &str, addons: &Addons) -> Result<(), BadInput> {
                 return Err(BadInput(format!("{prefix}addons.custom[{index}].{name}: {cause}\nfix: {fix}")));
             }
         }
-    }
-    if serde_json::json!(addons.custom).to_string().len() > MOST_BYTES {
-        return Err(BadInput(format!(
-            "{prefix}addons.custom: its manifests and charts pass the limit of {} KiB\n\
-             fix: serve the large ones, and use `manifestUrl` or `chartUrl`",
-            MOST_BYTES >> 10
-        )));
     }
     Ok(())
 }

@@ -25,6 +25,10 @@ impl<'a> Field<'a> {
         Self { key: child_key(&self.key, name), value, report: self.report }
     }
 
+    pub(crate) fn key(&self) -> &str {
+        &self.key
+    }
+
     pub(crate) fn items(&self) -> Vec<Self> {
         let items = self.value.and_then(Value::as_array).into_iter().flatten().enumerate();
         items

@@ -3,8 +3,10 @@
 
 mod addons;
 mod custom;
+mod effects;
 mod field;
 mod node;
+mod pass_through;
 mod pool;
 mod sources;
 mod spec;
@@ -42,6 +44,12 @@ pub(crate) fn document(kind: Kind, value: &Value, report: &RefCell<Collector>) {
     }
 }
 
+pub(crate) fn effects(kind: Kind, value: &Value, report: &RefCell<Collector>) {
+    if value.is_object() {
+        effects::check(&Field::root(value, report), kind);
+    }
+}
+
 /// Judges the secrets of a spec that were only references when it was read.
 pub(crate) fn resolved_spec(prefix: &str, spec: &Spec) -> Result<(), BadInput> {
     let token_fault =
@@ -55,6 +63,8 @@ pub(crate) fn resolved_spec(prefix: &str, spec: &Spec) -> Result<(), BadInput> {
         reject(&format!("{prefix}addons.kubeVip.bgp.peers[{index}].password"), fault)?;
     }
     custom::resolved(prefix, &spec.addons)?;
+    let authority = spec.oidc.as_ref().and_then(|oidc| oidc.ca.as_ref());
+    reject(&format!("{prefix}oidc.ca"), authority.and_then(|ca| syntax::PEM.fault(ca.expose())))?;
     reject(
         &format!("{prefix}datastore.endpoint"),
         store.and_then(|url| spec::store_fault(url, spec.distribution)),

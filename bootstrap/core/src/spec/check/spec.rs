@@ -30,6 +30,7 @@ pub(crate) fn check(spec: &Field, kind: Kind) {
     networks(&spec.at("podCidrs"), &spec.at("serviceCidrs"), scope);
     datastore(&spec.at("datastore"), scope);
     spec.at("audit").at("path").expect(&syntax::FILE_PATH);
+    super::effects::oidc(&spec.at("oidc"), scope);
     sources::check(spec, scope);
     addons::check(spec, scope);
     pool::distribution_settings(spec, scope);

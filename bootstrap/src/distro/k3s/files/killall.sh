@@ -35,6 +35,8 @@ for link in cni0 flannel.1 flannel-v6.1 flannel-wg flannel-wg-v6 kube-ipvs0 cili
 	[ ! -e "/sys/class/net/$link" ] || ip link delete "$link"
 done
 
+# A machine may have only the iptables that k3s brings.
+PATH=$PATH:'@DATA_DIR@/data/current/bin':'@DATA_DIR@/data/current/bin/aux'
 for tables in iptables ip6tables; do
 	if rules=$("$tables-save" 2>/dev/null) && [ -n "$rules" ]; then
 		printf '%s\n' "$rules" | grep -Ev 'KUBE-|CNI-|CILIUM|FLANNEL|flannel' | "$tables-restore"

@@ -2,13 +2,18 @@
 
 use crate::addons;
 use crate::distro::{self, Encryption};
+use nodeseed_core::gzip;
 use nodeseed_core::model::cluster_state::Derived;
 use nodeseed_core::model::orders::Orders;
-use nodeseed_core::model::records::{ADDONS, Access, DISKS, ENCRYPTION, SpecRecord};
+use nodeseed_core::model::records::{ADDONS, Access, CONTAINERD, DISKS, ENCRYPTION, GZIP, OIDC, SpecRecord};
 use nodeseed_core::rules::tickets::Publication;
 use nodeseed_core::spec::{Pool, Role, Spec};
 use nodeseed_protocol::{Contents, Edition, Keyring, Record, Subject};
-use serde_json::{Value, json};
+use serde_json::json;
+
+/// Up to here all the records fit a seed and a Secret of the first release, whose nodes cannot unpack any.
+const MOST_UNPACKED: usize = 740 << 10;
+const WORTH_PACKING: usize = 64 << 10;
 
 /// Seals the spec for both roles and, once there is a cluster, the ways into it.
 pub fn seal(keys: &Keyring, edition: Edition, spec: &Spec, access: Option<&Access>) -> Contents {
@@ -26,6 +31,8 @@ pub(crate) fn derive(spec: &Spec) -> Derived {
     let mut requires = vec![distro::of(spec).name()];
     requires.extend(addons::are_named_in(spec).then_some(ADDONS));
     requires.extend(spec.pools.values().any(has_disks).then_some(DISKS));
+    requires.extend(spec.oidc.is_some().then_some(OIDC));
+    requires.extend(spec.pools.values().any(|pool| !pool.containerd.is_empty()).then_some(CONTAINERD));
     Derived {
         for_agents: json!(agents_part(spec)),
         requires: requires.into_iter().map(String::from).collect(),
@@ -53,10 +60,17 @@ pub(crate) fn seal_publication(
         plain.push((Subject::Kubeconfig, access.kubeconfig.clone()));
     }
     let encrypts = access.is_some_and(|access| Encryption::of(spec, &access.server) == Encryption::Default);
-    let seal = |(subject, value): (Subject, Value)| {
-        let own = (encrypts && subject == Subject::Ticket(Role::Server)).then_some(ENCRYPTION);
-        let requires = Vec::from_iter(requires.iter().map(String::as_str).chain(own));
-        Record::seal(keys, subject, edition, &requires, value.to_string().as_bytes())
+    let plain =
+        Vec::from_iter(plain.into_iter().map(|(subject, value)| (subject, value.to_string().into_bytes())));
+    let is_large = plain.iter().map(|(_, bytes)| bytes.len()).sum::<usize>() > MOST_UNPACKED;
+    let seal = |(subject, bytes): (Subject, Vec<u8>)| {
+        let packs = is_large && bytes.len() > WORTH_PACKING;
+        let own = [
+            (encrypts && subject == Subject::Ticket(Role::Server)).then_some(ENCRYPTION),
+            packs.then_some(GZIP),
+        ];
+        let requires = Vec::from_iter(requires.iter().map(String::as_str).chain(own.into_iter().flatten()));
+        Record::seal(keys, subject, edition, &requires, &if packs { gzip::pack(&bytes) } else { bytes })
     };
     Contents { records: plain.into_iter().map(seal).collect(), agent_bearer_hash: keys.agent.bearer_hash() }
 }

@@ -1,6 +1,7 @@
 //! The client of the seed server.
 
 use crate::net::{self, Retry, Trust};
+use bytes::Bytes;
 use jiff::Timestamp;
 use nodeseed_core::problem::Problem;
 use nodeseed_core::secret::conceal;
@@ -9,16 +10,20 @@ use nodeseed_protocol::{
     Accepted, LONGEST_WAIT_SECONDS, Nodes, Refusal, RefusalKind, Request, RoleKey, Statement, View,
 };
 use reqwest::RequestBuilder;
-use reqwest::header::{DATE, HeaderMap};
+use reqwest::header::{CONTENT_TYPE, DATE, HeaderMap};
 use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::json;
 use std::cell::Cell;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 use tokio::sync::watch;
+use tokio::time::timeout_at;
 
 const PATIENCE: Duration = Duration::from_secs(10);
 /// A seed is not trusted with our memory.
-const LARGEST_ANSWER: usize = 4 << 20;
+const LARGEST_ANSWER: usize = 25 << 20;
+/// A request has its patience, and a second more for each this many bytes.
+const SLOWEST_BYTES: usize = 64 << 10;
 const LARGEST_NODE_LIST: usize = 256 << 20;
 /// A seed that dies cuts off all its waiters at once. They come back spread over this time.
 const RETURN_SPREAD: Duration = Duration::from_secs(3);
@@ -164,18 +169,19 @@ impl SeedClient {
     }
 
     pub async fn report(&self, status: &Statement) -> Result<(), SeedError> {
-        let request = |base: &str| self.http.post(format!("{base}/nodes")).json(status).timeout(PATIENCE);
-        self.send::<IgnoredAny>(Route::Report, request).await.map(drop)
+        let request = |base: &str| self.http.post(format!("{base}/nodes")).json(status);
+        self.send::<IgnoredAny>(Route::Report, PATIENCE, request).await.map(drop)
     }
 
     pub async fn nodes(&self) -> Result<Nodes, SeedError> {
-        self.send(Route::Nodes, |base| self.http.get(format!("{base}/nodes")).timeout(3 * PATIENCE)).await
+        self.send(Route::Nodes, 3 * PATIENCE, |base| self.http.get(format!("{base}/nodes"))).await
     }
 
     /// Waits out an earlier `Retry-After`, then asks each replica at most once. Every request bears repeating.
     async fn send<T: DeserializeOwned>(
         &self,
         route: Route,
+        patience: Duration,
         request: impl Fn(&str) -> RequestBuilder,
     ) -> Result<T, SeedError> {
         let (replica, not_before) = (&self.replicas.replica, &self.replicas.not_before[route as usize]);
@@ -187,7 +193,7 @@ impl SeedClient {
         for index in (first..first + count).map(|index| index % count) {
             let (url, mut wish) = (self.urls[index].trim_end_matches('/'), None);
             let request = request(&format!("{url}/v1/clusters/{}", self.root_id));
-            match self.ask(url, route, request, &mut wish).await {
+            match self.ask(url, route, patience, request, &mut wish).await {
                 Err(failure) if failure.is_one_replicas() => failures.push(failure),
                 answer => {
                     not_before.set(wish);
@@ -211,21 +217,25 @@ impl SeedClient {
         &self,
         url: &str,
         route: Route,
+        patience: Duration,
         request: RequestBuilder,
         wish: &mut Option<Instant>,
     ) -> Result<T, SeedError> {
         let silent = |error| SeedError::Silent(net::explain("the seed", url, &error));
         let asked = Instant::now();
-        let mut response = match request.bearer_auth(&self.bearer).send().await {
-            Ok(response) => response,
-            Err(error) => {
-                if matches!(route, Route::View) && !error.is_connect() && !error.is_timeout() {
-                    // Never longer than the wait that was cut, so a port that only ever cuts is soon passed over.
-                    tokio::time::sleep(net::part_of(RETURN_SPREAD.min(asked.elapsed()))).await;
+        let deadline = |bytes: usize| (asked + patience + time_for(bytes)).into();
+        let late = |_| SeedError::Silent(net::timed_out("the seed", url));
+        let mut response =
+            match timeout_at(deadline(0), request.bearer_auth(&self.bearer).send()).await.map_err(late)? {
+                Ok(response) => response,
+                Err(error) => {
+                    if matches!(route, Route::View) && !error.is_connect() && !error.is_timeout() {
+                        // Never longer than the wait that was cut, so a port that only ever cuts is soon passed over.
+                        tokio::time::sleep(net::part_of(RETURN_SPREAD.min(asked.elapsed()))).await;
+                    }
+                    return Err(silent(error));
                 }
-                return Err(silent(error));
-            }
-        };
+            };
         self.clock.hear(response.headers());
         *wish = net::retry_after(response.headers())
             .map(|pause| Instant::now() + pause + net::part_of(Duration::from_secs(1).max(pause / 4)));
@@ -236,7 +246,9 @@ impl SeedClient {
         };
         let limit = if matches!(route, Route::Nodes) { LARGEST_NODE_LIST } else { LARGEST_ANSWER };
         let mut body = Vec::new();
-        while let Some(chunk) = response.chunk().await.map_err(silent)? {
+        while let Some(chunk) =
+            timeout_at(deadline(body.len()), response.chunk()).await.map_err(late)?.map_err(silent)?
+        {
             if body.len() + chunk.len() > limit {
                 return Err(strange());
             }
@@ -252,21 +264,28 @@ impl SeedClient {
 
 impl Seed for SeedClient {
     async fn act(&self, request: Request) -> Result<Accepted, SeedError> {
-        let post = |base: &str| self.http.post(format!("{base}/actions")).json(&request).timeout(PATIENCE);
-        self.send(Route::Act, post).await
+        let body = Bytes::from(json!(request).to_string());
+        let post = |base: &str| {
+            self.http
+                .post(format!("{base}/actions"))
+                .header(CONTENT_TYPE, "application/json")
+                .body(body.clone())
+        };
+        self.send(Route::Act, PATIENCE + time_for(body.len()), post).await
     }
 
     async fn view(&self, seen: Option<&str>) -> Result<View, SeedError> {
-        let wait = Duration::from_secs(LONGEST_WAIT_SECONDS) - net::part_of(POLL_SPREAD);
-        let get = |base: &str| match seen {
-            None => self.http.get(base).timeout(PATIENCE),
-            Some(tag) => {
-                let query = [("seen", tag), ("wait", &wait.as_secs().to_string())];
-                self.http.get(base).query(&query).timeout(wait + PATIENCE)
-            }
+        let Some(tag) = seen else {
+            return self.send(Route::View, PATIENCE, |base| self.http.get(base)).await;
         };
-        self.send(Route::View, get).await
+        let wait = Duration::from_secs(LONGEST_WAIT_SECONDS) - net::part_of(POLL_SPREAD);
+        let query = [("seen", tag), ("wait", &wait.as_secs().to_string())];
+        self.send(Route::View, wait + PATIENCE, |base| self.http.get(base).query(&query)).await
     }
+}
+
+fn time_for(bytes: usize) -> Duration {
+    Duration::from_secs((bytes / SLOWEST_BYTES) as u64)
 }
 
 #[cfg(test)]

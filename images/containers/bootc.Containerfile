@@ -1,5 +1,5 @@
 # In the repository, after images/build-static and images/build-packages:
-#   podman build --file images/containers/bootc.Containerfile --build-arg VERSION=v1.34.3 dist
+#   podman build --file images/containers/bootc.Containerfile --build-arg VERSION=v1.36.6 dist
 ARG BASE=quay.io/fedora/fedora-bootc:43
 FROM ${BASE}
 
@@ -13,5 +13,12 @@ RUN --mount=type=bind,target=/tmp/dist \
 
 # k3s under enforcing SELinux also needs Rancher's k3s-selinux package.
 ARG DISTRIBUTION=kubeadm
-ARG VERSION=v1.34.3
-RUN nodeseed node bake --distribution "${DISTRIBUTION}" --version "${VERSION}" && bootc container lint
+ARG VERSION=v1.36.6
+RUN nodeseed node bake --distribution "${DISTRIBUTION}" --version "${VERSION}"
+
+# An image's /var reaches a machine only at its first install, and not with `bootc switch`. So what was baked there
+# is kept under /usr, and copied at boot wherever the machine lacks it.
+RUN mkdir -p /usr/share/factory/var/lib && \
+    for path in /var/opt /var/usrlocal /var/lib/nodeseed /var/lib/rancher /var/lib/containerd; do \
+      if [ -e "$path" ]; then mv "$path" "/usr/share/factory$path" && echo "C+ $path"; fi; \
+    done >/usr/lib/tmpfiles.d/nodeseed-baked.conf && bootc container lint

@@ -6,7 +6,7 @@
 
 use crate::backend::Backend;
 use crate::config::ClusterConfig;
-use crate::limits::{BODIES_KIB, LISTINGS_AT_ONCE, QUEUE_TIME};
+use crate::limits::{LISTINGS_AT_ONCE, QUEUE_TIME, bodies_kib};
 use crate::log;
 use crate::metrics::METRICS;
 use crate::seed::refusal;
@@ -61,7 +61,8 @@ impl Hosted {
             actions: Lane::start(backend, move |store, actions| carry_out(store, &shown, actions)),
             servers: statuses(Role::Server),
             agents: statuses(Role::Agent),
-            room: std::array::from_fn(|_| Arc::new(Semaphore::new(BODIES_KIB))),
+            room: [Caller::Admin, Caller::Server, Caller::Agent]
+                .map(|it| Arc::new(Semaphore::new(bodies_kib(it)))),
             listings: Arc::new(Semaphore::new(LISTINGS_AT_ONCE)),
             refresher: tokio::spawn(views.clone().keep_current(backend.clone())).abort_handle(),
             views,

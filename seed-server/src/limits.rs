@@ -1,6 +1,6 @@
 //! The server's limits. docs/seed.md lists them for users.
 
-use nodeseed_protocol::Role;
+use nodeseed_protocol::{Caller, Role};
 use std::time::Duration;
 
 const KIB: usize = 1024;
@@ -12,10 +12,18 @@ pub const LONGEST_LEASE_SECONDS: u64 = 3600;
 pub const HEAD_BYTES: usize = 32 * KIB;
 /// Up to here a head is read, so that its refusal can be worded.
 pub const HEAD_BUFFER_BYTES: usize = 48 * KIB;
-pub const ACTION_BYTES: usize = MIB;
+/// Both roles' records of the largest spec, with another on trial.
+pub const ACTION_BYTES: usize = 24 * MIB;
+/// Of a refused body, this much is read and dropped.
+pub const LINGER_BYTES: usize = ACTION_BYTES + 4 * MIB;
 pub const STATUS_BYTES: usize = 64 * KIB;
 /// The bodies that one role of one cluster may have on their way to the store, each counting at least 1 KiB.
-pub const BODIES_KIB: usize = 8 * KIB;
+pub const fn bodies_kib(caller: Caller) -> usize {
+    match caller {
+        Caller::Admin | Caller::Server => 32 * KIB,
+        Caller::Agent => 8 * KIB,
+    }
+}
 pub const LISTINGS_AT_ONCE: usize = 4;
 
 /// The statuses that one role of one cluster may keep. Together they fit the list that a client takes.

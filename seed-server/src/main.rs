@@ -15,6 +15,7 @@ mod views;
 use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, Parser};
 use clap_mangen::roff::{Roff, roman};
 use config::Config;
+use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -74,7 +75,8 @@ fn main() -> ExitCode {
         }
     };
     if options.check {
-        println!("{}: valid", options.config.display());
+        // The exit status says it too, to a caller that has stopped reading.
+        let _ = writeln!(std::io::stdout(), "{}: valid", options.config.display());
         return ExitCode::SUCCESS;
     }
     match service::run(config, || options.read_config()) {

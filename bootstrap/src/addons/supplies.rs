@@ -20,7 +20,13 @@ pub struct Supplies {
 /// Needs no secret resolved.
 pub fn supplies(spec: &Spec, arch: Arch) -> Supplies {
     let (mut supplies, mut images, mut needs_helm) = (Supplies::default(), BTreeSet::new(), false);
-    for addon in catalog::all(&Context { spec, pods: Vec::new(), api: None, server_taints: Vec::new() }) {
+    for addon in catalog::all(&Context {
+        spec,
+        pods: Vec::new(),
+        api: None,
+        server_taints: Vec::new(),
+        proxy_mode: None,
+    }) {
         for stage in &addon.stages {
             let sources = match stage {
                 Stage::Apply(manifest) => &manifest.sources[..],

@@ -9,7 +9,7 @@ use crate::operator::change::{self, Change};
 use crate::operator::checkout::Checkout;
 use crate::operator::overview::shortfall::{not_ready, summary};
 use crate::operator::remote::Remote;
-use crate::operator::{refusals, render, rotation, undoing};
+use crate::operator::{example, refusals, render, rotation, undoing};
 use anyhow::Result;
 use nodeseed_core::list::comma_separated;
 use nodeseed_core::model::cluster_state::{ClusterState, parse_spec};
@@ -76,6 +76,7 @@ async fn apply(args: &Args, remote: &Remote, commentary: &Commentary) -> Result<
         Ok(from)
     };
     let from = allow(&found)?;
+    refusals::check_etcd(&admin, &from, to, &nodes).await?;
     let (differences, restarted) = (change::differences(&from, to), change.restarted_pools(&found)?);
     let rollout = if args.dry_run { rollout_under_way(&found, &nodes) } else { None };
     let verdict = || match args.exit_code && (!differences.is_empty() || rollout.is_some()) {
@@ -110,11 +111,7 @@ async fn apply(args: &Args, remote: &Remote, commentary: &Commentary) -> Result<
     }
     // Add-ons are the whole cluster's, and no trial changes them.
     let addons_spec = if is_whole { to } else { &from };
-    let addons = addons::Change::new(
-        &change::example_server(&from)?,
-        &change::example_server(addons_spec)?,
-        found.edition,
-    );
+    let addons = addons::Change::new(&example::server(&from)?, &example::server(addons_spec)?, found.edition);
     let id = random_id();
     let edit = |state: &mut ClusterState| {
         // Another operator may have been first.

@@ -15,7 +15,7 @@ pub(crate) struct Args {
     seed: String,
     #[arg(long, ignore_case = true)]
     distribution: DistributionName,
-    /// The version of k3s or Kubernetes [default: v1.34.3+k3s1 or v1.34.3]
+    /// The version of k3s or Kubernetes [default: v1.36.5+k3s1 or v1.36.6]
     #[arg(long)]
     version: Option<Release>,
     /// The cluster's name [default: made from the directory's]
@@ -71,8 +71,8 @@ pub(super) fn next_steps(
 fn spec_text(args: &Args) -> anyhow::Result<String> {
     let from_dir = scaffold::name_after(&args.dir)?;
     let (distribution, built_in) = match args.distribution {
-        DistributionName::K3s => ("k3s", "v1.34.3+k3s1"),
-        DistributionName::Kubeadm => ("kubeadm", "v1.34.3"),
+        DistributionName::K3s => ("k3s", "v1.36.5+k3s1"),
+        DistributionName::Kubeadm => ("kubeadm", "v1.36.6"),
     };
     let line = |text: &str| spec::yaml::write(&json!(text)).trim_end().to_owned();
     let name = line(args.name.as_deref().unwrap_or(&from_dir));

@@ -1,5 +1,6 @@
 use super::node::status;
 use super::{Timeout, print};
+use crate::cloud::Cloud;
 use crate::host::Host;
 use crate::node::control_socket::{self, Request};
 use crate::node::power_off;
@@ -16,13 +17,23 @@ pub(crate) struct Args {
     /// Do nothing unless the machine is powering off, and join afresh at the next boot
     #[arg(long)]
     if_powering_off: bool,
+    /// And only if the cloud has given notice that it takes the machine away
+    #[arg(long, requires = "if_powering_off")]
+    if_notified: bool,
     #[command(flatten)]
     timeout: Timeout,
 }
 
 pub(crate) async fn run(host: &Host, args: Args) -> Result<()> {
     let step = || status(host).map(|status| status.progress.step);
-    if args.if_powering_off && !(power_off::is_powering_off(host).await? && status(host)?.progress.joined) {
+    let is_member = || anyhow::Ok(status(host)?.progress.joined || step()? == Activity::Leaving);
+    if args.if_powering_off && !(power_off::is_powering_off(host).await? && is_member()?) {
+        return Ok(());
+    }
+    if args.if_notified
+        && let Some(cloud) = Cloud::detect(host)
+        && cloud.termination_notice().await?.is_none()
+    {
         return Ok(());
     }
     ensure!(

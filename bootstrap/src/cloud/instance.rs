@@ -156,7 +156,8 @@ impl Cloud {
         let zone = last_part("instance/zone").await?;
         let (project, name) = (last_part("project/project-id").await?, last_part("instance/name").await?);
         Ok(Instance {
-            id: last_part("instance/id").await?,
+            // Its controller looks a Node up by the instance's name, not by its number.
+            id: name.clone(),
             instance_type: last_part("instance/machine-type").await?,
             region: zone.rsplit_once('-').context("GCP's zone names no region")?.0.into(),
             provider_id: format!("gce://{project}/{zone}/{name}"),

@@ -33,6 +33,7 @@ pub(crate) fn given_url(host: &Host) -> Option<String> {
 /// Each call is one look: the caller tries again.
 pub struct Cloud {
     pub platform: Platform,
+    host: Host,
     url: String,
     client: OnceCell<Client>,
     /// AWS's session token.
@@ -44,7 +45,7 @@ impl Cloud {
     pub fn detect(host: &Host) -> Option<Self> {
         let platform = Platform::of(host)?;
         let url = given_url(host).or_else(|| host.owns_hardware().then(|| USUAL_URL.into()))?;
-        Some(Self { platform, url, client: OnceCell::new(), token: RefCell::default() })
+        Some(Self { platform, host: host.clone(), url, client: OnceCell::new(), token: RefCell::default() })
     }
 
     /// None if the machine was given none.

@@ -13,6 +13,15 @@ pub enum Platform {
 }
 
 const AZURE_ASSET_TAG: &str = "7783-7084-3265-9085-8269-3286-77";
+/// Some providers put their own name in place of OpenStack's.
+const OPENSTACK_NAMES: [&str; 6] = [
+    "OpenStack Nova",
+    "OpenStack Compute",
+    "HUAWEICLOUD",
+    "OpenTelekomCloud",
+    "SAP CCloud VM",
+    "Samsung Cloud Platform",
+];
 
 impl Platform {
     pub const ALL: [Self; 6] =
@@ -34,9 +43,7 @@ impl Platform {
             Self::Azure => tag == AZURE_ASSET_TAG,
             Self::Hetzner => vendor == "Hetzner",
             Self::DigitalOcean => vendor == "DigitalOcean",
-            Self::OpenStack => [&product, &tag]
-                .iter()
-                .any(|name| matches!(name.as_str(), "OpenStack Nova" | "OpenStack Compute")),
+            Self::OpenStack => [&product, &tag].iter().any(|name| OPENSTACK_NAMES.contains(&name.as_str())),
         })
     }
 

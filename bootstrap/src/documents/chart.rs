@@ -4,7 +4,7 @@ use super::read::read_limited;
 use anyhow::{Context, Result, ensure};
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use nodeseed_core::spec::tree::MAX_BYTES;
+use nodeseed_core::spec::size::MAX_SPEC;
 use std::fs::{self, File};
 use std::path::Path;
 
@@ -23,7 +23,7 @@ pub(super) fn pack(path: &Path) -> Result<Vec<u8>> {
     let (mut pending, mut count) = (vec![path.to_owned()], 0);
     while let Some(next) = pending.pop() {
         count += 1;
-        let is_small = count <= MOST_FILES && archive.get_ref().get_ref().len() <= MAX_BYTES;
+        let is_small = count <= MOST_FILES && archive.get_ref().get_ref().len() <= MAX_SPEC;
         ensure!(is_small, "{} is too large; publish it, and use `chartUrl`", path.display());
         if next.is_dir() {
             let listed = fs::read_dir(&next).and_then(Iterator::collect::<Result<Vec<_>, _>>);
@@ -46,5 +46,7 @@ pub(super) fn pack(path: &Path) -> Result<Vec<u8>> {
 }
 
 fn read(path: &Path) -> Result<Vec<u8>> {
-    File::open(path).and_then(read_limited).with_context(|| format!("cannot read {}", path.display()))
+    File::open(path)
+        .and_then(|file| read_limited(file, MAX_SPEC))
+        .with_context(|| format!("cannot read {}", path.display()))
 }

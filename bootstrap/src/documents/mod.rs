@@ -6,4 +6,5 @@ mod fetch;
 mod read;
 
 pub use fetch::ThisMachine;
-pub(crate) use read::{read_file, read_text};
+pub(crate) use fetch::referred_size;
+pub(crate) use read::{parse_spec_file, read_file, read_spec_file, read_text};

@@ -239,7 +239,8 @@ fn check(document: &Value) -> Result<(), Mistakes> {
     if document["version"].is_null() {
         document["version"] = "stable".into();
     }
-    spec::read_cluster(SPEC_FILE, tree::parse(SPEC_FILE, yaml::write(&document).as_bytes())?, &[]).map(drop)
+    spec::read_cluster(SPEC_FILE, tree::parse_spec(SPEC_FILE, yaml::write(&document).as_bytes())?, &[])
+        .map(drop)
 }
 
 /// False if they disagree.

@@ -57,6 +57,6 @@ pub(crate) fn read(request: &Request) -> Result<Imported, Mistakes> {
     account.report.needs_adoption = leaves_addons || draft.document().get("datastore").is_some();
     let report = account.close();
     let text = format!("{}\n{}", draft.text(), report.as_comments());
-    let spec = spec::read_cluster(SPEC_FILE, tree::parse(SPEC_FILE, text.as_bytes())?, &[])?;
+    let spec = spec::read_cluster(SPEC_FILE, tree::parse_spec(SPEC_FILE, text.as_bytes())?, &[])?;
     Ok(Imported { text, spec, secrets, report })
 }

@@ -8,6 +8,8 @@ use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
+const NO_KEY: &str = "needs no key";
+
 /// Where a setting comes from.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub(crate) struct Origin {
@@ -78,7 +80,7 @@ impl Account {
 
     /// For what needs no key in `cluster.yaml`.
     pub(crate) fn implied(&mut self, origin: &Origin) {
-        self.carry(&origin.variable, "needs no key");
+        self.carry(&origin.variable, NO_KEY);
     }
 
     pub(crate) fn leave(&mut self, origin: &Origin, reason: impl Into<String>) {
@@ -99,8 +101,32 @@ impl Account {
     pub(crate) fn close(mut self) -> ImportReport {
         let mut reads = std::mem::take(&mut self.reads);
         reads.retain(|reader, _| self.report.carried.contains_key(reader));
-        for (reader, reads) in reads {
-            reads.iter().for_each(|name| self.carry(name, format!("read by {reader}")));
+        let left =
+            BTreeSet::from_iter(self.report.not_carried.iter().map(|left| left.origin.variable.clone()));
+        for (reader, reads) in &reads {
+            let has_key = self.report.carried[reader].iter().any(|key| key != NO_KEY);
+            for name in reads.iter().filter(|_| !left.contains(reader)) {
+                self.carry(name, if has_key { format!("read by {reader}") } else { NO_KEY.into() });
+            }
+        }
+        // It may have gone into the very part that was left out.
+        for (reader, name) in
+            reads.iter().flat_map(|(reader, reads)| reads.iter().map(move |name| (reader, name)))
+        {
+            if let Some(variable) =
+                self.variables.get(name).filter(|_| !self.report.carried.contains_key(name))
+            {
+                let origin = Origin {
+                    variable: name.clone(),
+                    part: None,
+                    file: variable.file.clone(),
+                    line: variable.line,
+                };
+                self.leave(
+                    &origin,
+                    format!("read only by {reader}, which is not carried over whole; check the result"),
+                );
+            }
         }
         let (mut report, variables) = (self.report, self.variables);
         let keys = BTreeSet::from_iter(report.carried.values().flatten().cloned());
@@ -136,8 +162,15 @@ impl fmt::Display for ImportReport {
             by_reason.iter().map(|(reason, names)| format!("{}: {reason}", names.join(", "))).collect();
         left.sort();
         let hosts = self.pools.iter().map(|(pool, hosts)| format!("{pool}.user-data: {}", hosts.join(", ")));
+        let carried = |has_key: bool| {
+            let names =
+                self.carried.iter().filter(|(_, keys)| keys.iter().any(|key| key != NO_KEY) == has_key);
+            let names = Vec::from_iter(names.map(|(name, _)| name.as_str()));
+            Vec::from_iter((!names.is_empty()).then(|| names.join(", ")))
+        };
         let sections = [
-            ("Carried over", vec![Vec::from_iter(self.carried.keys().cloned()).join(", ")]),
+            ("Carried over", carried(true)),
+            ("Needs no key, as nodeseed does the same", carried(false)),
             ("Not carried over", left),
             ("Notes", self.notes.clone()),
             ("Hosts", hosts.collect()),

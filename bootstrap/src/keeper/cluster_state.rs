@@ -1,26 +1,76 @@
 //! Reads and writes the cluster state, which is sealed in the Secret `kube-system/nodeseed`.
 
-use crate::kube::Api;
+use super::large_values::LargeValues;
 use crate::kube::secrets::Slot;
-use anyhow::{Context, Result};
+use crate::kube::{Api, parts};
+use anyhow::{Context, Result, bail, ensure};
 use nodeseed_core::model::cluster_state::ClusterState;
+use nodeseed_core::problem::{BadInput, Problem};
 use nodeseed_core::rules::tickets;
 use nodeseed_protocol::RoleKey;
+use serde::Deserialize;
+use serde_json::{Value, json};
 
 pub(crate) const SECRET: &str = "nodeseed";
+/// A keeper of the first release keeps a spec twice in one Secret, and its records in another.
+const LARGEST_IN_CLEAR: usize = 350 << 10;
+const DAMAGED: &str = "the Secret kube-system/nodeseed is damaged, or was written by a newer nodeseed";
+
+/// One version of the state's Secrets.
+pub(super) struct Stored {
+    pub slot: Slot,
+    large: LargeValues,
+}
+
+impl Stored {
+    pub(super) async fn get(api: &Api, key: &RoleKey) -> Result<(Option<ClusterState>, Self)> {
+        // A writer may have dropped parts since the version that was read.
+        for _ in 0..3 {
+            let slot = Slot::get(api, SECRET).await?;
+            let mut sealed: Value = slot.read_sealed(key)?.unwrap_or_default();
+            if let Some(large) = LargeValues::fetch(api, key, &mut sealed).await? {
+                return Ok((
+                    reconciled(&slot, Deserialize::deserialize(sealed).ok().context(DAMAGED)?)?,
+                    Self { slot, large },
+                ));
+            }
+        }
+        bail!(Problem::new(
+            "a Secret kube-system/nodeseed-spec-… is missing or damaged",
+            "delete the Secret kube-system/nodeseed, which the keeper then writes again, and run `nodeseed apply`",
+        ))
+    }
+
+    /// False when another writer was first.
+    pub(super) async fn write(self, api: &Api, key: &RoleKey, state: &ClusterState) -> Result<bool> {
+        let mut document = json!(state);
+        let (before, after) =
+            (self.large.part_names(), self.large.replace(api, key, &mut document).await?.part_names());
+        // Listed before the write: parts that come later belong to a writer that builds on it.
+        let present = if before == after { Vec::new() } else { parts::list(api, SECRET).await? };
+        let is_written = self.slot.with_sealed(key, &document).write(api).await?;
+        let unused = match is_written {
+            true => present.into_iter().filter(|name| !after.contains(name)).collect(),
+            false => &after - &before,
+        };
+        // What is left goes with the next change.
+        let _ = parts::delete(api, unused).await;
+        Ok(is_written)
+    }
+}
 
 pub(crate) async fn get(api: &Api, key: &RoleKey) -> Result<ClusterState> {
-    Ok(with_slot(api, key).await?.0)
+    Ok(existing(api, key).await?.0)
 }
 
-async fn with_slot(api: &Api, key: &RoleKey) -> Result<(ClusterState, Slot)> {
-    let slot = Slot::get(api, SECRET).await?;
-    let state = read(&slot, key)?;
-    Ok((state.context("the keeper has yet to write the Secret kube-system/nodeseed")?, slot))
+async fn existing(api: &Api, key: &RoleKey) -> Result<(ClusterState, Stored)> {
+    let (state, stored) = Stored::get(api, key).await?;
+    Ok((state.context("the keeper has yet to write the Secret kube-system/nodeseed")?, stored))
 }
 
-pub fn read(slot: &Slot, key: &RoleKey) -> Result<Option<ClusterState>> {
-    let mut state: Option<ClusterState> = match (slot.read_sealed(key)?, slot.read_clear()?) {
+/// Takes in what the slot holds in clear.
+pub fn reconciled(slot: &Slot, sealed: Option<ClusterState>) -> Result<Option<ClusterState>> {
+    let mut state = match (sealed, slot.read_clear()?) {
         (Some(sealed), Some(clear)) => Some(tickets::reconcile(sealed, clear)?),
         (sealed, clear) => sealed.or(clear),
     };
@@ -29,8 +79,15 @@ pub fn read(slot: &Slot, key: &RoleKey) -> Result<Option<ClusterState>> {
 }
 
 /// Only a keeper seals it for the first time: the present one may know only format 1.
-fn put_back(state: &ClusterState, slot: Slot, key: &RoleKey) -> Slot {
-    if slot.has_clear() { slot.with_clear(state) } else { slot.with_sealed(key, state) }
+fn in_clear(slot: Slot, before: &ClusterState, state: &ClusterState) -> Result<Slot> {
+    let size = |state: &ClusterState| state.spec.to_string().len();
+    let cause =
+        format!("the cluster's keeper is too old for a spec of more than {} KiB", LARGEST_IN_CLEAR >> 10);
+    ensure!(
+        size(state) <= LARGEST_IN_CLEAR.max(size(before)),
+        BadInput(format!("{cause}\nfix: give the servers this nodeseed first"))
+    );
+    Ok(slot.with_clear(state))
 }
 
 /// For an operator. `edit` runs again when another writer was first.
@@ -40,10 +97,15 @@ pub(crate) async fn change<T>(
     edit: impl Fn(&mut ClusterState) -> Result<T>,
 ) -> Result<T> {
     loop {
-        let (before, slot) = with_slot(api, key).await?;
+        let (before, stored) = existing(api, key).await?;
         let mut state = before.clone();
         let answer = edit(&mut state)?;
-        if state == before || put_back(&state, slot, key).write(api).await? {
+        let is_stored = state == before
+            || match stored.slot.has_clear() {
+                true => in_clear(stored.slot, &before, &state)?.write(api).await?,
+                false => stored.write(api, key, &state).await?,
+            };
+        if is_stored {
             return Ok(answer);
         }
     }
@@ -55,7 +117,10 @@ mod tests {
     use nodeseed_core::model::cluster_state::parse_spec;
     use nodeseed_core::model::orders::Orders;
     use nodeseed_protocol::{Edition, RootKey, text};
-    use serde_json::json;
+
+    fn read(slot: &Slot, key: &RoleKey) -> Result<Option<ClusterState>> {
+        reconciled(slot, slot.read_sealed(key)?)
+    }
 
     fn key(root: u8) -> RoleKey {
         RootKey::from_bytes([root; 32]).keyring(0, 0).server
@@ -76,7 +141,7 @@ mod tests {
 
     #[test]
     fn only_the_server_key_opens_it() {
-        let slot = put_back(&state("the-servers-token", 0, 1), blank(), &key(1));
+        let slot = blank().with_sealed(&key(1), &state("the-servers-token", 0, 1));
         for data in slot.0.data.as_ref().unwrap().values() {
             assert!(!text::lossy(&data.0).contains("the-servers-token"));
         }
@@ -86,7 +151,9 @@ mod tests {
 
     #[test]
     fn a_change_stays_readable_for_a_keeper_that_wrote_in_clear() {
-        let slot = put_back(&state("second", 0, 1), blank().with_clear(&state("first", 0, 1)), &key(1));
+        let (first, large) = (state("first", 0, 1), state(&"x".repeat(LARGEST_IN_CLEAR), 0, 1));
+        assert!(in_clear(blank(), &first, &large).is_err() && in_clear(blank(), &large, &large).is_ok());
+        let slot = in_clear(blank().with_clear(&first), &first, &state("second", 0, 1)).unwrap();
         assert_eq!(slot.read_clear::<ClusterState>().unwrap().unwrap().spec["k3s"]["token"], "second");
     }
 

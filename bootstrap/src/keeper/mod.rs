@@ -10,6 +10,7 @@ mod events;
 mod failures;
 mod firewalls;
 pub(crate) mod labels;
+mod large_values;
 mod lease;
 pub(crate) mod metrics;
 pub(crate) mod name_owners;

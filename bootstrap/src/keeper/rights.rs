@@ -9,7 +9,7 @@ use k8s_openapi::api::rbac::v1::{
     self as rbac, ClusterRole, ClusterRoleBinding, PolicyRule, RoleBinding, RoleRef, Subject,
 };
 use kube::ResourceExt;
-use nodeseed_core::spec::{Role, yaml};
+use nodeseed_core::spec::yaml;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
@@ -40,7 +40,8 @@ pub(crate) async fn grant(api: &Api, node: &LocalNode) -> Result<()> {
     allow(api, Some(name_owners::NAMESPACE), JOINERS, tokens::JOINERS, &[claims]).await?;
     let owners = rule("", "configmaps", &["get", "create", "update"]);
     allow(api, Some(name_owners::NAMESPACE), "nodeseed:servers", tokens::SERVERS, &[owners]).await?;
-    let cache = only(rule("", "secrets", &["get"]), &[record_cache::secret(Role::Agent)]);
+    let cache =
+        PolicyRule { resource_names: Some(record_cache::agents_secrets()), ..rule("", "secrets", &["get"]) };
     allow(api, Some(SYSTEM), "nodeseed:nodes", "system:nodes", &[cache]).await
 }
 

@@ -1,9 +1,8 @@
 //! One server's time as the keeper. Every write of the cluster state holds only within it.
 
-use super::cluster_state::{self, SECRET};
+use super::cluster_state::Stored;
 use super::context::KeeperContext;
 use crate::kube::Api;
-use crate::kube::secrets::Slot;
 use anyhow::{Result, bail, ensure};
 use nodeseed_core::model::cluster_state::ClusterState;
 use nodeseed_core::model::records::FEATURES;
@@ -28,7 +27,7 @@ pub(super) struct Term<'a> {
 pub(super) struct Draft<'a> {
     pub state: ClusterState,
     read: ClusterState,
-    slot: Slot,
+    stored: Stored,
     _writing: MutexGuard<'a, ()>,
 }
 
@@ -36,18 +35,18 @@ impl<'a> Term<'a> {
     pub(super) async fn begin(api: &'a Api, context: &KeeperContext) -> Result<Self> {
         let (own, key) = (&context.opened, context.opened.keyring()?.server.clone());
         loop {
-            let slot = Slot::get(api, SECRET).await?;
+            let (state, stored) = Stored::get(api, &key).await?;
             let first = || ClusterState {
                 spec: own.spec_as_written.clone(),
                 orders: own.orders.clone(),
                 ..ClusterState::default()
             };
-            let mut state = cluster_state::read(&slot, &key)?.unwrap_or_else(first);
+            let mut state = state.unwrap_or_else(first);
             check_features(&state)?;
             // Agents go by labels until their records say otherwise.
-            state.stale |= slot.has_clear();
+            state.stale |= stored.slot.has_clear();
             let number = begin_term(&mut state);
-            if slot.with_sealed(&key, &state).write(api).await? {
+            if stored.write(api, &key, &state).await? {
                 return Ok(Self {
                     api,
                     key,
@@ -70,29 +69,29 @@ impl<'a> Term<'a> {
 
     pub(super) async fn draft(&self) -> Result<Draft<'_>> {
         let writing = self.writing.lock().await;
-        let slot = Slot::get(self.api, SECRET).await?;
+        let (state, stored) = Stored::get(self.api, &self.key).await?;
         let is_ours = |state: &ClusterState| {
-            is_in_office(state, self.number) && !slot.has_clear() && check_features(state).is_ok()
+            is_in_office(state, self.number) && !stored.slot.has_clear() && check_features(state).is_ok()
         };
-        let Some(state) = cluster_state::read(&slot, &self.key)?.filter(is_ours) else {
+        let Some(state) = state.filter(is_ours) else {
             self.is_over.send_replace(true);
             bail!("this server's term is over");
         };
-        Ok(Draft { read: state.clone(), state, slot, _writing: writing })
+        Ok(Draft { read: state.clone(), state, stored, _writing: writing })
     }
 
     /// The state as it is now stored. None when an operator or another keeper was first.
     pub(super) async fn store(&self, mut draft: Draft<'_>) -> Result<Option<ClusterState>> {
-        draft.slot.0.metadata.resource_version = draft.version().and_then(precondition);
-        let is_stored = draft.state == draft.read
-            || draft.slot.with_sealed(&self.key, &draft.state).write(self.api).await?;
+        draft.stored.slot.0.metadata.resource_version = draft.version().and_then(precondition);
+        let is_stored =
+            draft.state == draft.read || draft.stored.write(self.api, &self.key, &draft.state).await?;
         Ok(is_stored.then_some(draft.state))
     }
 }
 
 impl Draft<'_> {
     pub(super) fn version(&self) -> Option<String> {
-        self.slot.0.metadata.resource_version.clone()
+        self.stored.slot.0.metadata.resource_version.clone()
     }
 }
 

@@ -138,9 +138,9 @@ async fn issue(context: &KeeperContext, term: &Term<'_>, mut draft: Draft<'_>) -
     let records = sealing::seal_publication(&keys, edition, &spec, publication, Some(&access)).records;
     let agents_records = records.iter().filter(|record| record.is_for_agents()).cloned().collect();
     let key = (spec.generations.agent > 0).then(|| keys.agent.expose());
-    record_cache::put(term, edition, Role::Agent, &RecordCache { key, records: agents_records }).await?;
+    record_cache::put(term, edition, Role::Agent, RecordCache { key, records: agents_records }).await?;
     // Last, because it shows that the edition went out whole.
-    record_cache::put(term, edition, Role::Server, &RecordCache { key: None, records: records.clone() })
+    record_cache::put(term, edition, Role::Server, RecordCache { key: None, records: records.clone() })
         .await?;
     say(&format!("keeper: issued tickets, revision {}", edition.revision));
     Ok(records)

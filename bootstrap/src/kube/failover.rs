@@ -37,6 +37,12 @@ impl FailoverApi {
         Ok(Self::new([first.clone()].into_iter().chain(others.map(|other| first.at(other))).collect()))
     }
 
+    pub(crate) fn with_token(authority: &str, token: &str, endpoints: &[Endpoint]) -> Result<Self> {
+        Ok(Self::new(
+            endpoints.iter().map(|at| Api::with_token(at, authority, token)).collect::<Result<_>>()?,
+        ))
+    }
+
     pub(crate) async fn entry(&self, name: &str) -> Result<Option<Node>> {
         self.call(async |api| nodes::find(api, name).await).await
     }

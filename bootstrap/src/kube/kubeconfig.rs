@@ -5,6 +5,7 @@ use nodeseed_core::problem::BadInput;
 use nodeseed_core::spec::yaml;
 use nodeseed_protocol::text;
 use serde_json::{Value, json};
+use std::collections::HashMap;
 
 const LISTS: [&str; 3] = ["clusters", "users", "contexts"];
 const CREDENTIALS: [&str; 7] =
@@ -91,29 +92,45 @@ fn named<'a>(config: &'a Value, list: &str, name: &str) -> impl Iterator<Item = 
     entries(config, list).iter().filter(move |entry| entry["name"] == name)
 }
 
+type Index<'a> = HashMap<&'a str, Vec<&'a Value>>;
+
+fn index<'a>(config: &'a Value, list: &str, key: impl Fn(&Value) -> &Value) -> Index<'a> {
+    let mut index = Index::new();
+    for entry in entries(config, list) {
+        index.entry(key(entry).as_str().unwrap_or_default()).or_default().push(entry);
+    }
+    index
+}
+
 /// The name that we used before, or else the first free one of `NAME`, `NAME-2`, and so on.
 fn choose_name(config: &Value, ours: &Value) -> anyhow::Result<String> {
     let base = ours["clusters"][0]["name"].as_str().context("the cluster's kubeconfig has no name")?;
-    let contexts = || entries(config, "contexts").iter().map(|entry| &entry["context"]);
+    let [clusters, users, contexts] = LISTS.map(|list| index(config, list, |entry| &entry["name"]));
+    let [by_cluster, by_user] = [
+        index(config, "contexts", |it| &it["context"]["cluster"]),
+        index(config, "contexts", |it| &it["context"]["user"]),
+    ];
     let is_ours = |name: &String| {
+        let all = |index: &Index, holds: &dyn Fn(&Value) -> bool| {
+            index.get(name.as_str()).into_iter().flatten().all(|it| holds(it))
+        };
         let authority = |entry: &Value| entry["cluster"]["certificate-authority-data"].clone();
         let logs_in_otherwise = |user: &Value| {
             CREDENTIALS
                 .iter()
                 .any(|key| !user["user"][key].is_null() && ours["users"][0]["user"][key].is_null())
         };
-        let points_at_us =
-            |entry: &Value| ["cluster", "user"].iter().all(|key| entry["context"][key] == *name);
-        named(config, "clusters", name).next().is_some()
-            && named(config, "clusters", name).all(|it| authority(it) == authority(&ours["clusters"][0]))
-            && !named(config, "users", name).any(logs_in_otherwise)
-            && named(config, "contexts", name).all(points_at_us)
-            && !contexts().any(|context| context["user"] == *name && context["cluster"] != *name)
+        clusters.contains_key(name.as_str())
+            && all(&clusters, &|it| authority(it) == authority(&ours["clusters"][0]))
+            && all(&users, &|it| !logs_in_otherwise(it))
+            && all(&contexts, &|it| ["cluster", "user"].iter().all(|key| it["context"][key] == *name))
+            && all(&by_user, &|it| it["context"]["cluster"] == *name)
     };
     // A context may name a cluster or user from another file of $KUBECONFIG.
     let is_free = |name: &String| {
-        LISTS.iter().all(|list| named(config, list, name).next().is_none())
-            && !contexts().any(|context| context["user"] == *name || context["cluster"] == *name)
+        [&clusters, &users, &contexts, &by_cluster, &by_user]
+            .iter()
+            .all(|index| !index.contains_key(name.as_str()))
     };
     let names = || (1..).map(|n| if n == 1 { base.to_owned() } else { format!("{base}-{n}") });
     let in_use = LISTS.iter().map(|list| entries(config, list).len()).sum::<usize>();

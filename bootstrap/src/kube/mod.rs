@@ -7,6 +7,7 @@ pub(crate) mod failover;
 pub mod kubeconfig;
 pub mod nodes;
 mod objects;
+pub(crate) mod parts;
 pub(crate) mod pods;
 pub mod secrets;
 pub(crate) mod serving;

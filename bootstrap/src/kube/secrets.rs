@@ -9,13 +9,11 @@ use kube::ResourceExt;
 
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use flate2::Compression;
-use flate2::read::{GzDecoder, GzEncoder};
+use nodeseed_core::gzip;
 use nodeseed_protocol::{RoleKey, seal, unseal};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use std::io::Read;
 
 /// Each form's key in the Secret, and its format.
 const CLEAR: (&str, u32) = ("cluster.json", 1);
@@ -27,6 +25,15 @@ pub(crate) fn of(api: &Api) -> Objects<Secret> {
 
 pub(crate) fn value<'a>(secret: &'a Secret, key: &str) -> Option<&'a [u8]> {
     Some(&secret.data.as_ref()?.get(key)?.0)
+}
+
+/// Compressed and sealed.
+pub(crate) fn packed(key: &RoleKey, purpose: &str, plain: &[u8]) -> Vec<u8> {
+    BASE64_STANDARD.decode(seal(key, purpose, &gzip::pack(plain))).expect("it seals to base64")
+}
+
+pub(crate) fn unpacked(key: &RoleKey, purpose: &str, data: &[u8]) -> Option<Vec<u8>> {
+    gzip::unpack(&unseal(key, purpose, &BASE64_STANDARD.encode(data))?)
 }
 
 /// One version of such a Secret, which may not exist yet.
@@ -49,12 +56,8 @@ impl Slot {
         self.read(CLEAR, |data| Some(data.into()))
     }
 
-    pub(crate) fn read_sealed<T: DeserializeOwned>(&self, key: &RoleKey) -> Result<Option<T>> {
-        self.read(SEALED, |data| {
-            let (packed, mut plain) =
-                (unseal(key, &self.purpose(), &BASE64_STANDARD.encode(data))?, Vec::new());
-            GzDecoder::new(&packed[..]).read_to_end(&mut plain).ok().map(|_| plain)
-        })
+    pub fn read_sealed<T: DeserializeOwned>(&self, key: &RoleKey) -> Result<Option<T>> {
+        self.read(SEALED, |data| unpacked(key, &self.purpose(), data))
     }
 
     fn read<T: DeserializeOwned>(
@@ -78,11 +81,7 @@ impl Slot {
 
     pub fn with_sealed(self, key: &RoleKey, content: &impl Serialize) -> Self {
         let purpose = self.purpose();
-        self.with(SEALED, content, |plain| {
-            let mut packed = Vec::new();
-            GzEncoder::new(plain, Compression::fast()).read_to_end(&mut packed).expect("memory can be read");
-            BASE64_STANDARD.decode(seal(key, &purpose, &packed)).expect("it seals to base64")
-        })
+        self.with(SEALED, content, |plain| packed(key, &purpose, plain))
     }
 
     /// The other form is dropped.

@@ -13,10 +13,22 @@ const CHECK_PATH: &str = "check the address, and any firewall on the way";
 /// `what` names the peer, as in "the seed".
 pub fn explain(what: &str, url: &str, error: &reqwest::Error) -> Problem {
     let causes: Vec<_> = std::iter::successors(Some(error as &dyn Error), |error| inner(*error)).collect();
-    let timed_out = || error.is_timeout().then(|| Problem::new("it timed out", CHECK_PATH));
-    let Problem { cause, fix } = (causes.iter().find_map(|cause| recognise(*cause)))
+    let timed_out = || error.is_timeout().then(timeout);
+    let problem = (causes.iter().find_map(|cause| recognise(*cause)))
         .or_else(timed_out)
         .unwrap_or_else(|| Problem { cause: causes[causes.len() - 1].to_string(), fix: None });
+    unreachable(what, url, problem)
+}
+
+pub(crate) fn timed_out(what: &str, url: &str) -> Problem {
+    unreachable(what, url, timeout())
+}
+
+fn timeout() -> Problem {
+    Problem::new("it timed out", CHECK_PATH)
+}
+
+fn unreachable(what: &str, url: &str, Problem { cause, fix }: Problem) -> Problem {
     Problem { cause: format!("cannot reach {what} at {}: {cause}", without_credentials(url)), fix }
 }
 

@@ -9,6 +9,7 @@ mod retry_after;
 mod trust;
 
 pub use explain::explain;
+pub(crate) use explain::timed_out;
 pub(crate) use poll::poll;
 pub(crate) use resolver::resolve;
 pub use retry::Retry;

@@ -1,5 +1,6 @@
 //! What happens as the machine goes down: a node may leave its cluster, and a server ends its API server first.
 
+use crate::cloud::{Cloud, Platform};
 use crate::distro::{self, LocalNode};
 use crate::host::Host;
 use crate::log::say;
@@ -57,8 +58,13 @@ pub(crate) async fn is_powering_off(host: &Host) -> Result<bool> {
 }
 
 /// Services stop in the reverse of their order, so this one's stop has all the others still running.
-pub(crate) fn power_off_steps(node: &LocalNode) -> Result<Vec<Step>> {
-    if !node.pool.leaves_on(LeaveOn::PowerOff) {
+pub(crate) fn power_off_steps(host: &Host, node: &LocalNode) -> Result<Vec<Step>> {
+    let always = node.pool.leaves_on(LeaveOn::PowerOff);
+    // GCP powers a machine off in the moment of its notice, so the drain must hold that up.
+    let is_preemptible = node.pool.leaves_on(LeaveOn::Notice)
+        && node.facts.init == Init::Systemd
+        && Cloud::detect(host).is_some_and(|cloud| cloud.platform == Platform::Gcp);
+    if !always && !is_preemptible {
         return Ok([UNIT_PATH, SCOPES_PATH].map(Step::remove).into());
     }
     // BusyBox's init, which Alpine uses, runs the same `openrc shutdown` for both.
@@ -71,11 +77,12 @@ pub(crate) fn power_off_steps(node: &LocalNode) -> Result<Vec<Step>> {
         Span::Seconds(seconds) => format!("--timeout={}", u64::from(seconds) + 90),
         Span::Never => String::new(),
     };
+    let condition = if always { "" } else { " --if-notified" };
     let unit = format!(
         "[Unit]\nDescription=Leave the cluster at power-off\n\
          After=network-online.target nodeseed.service containerd.service kubelet.service k3s.service k3s-agent.service\n\n\
          [Service]\nType=oneshot\nRemainAfterExit=yes\nExecStop={}\nTimeoutStopSec=infinity\n",
-        own_command(&format!("node leave --if-powering-off {limit}"))?
+        own_command(&format!("node leave --if-powering-off{condition} {limit}"))?
     );
     Ok(vec![
         Step::file(UNIT_PATH, 0o644, unit),

@@ -1,18 +1,15 @@
 //! What a new spec means for a running cluster: how it differs, and who must restart.
 
-use crate::distro::{self, Installed, LocalNode, Setup};
-
+use super::example::{self, Examples};
 use crate::node::pool;
-use crate::sealing::{self, agents_part};
-use anyhow::{Context, Result};
+use crate::{distro, sealing};
+use anyhow::Result;
 use nodeseed_core::model::cluster_state::{ClusterState, parse_spec, spec_key};
-use nodeseed_core::model::facts::Facts;
 use nodeseed_core::model::node_labels::taint_name;
-use nodeseed_core::model::records::Ticket;
 use nodeseed_core::model::step::{Content, Step};
 use nodeseed_core::rules::change::{self, Effect};
 use nodeseed_core::secret::{printable, scrub};
-use nodeseed_core::spec::{NodeDocument, Pool, Release, Role, Spec, Version};
+use nodeseed_core::spec::{Role, Spec};
 use nodeseed_protocol::sha256_hex;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -128,19 +125,15 @@ impl Change<'_> {
     }
 
     fn effects(&self, state: &ClusterState) -> Result<Vec<Effect>> {
-        let mut effects = Vec::new();
-        for pool in self.to.pools_or_default().into_keys().filter(|pool| self.reaches(pool)) {
-            let from = parse_spec(state.spec_of(&pool))?;
-            if from.role_of(&pool) == self.to.role_of(&pool) {
-                let (before, after) = (
-                    footprint(&from, &pool, &self.salt).unwrap_or_default(),
-                    footprint(self.to, &pool, &self.salt)?,
-                );
+        let (running, examples, mut effects) = (Running::of(state)?, Examples::of(self.to), Vec::new());
+        for pool in examples.pools().filter(|pool| self.reaches(pool)) {
+            let (from, earlier) = running.of_pool(state, pool);
+            if from.role_of(pool) == self.to.role_of(pool) {
                 effects.push(Effect {
-                    is_server: from.role_of(&pool) == Some(Role::Server),
-                    pool,
-                    before,
-                    after,
+                    is_server: from.role_of(pool) == Some(Role::Server),
+                    pool: pool.clone(),
+                    before: footprint(earlier, pool, &self.salt).unwrap_or_default(),
+                    after: footprint(&examples, pool, &self.salt)?,
                 });
             }
         }
@@ -158,16 +151,14 @@ impl Change<'_> {
     }
 
     pub(crate) fn record(&self, state: &mut ClusterState) -> Result<()> {
-        let (to, before) = (self.to, state.clone());
-        for pool in to.pools_or_default().into_keys().filter(|pool| self.reaches(pool)) {
-            let from = parse_spec(state.spec_of(&pool))?;
-            let retired = state.orders.retired.entry(pool.clone()).or_default();
-            retired.labels.extend(from.pool(&pool).labels.into_keys());
-            retired.labels.retain(|key| !to.pool(&pool).labels.contains_key(key));
-            retired.taints.extend(distro::taints_of(&from, &pool).iter().map(taint_name));
-            retired
-                .taints
-                .retain(|name| distro::taints_of(to, &pool).iter().all(|taint| taint_name(taint) != *name));
+        let (to, before, running) = (self.to, state.clone(), Running::of(state)?);
+        for (name, pool) in to.pools_or_default().into_iter().filter(|(name, _)| self.reaches(name)) {
+            let (from, taints) = (&running.of_pool(&before, &name).0, distro::taints_of(to, &name));
+            let retired = state.orders.retired.entry(name.clone()).or_default();
+            retired.labels.extend(from.pool(&name).labels.into_keys());
+            retired.labels.retain(|key| !pool.labels.contains_key(key));
+            retired.taints.extend(distro::taints_of(from, &name).iter().map(taint_name));
+            retired.taints.retain(|name| taints.iter().all(|taint| taint_name(taint) != *name));
         }
         change::record(state, json!(to), &self.effects(&before)?, &self.trial);
         state.derived.insert(spec_key(&json!(to)), sealing::derive(to));
@@ -178,47 +169,30 @@ impl Change<'_> {
     }
 }
 
-/// A node of the pool on an example machine.
-pub(super) fn example_node(spec: &Spec, name: &str) -> Result<LocalNode> {
-    let role = spec.role_of(name).unwrap_or(Role::Agent);
-    let mut spec = if role == Role::Agent { agents_part(spec) } else { spec.clone() };
-    spec.pools = spec.pools_or_default();
-    let pool = spec.pools.entry(name.into()).or_default();
-    *pool = Pool { labels: BTreeMap::new(), taints: None, name: None, provider_id: None, ..pool.clone() };
-    // They count from the next boot.
-    pool.host.require_mounts.clear();
-    let mut document: NodeDocument = serde_json::from_value(json!({"role": role}))?;
-    document.pool = Some(name.into());
-    let version = if let Release::Exact(version) = spec.version { version } else { Version::OF_A_CHANNEL };
-    LocalNode::new(Setup::new(&document, &spec)?, Facts::example(), String::new(), version, None)
+/// The cluster's spec, and the one on trial, each read once.
+struct Running {
+    whole: (Spec, Examples),
+    trial: Option<(Spec, Examples)>,
 }
 
-/// A server that holds the whole spec, as a keeper does.
-pub(crate) fn example_server(spec: &Spec) -> Result<LocalNode> {
-    let pool = spec.pools_or_default().into_keys().find(|name| spec.role_of(name) == Some(Role::Server));
-    let mut node = example_node(spec, &pool.context("no pool holds servers")?)?;
-    node.setup.spec = spec.clone();
-    Ok(node)
+impl Running {
+    fn of(state: &ClusterState) -> Result<Self> {
+        let read = |spec: &Value| {
+            parse_spec(spec).map(|spec| (Examples::of(&spec), spec)).map(|(it, spec)| (spec, it))
+        };
+        let trial = state.orders.trial.as_ref().map(|trial| read(&trial.spec)).transpose()?;
+        Ok(Self { whole: read(&state.spec)?, trial })
+    }
+
+    fn of_pool(&self, state: &ClusterState, pool: &str) -> &(Spec, Examples) {
+        self.trial.as_ref().filter(|_| state.orders.trial_of(pool).is_some()).unwrap_or(&self.whole)
+    }
 }
 
 /// A digest of all that a node of the pool would do to an example machine.
-fn footprint(spec: &Spec, name: &str, salt: &str) -> Result<String> {
-    let node = example_node(spec, name)?;
-    let (spec, role, distro) = (&node.spec, node.role, distro::of(spec));
-    let ticket = Ticket {
-        cluster: String::new(),
-        servers: vec![[192, 0, 2, 1].into()],
-        join_credentials: distro.placeholder_join_credentials(role),
-    };
-    let mut steps = [
-        pool::files(&node),
-        distro.install_steps(&node, &Installed::default())?,
-        distro.join_steps(&node, &ticket)?,
-    ]
-    .concat();
-    if role == Role::Server {
-        steps.extend(distro.found_steps(&node)?);
-    }
+fn footprint(examples: &Examples, name: &str, salt: &str) -> Result<String> {
+    let node = examples.node(name)?;
+    let (spec, distro, steps) = (&node.spec, distro::of(&node.spec), example::steps(&node)?);
     let rest =
         json!([spec.version, node.pool.kubeconfig, node.pool.kubectl, distro.settings_from_cluster(spec)]);
     // `Debug` leaves these out.

@@ -6,7 +6,7 @@ use crate::documents;
 use crate::documents::directory::{SECRETS_DIR, SPEC_FILE};
 use crate::host::write_atomically;
 use anyhow::Context;
-use nodeseed_core::spec::{self, Mistake, Mistakes, Spec, tree, yaml};
+use nodeseed_core::spec::{self, Mistake, Mistakes, Spec, yaml};
 use nodeseed_protocol::{Keyring, RootKey, sha256_hex, text};
 use rcgen::{KeyPair, PublicKeyData};
 use std::os::unix::fs::DirBuilderExt;
@@ -126,7 +126,7 @@ pub fn read_spec(dir: &Path, sets: &[String]) -> Result<Spec, Mistakes> {
         let fix = "name the directory that holds cluster.yaml, or make one with `nodeseed init`";
         return Err(Mistake::new(&file, None, "missing", fix).into());
     }
-    let mut spec = spec::read_cluster(&file, tree::parse(&file, &documents::read_file(&path)?)?, sets)?;
+    let mut spec = spec::read_cluster(&file, documents::parse_spec_file(&path)?, sets)?;
     spec.anchor_references(dir);
     Ok(spec)
 }

@@ -5,11 +5,12 @@ use crate::host::User;
 use crate::node::{disks, pool};
 use crate::sealing::agents_part;
 use anyhow::Result;
+use ipnet::IpNet;
 use nodeseed_core::model::facts::{Facts, Init};
 use nodeseed_core::model::records::Ticket;
 use nodeseed_core::model::step::{Content, Step};
 use nodeseed_core::secret::scrub;
-use nodeseed_core::spec::{NodeDocument, Release, Spec, Version};
+use nodeseed_core::spec::{AddressChoice, NodeDocument, Release, Spec, Version};
 use nodeseed_protocol::{Role, RootKey};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -41,8 +42,25 @@ fn example_node(document: &NodeDocument, spec: &Spec, facts: Facts) -> Result<(N
     };
     let mut setup = Setup::new(&document, &spec)?;
     crate::cloud::Instance::example().fill(&mut setup.pool)?;
+    let facts = with_address(facts, setup.pool.address.as_ref());
     let node = LocalNode::new(setup, facts, "0123456789abcdef".into(), version, None)?;
     Ok((document, node))
+}
+
+/// The machine is taken to have what the node's `address` asks for.
+fn with_address(facts: Facts, choice: Option<&AddressChoice>) -> Facts {
+    let (address, network) = match choice {
+        None => return facts,
+        Some(AddressChoice::Interface(name)) => return Facts { interface: name.clone(), ..facts },
+        Some(AddressChoice::Address(address)) => {
+            (*address, IpNet::new_assert(*address, if address.is_ipv4() { 24 } else { 64 }))
+        }
+        Some(AddressChoice::Network(network)) => {
+            (network.hosts().take(10).last().unwrap_or(network.addr()), *network)
+        }
+    };
+    let others = facts.addresses.iter().copied().filter(|other| other.is_ipv4() != address.is_ipv4());
+    Facts { addresses: [address].into_iter().chain(others).collect(), network: network.trunc(), ..facts }
 }
 
 /// What this server would do to the cluster as its keeper.

@@ -1,16 +1,17 @@
 //! The changes of a spec that a running cluster cannot take.
 
-use super::change::{Change, differences, example_node};
+use super::admin::Admin;
+use super::change::{Change, differences};
+use super::example::{self, Examples};
 use crate::distro::{self, FixedSetting};
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use nodeseed_core::model::cluster_state::{ClusterState, parse_spec};
 use nodeseed_core::model::node::Nodes;
 use nodeseed_core::problem::BadInput;
 use nodeseed_core::spec::{Cni, Release, Role, Spec, Version};
 use std::collections::{BTreeMap, BTreeSet};
 
-const NEVER_CHANGE: [&str; 7] =
-    ["name", "distribution", "podCidrs", "serviceCidrs", "datastore", "apiPort", "generations.server"];
+const NEVER_CHANGE: [&str; 5] = ["name", "distribution", "datastore", "apiPort", "generations.server"];
 
 /// What `apply` needs to know of a node.
 struct Node {
@@ -48,6 +49,20 @@ pub(crate) fn check(state: &ClusterState, change: &Change, nodes: &Nodes) -> Res
     let lines: Vec<String> = faults.iter().map(|fault| format!("cluster.yaml: {fault}")).collect();
     ensure!(faults.is_empty(), BadInput(format!("{}\nnothing was changed", lines.join("\n"))));
     Ok(())
+}
+
+/// Some releases of etcd can be reached only through another.
+pub(crate) async fn check_etcd(admin: &Admin, from: &Spec, to: &Spec, nodes: &Nodes) -> Result<()> {
+    if from.version == to.version || !to.has_embedded_etcd() {
+        return Ok(());
+    }
+    let running =
+        Vec::from_iter(nodes.values().filter(|node| node.labels.is_server).filter_map(|node| node.version));
+    let server = example::server(to)?;
+    match admin.call(async |api| distro::of(to).etcd_upgrade_fault(api, &server, &running).await).await? {
+        Some(fault) => bail!(BadInput(format!("cluster.yaml: version: {fault}\nnothing was changed"))),
+        None => Ok(()),
+    }
 }
 
 fn trial_faults(state: &ClusterState, Change { to, trial, .. }: &Change) -> Result<Vec<String>> {
@@ -129,9 +144,10 @@ fn spec_faults(from: &Spec, to: &Spec, nodes: &[Node]) -> Result<Vec<String>> {
 /// Goes by what each pool would run, wherever that was written.
 fn fixed_setting_faults(from: &Spec, to: &Spec, nodes: &[Node]) -> Result<Vec<String>> {
     let by_pool = |spec: &Spec| -> Result<BTreeMap<String, Vec<FixedSetting>>> {
+        let examples = Examples::of(spec);
         let settings =
-            |pool: String| Ok((pool.clone(), distro::of(spec).fixed_settings(&example_node(spec, &pool)?)));
-        spec.pools_or_default().into_keys().map(settings).collect()
+            |pool: &String| Ok((pool.clone(), distro::of(spec).fixed_settings(&examples.node(pool)?)));
+        examples.pools().map(settings).collect()
     };
     let (before, occupied) =
         (by_pool(from)?, BTreeSet::from_iter(nodes.iter().filter_map(|node| node.pool.as_deref())));

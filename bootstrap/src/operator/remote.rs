@@ -5,7 +5,9 @@ use super::change;
 use super::directory::ClusterDir;
 use super::opening::{self, Found, OPENED_FORMAT, Opened};
 use super::overview::Overview;
+use super::vetting;
 use crate::documents::ThisMachine;
+use crate::documents::directory::SPEC_FILE;
 use crate::host::write_atomically;
 use crate::log::say;
 use crate::seed::{Seed, SeedClient, SeedError};
@@ -37,6 +39,8 @@ impl Remote {
     pub(crate) async fn resolve_secrets(&mut self) -> Result<()> {
         self.dir.spec.resolve_secrets(&ThisMachine).await?;
         distro::of(&self.dir.spec).derive_secrets(&mut self.dir.spec, &self.dir.root);
+        let warnings = vetting::check(&self.dir.path.join(SPEC_FILE).display().to_string(), &self.dir.spec)?;
+        warnings.iter().for_each(|warning| say(&format!("warning: {warning}")));
         Ok(())
     }
 

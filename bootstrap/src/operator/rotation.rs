@@ -24,13 +24,13 @@ pub(crate) fn record(state: &mut ClusterState, dir: &ClusterDir) -> Result<()> {
 /// Writes the generation into cluster.yaml, and leaves the rest of the file as it was typed.
 pub(crate) fn write_generation(dir: &ClusterDir, agent: u32) -> Result<()> {
     let path = dir.path.join(SPEC_FILE).canonicalize()?;
-    let edited = with_generation(&documents::read_file(&path).map_err(Mistakes::from)?, agent)?;
+    let edited = with_generation(&documents::read_spec_file(&path).map_err(Mistakes::from)?, agent)?;
     write_atomically(&path, path.metadata()?.permissions().mode() & 0o777, edited.as_bytes())
 }
 
 fn with_generation(bytes: &[u8], agent: u32) -> Result<String> {
     let read = |bytes: &[u8]| -> Result<Spec> {
-        Ok(spec::read_cluster(SPEC_FILE, tree::parse(SPEC_FILE, bytes).map_err(Mistakes::from)?, &[])?)
+        Ok(spec::read_cluster(SPEC_FILE, tree::parse_spec(SPEC_FILE, bytes).map_err(Mistakes::from)?, &[])?)
     };
     let (before, text) = (read(bytes)?, text::lossy(bytes));
     let generations = Generations { agent, ..before.generations };

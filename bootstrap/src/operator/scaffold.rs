@@ -40,13 +40,19 @@ pub(crate) fn make(
     let rendered = render::files(&cluster)?;
     let names = rendered.iter().map(|(name, _)| name).chain(secrets.keys()).map(String::as_str);
     let names: Vec<_> = names.collect();
-    let mut paths =
-        [SPEC_FILE, SCHEMA_FILE].into_iter().chain(names.iter().copied()).map(|name| dir.join(name));
-    if let Some(path) = paths.find(|path| path.symlink_metadata().is_ok()) {
-        let cause = format!("{} exists, and nodeseed never overwrites a cluster directory", path.display());
-        bail!(BadInput(format!(
-            "{cause}\nfix: choose another directory, or run `nodeseed render` on this one"
-        )));
+    // A run that was cut short may have left the same secrets.
+    let is_in_the_way = |name: &&str| {
+        let is_same = |secret: &String| {
+            fs::read_to_string(dir.join(name)).is_ok_and(|text| text == format!("{secret}\n"))
+        };
+        dir.join(name).symlink_metadata().is_ok() && !secrets.get(*name).is_some_and(is_same)
+    };
+    if let Some(name) = [SPEC_FILE, SCHEMA_FILE].into_iter().chain(names.iter().copied()).find(is_in_the_way)
+    {
+        let cause =
+            format!("{} exists, and nodeseed never overwrites a cluster directory", dir.join(name).display());
+        let way = if name == SPEC_FILE { "run `nodeseed render` on this one" } else { "move that file away" };
+        bail!(BadInput(format!("{cause}\nfix: choose another directory, or {way}")));
     }
     if let Some(noted) = Identity::read(dir).map_err(Mistakes::from)? {
         let cause = format!("{} belongs to another root key", dir.join(IDENTITY_FILE).display());

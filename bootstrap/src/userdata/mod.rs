@@ -2,6 +2,7 @@
 
 mod cmdline;
 mod drive;
+mod iso;
 pub(crate) mod origins;
 mod sources;
 pub mod unwrap;
@@ -45,12 +46,8 @@ impl Found {
         (has_document || has("role") && ["seed", "cluster", "join"].into_iter().any(has)).then_some(found)
     }
 
-    pub(crate) fn file(&self) -> &str {
-        &self.files[0]
-    }
-
-    pub(crate) fn read_node(self, sets: &[String]) -> Result<NodeDocument, Mistakes> {
-        spec::read_node(&self.files[0], self.tree, sets).map_err(|mut mistakes| {
+    pub(crate) fn read_node(self, sets: &[String], has_begun: bool) -> Result<NodeDocument, Mistakes> {
+        spec::read_node(&self.files[0], self.tree, sets, has_begun).map_err(|mut mistakes| {
             for mistake in &mut mistakes.0 {
                 let Some(line) = mistake.line else { continue };
                 mistake.file = self.files.get(line / LINES_PER_FILE).unwrap_or(&mistake.file).clone();
@@ -63,17 +60,23 @@ impl Found {
 
 /// Reads the node document in a file. None when the file is missing or holds nothing for us.
 pub fn load(path: &Path) -> anyhow::Result<Option<NodeDocument>> {
+    load_for(path, false)
+}
+
+/// See `spec::read_node` for `has_begun`.
+pub(crate) fn load_for(path: &Path, has_begun: bool) -> anyhow::Result<Option<NodeDocument>> {
     if !path.try_exists().unwrap_or(true) {
         return Ok(None);
     }
     let found = Found::of(open(path).map_err(Mistakes::from)?);
-    Ok(found.map(|found| found.read_node(&[])).transpose()?)
+    Ok(found.map(|found| found.read_node(&[], has_begun)).transpose()?)
 }
 
 /// What a file holds for us; for a `config.yaml`, also what the `config.d` beside it holds.
 pub fn open(path: &Path) -> Result<Unwrapped, Mistake> {
     let file = path.display().to_string();
-    let mut unwrapped = unwrap::unwrap(&file, &read(path, &file)?)?;
+    let bytes = read(path, &file)?;
+    let mut unwrapped = unwrap::unwrap(&file, iso::user_data(&file, &bytes)?.unwrap_or(&bytes))?;
     if path.ends_with("config.yaml") {
         let directory = path.with_file_name("config.d");
         unwrapped.drop_ins.extend(drop_ins(&directory, &directory)?);

@@ -3,7 +3,7 @@
 use super::cmdline::Pointer;
 use super::unwrap::{Unwrapped, unwrap};
 use super::{Found, drive, drop_ins};
-use crate::cloud::Cloud;
+use crate::cloud::{Cloud, Platform};
 use crate::host::Host;
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -31,8 +31,9 @@ const FW_CFG: [&str; 3] = [
     "/sys/firmware/qemu_fw_cfg/by_name/opt/org.flatcar-linux/config/raw",
 ];
 /// Whoever left one of these fetches the user-data itself.
-const PROVISIONERS: [&str; 3] =
-    ["/run/cloud-init/enabled", "/var/lib/cloud/instance/user-data.txt", "/etc/.ignition-result.json"];
+const PROVISIONERS: [&str; 2] = ["/run/cloud-init/enabled", "/var/lib/cloud/instance/user-data.txt"];
+/// Where Azure's own agent leaves the custom data, on an image without cloud-init.
+const AZURE_CUSTOM_DATA: [&str; 1] = ["/var/lib/waagent/CustomData"];
 /// How long a source that held nothing is left alone, unless its file changes.
 const REST: Duration = Duration::from_secs(300);
 
@@ -68,6 +69,7 @@ impl Located {
 pub struct Sources {
     host: Host,
     config: PathBuf,
+    has_begun: bool,
     /// The sources that held nothing: when they were read, and when their files had last changed.
     barren: HashMap<String, (Instant, Option<SystemTime>)>,
 }
@@ -75,11 +77,12 @@ pub struct Sources {
 impl Sources {
     /// With any `config` but the usual one, no other place is looked in.
     pub fn new(host: &Host, config: &Path) -> Self {
-        Self { host: host.clone(), config: config.into(), barren: HashMap::new() }
+        Self { host: host.clone(), config: config.into(), has_begun: false, barren: HashMap::new() }
     }
 
     /// A node that has begun to found or join stays with the user-data that it began with.
     pub async fn find(&mut self, has_begun: bool) -> Result<Option<Located>> {
+        self.has_begun = has_begun;
         let found = self.configured()?;
         if found.is_some() || self.config != Path::new(NODE_DOCUMENT_PATH) {
             return Ok(found);
@@ -104,6 +107,7 @@ impl Sources {
 
     /// The same without the network and without mounting, for commands that run beside the service.
     pub fn find_at_hand(&mut self) -> Result<Option<Located>> {
+        self.has_begun = true;
         let found = self.configured()?;
         if found.is_some() || self.config != Path::new(NODE_DOCUMENT_PATH) {
             return Ok(found);
@@ -118,7 +122,7 @@ impl Sources {
     fn configured(&self) -> Result<Option<Located>> {
         let source = self.config.display().to_string();
         if self.config != Path::new(NODE_DOCUMENT_PATH) {
-            return Ok(super::load(&self.config)?.map(|document| Located {
+            return Ok(super::load_for(&self.config, self.has_begun)?.map(|document| Located {
                 document,
                 source,
                 user_data: None,
@@ -166,6 +170,9 @@ impl Sources {
     }
 
     fn handed_in(&mut self) -> Result<Option<Located>> {
+        if let Some(found) = self.in_files("Azure custom data", &AZURE_CUSTOM_DATA)? {
+            return Ok(Some(found));
+        }
         let found = self.in_files("systemd credential", &CREDENTIALS)?;
         if found.is_some() || !self.host.owns_hardware() {
             Ok(found)
@@ -191,8 +198,12 @@ impl Sources {
 
     async fn in_metadata(&mut self) -> Result<Option<Located>> {
         const KEY: &str = "/metadata service";
-        let is_due = !self.is_barren(KEY) && !PROVISIONERS.iter().any(|sign| self.host.exists(sign));
-        let Some(cloud) = is_due.then(|| Cloud::detect(&self.host)).flatten() else { return Ok(None) };
+        // On Azure cloud-init reads the user data only if there is no custom data.
+        let is_ours_to_ask = |cloud: &Cloud| {
+            cloud.platform == Platform::Azure || !PROVISIONERS.iter().any(|sign| self.host.exists(sign))
+        };
+        let cloud = (!self.is_barren(KEY)).then(|| Cloud::detect(&self.host)).flatten();
+        let Some(cloud) = cloud.filter(is_ours_to_ask) else { return Ok(None) };
         let bytes = cloud.user_data().await?.unwrap_or_default();
         let found =
             self.unwrap("metadata service", &format!("{} user-data", cloud.platform.name()), bytes)?;
@@ -241,7 +252,7 @@ impl Sources {
         unwrapped
             .drop_ins
             .extend(drop_ins(&self.host.locate(&directory)?, &directory).map_err(Mistakes::from)?);
-        let document = Found::of(unwrapped).map(|found| found.read_node(&[])).transpose()?;
+        let document = Found::of(unwrapped).map(|found| found.read_node(&[], self.has_begun)).transpose()?;
         Ok(document.map(|document| Located { document, source, user_data: None }))
     }
 }

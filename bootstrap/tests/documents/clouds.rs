@@ -5,7 +5,7 @@ use crate::machine::metadata::*;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use nodeseed::cloud::{Cloud, Instance, Platform};
 use nodeseed_core::problem::Problem;
-use nodeseed_core::spec::Pool;
+use nodeseed_core::spec::{Pool, Span};
 use serde_json::json;
 
 fn cloud(provider: Provider) -> (Cloud, MetadataDouble) {
@@ -20,13 +20,7 @@ async fn each_cloud_gives_its_user_data_and_describes_the_instance() {
         (Provider::Aws, ["i-0abc", "m7i.large", "eu-west-1b", "eu-west-1", "aws:///eu-west-1b/i-0abc"]),
         (
             Provider::Gcp,
-            [
-                "4520031799277581759",
-                "e2-medium",
-                "us-central1-a",
-                "us-central1",
-                "gce://shop/us-central1-a/worker-x1",
-            ],
+            ["worker-x1", "e2-medium", "us-central1-a", "us-central1", "gce://shop/us-central1-a/worker-x1"],
         ),
         (Provider::Azure, ["02aab8a4", "Standard_D2s_v5", "westeurope-2", "westeurope", azure]),
         (Provider::Hetzner, ["42", "", "fsn1-dc14", "fsn1", "hcloud://42"]),
@@ -81,6 +75,7 @@ fn only_the_firmware_of_a_machine_names_its_cloud() {
     );
     assert_eq!(detect(&[("dmi/sys_vendor", "QEMU"), ("dmi/product_serial", "ec2e1916")]), None);
     assert_eq!(detect(&[("dmi/sys_vendor", "Xen"), ("dmi/product_serial", "EC2E1916")]), Some(Platform::Aws));
+    assert_eq!(detect(&[("dmi/chassis_asset_tag", "OpenTelekomCloud")]), Some(Platform::OpenStack));
     assert_eq!(detect(&[("dmi/sys_vendor", "Amazon EC2")]), Some(Platform::Aws));
     assert_eq!(detect(&[("dmi/sys_vendor", "Amazon EC2"), ("/run/systemd/container", "lxc")]), None);
 }
@@ -89,10 +84,10 @@ fn only_the_firmware_of_a_machine_names_its_cloud() {
 async fn aws_tells_of_warm_pools_scale_in_and_spot_interruptions() {
     let (cloud, double) = cloud(Provider::Aws);
     for (state, in_service, is_ending) in [
-        ("Warmed:Stopped", false, false),
-        ("Warmed:Running", false, false),
-        ("Warmed:Hibernated", false, false),
-        ("Warmed:Terminated", false, false),
+        ("Warmed:Stopped", false, true),
+        ("Warmed:Running", false, true),
+        ("Warmed:Hibernated", false, true),
+        ("Warmed:Terminated", false, true),
         ("Terminated", true, true),
         ("Standby", true, false),
         ("InService", true, false),
@@ -104,8 +99,23 @@ async fn aws_tells_of_warm_pools_scale_in_and_spot_interruptions() {
     for (action, is_ending) in [("hibernate", false), ("stop", true), ("terminate", true)] {
         double.set(AWS_SPOT_ACTION, json!({"action": action, "time": "2026-09-18T08:22:00Z"}).to_string());
         let expected = format!("AWS will {action} this spot instance at 2026-09-18T08:22:00Z");
-        assert_eq!(cloud.termination_notice().await.unwrap(), is_ending.then_some(expected));
+        assert_eq!(
+            cloud.termination_notice().await.unwrap().map(|it| it.reason),
+            is_ending.then_some(expected)
+        );
     }
+}
+
+#[tokio::test]
+async fn an_aws_instance_is_not_in_service_while_its_state_may_yet_be_published() {
+    let (machine, double) = Machine::at(Provider::Aws);
+    let cloud = Cloud::detect(&machine.host()).unwrap();
+    for (uptime, in_service) in [("12.5 20.0\n", false), ("75.0 140.0\n", true)] {
+        machine.write("/proc/uptime", uptime);
+        assert_eq!(cloud.in_service().await.unwrap(), in_service, "{uptime}");
+    }
+    double.set("/latest/meta-data/tags/instance/aws:autoscaling:groupName", "workers");
+    assert!(!cloud.in_service().await.unwrap());
 }
 
 #[tokio::test]
@@ -114,7 +124,8 @@ async fn gcp_and_azure_tell_only_of_this_machines_end() {
     double.set("/computeMetadata/v1/instance/maintenance-event", "MIGRATE_ON_HOST_MAINTENANCE");
     assert_eq!(gcp.termination_notice().await.unwrap(), None);
     double.set(GCP_PREEMPTED, "TRUE");
-    assert!(gcp.termination_notice().await.unwrap().unwrap().contains("preempted"));
+    let notice = gcp.termination_notice().await.unwrap().unwrap();
+    assert!(notice.reason.contains("preempted") && notice.deadline < Span::Seconds(30));
 
     let (azure, double) = cloud(Provider::Azure);
     for (kind, name, is_ending) in [

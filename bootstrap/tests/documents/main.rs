@@ -41,7 +41,7 @@ fn cluster(text: impl AsRef<[u8]>, sets: &[&str]) -> Result<Spec, Vec<Mistake>> 
 
 fn node(text: &str, sets: &[&str]) -> Result<NodeDocument, Vec<Mistake>> {
     let tree = tree::parse("node.yaml", text.as_bytes()).unwrap();
-    spec::read_node("node.yaml", tree, &owned(sets)).map_err(|mistakes| mistakes.0)
+    spec::read_node("node.yaml", tree, &owned(sets), false).map_err(|mistakes| mistakes.0)
 }
 
 fn small(more: &str) -> Result<Spec, Vec<Mistake>> {

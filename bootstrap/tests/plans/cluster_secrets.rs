@@ -33,12 +33,12 @@ fn assert_holds_all_of(read: &Value, stored: &Value) {
 fn the_cluster_state_opens_and_is_the_same_once_sealed() {
     let (clear, key) = (slot(include_str!("format-1/nodeseed.json")), keys().server);
     let stored = document(&clear, "cluster.json");
-    let state = cluster_state::read(&clear, &key).unwrap().unwrap();
+    let state = cluster_state::reconciled(&clear, None).unwrap().unwrap();
     assert_holds_all_of(&json!(state), &stored);
     assert_holds_all_of(&json!(parse_spec(&state.spec).unwrap()), &stored["spec"]);
 
     let sealed = clear.with_sealed(&key, &state);
-    let mut migrated = json!(cluster_state::read(&sealed, &key).unwrap());
+    let mut migrated = json!(cluster_state::reconciled(&sealed, sealed.read_sealed(&key).unwrap()).unwrap());
     assert!(!sealed.has_clear() && migrated["format"] == 2);
     migrated["format"] = json!(1);
     assert_holds_all_of(&migrated, &stored);

@@ -6,7 +6,7 @@ seed:
   url: https://prod.k8s.example.net:9443
 endpoint: prod.k8s.example.net:6443
 distribution: k3s
-version: v1.34.3+k3s1
+version: v1.36.5+k3s1
 
 # Each pool becomes an Auto Scaling group of `count` instances.
 pools:

@@ -4,7 +4,7 @@ name: rack
 seed:
   url: https://10.10.0.1:9443
 distribution: k3s
-version: v1.34.3+k3s1
+version: v1.36.5+k3s1
 
 artifacts:
   mirror: http://10.10.0.1:8080/site

@@ -4,7 +4,7 @@ name: homelab
 seed:
   url: https://192.168.30.2:9443
 distribution: k3s
-version: v1.34.3+k3s1
+version: v1.36.5+k3s1
 
 # Keep these addresses out of your router's DHCP range.
 addons:

@@ -4,7 +4,7 @@ name: pis
 seed:
   url: https://192.168.1.10:9443
 distribution: k3s
-version: v1.34.3+k3s1
+version: v1.36.5+k3s1
 
 pools:
   server:

@@ -13,8 +13,10 @@ const FORM: &str = "write it as docs/seed.md shows, with the signs in its passwo
 #[derive(Clone, PartialEq)]
 pub struct Database {
     pub settings: tokio_postgres::Config,
-    /// Left to the address: on unless it is this machine's. TLS always checks the certificate and its name.
+    /// Left to the address: on unless it is this machine's. TLS always checks the certificate's authority.
     pub tls: Option<bool>,
+    /// Off only where psql would not check it, and the authority is the user's own.
+    pub checks_name: bool,
     /// In place of the system's.
     pub authorities: Option<Vec<CertificateDer<'static>>>,
     authorities_file: Option<PathBuf>,
@@ -61,7 +63,9 @@ fn parse(text: &str) -> Result<Database, String> {
     if settings.get_application_name().is_none() {
         settings.application_name("nodeseed-server");
     }
+    let is_lenient = query.split('&').any(|option| matches!(option, "sslmode=require" | "sslmode=verify-ca"));
     Ok(Database {
+        checks_name: !is_lenient || authorities_file.is_none(),
         settings,
         tls: tls.or(authorities_file.is_some().then_some(true)),
         authorities: None,

@@ -5,7 +5,7 @@ use super::refused::{Refused, too_slow};
 use super::socket::Socket;
 use super::{Stopping, stopped};
 use crate::limits::{
-    ACTION_BYTES, HANDSHAKE_TIME, HEAD_BUFFER_BYTES, HEAD_BYTES, HEAD_TIME, LINGER_TIME, SPARE_FILES,
+    HANDSHAKE_TIME, HEAD_BUFFER_BYTES, HEAD_BYTES, HEAD_TIME, LINGER_BYTES, LINGER_TIME, SPARE_FILES,
     STOP_TIME, STRANGERS,
 };
 use crate::log;
@@ -138,7 +138,7 @@ async fn attend(
         };
         if conversation.await == Some(true) {
             // Closing over a refused, unread body would reset the connection and lose the refusal.
-            let mut rest = (&mut stream).take(4 * ACTION_BYTES as u64);
+            let mut rest = (&mut stream).take(LINGER_BYTES as u64);
             let _ = timeout(LINGER_TIME, tokio::io::copy(&mut rest, &mut tokio::io::sink())).await;
         }
     };

@@ -5,6 +5,7 @@ use super::postgres_connection::{Link, connect, explain};
 use crate::config::Database;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use nodeseed_protocol::Checkpoint;
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 use tokio::runtime::Runtime;
 use tokio::sync::mpsc;
@@ -38,21 +39,24 @@ const MIGRATIONS: [&str; 2] = [
 /// Which database this is, and when its server started. A promotion or a point-in-time recovery begins a new
 /// timeline, which shows in the recovery's record until the next checkpoint, and then in that.
 const SERVER: &str = "
-    SELECT concat_ws(' ', (pg_control_system()).system_identifier,
-                     greatest((pg_control_recovery()).min_recovery_end_timeline, (pg_control_checkpoint()).timeline_id),
-                     (SELECT oid FROM pg_database WHERE datname = current_database())),
-           extract(epoch FROM pg_postmaster_start_time())
+    concat_ws(' ', (pg_control_system()).system_identifier,
+              greatest((pg_control_recovery()).min_recovery_end_timeline, (pg_control_checkpoint()).timeline_id),
+              (SELECT oid FROM pg_database WHERE datname = current_database())),
+    extract(epoch FROM pg_postmaster_start_time()), pg_is_in_recovery()
 ";
+const VERSIONS: &str = "(SELECT string_agg(root_id || ':' || xmin, ' ') FROM clusters)";
+/// A pooler may drop the word of other replicas, so a transaction now and then also looks for what has changed.
+const COMPARE_EVERY: Duration = Duration::from_secs(1);
 
-/// A replica that freezes in a transaction loses it before the others tire of waiting. A commit is synced
-/// whatever the database's default, though a stricter default stays.
-const SESSION: &str = "
-    SET search_path = nodeseed;
-    SET idle_in_transaction_session_timeout = '5s';
-    SET lock_timeout = '7s';
-    SET default_transaction_isolation = 'read committed';
-    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off';
-    LISTEN nodeseed;
+/// Behind a pooler each transaction may have another session, and even another server. A replica that freezes in one
+/// loses it before the others tire of waiting. A commit is synced, also on a synchronous standby, whatever the
+/// database's default; a stricter default stays.
+const BEGIN: &str = "
+    BEGIN ISOLATION LEVEL READ COMMITTED;
+    SET LOCAL search_path = nodeseed;
+    SET LOCAL idle_in_transaction_session_timeout = '5s';
+    SET LOCAL lock_timeout = '7s';
+    SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') <> 'remote_apply';
 ";
 const ANSWER_TIME: Duration = Duration::from_secs(9);
 const MIGRATION_TIME: Duration = Duration::from_secs(60);
@@ -64,8 +68,10 @@ pub struct Postgres {
     events: mpsc::UnboundedSender<Event>,
     link: Option<Link>,
     failed: Option<(Instant, String)>,
-    /// The place and boot of the server at the other end of the link.
+    /// The place and boot of the server that has the transaction.
     server: [String; 2],
+    /// Each cluster with the transaction that last wrote it, and when that was read.
+    versions: (BTreeSet<String>, Instant),
     /// The store's id, and the most writes that this replica has known it to hold.
     seen: (String, u64),
     /// The same, once the transaction under way has committed.
@@ -78,7 +84,17 @@ impl Postgres {
     pub fn new(database: Database, events: mpsc::UnboundedSender<Event>) -> Result<Self> {
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
         let (server, seen) = Default::default();
-        Ok(Self { database, events, link: None, failed: None, server, seen, pending: None, runtime })
+        Ok(Self {
+            database,
+            events,
+            link: None,
+            failed: None,
+            server,
+            versions: (BTreeSet::new(), Instant::now()),
+            seen,
+            pending: None,
+            runtime,
+        })
     }
 
     fn reconnect(&mut self) -> Result<()> {
@@ -87,9 +103,7 @@ impl Postgres {
         }
         let attempt = self.runtime.block_on(connect(&self.database, &self.events)).and_then(|link| {
             self.link = Some(link);
-            self.script(SESSION, ANSWER_TIME)?;
-            let server = self.script(SERVER, ANSWER_TIME)?;
-            self.server = server.try_into().ok().context("PostgreSQL does not say which server it is")?;
+            self.script("LISTEN nodeseed", ANSWER_TIME)?;
             self.migrate()
         });
         match &attempt {
@@ -102,9 +116,11 @@ impl Postgres {
     /// One replica at a time, and whole or not at all.
     fn migrate(&mut self) -> Result<()> {
         let found = self.script(
-            "BEGIN; SELECT pg_advisory_xact_lock(hashtext('nodeseed'), 0);
+            &format!(
+                "{BEGIN} SELECT pg_advisory_xact_lock(hashtext('nodeseed'), 0);
              SELECT (SELECT count(*) FROM pg_namespace WHERE nspname = 'nodeseed'),
-                    (SELECT count(*) FROM pg_tables WHERE schemaname = 'nodeseed' AND tablename = 'store')",
+                    (SELECT count(*) FROM pg_tables WHERE schemaname = 'nodeseed' AND tablename = 'store')"
+            ),
             ANSWER_TIME,
         )?;
         if found[0] == "0" {
@@ -133,11 +149,20 @@ impl Postgres {
 
     /// Read after the statements in `first`. All of it may change under a running replica.
     fn identify(&mut self, first: &str) -> Result<Moment> {
-        let select = "SELECT id, format, (extract(epoch FROM clock_timestamp()) * 1000)::bigint, \
-                      writes, place, boot, xmin FROM store";
-        let row = self.script(&format!("{first}{select}"), ANSWER_TIME)?;
-        let [store_id, format, now_ms, writes, place, boot, writer] =
+        let compares = self.versions.1.elapsed() >= COMPARE_EVERY;
+        let select = format!(
+            "SELECT id, format, (extract(epoch FROM clock_timestamp()) * 1000)::bigint, writes, place, boot, xmin, \
+             {SERVER}, {} FROM store",
+            if compares { VERSIONS } else { "''" }
+        );
+        let row = self.script(&format!("{BEGIN}{first}{select}"), ANSWER_TIME)?;
+        let [store_id, format, now_ms, writes, place, boot, writer, server, started, is_standby, versions] =
             row.try_into().ok().with_context(lost_id)?;
+        ensure!(is_standby == "f", "PostgreSQL is a standby now");
+        self.server = [server, started];
+        if compares {
+            self.tell_changes(&versions);
+        }
         known_format(&format)?;
         let stored = Checkpoint { writes: writes.parse()?, place, boot };
         let writes = if self.seen.0 == store_id { self.seen.1.max(stored.writes) } else { stored.writes };
@@ -146,6 +171,16 @@ impl Postgres {
         let [server, boot] = self.server.clone();
         let found = Checkpoint { writes, place: format!("{server} {writer}"), boot };
         Ok(Moment { store_id, now_ms: now_ms.parse()?, stored, found })
+    }
+
+    fn tell_changes(&mut self, versions: &str) {
+        let versions = BTreeSet::from_iter(versions.split_whitespace().map(String::from));
+        for (root_id, _) in
+            versions.symmetric_difference(&self.versions.0).filter_map(|it| it.split_once(':'))
+        {
+            let _ = self.events.send(Event::Changed(root_id.into()));
+        }
+        self.versions = (versions, Instant::now());
     }
 
     /// Runs statements in one round trip, and returns the last row of any.
@@ -189,7 +224,7 @@ impl Engine for Postgres {
             // Every transaction reads this table first.
             Access::Exclusive => "LOCK TABLE store;".into(),
         };
-        self.identify(&format!("BEGIN;{lock}"))
+        self.identify(&lock)
     }
 
     fn query(&mut self, sql: &str, values: &[Value]) -> Result<Vec<Vec<Value>>> {

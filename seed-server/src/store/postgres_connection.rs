@@ -5,6 +5,7 @@ use crate::config::Database;
 use anyhow::{Result, anyhow, ensure};
 use hickory_resolver::TokioResolver;
 use hickory_resolver::config::LookupIpStrategy;
+use nodeseed_tls::Verify;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
@@ -91,15 +92,13 @@ async fn greet<S: AsyncRead + AsyncWrite + Unpin + Send + 'static>(
 ) -> Result<Link> {
     let mut settings = database.settings.clone();
     settings.ssl_mode(if encrypted { SslMode::Require } else { SslMode::Disable });
-    let mut authorities = rustls::RootCertStore::empty();
-    authorities.add_parsable_certificates(match &database.authorities {
+    let authorities = match &database.authorities {
         Some(given) => given.clone(),
         None if encrypted => rustls_native_certs::load_native_certs().certs,
         None => Vec::new(),
-    });
-    let tls = rustls::ClientConfig::builder_with_provider(Arc::new(crate::config::tls_provider()))
-        .with_safe_default_protocol_versions()?
-        .with_root_certificates(authorities)
+    };
+    let verify = if database.checks_name { Verify::AuthorityAndAnyName } else { Verify::Authority };
+    let tls = nodeseed_tls::builder(Arc::new(crate::config::tls_provider()), verify, authorities)?
         .with_no_client_auth();
     let tls = MakeTlsConnect::<S>::make_tls_connect(&mut MakeRustlsConnect::new(tls), name)?;
     let (client, mut connection) =

@@ -10,7 +10,7 @@ fn a_body_may_reach_its_limit_and_not_pass_it() {
     let seed = Seed::opened();
     let action = serde_json::to_string(&claim("a")).unwrap();
     let status = serde_json::to_string(&status(Role::Server, &NodeKey::generate())).unwrap();
-    for (tail, json, limit) in [("/actions", action, 1 << 20), ("/nodes", status, 64 << 10)] {
+    for (tail, json, limit) in [("/actions", action, 24 << 20), ("/nodes", status, 64 << 10)] {
         let (path, bearer) = (path(tail), bearer(Server));
         let full = " ".repeat(limit - json.len()) + &json;
         assert_eq!(seed.call("POST", &path, &bearer, &full).reply().status, 200);

@@ -7,7 +7,7 @@ use std::process::{Command, ExitCode};
 use anyhow::{Context, Result, bail};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::config::{Config, Role};
+use crate::config::{Config, Role, flags};
 use crate::daemons::{self, Daemons};
 use crate::{agent, kubeconfig, log, server, switches, token_command};
 
@@ -54,6 +54,10 @@ fn block_on(work: impl Future<Output = Result<()>>) -> Result<()> {
 }
 
 async fn service(role: Role, args: &[String]) -> Result<()> {
+    if args == ["--help"] {
+        print!("OPTIONS:\n{}", flags::help(role));
+        return Ok(());
+    }
     let config = Config::load(role, args, &std::env::vars().collect())?;
     for key in &config.skipped {
         let message = format!("Unknown flag --{key} found in config.yaml, skipping");

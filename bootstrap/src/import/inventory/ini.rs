@@ -2,6 +2,7 @@
 
 use super::{Fault, Listing, Variable, Variables, values};
 use nodeseed_core::spec::Mistake;
+use saphyr_parser::{Event, Parser, ScalarStyle};
 use serde_json::Value;
 
 enum Section {
@@ -66,7 +67,7 @@ fn read_line(
 fn literal(text: &str) -> Value {
     let bare = text.split('#').next().unwrap_or_default().trim();
     let is_structured =
-        text.starts_with(['"', '\'', '[', '{']) && !text.starts_with("{{") && !text.starts_with("{%");
+        text.starts_with(['"', '\'']) || (text.starts_with(['[', '{']) && has_only_literals(text));
     match bare {
         "True" => true.into(),
         "False" => false.into(),
@@ -74,6 +75,18 @@ fn literal(text: &str) -> Value {
         _ if is_structured => values::from_yaml(text).unwrap_or_else(|_| unquoted(text).into()),
         _ => values::integer(bare).unwrap_or_else(|| text.into()),
     }
+}
+
+/// YAML takes a bare word for text, as in `{abc}`. For Python that is a name, and so the whole is no literal.
+fn has_only_literals(text: &str) -> bool {
+    let is_literal = |word: &str| {
+        matches!(word, "True" | "False" | "None") || word.parse::<f64>().is_ok_and(f64::is_finite)
+    };
+    !text.starts_with("{{")
+        && Parser::new_from_str(text).all(|event| match event {
+            Ok((Event::Scalar(word, ScalarStyle::Plain, ..), _)) => is_literal(&word),
+            other => other.is_ok(),
+        })
 }
 
 /// Python bears escapes that YAML refuses.

@@ -18,6 +18,7 @@ impl Translator {
             (Role::Server, &["server_group", "group_name_master"][..], ["server", "master"]),
             (Role::Agent, &["agent_group"][..], ["agent", "node"]),
         ];
+        let mut seen = std::collections::BTreeSet::new();
         for (role, variables, usual) in roles {
             let mut names = Vec::from(usual.map(String::from));
             for variable in variables {
@@ -34,7 +35,7 @@ impl Translator {
                 groups.find(|(group, _)| group.eq_ignore_ascii_case(name))
             });
             for host in hosts.into_iter().flat_map(|(_, hosts)| hosts) {
-                if !self.members.iter().any(|member| member.host == *host) {
+                if seen.insert(host) {
                     self.members.push(Member { host: host.clone(), role });
                 }
             }
@@ -44,8 +45,8 @@ impl Translator {
                 return Err(Mistake::new(&inventory.source, None, "has no servers", fix));
             }
         }
-        let is_member = |host: &&String| self.members.iter().any(|member| member.host == **host);
-        let others: Vec<_> = inventory.hosts.keys().filter(|host| !is_member(host)).cloned().collect();
+
+        let others: Vec<_> = inventory.hosts.keys().filter(|host| !seen.contains(host)).cloned().collect();
         if !others.is_empty() {
             self.account
                 .note(format!("Neither servers nor agents, and so in no pool: {}.", others.join(", ")));

@@ -5,7 +5,7 @@ use super::{Origin, Setting, Translator};
 use ipnet::IpNet;
 use nodeseed_core::spec::Role;
 use serde_json::json;
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::net::IpAddr;
 
 impl Translator {
@@ -30,20 +30,21 @@ impl Translator {
     }
 
     pub(super) fn pools(&mut self, nodes: Vec<ImportedHost>) {
-        let mut pools: Vec<(_, Vec<ImportedHost>)> = Vec::new();
+        let (mut pools, mut places) = (Vec::<(Role, Vec<ImportedHost>)>::new(), HashMap::new());
         for node in nodes {
             let settings: BTreeSet<_> =
                 node.settings.iter().map(|setting| setting.patch().to_string()).collect();
             // A CIDR that spans sites would take in the pods' addresses too.
             let site = node.own_address.as_ref().map(|(address, _)| around(*address, 16, 48));
-            let likeness = (node.member.role, settings, site);
-            match pools.iter_mut().find(|(other, _)| *other == likeness) {
-                Some((_, nodes)) => nodes.push(node),
-                None => pools.push((likeness, vec![node])),
-            }
+            let role = node.member.role;
+            let place = *places.entry((role.name(), settings, site)).or_insert_with(|| {
+                pools.push((role, Vec::new()));
+                pools.len() - 1
+            });
+            pools[place].1.push(node);
         }
         for role in [Role::Server, Role::Agent] {
-            for (index, (_, nodes)) in pools.iter().filter(|((of, ..), _)| *of == role).enumerate() {
+            for (index, (_, nodes)) in pools.iter().filter(|(of, _)| *of == role).enumerate() {
                 let name =
                     if index == 0 { role.name().into() } else { format!("{}-{}", role.name(), index + 1) };
                 self.pool(name, role, nodes);
@@ -60,12 +61,10 @@ impl Translator {
         ));
         let addresses: Vec<IpAddr> =
             nodes.iter().filter_map(|node| Some(node.own_address.as_ref()?.0)).collect();
-        let mut seen = BTreeSet::new();
+        let (mut seen, network) = (BTreeSet::new(), (!addresses.is_empty()).then(|| covering(&addresses)));
         for node in nodes {
-            let address = node
-                .own_address
-                .iter()
-                .map(|(_, origin)| Setting::new("address", covering(&addresses), origin));
+            let address =
+                node.own_address.iter().map(|(_, origin)| Setting::new("address", network.clone(), origin));
             for mut setting in node.settings.iter().cloned().chain(address) {
                 if seen.insert((setting.patch().to_string(), setting.origin.variable.clone())) {
                     setting.path.splice(..0, ["pools".to_owned(), name.clone()]);

@@ -21,35 +21,44 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 const POLL: Duration = Duration::from_millis(250);
-/// AWS advises this; its notice comes two minutes ahead, and the others' half a minute.
-const NOTICE_EVERY: Duration = Duration::from_secs(5);
-/// Leaves time to get out of etcd within AWS's notice. With a shorter one, set `drainDeadline`.
-const NOTICE_DEADLINE: Span = Span::Seconds(90);
 
 pub(crate) async fn await_reason_to_leave(machine: &LocalMachine, opened: &OpenedRecords) -> WakeUp {
     let Some((_, node, _)) = machine.ready().ok().filter(|_| !opened.records.is_empty()) else {
         return std::future::pending().await;
     };
     let usual = node.pool.drain_deadline();
-    let notice = async {
-        let Some(cloud) =
-            node.pool.leaves_on(LeaveOn::Notice).then(|| Cloud::detect(&machine.host)).flatten()
-        else {
-            return std::future::pending().await;
-        };
-        loop {
-            sleep(NOTICE_EVERY).await;
-            if let Ok(Some(notice)) = cloud.termination_notice().await {
-                say(&format!("leaving: {notice}"));
-                return;
-            }
-        }
+    let cloud = node.pool.leaves_on(LeaveOn::Notice).then(|| Cloud::detect(&machine.host)).flatten();
+    let (deadline, returns) = tokio::select! {
+        request = machine.control_socket.await_request() => match cloud.as_ref().filter(|_| request.returns) {
+            // GCP powers a machine off in the moment of its notice.
+            Some(cloud) if let Ok(Some(notice)) = cloud.termination_notice().await => (Some(notice.deadline.min(usual)), true),
+            _ => (request.deadline, request.returns),
+        },
+        deadline = await_notice(cloud.as_ref()) => (Some(deadline.min(usual)), true),
     };
-    let (Terms { deadline, patience }, returns) = tokio::select! {
-        request = machine.control_socket.await_request() => (departures::terms(request.deadline, request.returns, usual), request.returns),
-        () = notice => (departures::terms(Some(NOTICE_DEADLINE.min(usual)), true, usual), true),
-    };
+    let Terms { deadline, patience } = departures::terms(deadline, returns, usual);
     WakeUp::Leave(Departure { deadline, returns, patience, is_ordered: false })
+}
+
+/// Returns the time that is left for a drain.
+async fn await_notice(cloud: Option<&Cloud>) -> Span {
+    let Some(cloud) = cloud else { return std::future::pending().await };
+    let mut is_failing = false;
+    loop {
+        sleep(cloud.notice_interval()).await;
+        let answer = cloud.termination_notice().await;
+        match &answer {
+            Ok(Some(notice)) => {
+                say(&format!("leaving: {}", notice.reason));
+                return notice.deadline;
+            }
+            Err(error) if !is_failing => {
+                say(&format!("warning: a termination notice would be missed: {error:#}"))
+            }
+            _ => {}
+        }
+        is_failing = answer.is_err();
+    }
 }
 
 /// A server goes on standing for keeper: if all of them leave, one must refuse.

@@ -4,7 +4,7 @@ use crate::distro::{self, LocalNode};
 use crate::host::Host;
 use crate::keeper::{name_owners, names};
 use crate::kube::failover::{FailoverApi, endpoints};
-use crate::kube::{Api, status_of};
+use crate::kube::status_of;
 use crate::log::say;
 use crate::net::poll;
 use anyhow::{Result, bail, ensure};
@@ -20,10 +20,7 @@ const RIVAL_CHECK: Duration = Duration::from_secs(3);
 pub(crate) fn api_with_token(node: &LocalNode, ticket: &Ticket) -> Result<Option<FailoverApi>> {
     let Some(login) = distro::of(&node.spec).token_login(ticket) else { return Ok(None) };
     let others: Vec<_> = ticket.servers.iter().copied().filter(|server| *server != node.address()).collect();
-    let apis = endpoints(&node.spec, &others)
-        .into_iter()
-        .map(|at| Api::with_token(&at, &login.authority, &login.token));
-    Ok(Some(FailoverApi::new(apis.collect::<Result<_>>()?)))
+    FailoverApi::with_token(&login.authority, &login.token, &endpoints(&node.spec, &others)).map(Some)
 }
 
 /// Keeps agents from the server's name. Returns another name if an agent has had this one, whose certificate would

@@ -2,7 +2,7 @@
 
 use super::{Overview, ReportedNode};
 use crate::addons;
-use crate::operator::change::example_server;
+use crate::operator::example;
 use nodeseed_core::model::activity::Activity;
 use nodeseed_core::model::addon_status::AddonStatus;
 use nodeseed_core::spec::{Role, Spec};
@@ -33,7 +33,7 @@ impl Overview {
 
     /// A line for each live node, and each add-on, that is not well.
     pub fn unwell(&self) -> Vec<String> {
-        let server = self.spec.as_ref().and_then(|spec| example_server(spec).ok());
+        let server = self.spec.as_ref().and_then(|spec| example::server(spec).ok());
         let wanted = server.as_ref().map(addons::names).unwrap_or_default();
         self.nodes.iter().filter_map(node_fault).chain(addon_faults(&wanted, &self.addons)).collect()
     }

@@ -1,10 +1,11 @@
 //! Adds our part to user-data that is the user's own, and changes nothing else in it.
 
 use super::payload::Additions;
+use super::{cloud_init, insertion};
 use crate::userdata::unwrap::{self, GZIP_MAGIC};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use nodeseed_core::spec::tree::{self, Content, Item};
-use nodeseed_core::spec::{MAX_USER_DATA, Mistake, yaml};
+use nodeseed_core::spec::tree::{self, Item};
+use nodeseed_core::spec::{MAX_USER_DATA, Mistake, json};
 use nodeseed_protocol::{sha256_hex, text};
 use serde_json::{Value, json};
 use std::io::Read;
@@ -12,6 +13,7 @@ use std::path::Path;
 
 /// cloud-init reads the rule from the later part alone, so ours goes last.
 const APPENDING: &str = "Merge-Type: dict(no_replace,recurse_list)+list(append)";
+const UNITS: &[&str] = &["systemd", "units"];
 
 /// The user's file.
 pub(crate) struct Own {
@@ -67,7 +69,8 @@ impl Own {
                 self.refuse("its first line is not `#cloud-config`", "add that line, or use --format mime")
             );
         }
-        self.with_yaml(additions)
+        cloud_init::check_config(&self.file, &self.text, additions)?;
+        self.with_yaml(&self.text, additions)
     }
 
     pub(super) fn with_butane(&self, additions: &Additions) -> Result<String, Mistake> {
@@ -75,12 +78,46 @@ impl Own {
         if tree.get("variant").and(tree.get("version")).is_none() {
             return Err(self.refuse("not Butane", "give a file with `variant` and `version`"));
         }
-        self.with_yaml(&self.without_clashes(&tree, additions)?)
+        let (kept, mut text) = (self.without_clashes(&tree, additions)?, self.text.clone());
+        let said = |key| tree.get(key).and_then(Item::text);
+        // SHA-256 came with 1.1.0, which reads every config of 1.0.0.
+        if (said("variant"), said("version")) == (Some("fcos"), Some("1.0.0"))
+            && json!(kept).to_string().contains("sha256-")
+        {
+            let line = tree.get("version").and_then(|version| version.line);
+            let raised = |(number, text): (usize, &str)| {
+                if Some(number) == line { text.replacen("1.0.0", "1.1.0", 1) } else { text.into() }
+            };
+            text = (1..).zip(text.split_inclusive('\n')).map(raised).collect();
+        }
+        self.with_yaml(&self.with_unit_enabled(text, our_unit(additions))?, &kept)
+    }
+
+    /// For a unit to which the user has given drop-ins.
+    fn with_unit_enabled(&self, text: String, name: &str) -> Result<String, Mistake> {
+        let tree = self.tree(&text)?;
+        let Some((_, unit)) = own_unit(&tree, name).filter(|(_, unit)| flag(unit, "enabled").is_none())
+        else {
+            return Ok(text);
+        };
+        let is_enabled = |text: &String| {
+            self.tree(text).is_ok_and(|tree| {
+                own_unit(&tree, name).is_some_and(|(_, unit)| flag(unit, "enabled") == Some(true))
+            })
+        };
+        let line = unit.get("name").and_then(|name| name.line).filter(|_| unit.get("enabled").is_none());
+        let enabled = line.and_then(|line| insertion::with_line_beside(&text, line, "name", "enabled: true"));
+        enabled
+            .filter(is_enabled)
+            .ok_or_else(|| self.refuse(&format!("{name} is not enabled"), "give it `enabled: true`"))
     }
 
     pub(super) fn with_ignition(&self, additions: &Additions) -> Result<String, Mistake> {
         let not_ignition =
             || self.refuse("not an Ignition config of version 3", "give one, or use --format butane");
+        if self.text.trim_start().starts_with('{') {
+            json::check(&self.file, &self.text)?;
+        }
         let mut config: Value = serde_json::from_str(&self.text).map_err(|_| not_ignition())?;
         match config["ignition"]["version"].as_str() {
             // SHA-256 came with 3.1, which reads every config of 3.0.
@@ -88,15 +125,14 @@ impl Own {
             Some(version) if version.starts_with("3.") => {}
             _ => return Err(not_ignition()),
         }
-        for (keys, items) in self.without_clashes(&self.tree(&self.text)?, additions)? {
-            let list = keys.iter().try_fold(&mut config, |parent, key| {
-                (parent.is_object() || parent.is_null()).then(|| &mut parent[key])
-            });
-            match list.ok_or_else(not_ignition)? {
-                Value::Array(own) => own.extend(items),
-                list @ Value::Null => *list = items.into(),
-                _ => return Err(not_ignition()),
-            }
+        let tree = self.tree(&self.text)?;
+        for (keys, items) in self.without_clashes(&tree, additions)? {
+            insertion::list_at(&mut config, keys).ok_or_else(not_ignition)?.extend(items);
+        }
+        if let Some((at, _)) = own_unit(&tree, our_unit(additions)) {
+            let unit =
+                insertion::list_at(&mut config, UNITS).and_then(|units| units.get_mut(at)?.as_object_mut());
+            unit.ok_or_else(not_ignition)?.insert("enabled".into(), true.into());
         }
         Ok(format!("{config:#}\n"))
     }
@@ -110,9 +146,19 @@ impl Own {
                 "merge into the config that it names",
             ));
         }
+        if let Some((_, unit)) = own_unit(tree, our_unit(additions))
+            && (flag(unit, "enabled") == Some(false) || flag(unit, "mask") == Some(true))
+        {
+            return Err(self.refuse(
+                &format!("{} would never start", our_unit(additions)),
+                "remove its `enabled` and `mask`",
+            ));
+        }
         let mut kept = Additions::new();
         for (keys, items) in additions {
-            let own = descend(tree, keys).map_or(&[][..], Item::items);
+            let lists = [keys, &["storage", "links"][..], &["storage", "directories"]];
+            let own =
+                Vec::from_iter(lists.iter().filter_map(|keys| descend(tree, keys)).flat_map(Item::items));
             let name =
                 |item: &Value| item["path"].as_str().or(item["name"].as_str()).unwrap_or_default().to_owned();
             let taken = |item: &&Value| {
@@ -130,15 +176,9 @@ impl Own {
         Ok(kept)
     }
 
-    /// Lines are put in, and none is rewritten: comments stay, and so does the type of every value.
-    fn with_yaml(&self, additions: &Additions) -> Result<String, Mistake> {
-        additions.iter().try_fold(self.text.clone(), |text, (keys, items)| {
-            let count = |tree: &Item| descend(tree, keys).map_or(0, |list| list.items().len());
-            let before = self.tree(&text)?;
-            let has_grown = |text: &String| {
-                self.tree(text).is_ok_and(|after| count(&after) == count(&before) + items.len())
-            };
-            inserted(&text, &before, keys, items).filter(has_grown).ok_or_else(|| {
+    fn with_yaml(&self, text: &str, additions: &Additions) -> Result<String, Mistake> {
+        additions.iter().try_fold(text.to_owned(), |text, (keys, items)| {
+            insertion::with_items(&text, keys, items).ok_or_else(|| {
                 let cause = format!("`{}` is written in a way that cannot be added to", keys.join("."));
                 self.refuse(
                     &cause,
@@ -149,17 +189,16 @@ impl Own {
     }
 
     /// The user's part, if there is one, and then `ours`.
-    pub(super) fn multipart(own: Option<&Self>, ours: &str) -> Result<String, Mistake> {
+    pub(super) fn multipart(
+        own: Option<&Self>,
+        additions: &Additions,
+        ours: &str,
+    ) -> Result<String, Mistake> {
+        own.iter().try_for_each(|own| cloud_init::check_part(&own.file, &own.text, additions))?;
         let ours = part("text/cloud-config", &format!("{APPENDING}\n"), ours);
         let own = own.map(|own| match &own.text {
             text if unwrap::is_mime(text.as_bytes()) => Ok(text.clone()),
-            // cloud-init tells the type of a text/plain part from its first line.
-            text if ["#!", "#cloud-", "#include", "#part-handler", "## template:"]
-                .iter()
-                .any(|mark| text.to_lowercase().starts_with(mark)) =>
-            {
-                Ok(part("text/plain", "", text))
-            }
+            text if cloud_init::has_mark(text) => Ok(part("text/plain", "", text)),
             _ => Err(own.refuse(
                 "cloud-init would pass it over",
                 "start it with `#cloud-config` or `#!`, or give MIME",
@@ -188,28 +227,16 @@ fn descend<'a>(tree: &'a Item, keys: &[&str]) -> Option<&'a Item> {
     keys.iter().try_fold(tree, |node, key| node.get(key))
 }
 
-/// `text` with `items` at the end of the list under `keys`, which is made if it is missing.
-fn inserted(text: &str, tree: &Item, keys: &[&str], items: &[Value]) -> Option<String> {
-    let lines: Vec<_> = text.lines().collect();
-    let is_content = |line: &&str| !line.trim().is_empty() && !line.trim_start().starts_with('#');
-    let indent = |line: &str| line.len() - line.trim_start_matches(' ').len();
-    // The lines, and the keys still missing, of the deepest value that is there.
-    let (mut node, mut missing, mut start, mut end) = (tree, keys, 0, lines.len());
-    while let (Content::Map(entries), [key, rest @ ..]) = (&node.content, missing) {
-        let Some(at) = entries.iter().rposition(|entry| entry.key == *key) else { break };
-        let next = entries.get(at + 1).and_then(|entry| entry.line).map(|line| line - 1);
-        (node, missing, start, end) = (&entries[at].value, rest, entries[at].line?, next.unwrap_or(end));
-    }
-    let block = lines.get(start..end)?;
-    let depth = block.iter().copied().filter(|line| !line.starts_with("---")).find(is_content).map(indent);
-    let depth = depth.unwrap_or_else(|| start.checked_sub(1).map_or(0, |key| indent(lines[key]) + 2));
-    // A comment at the margin is about what follows.
-    let end = start
-        + block.iter().rposition(|line| !line.starts_with('#') && *line != "...").map_or(0, |at| at + 1);
-    let end = if start == 0 && tree.is_null() { lines.len() } else { end };
-    let value = missing.iter().rfold(json!(items), |value, key| json!({*key: value}));
-    let pad = |line: &str| if line.is_empty() { "\n".into() } else { format!("{:depth$}{line}\n", "") };
-    let added: String = yaml::write(&value).lines().map(pad).collect();
-    let joined = |lines: &[&str]| lines.iter().map(|line| format!("{line}\n")).collect::<String>();
-    Some(joined(&lines[..end]) + &added + &joined(&lines[end..]))
+fn own_unit<'a>(tree: &'a Item, name: &str) -> Option<(usize, &'a Item)> {
+    let units = descend(tree, UNITS).map_or(&[][..], Item::items);
+    units.iter().enumerate().find(|(_, unit)| unit.get("name").and_then(Item::text) == Some(name))
+}
+
+fn flag(unit: &Item, key: &str) -> Option<bool> {
+    unit.get(key).and_then(Item::boolean)
+}
+
+fn our_unit(additions: &Additions) -> &str {
+    let mut units = additions.iter().filter(|(keys, _)| *keys == UNITS).flat_map(|(_, units)| units);
+    units.find_map(|unit| unit["name"].as_str()).unwrap_or_default()
 }

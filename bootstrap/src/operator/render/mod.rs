@@ -1,5 +1,7 @@
 //! The files that follow from `cluster.yaml`, the root key and the options, and from nothing else.
 
+mod cloud_init;
+mod insertion;
 mod ipxe;
 mod iso;
 mod merge;
@@ -118,7 +120,8 @@ pub(crate) fn files_of(cluster: &ClusterDir, pool: &str, options: &Options) -> a
     let alone = format!("#cloud-config\n{}", yaml::write(&Value::Object(lists.collect())));
     let own = options.own.as_ref();
     let cloud_config = || own.map_or_else(|| Ok(alone.clone()), |own| own.with_cloud_config(&additions));
-    let for_cloud_init = || cloud_config().or_else(|_| Own::multipart(own, &alone));
+    let multipart = || Own::multipart(own, &additions, &alone);
+    let for_cloud_init = || cloud_config().or_else(|_| multipart());
     // Whoever knows the name of a server's file can fetch it.
     let is_hidden = options.url.is_some() && role == Role::Server;
     let stem = if is_hidden { format!("{pool}.{}", cluster.served_token()) } else { pool.into() };
@@ -127,7 +130,7 @@ pub(crate) fn files_of(cluster: &ClusterDir, pool: &str, options: &Options) -> a
     let files = match options.format {
         None => for_cloud_init().map(|text| file("user-data", text)),
         Some(Format::CloudConfig) => cloud_config().map(|text| file("user-data", text)),
-        Some(Format::Mime) => Own::multipart(own, &alone).map(|text| file("mime", text)),
+        Some(Format::Mime) => multipart().map(|text| file("mime", text)),
         // 3.3.0 is the lowest version that Butane makes for Flatcar.
         Some(Format::Ignition) => (own.unwrap_or(&Own::of("", r#"{"ignition": {"version": "3.3.0"}}"#)))
             .with_ignition(&payload.ignition())

@@ -9,7 +9,7 @@ use crate::operator::directory::{ClusterDir, ROOT_KEY_FILE};
 use crate::operator::gitignore;
 use anyhow::{Context, Result, bail, ensure};
 use nodeseed_core::problem::BadInput;
-use nodeseed_core::spec::{Mistake, Mistakes, Role};
+use nodeseed_core::spec::{Mistake, Mistakes, NodeDocument, Role};
 use nodeseed_protocol::text;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -49,8 +49,8 @@ impl Scope<'_> {
 struct Folder {
     files: Vec<File>,
     patterns: BTreeSet<String>,
-    /// Servers' files under names that anyone could guess.
-    exposed: Vec<PathBuf>,
+    /// Servers' files under names that anyone could guess, and the files of dropped pools.
+    outdated: BTreeSet<PathBuf>,
     is_served: bool,
 }
 
@@ -107,6 +107,12 @@ impl Output {
                 if !is_unrecorded || output.may_replace(cluster, pool, scope)? {
                     output.folders.entry(out.clone()).or_default().add(cluster, pool, &options, &out)?;
                 }
+            }
+        }
+        for (out, folder) in output.folders.iter_mut().filter(|_| matches!(scope, Scope::All)) {
+            for path in dropped_in(cluster, out) {
+                output.notes.push(format!("removing {}, as its pool is gone", path.display()));
+                folder.outdated.insert(path);
             }
         }
         output.check_places(cluster, record)?;
@@ -177,7 +183,7 @@ impl Output {
                 }
                 written.push(path);
             }
-            for path in &folder.exposed {
+            for path in &folder.outdated {
                 fs::remove_file(path).with_context(|| format!("cannot remove {}", path.display()))?;
             }
         }
@@ -199,7 +205,7 @@ impl Folder {
         }
         self.files.extend(files);
         if options.url.is_some() && !std::mem::replace(&mut self.is_served, true) {
-            self.exposed = exposed_in(cluster, out);
+            self.outdated.extend(exposed_in(cluster, out));
         }
         Ok(())
     }
@@ -209,21 +215,51 @@ impl Folder {
 fn exposed_in(cluster: &ClusterDir, out: &Path) -> Vec<PathBuf> {
     let pools = cluster.spec.pools_or_default();
     let servers = pools.keys().filter(|pool| cluster.spec.role_of(pool) == Some(Role::Server));
-    let is_ours = |path: &PathBuf| {
-        let seed = crate::userdata::load(path).ok().flatten().and_then(|document| document.seed);
-        let key = seed.map(|seed| serde_json::json!(seed.key));
-        let key = key.and_then(|key| key.as_str()?.parse::<nodeseed_protocol::RoleKey>().ok());
-        key.is_some_and(|key| key.root_id() == cluster.root.id())
-    };
+    let is_ours = |path: &PathBuf| own_document(cluster, path).is_some();
     let mut exposed = Vec::new();
     for pool in servers {
         let documents = ["user-data", "ign", "mime", "bu"].map(|ending| out.join(format!("{pool}.{ending}")));
         exposed.extend(documents.into_iter().filter(is_ours));
-        let script = out.join(format!("{pool}.ipxe"));
-        let points_at_it = |text: String| text.contains(&format!("/{pool}.user-data nodeseed.sha256="));
-        exposed.extend(read_text(&script).is_ok_and(points_at_it).then_some(script));
+        exposed.extend(script_for(out, pool));
     }
     exposed
+}
+
+fn script_for(out: &Path, stem: &str) -> Option<PathBuf> {
+    let script = out.join(format!("{stem}.ipxe"));
+    let points_at_it = |text: String| {
+        [".user-data nodeseed.sha256=", ".ign"].iter().any(|end| text.contains(&format!("/{stem}{end}")))
+    };
+    read_text(&script).is_ok_and(points_at_it).then_some(script)
+}
+
+/// The node document in the file, if it holds a key of this cluster.
+fn own_document(cluster: &ClusterDir, path: &Path) -> Option<NodeDocument> {
+    let document = crate::userdata::load_for(path, true).ok()??;
+    let key = serde_json::json!(document.seed.as_ref()?.key)
+        .as_str()?
+        .parse::<nodeseed_protocol::RoleKey>()
+        .ok()?;
+    (key.root_id() == cluster.root.id()).then_some(document)
+}
+
+/// What was rendered into `out` for pools that the spec no longer has. It holds a key, and no machine could join by it.
+fn dropped_in(cluster: &ClusterDir, out: &Path) -> Vec<PathBuf> {
+    let mut dropped = Vec::new();
+    for path in fs::read_dir(out).into_iter().flatten().flatten().map(|entry| entry.path()) {
+        let Some((stem, ending)) = path.file_name().and_then(|name| name.to_str()?.rsplit_once('.')) else {
+            continue;
+        };
+        let pool = stem.split('.').next().unwrap_or_default();
+        if ["user-data", "ign", "mime", "bu", "iso"].contains(&ending)
+            && pool != SEED
+            && cluster.spec.role_of(pool).is_none()
+            && own_document(cluster, &path).is_some_and(|document| document.pool.as_deref() == Some(pool))
+        {
+            dropped.extend(script_for(out, stem).into_iter().chain([path.clone()]));
+        }
+    }
+    dropped
 }
 
 /// Options that do not go together, whether they were typed now or are remembered.

@@ -46,10 +46,10 @@ impl Payload<'_> {
             let script =
                 include_str!("download.sh").replacen("\nurl='' sha256='' program=''\n", &settings, 1);
             // The unit fetches it, so that a failed download is tried again.
-            let drop_in = format!("{}ExecStartPre={DOWNLOADER}\nTimeoutStartSec=15min\n", run_downloaded());
+            let drop_in = format!("[Service]\nExecStartPre={DOWNLOADER}\nTimeoutStartSec=15min\n");
             files.extend([
                 file(DOWNLOADER, "0700", &script),
-                file("/etc/systemd/system/nodeseed.service", "0644", UNIT),
+                file("/etc/systemd/system/nodeseed.service", "0644", &downloaded_unit()),
                 file(&format!("/etc/systemd/system/nodeseed.service.d/{DROP_IN}"), "0644", &drop_in),
             ]);
         }
@@ -81,13 +81,14 @@ impl Payload<'_> {
         if let Some(Download { url, sha256 }) = self.download {
             let hash = format!("sha256-{sha256}");
             files.push(file(PROGRAM, 0o755, json!({"source": url, "verification": {"hash": hash}})));
-            unit["contents"] = json!(UNIT);
-            unit["dropins"] = json!([{"name": DROP_IN, "contents": run_downloaded()}]);
+            unit["contents"] = json!(downloaded_unit());
         }
         vec![(&["storage", "files"], files), (&["systemd", "units"], vec![unit])]
     }
 }
 
-fn run_downloaded() -> String {
-    format!("[Service]\nExecStart=\nExecStart={PROGRAM} node run\n")
+/// systemd up to 246 refuses a whole unit whose program it cannot find by name, whatever a drop-in says.
+fn downloaded_unit() -> String {
+    let lines = UNIT.lines().filter(|line| !line.starts_with("# systemd looks"));
+    lines.map(|line| line.replace("ExecStart=nodeseed ", &format!("ExecStart={PROGRAM} ")) + "\n").collect()
 }

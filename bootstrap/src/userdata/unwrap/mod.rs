@@ -6,7 +6,7 @@ mod mime;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use nodeseed_core::spec::tree::{self, Budget, Item};
-use nodeseed_core::spec::{MAX_USER_DATA, Mistake, NODE_DOCUMENT_PATH};
+use nodeseed_core::spec::{MAX_USER_DATA, Mistake, NODE_DOCUMENT_PATH, json};
 use nodeseed_protocol::text;
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -164,6 +164,10 @@ impl Search {
         if let Some(decoded) = from_base64(start).filter(|decoded| !decoded.is_empty()) {
             self.resize(place, bytes.len(), decoded.len())?;
             return self.open(&place.deeper()?, &decoded);
+        }
+        // YAML bears more than Ignition does.
+        if start.starts_with(b"{") && mentions_us(start) && text::lossy(start).contains("\"ignition\"") {
+            json::check(&place.file, &text::lossy(&text))?;
         }
         let tree = match self.parse(place, &text) {
             Ok(tree) => tree,

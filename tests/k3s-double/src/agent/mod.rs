@@ -12,7 +12,7 @@ use crate::client::{self, Client, status_of};
 use crate::config::Config;
 use crate::kubeconfig::{self, Credential};
 use crate::node::host::{self, Host};
-use crate::node::{Kubelet, registration};
+use crate::node::{Kubelet, registration, runtime};
 use crate::server::settings::Shared;
 use crate::token::Token;
 use crate::{access, log};
@@ -44,6 +44,7 @@ pub async fn run(config: Config) -> Result<()> {
     host::wait_for_snapshotter(&config).await;
     host.check_ip_family(&admission.settings["cluster-cidr"])?;
     host::render_registries(&config)?;
+    runtime::start(&data_dir)?;
     kubeconfig::write_kubelet(&data_dir, &local, &admission.ca, &admission.kubelet)?;
 
     let identity = admission.kubelet.identity();
@@ -76,14 +77,11 @@ pub async fn run(config: Config) -> Result<()> {
     tokio::try_join!(learn_servers, work).map(drop)
 }
 
-/// Presents the certificate of an earlier run, and the token alone if that is refused.
+/// The certificate of an earlier run outranks the token, and counts only while its Node exists.
 async fn join(url: &str, token: Token, host: &Host, earlier: Option<&Credential>) -> Result<Admission> {
     let ca = access::verified_ca(url, &token).await?;
     if let Some(credential) = earlier {
-        match ask(&Client::new(url, &ca, Some(&credential.identity()))?, &ca, host).await {
-            Err(error) if status_of(&error) == Some(401) => {}
-            outcome => return outcome,
-        }
+        return ask(&Client::new(url, &ca, Some(&credential.identity()))?, &ca, host).await;
     }
     ask(&Client::new(url, &ca, None)?.logged_in("node", token.secret), &ca, host).await
 }

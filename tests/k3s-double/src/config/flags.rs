@@ -60,12 +60,22 @@ pub enum Kind {
     List,
 }
 
-pub fn kind(role: Role, name: &str) -> Option<Kind> {
+fn entries(role: Role) -> impl Iterator<Item = &'static str> {
     let own = match role {
         Role::Server => SERVER_ONLY,
         Role::Agent => AGENT_ONLY,
     };
-    SHARED.split(' ').chain(own.split(' ')).find_map(|entry| match entry.strip_prefix(name)? {
+    SHARED.split(' ').chain(own.split(' '))
+}
+
+pub fn help(role: Role) -> String {
+    entries(role)
+        .map(|entry| format!("   --{} value\n", entry.trim_end_matches(['?', '#', '~', '*'])))
+        .collect()
+}
+
+pub fn kind(role: Role, name: &str) -> Option<Kind> {
+    entries(role).find_map(|entry| match entry.strip_prefix(name)? {
         "" => Some(Kind::Text),
         "?" => Some(Kind::Bool),
         "#" => Some(Kind::Int),

@@ -1,6 +1,6 @@
 //! What a node learns from, and tells, the machine it runs on.
 
-use std::net::{IpAddr, UdpSocket};
+use std::net::{IpAddr, Ipv4Addr, UdpSocket};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::path::Path;
@@ -72,6 +72,15 @@ fn default_address() -> Result<IpAddr> {
         .into_iter()
         .find_map(source)
         .context("no default routes found in \"/proc/net/route\" or \"/proc/net/ipv6_route\"")
+}
+
+/// The first IPv4 address of the interface that has `own`.
+pub fn first_address_beside(own: Ipv4Addr) -> Result<Ipv4Addr> {
+    let all = nix::ifaddrs::getifaddrs()?
+        .filter_map(|it| Some((it.interface_name, it.address?.as_sockaddr_in()?.ip())));
+    let all = Vec::from_iter(all);
+    let interface = all.iter().find(|(_, address)| *address == own).map(|(name, _)| name);
+    Ok(all.iter().find(|(name, _)| Some(name) == interface).map_or(own, |(_, address)| *address))
 }
 
 pub async fn wait_for_snapshotter(config: &Config) {

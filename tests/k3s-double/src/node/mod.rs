@@ -2,6 +2,7 @@
 
 pub mod host;
 pub mod registration;
+pub mod runtime;
 
 use std::time::{Duration, Instant};
 
@@ -13,6 +14,7 @@ use crate::{files, log, switches};
 
 pub const NODES: &str = "/api/v1/nodes";
 pub const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
+const PUBLIC_IP: &str = "flannel.alpha.coreos.com/public-ip";
 const HEARTBEAT: Duration = Duration::from_secs(2);
 
 pub fn condition<'a>(node: &'a Value, kind: &str) -> Option<&'a Value> {
@@ -45,6 +47,7 @@ pub struct Kubelet {
 
 impl Kubelet {
     pub async fn register(&self) {
+        switches::hold("hold-registration").await;
         log::retry("Unable to register node with API server", || self.try_register()).await;
     }
 
@@ -57,8 +60,26 @@ impl Kubelet {
             self.api.patch(&path, &json!({"metadata": self.node["metadata"]})).await?;
             self.api.patch(&format!("{path}/status"), &json!({"status": self.node["status"]})).await?;
         }
+        self.announce_to_flannel().await?;
         self.api.post("/v1-k3s/double/registered", &json!({})).await?;
         Ok(())
+    }
+
+    /// flannel takes the first address of its interface, which may not be the node's, unless the Node says otherwise.
+    async fn announce_to_flannel(&self) -> Result<()> {
+        let own = self.node["status"]["addresses"][0]["address"].as_str().unwrap_or_default();
+        if !self.flannel || own.contains(':') {
+            return Ok(());
+        }
+        let told = self.api.get(&self.path()).await?["metadata"]["annotations"]
+            [format!("{PUBLIC_IP}-overwrite")]
+        .take();
+        let address =
+            told.as_str().map_or(host::first_address_beside(own.parse()?)?.to_string(), str::to_owned);
+        self.api
+            .patch(&self.path(), &json!({"metadata": {"annotations": {PUBLIC_IP: address}}}))
+            .await
+            .map(drop)
     }
 
     /// Like a kubelet, does not register again if its Node is deleted.

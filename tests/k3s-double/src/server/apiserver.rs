@@ -6,6 +6,8 @@ use anyhow::Result;
 use hyper::body::Bytes;
 use hyper::http::request::Parts;
 use reqwest::Body;
+use tokio::io::copy_bidirectional;
+use tokio::net::{TcpListener, TcpStream};
 
 use super::Server;
 use super::auth::User;
@@ -67,7 +69,12 @@ impl Api {
 
 impl Server {
     pub(super) async fn start_apiserver(&self, daemons: &Daemons) -> Result<()> {
-        let serving = self.pki.issue("server-ca", "kube-apiserver", None, &[ADDRESS.to_string()])?;
+        let serving = self.pki.issue(
+            "server-ca",
+            "kube-apiserver",
+            None,
+            &[ADDRESS.to_string(), self.settings.local.to_string()],
+        )?;
         self.pki.keep("serving-kube-apiserver", serving)?;
         let fixed = [
             "--permit-port-sharing",
@@ -112,6 +119,21 @@ impl Server {
         args.extend(self.config.passed_through("kube-apiserver-arg"));
         daemons.start("kube-apiserver", &args, &self.data_dir)?;
         log::retry("Waiting for API server to become available", || self.api.admin.text("/readyz")).await;
+        self.serve_on_loopback().await
+    }
+
+    /// k3s has its API server there, one port above the supervisor's.
+    async fn serve_on_loopback(&self) -> Result<()> {
+        let (port, loopback) =
+            (self.settings.port, if self.settings.local.is_ipv6() { "::1" } else { "127.0.0.1" });
+        let listener = TcpListener::bind((loopback, port + 1)).await?;
+        tokio::spawn(async move {
+            while let Ok((mut client, _)) = listener.accept().await {
+                tokio::spawn(async move {
+                    copy_bidirectional(&mut client, &mut TcpStream::connect((ADDRESS, port)).await?).await
+                });
+            }
+        });
         Ok(())
     }
 

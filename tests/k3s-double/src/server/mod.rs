@@ -27,7 +27,7 @@ use crate::config::Config;
 use crate::daemons::Daemons;
 use crate::kubeconfig::{self, Credential};
 use crate::node::host::{self, Host};
-use crate::node::{Kubelet, registration};
+use crate::node::{Kubelet, registration, runtime};
 use crate::{files, log, switches, token};
 use apiserver::Api;
 use auth::Passwords;
@@ -77,7 +77,12 @@ pub async fn run(config: Config, daemons: &Daemons) -> Result<()> {
         bail!("This node has been removed from the cluster - please restart k3s to rejoin the cluster");
     }
     let lines: Vec<_> = output.lines().collect();
-    bail!("{daemon} exited: {}", lines[lines.len().saturating_sub(3)..].join("\n"))
+    // Later releases end in an orderly way, with no fatal line.
+    log::info(format!(
+        "Shutdown request received: {daemon} exited: {}",
+        lines[lines.len().saturating_sub(3)..].join("\n")
+    ));
+    Ok(())
 }
 
 fn check_flags(config: &Config) -> Result<()> {
@@ -174,6 +179,8 @@ impl Server {
         *self.stage.lock().unwrap() = Stage::Supervisor;
         switches::hold("hold-api").await;
 
+        // k3s makes this on any datastore.
+        self.member_name()?;
         self.start_storage(daemons, peer).await?;
         if !matches!(self.datastore, Datastore::External(_)) {
             trust::reconcile(&self.etcd, &self.config, &passwords, &self.settings, &self.pki).await?;
@@ -200,6 +207,7 @@ impl Server {
         let Host { node_name, password, .. } = &self.host;
         host::wait_for_snapshotter(&self.config).await;
         host::render_registries(&self.config)?;
+        runtime::start(&self.data_dir)?;
         let credential = self.pki.issue_kubelet(node_name)?;
         kubeconfig::write_kubelet(&self.data_dir, &self.local_url(), ca, &credential)?;
         let kubelet = Kubelet {

@@ -4,6 +4,7 @@ use std::fmt;
 use std::net::SocketAddr;
 
 use anyhow::{Context, Result};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use http_body_util::BodyExt;
 use hyper::body::{Bytes, Incoming};
 use hyper::http::request::Parts;
@@ -96,7 +97,14 @@ impl Server {
         }
         self.require_embedded_etcd()?;
         if path == "/v1-k3s/server-bootstrap" {
-            return Ok(json!(self.pki.export()?));
+            let (mut shared, passwords) = (json!(self.pki.export()?), self.passwords());
+            let users = format!(
+                "{},node,node,k3s:agent\n{},server,server,k3s:server\n",
+                passwords.node(),
+                passwords.server
+            );
+            shared["PasswdFile"] = json!({"Content": BASE64_STANDARD.encode(users)});
+            return Ok(shared);
         }
         self.etcd
             .call("cluster/member/add", json!({"peerURLs": [request["peerURL"]], "isLearner": true}))

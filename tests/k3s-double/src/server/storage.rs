@@ -13,7 +13,7 @@ use super::pki::Pki;
 use crate::client::{Client, https};
 use crate::config::Config;
 use crate::daemons::Daemons;
-use crate::{files, log, token};
+use crate::{files, log, switches, token};
 
 pub const SQLITE_STAND_IN: &str = "http://127.0.0.77:12379";
 const SQLITE_DIRECTORY: &str = "server/db/state.double";
@@ -82,6 +82,7 @@ impl Server {
     async fn start_member(&self, daemons: &Daemons, peer: Option<&Client>) -> Result<()> {
         let alone_again = self.migrate_sqlite()? || self.config.is_on("cluster-reset");
         let name = self.member_name()?;
+        check_upgrade_path(&member_directory(&self.data_dir))?;
         let peer_url = https(self.host.addresses[0], 2380);
         let mut cluster = vec![format!("{name}={peer_url}")];
         if let Some(peer) = peer {
@@ -176,6 +177,21 @@ impl Server {
         }
         Ok(args)
     }
+}
+
+/// Release 1.34 has etcd 3.6, which may bring removed members back unless the data has been through 3.5.26.
+fn check_upgrade_path(directory: &Path) -> Result<()> {
+    let numbers = |version: &str| {
+        Vec::from_iter(version.split(|c: char| !c.is_ascii_digit()).flat_map(str::parse::<u32>))
+    };
+    let (note, now) = (directory.join("double-release"), switches::version());
+    // The 3 is that of `k3s`.
+    if files::read(&note).is_ok_and(|before| numbers(&before) < vec![1, 33, 7, 3, 3])
+        && numbers(&now) >= vec![1, 34]
+    {
+        switches::record("etcd 3.6 was reached without 3.5.26");
+    }
+    files::write(note, now)
 }
 
 fn common_args(directory: &Path) -> Vec<String> {

@@ -40,8 +40,10 @@ pub async fn join(
         Err(error) => log::warning(format!("Skipping cluster configuration validation: {error:#}")),
     }
     let as_server = client.logged_in("server", Secret::Password(passwords.server.clone()));
-    let shared =
+    let mut shared =
         as_server.get("/v1-k3s/server-bootstrap").await.context("failed to bootstrap cluster data")?;
+    // k3s writes its own passwords over these.
+    shared.as_object_mut().and_then(|files| files.remove("PasswdFile"));
     pki.adopt(&serde_json::from_value(shared)?)?;
     Ok(as_server)
 }

@@ -140,7 +140,10 @@ fn admits_an_agent(server: &Machine, agent: &mut Machine, impostor: &mut Machine
     server.k3s("kubectl delete node m4");
     agent.start("agent", &config);
     agent.keeps_logging("401 Unauthorized");
+    agent.start("agent", &agent_config("for-agents"));
+    agent.keeps_logging("401 Unauthorized");
     agent.remove("etc/rancher/node/password");
+    agent.remove("var/lib/rancher/k3s/agent/client-kubelet.crt");
     agent.start("agent", &agent_config("for-agents"));
     agent.becomes_ready();
     until("it knows every server", || {
@@ -152,9 +155,8 @@ fn admits_an_agent(server: &Machine, agent: &mut Machine, impostor: &mut Machine
 fn resets_to_one_member(server: &mut Machine) {
     server.kill();
     assert!(server.k3s("server --cluster-reset").contains("while server URL is set"));
-    server.write("etc/rancher/k3s/config.yaml", "");
-    assert!(server.k3s("server --cluster-reset").contains("membership has been reset"));
-    assert!(server.k3s("server --cluster-reset").contains("membership was previously reset"));
+    assert!(server.k3s("server --cluster-reset --server=").contains("membership has been reset"));
+    assert!(server.k3s("server --cluster-reset --server=").contains("membership was previously reset"));
     server.start("server", JOIN);
     server.becomes_ready();
     assert_eq!(members(server).len(), 1);

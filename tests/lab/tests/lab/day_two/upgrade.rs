@@ -15,8 +15,10 @@ pub fn by_a_minor_version(lab: &Lab, distribution: Distribution) -> Result<()> {
         lab.note("SKIPPED: an upgrade takes two releases, and one real k3s was given");
         return Ok(());
     }
-    let build = if distribution == Distribution::K3s { "+k3s1" } else { "" };
-    let [old, new] = [OLDER_VERSION, KUBERNETES_VERSION].map(|version| format!("{version}{build}"));
+    let [old, new] = match distribution {
+        Distribution::K3s => ["v1.33.7+k3s3".into(), format!("{KUBERNETES_VERSION}+k3s1")],
+        Distribution::Kubeadm => [OLDER_VERSION, KUBERNETES_VERSION].map(String::from),
+    };
     let mirror = Mirror::start((HOST, 0).into(), lab.dir().join("mirror"), Faults::default())?;
     let artifacts = match distribution {
         Distribution::Kubeadm => format!("directory: {TWO_RELEASES}"),

@@ -64,7 +64,16 @@ pub(super) fn merged(layers: Vec<Value>) -> Value {
         yaml::merge(&mut config, &layer);
     }
     config["version"] = format.into();
+    drop_nulls(&mut config);
     config
+}
+
+/// A null takes a key out, also where no earlier layer had it.
+fn drop_nulls(value: &mut Value) {
+    if let Value::Object(map) = value {
+        map.retain(|_, value| !value.is_null());
+        map.values_mut().for_each(drop_nulls);
+    }
 }
 
 fn split_cri(layer: &mut Value) {

@@ -1,6 +1,6 @@
 //! Reads and writes the cluster state, which is sealed in the Secret `kube-system/nodeseed`.
 
-use super::large_values::LargeValues;
+use super::large_values::{LargeValues, SECRET};
 use crate::kube::secrets::Slot;
 use crate::kube::{Api, parts};
 use anyhow::{Context, Result, bail, ensure};
@@ -11,7 +11,6 @@ use nodeseed_protocol::RoleKey;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-pub(crate) const SECRET: &str = "nodeseed";
 /// A keeper of the first release keeps a spec twice in one Secret, and its records in another.
 const LARGEST_IN_CLEAR: usize = 350 << 10;
 const DAMAGED: &str = "the Secret kube-system/nodeseed is damaged, or was written by a newer nodeseed";

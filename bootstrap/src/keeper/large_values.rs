@@ -1,7 +1,6 @@
 //! The large specs in the cluster state. Each is sealed into parts of its own, which never change, so the state stays
 //! small however often it is written.
 
-use super::cluster_state::SECRET;
 use crate::kube::{Api, parts, secrets};
 use anyhow::Result;
 use nodeseed_protocol::{RoleKey, random_id};
@@ -10,6 +9,8 @@ use serde_json::{Map, Value, json};
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, PoisonError};
 
+/// The one that holds the state.
+pub(crate) const SECRET: &str = "nodeseed";
 const LARGEST_INLINE: usize = 64 << 10;
 const REFERENCE: &str = "$parts";
 

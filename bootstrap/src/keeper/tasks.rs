@@ -1,10 +1,10 @@
 //! The keeper's tasks, side by side. Each is repeated for as long as this server holds the Lease.
 
-use super::cluster_state::SECRET;
 use super::context::{INTERVAL, KeeperContext, LONGEST_WATCH, view_in};
 use super::drains::Drains;
 use super::etcd_watch::EtcdWatch;
 use super::failures::FailureLog;
+use super::large_values::SECRET;
 use super::name_owners::AgentNames;
 use super::node_cache::{self, NodeCache};
 use super::peers::Addresses;

@@ -293,6 +293,8 @@ mod tests {
             ("k3s", "pools: {server: {k3s: {config: {data-dir: /srv}}}}", "data-dir"),
             ("k3s", "pools: {agent: {env: {K3S_DATA_DIR: /hush}}}", "K3S_DATA_DIR"),
             ("k3s", "pools: {server: {env: {K3S_CONFIG_FILE: /hush}}}", "K3S_CONFIG_FILE"),
+            ("k3s", "podCidrs: [10.9.0.0/16]", "cluster-cidr"),
+            ("kubeadm", "serviceCidrs: [10.9.0.0/16]", "serviceSubnet"),
             ("k3s", drop_in, "`data-dir` in one of its `files`"),
             ("k3s", "pools: {server: {k3s: {config: {cluster-cidr: 10.9.0.0/16}}}}", "cluster-cidr"),
             (
@@ -353,9 +355,9 @@ mod tests {
 
     #[test]
     fn what_never_changes_is_refused_all_at_once() {
-        let change = "name: d, podCidrs: [10.9.0.0/16], datastore: {endpoint: 'https://x'}, endpoint: api, pools: {server: null}";
+        let change = "name: d, apiPort: 7443, datastore: {endpoint: 'https://x'}, endpoint: api, pools: {server: null}";
         let refusal = refusal(change, &["v1.33.4"]);
-        for key in ["name", "podCidrs", "datastore", "endpoint", "pools.server"] {
+        for key in ["name", "apiPort", "datastore", "endpoint", "pools.server"] {
             assert!(refusal.contains(&format!("cluster.yaml: {key}: ")), "{key} in {refusal}");
         }
     }

@@ -43,7 +43,7 @@ pub(crate) fn make(
     // A run that was cut short may have left the same secrets.
     let is_in_the_way = |name: &&str| {
         let is_same = |secret: &String| {
-            fs::read_to_string(dir.join(name)).is_ok_and(|text| text == format!("{secret}\n"))
+            fs::read(dir.join(name)).is_ok_and(|kept| kept == format!("{secret}\n").as_bytes())
         };
         dir.join(name).symlink_metadata().is_ok() && !secrets.get(*name).is_some_and(is_same)
     };

@@ -10,12 +10,15 @@ mod kubeconfig;
 mod limits;
 mod machine;
 mod manual;
+mod merging;
 mod mistakes;
+mod pass_through;
 mod reading;
 mod reference;
 mod remembering;
 mod rendering;
 mod secrets;
+mod sizes;
 mod sources;
 mod user_data;
 mod wrap;
@@ -29,6 +32,11 @@ const JOIN: &str = include_str!("samples/join.yaml");
 /// Six lines, so what a test adds starts on line 7.
 const SMALL: &str = "apiVersion: nodeseed/v1\nkind: Cluster\nname: demo\nseed: {url: \"https://10.0.0.5:9443\"}\n\
                      distribution: k3s\nversion: v1.34.3+k3s1\n";
+
+fn fault(name: &str) -> String {
+    std::fs::read_to_string(format!("{}/tests/documents/samples/faults/{name}", env!("CARGO_MANIFEST_DIR")))
+        .unwrap()
+}
 
 fn owned(sets: &[&str]) -> Vec<String> {
     sets.iter().map(|set| set.to_string()).collect()

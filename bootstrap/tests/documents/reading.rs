@@ -37,10 +37,10 @@ fn unquoted_text_stays_as_typed() {
 #[test]
 fn pass_through_gets_a_type_only_where_nothing_is_lost() {
     let spec = small(
-        "k3s: {config: {a: [0644, 1.30, 1e3, 1.0, 0x1f, 12, -3, 1.5, True, '7', !!str 8, 'no'], b: ~}}",
+        "k3s: {config: {disable: [0644, 1.30, 1e3, 1.0, 0x1f, 12, -3, 1.5, True, '7', !!str 8, 'no'], debug: ~}}",
     );
     let expected = json!(["0644", "1.30", "1e3", "1.0", "0x1f", 12, -3, 1.5, true, "7", "8", "no"]);
-    assert_eq!(Value::from(spec.unwrap().k3s.config), json!({"a": expected, "b": null}));
+    assert_eq!(Value::from(spec.unwrap().k3s.config), json!({"disable": expected, "debug": null}));
 }
 
 #[test]

@@ -4,6 +4,7 @@ use crate::JOIN;
 use crate::machine::Machine;
 use crate::machine::metadata::{MetadataDouble, Provider};
 use crate::wrap::{cloud_config, gzip, literal};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use nodeseed::userdata::{KEPT_PATH, Located, Sources};
 use nodeseed_core::spec::NODE_DOCUMENT_PATH;
 use nodeseed_protocol::sha256_hex;
@@ -114,12 +115,20 @@ async fn a_waiting_node_asks_and_mounts_once_but_notices_a_new_file() {
 
 #[tokio::test]
 async fn the_metadata_service_is_left_alone_where_another_has_fetched_from_it() {
-    for sign in ["/var/lib/cloud/instance/user-data.txt", "/etc/.ignition-result.json"] {
-        let (machine, metadata) = Machine::at(Provider::Gcp);
+    // Ignition's sign outlasts a reset, and on Azure cloud-init may have read the custom data alone.
+    for (provider, sign, is_asked) in [
+        (Provider::Gcp, "/var/lib/cloud/instance/user-data.txt", false),
+        (Provider::Gcp, "/etc/.ignition-result.json", true),
+        (Provider::Azure, "/var/lib/cloud/instance/user-data.txt", true),
+    ] {
+        let (machine, metadata) = Machine::at(provider);
         machine.write(sign, "");
         assert!(sources(&machine).find(false).await.unwrap().is_none());
-        assert_eq!(metadata.requests(), 0);
+        assert_eq!(metadata.requests() > 0, is_asked, "{provider:?} {sign}");
     }
+    let machine = Machine::new();
+    machine.write("/var/lib/waagent/CustomData", BASE64_STANDARD.encode(named("azure")));
+    assert!(find(&machine).await.source.starts_with("Azure custom data"));
 }
 
 #[tokio::test]

@@ -184,3 +184,19 @@ async fn a_servers_data_is_set_aside_once_and_the_latest_two_copies_stay() {
     let folder = fs::metadata(machine.path("/var/lib/nodeseed/set-aside")).unwrap();
     assert_eq!(std::os::unix::fs::MetadataExt::mode(&folder) & 0o777, 0o700);
 }
+
+#[test]
+fn a_k3s_server_that_has_been_removed_does_not_start_again() {
+    let (machine, _) = guarded_k3s();
+    let tombstone = format!("{DISK}/server/db/etcd/tombstone");
+    machine.write(&tombstone, "");
+    let line = machine.read(SCRIPT_PATH).lines().find(|line| line.contains("tombstone")).unwrap().to_owned();
+    let script = format!(
+        "refuse() {{ exit 7; }}; {}",
+        line.replace("/srv/", &machine.path("srv/").display().to_string())
+    );
+    let status = || Command::new("sh").args(["-c", &script]).status().unwrap().code();
+    assert_eq!(status(), Some(7));
+    fs::remove_file(machine.path(&tombstone)).unwrap();
+    assert_eq!(status(), Some(0));
+}

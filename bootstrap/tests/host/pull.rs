@@ -8,6 +8,8 @@ use nodeseed_protocol::sha256_hex;
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
 use std::io::Read;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 const LAYER: &str = "a layer, long enough to be cut in two";
 /// Of `me:hunter2`.
@@ -73,13 +75,23 @@ impl Registry {
         arch: Arch,
         password: &str,
     ) -> anyhow::Result<()> {
-        let empty = Web::start(|_, _| response("404 Not Found", b"")).await;
+        let (name, asked) = (self.name.clone(), Arc::new(AtomicBool::new(false)));
+        let told = asked.clone();
+        let empty = Web::start(move |request, _| {
+            told.fetch_or(request.target.ends_with(&format!("?ns={name}")), Ordering::Relaxed);
+            response("404 Not Found", b"")
+        })
+        .await;
+        let is_cached = !machine.host.list("/images").is_empty();
         let registries = serde_json::from_value(json!({
             "mirrors": {"*": {"endpoints": [empty.url]}},
             "configs": {&self.name: {"username": "me", "password": password}},
         }))?;
         let image = format!("{}/app{reference}", self.name).parse()?;
-        nodeseed::registry::pull(&machine.host, &image, arch, &registries, "/images".as_ref()).await
+        let pulled =
+            nodeseed::registry::pull(&machine.host, &image, arch, &registries, "/images".as_ref()).await;
+        assert!(is_cached || asked.load(Ordering::Relaxed), "the mirror was not told whose image it is");
+        pulled
     }
 }
 

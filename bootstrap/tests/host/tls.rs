@@ -115,3 +115,17 @@ async fn only_a_finished_handshake_counts_as_a_server() {
     tokio::time::pause();
     assert!(!completes_tls(&only_accepts.local_addr().unwrap().to_string().parse().unwrap()).await);
 }
+
+#[tokio::test]
+async fn a_registry_may_have_a_certificate_that_is_its_own_authority() {
+    let mut params = CertificateParams::new(["localhost".into()]).unwrap();
+    params.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+    let key = KeyPair::generate().unwrap();
+    let registry = Identity { certificate: params.self_signed(&key).unwrap(), key };
+    let url = registry.serve(&registry.key, None).await;
+    let trust =
+        |authority: &Identity| Trust::Registry { more: Some(authority.certificate.pem()), verifies: true };
+    assert_eq!(get(&url, trust(&registry), None).await, Ok(200));
+    get(&url, trust(&Identity::valid_from(2000)), None).await.unwrap_err();
+    get(&url.replace("localhost", "127.0.0.1"), trust(&registry), None).await.unwrap_err();
+}

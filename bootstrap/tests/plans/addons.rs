@@ -23,7 +23,7 @@ fn each_mistake_is_found_once_at_its_key() {
         cni=weave => cni => calico, cilium or none
         cni={calico: {}, cilium: {}} => cni => two pod networks
         cni={calico: {}, ebpf: true} => cni => {calico: {ebpf: true}}
-        cni=calico; k3s.config.flannel-backend=vxlan => k3s.config.flannel-backend => second pod network
+        cni=calico; k3s.config.flannel-backend=vxlan => k3s.config.flannel-backend => differs from `cni`
         cni.calico.ebfp=true => cni.calico.ebfp => `ebpf`
         cni.calico.blockSize=19 => cni.calico.blockSize => 20 to 32
         cni=calico; podCidrs=[10.42.0.0/27] => cni.calico.blockSize => larger than podCidrs
@@ -174,8 +174,8 @@ async fn a_local_chart_packs_alike_from_any_checkout_and_within_a_limit() {
     assert_eq!(resolved(&[values, (".swap", b""), chart]).await.unwrap(), first);
     assert_ne!(resolved(&[chart]).await.unwrap(), first);
     assert!(resolved(&[values]).await.unwrap_err().contains("holds no Chart.yaml"));
-    let noise: Vec<u8> = (0..500).flat_map(|_| random_bytes::<1024>()).collect();
-    assert!(resolved(&[chart, ("noise", &noise)]).await.unwrap_err().contains("limit of 512 KiB"));
+    let noise: Vec<u8> = (0..4200).flat_map(|_| random_bytes::<1024>()).collect();
+    assert!(resolved(&[chart, ("noise", &noise)]).await.unwrap_err().contains("limit of 4 MiB"));
 }
 
 #[test]

@@ -109,3 +109,12 @@ fn a_port_in_use_is_reported() {
     let (code, said) = Seed::configured(seed_yaml().replace("127.0.0.1:0", &address)).run(&[]);
     assert!(code == 1 && said.contains(&format!("cannot listen on {address}")), "{said}");
 }
+
+#[test]
+fn check_bears_a_closed_pipe() {
+    let (file, (reader, writer)) = (tempfile::NamedTempFile::new().unwrap(), std::io::pipe().unwrap());
+    std::fs::write(&file, seed_yaml()).unwrap();
+    drop(reader);
+    let mut check = std::process::Command::new(env!("CARGO_BIN_EXE_nodeseed-server"));
+    assert!(check.args(["--check", "--config"]).arg(file.path()).stdout(writer).status().unwrap().success());
+}

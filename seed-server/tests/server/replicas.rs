@@ -9,6 +9,8 @@ use nodeseed_protocol::RefusalKind::{ClaimLost, NotOpen, Unauthorized, Unavailab
 use nodeseed_protocol::*;
 use std::time::{Duration, Instant};
 
+const PGBOUNCER: &str = "/usr/sbin/pgbouncer";
+
 /// Started together, so that on an empty database both set out to create the store.
 fn two_replicas(store: &Store) -> [Seed; 2] {
     let mut replicas = [(); 2].map(|()| store.configured(&seed_yaml()));
@@ -166,6 +168,9 @@ fn postgres_is_reached_by_name_with_a_password_over_checked_tls() {
     let seed = Seed::running(&yaml(&url));
     seed.open(1).ok::<Accepted>();
     assert!(!seed.log().contains("hush"));
+    // As for psql, the name does not count then.
+    Seed::running(&yaml(&url.replace("@localhost", "@127.0.0.1").replace("verify-full", "verify-ca")))
+        .view(Agent);
     for (from, to, expected) in [
         ("data/server.crt", "foreign.crt", "invalid peer certificate"),
         ("@localhost", "@127.0.0.1", "not valid for name"),
@@ -175,4 +180,49 @@ fn postgres_is_reached_by_name_with_a_password_over_checked_tls() {
         let (code, said) = Seed::configured(yaml(&url.replace(from, to))).run(&[]);
         assert!(code == 1 && said.contains(expected) && !said.contains("hush"), "{expected}: {said}");
     }
+}
+
+#[test]
+fn a_commit_waits_for_a_synchronous_standby_whatever_the_default() {
+    let Some(store) = Store::postgres() else { return };
+    store.server().sql("ALTER DATABASE postgres SET synchronous_commit = local");
+    let seed = store.running(&seed_yaml());
+    seed.sql("ALTER TABLE clusters ADD synced TEXT DEFAULT current_setting('synchronous_commit')");
+    seed.open(1).ok::<Accepted>();
+    assert_eq!(seed.sql("SELECT synced FROM clusters"), "on");
+}
+
+#[test]
+fn replicas_behind_a_pooler_of_transactions_stay_current() {
+    let Some(store) = Store::postgres() else { return };
+    if !std::path::Path::new(PGBOUNCER).exists() {
+        return skip("it needs PgBouncer");
+    }
+    let postgres = store.server();
+    let (home, port) = (postgres.home.path().display(), postgres.port);
+    postgres.write(
+        "pooler.ini",
+        &format!(
+            "[databases]\npooled = host={home} port={port} dbname=postgres user=seed\n[pgbouncer]\nunix_socket_dir = {home}\n\
+             listen_port = 1\nauth_type = any\npool_mode = transaction\nserver_reset_query_always = 1\n"
+        ),
+    );
+    let mut pooler = postgres
+        .as_owner("setpriv")
+        .args(["--pdeathsig=KILL", PGBOUNCER, "--quiet", "pooler.ini"])
+        .spawn()
+        .unwrap();
+    eventually(|| postgres.home.path().join(".s.PGSQL.1").exists().then_some(()));
+    let yaml = format!("{}database: postgres://seed@/pooled?host={home}&port=1\n", seed_yaml());
+    let [one, other] = [(); 2].map(|()| Seed::running(&yaml));
+    // Each replica also reads the store every 30 s by itself, which must not be what wakes them.
+    let began = Instant::now();
+    for revision in 1..=3 {
+        let waiter = other.wait(Agent, &other.view(Agent));
+        one.act(Server, &refill(revision)).ok::<Accepted>();
+        assert_eq!(waiter.reply().ok::<View>().records[0].edition.revision, revision);
+    }
+    assert!(began.elapsed() < Duration::from_secs(60));
+    pooler.kill().unwrap();
+    pooler.wait().unwrap();
 }

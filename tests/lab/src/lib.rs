@@ -22,6 +22,7 @@ mod nodeseed;
 pub mod picture;
 mod power;
 mod sandbox;
+pub mod settings;
 mod site;
 mod spec;
 mod wait;

@@ -13,6 +13,7 @@ pub struct Machine {
     pub(crate) has_provisioners: bool,
     pub(crate) has_ssh_server: bool,
     pub(crate) has_firewalls: bool,
+    pub(crate) has_resolved: bool,
     pub(crate) files: Vec<(String, u32, Vec<u8>)>,
 }
 
@@ -29,6 +30,7 @@ impl Machine {
             has_provisioners: false,
             has_ssh_server: false,
             has_firewalls: false,
+            has_resolved: false,
             files: Vec::new(),
         }
     }
@@ -94,6 +96,11 @@ impl Machine {
     /// Adds [`crate::Parts::firewalls`], both of them off.
     pub fn with_firewalls(self) -> Self {
         Self { has_firewalls: true, ..self }
+    }
+
+    /// Adds [`crate::Parts::resolved`], with `/etc/resolv.conf` naming its stub.
+    pub fn with_resolved(self) -> Self {
+        Self { has_resolved: true, ..self }.file("/etc/resolv.conf", 0o644, "nameserver 127.0.0.53\n")
     }
 
     /// Bakes a file into the image.

@@ -52,6 +52,9 @@ impl Site {
         if machine.has_provisioners {
             stack.push(self.parts.provisioners.clone());
         }
+        if machine.has_resolved {
+            stack.push(self.parts.resolved()?);
+        }
         if machine.has_firewalls {
             stack.push(self.parts.firewalls()?);
         }

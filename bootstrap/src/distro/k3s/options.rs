@@ -1,6 +1,7 @@
 //! The user's `k3s.config`: which keys reach a node, and how they lie over ours.
 
 use crate::distro::Setup;
+use nodeseed_core::spec::pass_through::reaches_k3s_agents;
 use nodeseed_core::spec::pass_through::{arguments, k3s_flag};
 use nodeseed_core::spec::{K3s, Kubeadm, PassThrough, Role, Spec};
 use serde_json::Value;
@@ -10,8 +11,9 @@ pub(crate) struct Options(Vec<(String, Value)>);
 
 impl Options {
     pub(crate) fn of(setup: &Setup) -> Self {
-        let concerns_role =
-            |key: &str| if setup.is_server() { !is_only_for(Role::Agent, key) } else { agent_accepts(key) };
+        let concerns_role = |key: &str| {
+            if setup.is_server() { !is_only_for(Role::Agent, key) } else { reaches_k3s_agents(key) }
+        };
         let cluster = setup.spec.k3s.config.iter().filter(|(key, _)| concerns_role(key));
         Self(cluster.chain(&setup.pool.k3s.config).map(|(key, value)| (key.clone(), value.clone())).collect())
     }
@@ -79,7 +81,7 @@ impl Options {
 
 pub(crate) fn keep_agents_part(spec: &mut Spec) {
     spec.oidc = None;
-    spec.k3s.config.retain(|key, _| agent_accepts(key));
+    spec.k3s.config.retain(|key, _| reaches_k3s_agents(key));
     spec.k3s = without_tokens(&spec.k3s);
     spec.kubeadm = Kubeadm::default();
     for pool in spec.pools.values_mut() {
@@ -100,11 +102,6 @@ fn flag(key: &str) -> &str {
 
 fn is_only_for(role: Role, key: &str) -> bool {
     k3s_flag(key).is_some_and(|flag| flag.role == Some(role))
-}
-
-/// An agent exits on a key that it does not know, so from the top level it gets only those that we do.
-fn agent_accepts(key: &str) -> bool {
-    k3s_flag(key).is_some() && !is_only_for(Role::Server, key)
 }
 
 fn items(value: &Value) -> &[Value] {

@@ -17,10 +17,14 @@ pub(crate) async fn restart(host: &Host, node: &LocalNode, ticket: Option<&Ticke
 
 /// k3s renews, when it starts, the certificates that end within 90 days.
 pub(crate) async fn renew(host: &Host, node: &LocalNode, ticket: Option<&Ticket>) -> Result<()> {
-    // Its pod holds the old kubeconfig, and is written again when the node next starts.
-    let pods = config::kube_vip(node).into_iter().filter(|step| matches!(step, Step::File { .. }));
-    host.apply(&Vec::from_iter(pods.filter_map(|pod| Some(Step::remove(pod.path()?))))).await?;
-    restart(host, node, ticket).await
+    // kube-vip holds the old kubeconfig. Its pod stays away until k3s has started, and is then written again.
+    let pods =
+        Vec::from_iter(config::kube_vip(node).into_iter().filter(|step| matches!(step, Step::File { .. })));
+    let mut steps = Vec::from_iter(pods.iter().filter_map(|pod| Some(Step::remove(pod.path()?))));
+    let is_other = |step: &Step| pods.iter().all(|pod| pod.path() != step.path());
+    steps.extend(restart_steps(host, node, ticket)?.into_iter().filter(is_other));
+    let _task = host.begin("restarting k3s".into());
+    launch::start(host, node, &steps).await
 }
 
 fn restart_steps(host: &Host, node: &LocalNode, ticket: Option<&Ticket>) -> Result<Vec<Step>> {

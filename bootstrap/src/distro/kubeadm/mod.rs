@@ -18,6 +18,8 @@ mod resolver;
 mod steps;
 pub(super) mod supplies;
 mod survey;
+#[cfg(test)]
+mod tests;
 mod ticket;
 mod update;
 

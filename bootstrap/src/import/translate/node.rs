@@ -9,7 +9,8 @@ use crate::import::draft::is_essential_flag;
 use crate::import::report::Origin;
 use crate::import::secrets::is_plain_variable;
 use nodeseed_core::secret::looks_secret;
-use nodeseed_core::spec::{Mistake, Role, Spec};
+use nodeseed_core::spec::pass_through::reaches_k3s_agents;
+use nodeseed_core::spec::{Mistake, Role};
 use serde_json::{Value, json};
 use std::net::IpAddr;
 
@@ -31,16 +32,6 @@ impl ImportedHost {
     fn set_key(&mut self, path: &str, key: &str, value: impl Into<Value>, given: &Given) {
         self.settings.push(Setting::keyed(path, key, value, &given.origin));
     }
-}
-
-/// Asks the distribution, which leaves an agent only the keys that it can take.
-pub(crate) fn agent_accepts(flag: &str) -> bool {
-    let spec =
-        json!({"name": "", "distribution": "k3s", "version": "stable", "k3s": {"config": {flag: true}}});
-    serde_json::from_value(spec).is_ok_and(|mut spec: Spec| {
-        crate::distro::of(&spec).keep_agents_part(&mut spec);
-        !spec.k3s.config.is_empty()
-    })
 }
 
 /// systemd fills in `${NAME}` when it starts k3s, and a template may have been kept from Ansible.
@@ -202,7 +193,7 @@ impl Translator {
             ("config" | "cluster-reset" | "disable-agent" | "disable-apiserver", _) => {
                 leave("nodeseed cannot run k3s with this flag");
             }
-            _ if is_agent && !agent_accepts(flag) => leave("not a flag of a k3s agent"),
+            _ if is_agent && !reaches_k3s_agents(flag) => leave("not a flag of a k3s agent"),
             (_, Some((_, variable))) => self.variable(variable, given, node),
             ("node-taint", _) => node.set("taints", as_words(&given.value), given),
             ("node-label", _) => {

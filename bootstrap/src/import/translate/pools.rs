@@ -1,9 +1,10 @@
 //! Gathers hosts with the same settings into pools.
 
-use super::node::{ImportedHost, agent_accepts};
+use super::node::ImportedHost;
 use super::{Origin, Setting, Translator};
 use ipnet::IpNet;
 use nodeseed_core::spec::Role;
+use nodeseed_core::spec::pass_through::reaches_k3s_agents;
 use serde_json::json;
 use std::collections::{BTreeSet, HashMap};
 use std::net::IpAddr;
@@ -17,7 +18,7 @@ impl Translator {
             Vec::from_iter(node.settings.iter().filter(|it| it.path == path).map(|it| it.value.clone()))
         };
         let is_shared = |path: &Vec<String>| {
-            matches!(&path[..], [k3s, _, flag] if k3s == "k3s" && !agent_accepts(flag))
+            matches!(&path[..], [k3s, _, flag] if k3s == "k3s" && !reaches_k3s_agents(flag))
                 && servers.iter().all(|node| values(node, path) == values(&servers[0], path))
         };
         let shared: BTreeSet<_> =

@@ -86,3 +86,35 @@ fn secrets_of_one_name_stay_apart() {
         "[{file: secrets/pass}, {file: secrets/pass-2}, {env: PASS}, {env: PASS_2}]",
     );
 }
+
+#[test]
+fn braces_in_an_ini_file_are_text_unless_python_reads_them() {
+    let imported = super::import(&[("hosts.ini", &crate::fault("token.ini"))], "hosts.ini");
+    assert_eq!(
+        std::fs::read_to_string(imported.dir.path().join("demo/secrets/k3s-token")).unwrap(),
+        "{abcdef}\n"
+    );
+}
+
+#[test]
+fn an_import_that_was_cut_short_can_be_run_again() {
+    let dir = super::import(&[("hosts.ini", &crate::fault("token.ini"))], "hosts.ini").dir;
+    let names = std::fs::read_dir(dir.path().join("demo")).unwrap().flatten().map(|entry| entry.path());
+    names
+        .filter(|path| path.is_file() && !path.ends_with("root.key"))
+        .for_each(|path| std::fs::remove_file(path).unwrap());
+    crate::commands::run(&mut crate::commands::command(&dir, "import hosts.ini demo"), 0);
+}
+
+#[test]
+fn what_is_nowhere_in_the_result_is_not_reported_as_carried_over() {
+    let imported = super::import_small(
+        "manage_firewall: true\nflag: disable-agent\nextra_server_args: --debug --{{ flag }}",
+    );
+    let section = imported.text.split("# Carried over:").nth(1).unwrap().split(':').next().unwrap();
+    assert!(
+        section.contains("k3s_version") && !section.contains("manage_firewall") && !section.contains("flag"),
+        "{section}"
+    );
+    assert!(imported.reasons("flag").contains("read only by extra_server_args"));
+}

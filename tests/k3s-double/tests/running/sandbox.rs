@@ -58,7 +58,7 @@ impl Machine {
              ip -n {name} route add default dev eth0"
         ));
         let root = PathBuf::from(std::env::var_os(ROOT).unwrap()).join(&name);
-        for directory in ["etc/k3s-double", "var/lib"] {
+        for directory in ["etc/k3s-double", "var/lib", "run"] {
             fs::create_dir_all(root.join(directory)).unwrap();
         }
         let notifications = UnixDatagram::bind(root.join("notify")).unwrap();
@@ -67,7 +67,8 @@ impl Machine {
     }
 
     pub fn command(&self, program: &str) -> Command {
-        let enter = r#"mount --bind "$0/var/lib" /var/lib && mount --bind "$0/etc" /etc && exec "$@""#;
+        let enter = r#"mount --bind "$0/var/lib" /var/lib && mount --bind "$0/etc" /etc &&
+            mount --mkdir --bind "$0/run" /run/k3s && exec "$@""#;
         let mut command = Command::new("ip");
         command.args(["netns", "exec", &self.name, "sh", "-c", enter]).arg(&self.root).arg(program);
         command.env("HOME", &self.root).env_remove("KUBECONFIG");

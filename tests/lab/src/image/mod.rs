@@ -90,20 +90,36 @@ impl Parts {
 
     /// A layer with ufw and firewalld installed. As `ssh_server`, call it before entering a lab, too.
     pub fn firewalls(&self) -> Result<PathBuf> {
+        self.installed("firewalls", "ufw firewalld", "systemctl disable firewalld")
+    }
+
+    /// The same for systemd-resolved, which asks the lab's host.
+    pub fn resolved(&self) -> Result<PathBuf> {
+        self.installed(
+            "resolved",
+            "systemd-resolved",
+            &format!("echo DNS={} >>/etc/systemd/resolved.conf", crate::HOST),
+        )
+    }
+
+    fn installed(&self, name: &str, packages: &str, finish: &str) -> Result<PathBuf> {
         const INSTALL: &str = r#"mkdir layer work root
             mount -t overlay -o "lowerdir=$1,upperdir=layer,workdir=work" overlay root
             mount --bind /etc/resolv.conf root/etc/resolv.conf; mount --bind /dev root/dev; mount -t proc proc root/proc
-            DEBIAN_FRONTEND=noninteractive chroot root sh -ec 'apt-get update
-              apt-get install --yes --no-install-recommends ufw firewalld; apt-get clean; systemctl disable firewalld'"#;
+            DEBIAN_FRONTEND=noninteractive chroot root sh -ec "apt-get update
+              apt-get install --yes --no-install-recommends $2; apt-get clean; $3""#;
         let _lock = lock("build.lock")?;
-        let built = cached("firewalls", &[INSTALL, &self.systemd_root.to_string_lossy()], |dir| {
-            contained("sh")
-                .args(["-ec", INSTALL, "sh"])
-                .arg(&self.systemd_root)
-                .current_dir(dir)
-                .run()
-                .map(drop)
-        })?;
+        let built =
+            cached(name, &[INSTALL, packages, finish, &self.systemd_root.to_string_lossy()], |dir| {
+                let mut install = contained("sh");
+                install
+                    .args(["-ec", INSTALL, "sh"])
+                    .arg(&self.systemd_root)
+                    .args([packages, finish])
+                    .current_dir(dir)
+                    .run()
+                    .map(drop)
+            })?;
         Ok(built.join("layer"))
     }
 

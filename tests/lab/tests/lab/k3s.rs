@@ -7,8 +7,8 @@ use k3s_double::mirror::{Faults, Mirror};
 use k3s_double::release;
 use nodeseed_lab::Distribution::K3s;
 use nodeseed_lab::{
-    Background, Cluster, HOST, HOST_NAME, HOST_V6, Image, KUBERNETES_VERSION, Kubectl, Lab, Machine, Network,
-    Node, Run, cloud_config, eventually, k3s_program, minutes, real_k3s,
+    Background, Cluster, Fleet, HOST, HOST_NAME, HOST_V6, Image, KUBERNETES_VERSION, Kubectl, Lab, Machine,
+    Network, Node, Run, cloud_config, eventually, k3s_program, minutes, real_k3s,
 };
 use serde_json::{Value, json};
 
@@ -143,6 +143,7 @@ fn two_tainted_servers_share_an_external_etcd_behind_haproxy() -> Result<()> {
             assert!(!server.exists("/var/lib/rancher/k3s/server/db/etcd/member")?);
         }
 
+        servers[0].exec(&["curl", "--silent", "--insecure", "https://127.0.0.1:7444/readyz"])?;
         let uid = kubectl.cluster_uid()?;
         founder(&servers)?.power_cut()?;
         assert_eq!(kubectl.cluster_uid()?, uid);
@@ -218,6 +219,65 @@ fn a_server_and_an_agent_form_a_cluster_on_ipv6_alone() -> Result<()> {
             assert_eq!(found["status"]["addresses"][0]["address"], node.address().to_string());
         }
         assert_eq!(config(&nodes[1])?["server"], format!("https://[{}]:6443", nodes[0].address()));
+        check_no_violations(lab)
+    })
+}
+
+/// Each trouble is made by one of the double's switches, or by what it has of k3s's ways.
+#[test]
+#[ignore = "needs the lab"]
+fn nodes_get_past_or_name_the_ways_in_which_k3s_goes_wrong() -> Result<()> {
+    nodeseed_lab::test(|lab| {
+        if real_k3s().is_some() {
+            lab.note("SKIPPED: it needs the double's switches");
+            return Ok(());
+        }
+        let fleet = Fleet::open(lab, K3s, "")?;
+        let switch = |name: &str| format!("/etc/k3s-double/{name}");
+        let [server, agent] = lab.power_on([
+            strict(fleet.machine("s1")?).file(&switch("fault-sandbox"), 0o644, ""),
+            strict(fleet.machine("a1")?).file(&switch("hold-registration"), 0o644, ""),
+        ])?;
+        let is_troubled = |node: &Node, words: &str| {
+            node.wait_for_status(words, |status| status["problem"].to_string().contains(words))
+        };
+        is_troubled(&server, "no pod can start on this node")?;
+        assert_eq!(fleet.cluster.command("up", &["--timeout=3s"])?.outcome()?.code, Some(3));
+        server.exec(&["rm", &switch("fault-sandbox")])?;
+
+        lab.note("an agent has its certificate, and no Node, when its power is cut");
+        eventually("its certificate", minutes(3), || {
+            agent.read("/var/lib/rancher/k3s/agent/client-kubelet.crt")
+        })?;
+        agent.exec(&["systemctl", "stop", "nodeseed", "k3s-agent"])?;
+        agent.exec(&["rm", &switch("hold-registration")])?;
+        agent.reboot()?;
+        fleet.wait_for(&[&server, &agent])?;
+        agent.power_cut()?;
+
+        lab.note("a server joins by a document, at the second address of its interface");
+        let join = json!({"endpoint": server.address(), "token": server.read(SERVER_TOKEN)?.trim()});
+        let node = json!({"address": "10.77.0.200", "hooks": {"boot": ["ip address replace 10.77.0.200/24 dev $(ip -o route show default | cut -d' ' -f5)"]}});
+        let document = |node: &Value| {
+            format!(
+                "{{apiVersion: nodeseed/v1, kind: Node, role: server, distribution: k3s, version: stable, join: {join}, node: {node}}}"
+            )
+        };
+        let broken = json!({"node": {"k3s": {"config": {"kube-apiserver-arg": ["no-such-flag=1"]}}}});
+        let [second, lone] = lab.power_on([
+            strict(K3s.machine("second", &cloud_config(&document(&node)))),
+            K3s.machine("lone", &K3s.standalone_user_data("lone", &broken.to_string())?),
+        ])?;
+        second.wait_until_joined()?;
+        let password = |node: &Node| {
+            anyhow::Ok(
+                node.read("/var/lib/rancher/k3s/server/agent-token")?.rsplit(':').next().map(String::from),
+            )
+        };
+        assert_eq!(password(&second)?, password(&server)?);
+        let annotations = Kubectl::on(&server).get(&["node", "second"])?["metadata"]["annotations"].take();
+        assert_eq!(annotations["flannel.alpha.coreos.com/public-ip"], "10.77.0.200");
+        is_troubled(&lone, "k3s keeps exiting: Shutdown request received")?;
         check_no_violations(lab)
     })
 }

@@ -13,10 +13,6 @@ pub(crate) fn check(spec: &Field, scope: Scope) {
     flannel(&cni.at("flannel"), scope);
     calico(&cni.at("calico"), spec);
     cilium(&cni.at("cilium"), spec, scope);
-    let backend = spec.at("k3s").at("config").at("flannel-backend");
-    if (cni.at("calico").is_given() || cni.at("cilium").is_given()) && backend.text() != Some("none") {
-        backend.forbid("a second pod network beside `cni`", "remove it: `cni` turns k3s's flannel off");
-    }
     kube_vip(&addons.at("kubeVip"), spec);
     metallb(&addons.at("metallb"), spec);
     addresses(spec, scope);

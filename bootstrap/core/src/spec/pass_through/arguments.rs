@@ -52,7 +52,7 @@ mod tests {
         let wanted =
             [("a", "1"), ("a", "x=y"), ("b", "true")].map(|(name, value)| (name.into(), Some(value.into())));
         for shape in [
-            json!({"a": [1, "x=y"], "--b": true}),
+            json!({"--a": [1, "x=y"], "b": true}),
             json!(["--a=1", "a=x=y", "--b"]),
             json!([{"name": "a", "value": 1}, {"name": "--a", "value": "x=y"}, {"b": true}]),
         ] {

@@ -64,6 +64,13 @@ pub fn k3s_flag(key: &str) -> Option<K3sFlag> {
     K3S.get(key.trim_end_matches('+')).map(|key| K3sFlag { role: key.role, is_list: key.kind[0] == "list" })
 }
 
+/// Whether an agent gets this key from the top level. It exits on one that it does not know, and its way into the
+/// cluster comes from its ticket.
+pub fn reaches_k3s_agents(key: &str) -> bool {
+    let is_way_in = ["config", "server", "token", "token-file"].contains(&key.trim_end_matches('+'));
+    !is_way_in && k3s_flag(key).is_some_and(|flag| flag.role != Some(Role::Server))
+}
+
 /// Fits the `k3s` and `kubeadm` of `holder`, which is at `place`. Keys get their proper case, and values their type.
 pub(crate) fn fit(report: &mut Collector, place: &str, holder: &mut Value, release: Option<&Release>) {
     let minor = match release {

@@ -107,15 +107,11 @@ fn agents_learn_nothing_that_is_the_servers() {
     assert_eq!(json!(spec.k3s.config), json!({"snapshotter": "native"}));
     let agent = node_in("agent", &spec);
     assert_eq!(K3s.networks(&agent).0, ["10.9.0.0/16".parse().unwrap()]);
-    assert!(refusal(K3s.install_steps(&agent, &Installed::default())).contains("`agent-token`"));
 }
 
 #[test]
 fn mistakes_are_named_before_anything_is_installed() {
     for (role, k3s, words) in [
-        ("agent", json!({"config": {"disable": "traefik"}}), "`disable`, on which a k3s agent would exit"),
-        ("agent", json!({"config": {"snapshoter": "native"}}), "`snapshoter`"),
-        ("server", json!({"config": {"disable-agent": true}}), "taint the servers"),
         ("server", json!({"config": {"data-dir": "k3s"}}), "not an absolute path"),
         ("server", json!({"config": {"data-dir": "/"}}), "not an absolute path"),
         ("server", json!({"token": "abcdef.0123456789abcdef"}), "a bootstrap token"),

@@ -125,3 +125,15 @@ fn a_node_may_be_ahead_of_its_cluster_by_a_patch_but_not_by_a_minor_version() {
     skew("v1.33.0+k3s1").unwrap();
     assert!(refusal(skew("v1.35.0+k3s1")).contains("too new for a cluster that runs v1.34.3+k3s1"));
 }
+
+#[test]
+fn etcd_3_6_is_reached_only_through_the_release_with_3_5_26() {
+    for (running, to, is_refused) in [
+        ("v1.33.7+k3s1", "v1.34.3+k3s1", true),
+        ("v1.33.7+k3s3", "v1.34.3+k3s1", false),
+        ("v1.33.4+k3s1", "v1.33.7+k3s3", false),
+    ] {
+        let fault = crate::distro::k3s::etcd::upgrade_fault(to.parse().unwrap(), &[running.parse().unwrap()]);
+        assert_eq!(fault.is_some(), is_refused, "{running} {to}");
+    }
+}

@@ -35,7 +35,7 @@ fn upstream_cilium_renders_in_each_mode() -> Result<()> {
                 .feed(values.join("\n"))?
                 .run()?;
             assert!(try_strictly(lab, &objects)?.contains("daemonset.apps/cilium\n"), "{mode}");
-            assert_eq!(objects.contains("@sha256:"), !mode.contains("artifacts"), "{mode}");
+            assert!(!objects.contains("@sha256:"), "{mode}");
         }
         Ok(())
     })

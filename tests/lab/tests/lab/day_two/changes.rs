@@ -40,7 +40,7 @@ fn what_may_not_change_is_refused(fleet: &Fleet) -> Result<()> {
         moved,
         (format!("version=v1.20.0{build}"), "no downgrade"),
         (format!("version=v1.99.0{build}"), "may be skipped"),
-        ("serviceCidrs=[10.9.0.0/16]".into(), "serviceCidrs: cannot change"),
+        ("serviceCidrs=[10.9.0.0/16]".into(), "cannot change once the cluster exists"),
     ] {
         let refused = fleet.cluster.command("apply", &["--timeout=1m", "--set", &setting])?.outcome()?;
         assert!(refused.code == Some(2) && refused.stderr.contains(words), "{refused:?}");

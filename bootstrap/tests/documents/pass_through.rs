@@ -92,7 +92,7 @@ fn what_would_not_run_as_written_is_refused_with_the_way_out() {
         k3s.config.data-dir=k3s => not an absolute path
         k3s.config.token=other => `k3s.token`
         k3s.config.server=https://a:6443 => `endpoint`
-        k3s.config.datastore-endpoint=https://a => `datastore`
+        k3s.config.datastore-endpoint=https://a => `datastore.endpoint`
         pools.agent.k3s.config.disable=[traefik] => only k3s servers take this
         pools.agent.k3s.config.snapshoter=native => `snapshotter`
         pools.more={role: server, k3s: {config: {secrets-encryption: true}}} => all servers must share this

@@ -54,6 +54,7 @@ fn past_the_limit_the_largest_keys_are_named() {
     let dir = with_file_of(4090);
     for arguments in ["validate demo", "open demo"] {
         let (_, said) = run(&mut command(&dir, arguments), 2);
+        assert!(said.contains("of 1002 pools (6"), "{said}");
         assert!(
             said.contains("the limit is 4 MiB; the largest keys are pools.agent.files[0].content (4090 KiB)"),
             "{said}"

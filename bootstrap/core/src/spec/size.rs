@@ -19,7 +19,8 @@ pub fn check(
     if total <= MAX_SPEC {
         return Ok(());
     }
-    let of_pools = value["pools"].to_string().len();
+    let of_pools = value["pools"].to_string().len()
+        + measure("pools".into(), &value["pools"], &referred, &mut Vec::new());
     let in_pools: usize =
         texts.iter().filter(|(_, key)| key.starts_with("pools.")).map(|(size, _)| size).sum();
     texts.push((

@@ -33,6 +33,10 @@ pub fn describe(config: &Config, host: &Host, cloud_controller: bool) -> Result<
     let mut taints = config.list("node-taint").into_iter().map(taint).collect::<Result<Vec<_>>>()?;
     let kubelet_args = config.passed_through("kubelet-arg");
     let kubelet_arg = |prefix| kubelet_args.iter().rev().find_map(|arg| arg.strip_prefix(prefix));
+    ensure!(
+        kubelet_arg("--max-pods=").is_none_or(|count| count.parse::<u32>().is_ok()),
+        "kubelet exited: failed to parse kubelet flag: invalid argument for \"--max-pods\" flag"
+    );
     if !cloud_controller && kubelet_arg("--cloud-provider=") == Some("external") {
         taints.push(taint("node.cloudprovider.kubernetes.io/uninitialized=true:NoSchedule")?);
     }

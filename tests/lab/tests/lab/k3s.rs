@@ -257,15 +257,14 @@ fn nodes_get_past_or_name_the_ways_in_which_k3s_goes_wrong() -> Result<()> {
 
         lab.note("a server joins by a document, at the second address of its interface");
         let join = json!({"endpoint": server.address(), "token": server.read(SERVER_TOKEN)?.trim()});
-        let node = json!({"address": "10.77.0.200", "hooks": {"boot": ["ip address replace 10.77.0.200/24 dev $(ip -o route show default | cut -d' ' -f5)"]}});
-        let document = |node: &Value| {
-            format!(
-                "{{apiVersion: nodeseed/v1, kind: Node, role: server, distribution: k3s, version: stable, join: {join}, node: {node}}}"
-            )
-        };
+        let document = format!(
+            "{{apiVersion: nodeseed/v1, kind: Node, role: server, distribution: k3s, version: stable, join: {join}, \
+             node: {{address: 10.77.0.200, k3s: {{config: {{secrets-encryption: true}}}}}}}}"
+        );
+        let address = "[Service]\nType=oneshot\nExecStart=ip address add 10.77.0.200/24 dev eth0\n";
         let broken = json!({"node": {"k3s": {"config": {"kube-apiserver-arg": ["no-such-flag=1"]}}}});
         let [second, lone] = lab.power_on([
-            strict(K3s.machine("second", &cloud_config(&document(&node)))),
+            strict(K3s.machine("second", &cloud_config(&document)).service("address", address)),
             K3s.machine("lone", &K3s.standalone_user_data("lone", &broken.to_string())?),
         ])?;
         second.wait_until_joined()?;

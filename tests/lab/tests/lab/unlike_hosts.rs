@@ -25,7 +25,12 @@ fn pods_have_dns_with_and_without_systemd_resolved_and_with_a_read_only_usr() ->
         let first = write_large(&lab.home().join("fleet/large"), 1)?;
         let fleet = Fleet::open(lab, Distribution::Kubeadm, SETTINGS)?;
         let nodes = lab.power_on([
-            fleet.machine("s1")?.with_resolved().service("read-only-usr", READ_ONLY_USR),
+            // kube-proxy mounts this folder, which a real machine has.
+            fleet
+                .machine("s1")?
+                .with_resolved()
+                .file("/usr/lib/modules/none", 0o644, "")
+                .service("read-only-usr", READ_ONLY_USR),
             fleet.machine("a1")?.file("/etc/resolv.conf", 0o644, "nameserver 127.0.0.1\n"),
             fleet.machine("a2")?.with_resolved(),
         ])?;

@@ -142,9 +142,6 @@ fn beside_ours(spec: &Field, holder: &Field) {
         || ["cni.calico.ebpf", "cni.cilium.kubeProxyReplacement"]
             .iter()
             .any(|path| at(spec, path).get() == Some(true));
-    if replaces_proxy {
-        at(holder, "kubeadm.proxy").forbid("kube-proxy does not run in this cluster", "remove it");
-    }
     if replaces_proxy && !super::addons::has_endpoint(spec) {
         for key in ["k3s.config.lb-server-port", "k3s.config.disable-apiserver-lb"]
             .iter()

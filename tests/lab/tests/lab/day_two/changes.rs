@@ -38,7 +38,7 @@ fn what_may_not_change_is_refused(fleet: &Fleet) -> Result<()> {
     };
     for (setting, words) in [
         moved,
-        (format!("version=v1.20.0{build}"), "no downgrade"),
+        (format!("version=v1.30.0{build}"), "no downgrade"),
         (format!("version=v1.99.0{build}"), "may be skipped"),
         ("serviceCidrs=[10.9.0.0/16]".into(), "cannot change once the cluster exists"),
     ] {
@@ -121,9 +121,10 @@ fn a_failure_halts_and_a_second_run_resumes(
     [server, first, second]: &[Node; 3],
 ) -> Result<()> {
     let (bad, good) = match fleet.cluster.distribution {
-        Distribution::K3s => {
-            ("k3s: {config: {node-label: [kubernetes.io/bad=1]}}", "k3s: {config: {node-label: [good=1]}}")
-        }
+        Distribution::K3s => (
+            "k3s: {config: {kubelet-arg: [max-pods=lots]}}",
+            "k3s: {config: {kubelet-arg: null, node-label: [good=1]}}",
+        ),
         Distribution::Kubeadm => ("kubeadm: {kubelet: {maxPods: -1}}", "kubeadm: {kubelet: {maxPods: 77}}"),
     };
     fleet.cluster.lab.note("applying a good change to the server, and a bad one to the agents");

@@ -107,17 +107,17 @@ fn has_problem(node: &Node, words: &str) -> Result<()> {
 /// The lab's programs, under the names and checksum forms of the official releases.
 pub fn lay_out_releases(lab: &Lab, root: &Path) -> Result<()> {
     let script = format!(
-        r#"mkdir -p kubernetes/{KUBERNETES_VERSION}/amd64 runc/v1.3.3 containerd/v2.1.5 cni-plugins/v1.8.0
+        r#"mkdir -p kubernetes/{KUBERNETES_VERSION}/amd64 runc/v1.4.3 containerd/v2.3.4 cni-plugins/v1.9.1
         (cd kubernetes/*/amd64; for name in kubeadm kubelet kubectl; do
             ln "$PROGRAMS/$name" .; sha256sum "$name" | head -c 64 >"$name.sha256"; done)
         (cd runc/*; ln "$PROGRAMS/runc" runc.amd64; sha256sum runc.amd64 >runc.sha256sum)
         # Copies, because tar fails when another lab links to a file that it is reading.
         mkdir bin; for name in containerd containerd-shim-runc-v2 ctr; do cp "$PROGRAMS/$name" bin; done
         cp -r "$PROGRAMS/cni" plugins
-        (cd containerd/*; name=containerd-static-2.1.5-linux-amd64.tar.gz
+        (cd containerd/*; name=containerd-static-2.3.4-linux-amd64.tar.gz
             tar -I 'gzip -1' -cf $name -C ../.. bin
             sha256sum $name >$name.sha256sum)
-        (cd cni-plugins/*; name=cni-plugins-linux-amd64-v1.8.0.tgz
+        (cd cni-plugins/*; name=cni-plugins-linux-amd64-v1.9.1.tgz
             tar -I 'gzip -1' -cf $name -C ../../plugins .; sha256sum $name >$name.sha256)"#
     );
     fs::create_dir(root)?;

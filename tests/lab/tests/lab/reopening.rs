@@ -53,10 +53,20 @@ fn a_plain_open_neither_finishes_a_refused_replacement_nor_opens_a_restored_seed
         assert_eq!(at_seed(&cluster)?, "established 1");
         let remembered = fs::read_to_string(&opened)?;
 
-        fs::write(cluster.dir().join("large"), "x".repeat(900_000))?;
-        let large = "pools.server.files=[{path: /etc/large, content: {file: large}}]";
-        let refused = cluster.command("open", &["--replace", "--yes", "--set", large])?.outcome()?;
+        // A seed that trusts another signer shows the records, and takes none.
+        let other = RootKey::generate().keyring(0, 0).server.verifier();
+        let config = cluster.dir().join("seed.yaml");
+        let own: RootKey = fs::read_to_string(cluster.dir().join("root.key"))?.parse()?;
+        let right = fs::read_to_string(&config)?;
+        fs::write(
+            &config,
+            right.replace(&own.keyring(0, 0).server.verifier().to_string(), &other.to_string()),
+        )?;
+        cluster.start_seed()?;
+        let refused = cluster.command("open", &["--replace", "--yes"])?.outcome()?;
         assert!(refused.code == Some(1) && refused.stderr.contains("the seed refused"), "{refused:?}");
+        fs::write(&config, right)?;
+        cluster.start_seed()?;
         assert!(cluster.nodeseed("open", &[])?.contains("established already"));
         assert_eq!(at_seed(&cluster)?, "established 1");
         assert_eq!(fs::read_to_string(&opened)?, remembered);

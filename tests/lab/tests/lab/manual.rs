@@ -5,7 +5,9 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use nodeseed_lab::{Distribution, Image, Lab, Machine, Node, Run, product_dir, repository};
+use nodeseed_lab::{
+    Distribution, Image, KUBERNETES_VERSION, Lab, Machine, Node, Run, product_dir, repository,
+};
 
 #[path = "../../src/git.rs"]
 mod git;
@@ -157,6 +159,12 @@ fn follow_the_manual(lab: &Lab, laptop: &Node) -> Result<()> {
                     typed(&format!("timeout 5 {command} || test $? = 124"))?.contains("joined"),
                     "{command}"
                 );
+            }
+            // The lab may have only cgroup v1, on which the default release does not run.
+            Line::Operators(command)
+                if command.starts_with("nodeseed init demo ") && !command.contains("--version") =>
+            {
+                drop(typed(&format!("{command} --version {KUBERNETES_VERSION}+k3s1"))?)
             }
             Line::Operators(command) => {
                 lab.note(&format!("$ {command}\n{}", typed(&command)?));

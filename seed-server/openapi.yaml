@@ -144,6 +144,89 @@ paths:
         "429": {$ref: "#/components/responses/Later"}
         "431": {$ref: "#/components/responses/Refused"}
         "503": {$ref: "#/components/responses/Later"}
+  /v1/clusters/{id}/backups:
+    parameters:
+      - $ref: "#/components/parameters/id"
+    get:
+      operationId: listBackups
+      summary: The names of the backups at this replica, for the admin and servers
+      responses:
+        "200":
+          description: The names, in no order.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [names]
+                properties:
+                  names: {type: array, items: {type: string}}
+        "400": {$ref: "#/components/responses/Refused"}
+        "401": {$ref: "#/components/responses/Refused"}
+        "403": {$ref: "#/components/responses/Refused"}
+        "404": {$ref: "#/components/responses/Refused"}
+        "413": {$ref: "#/components/responses/Refused"}
+        "429": {$ref: "#/components/responses/Later"}
+        "431": {$ref: "#/components/responses/Refused"}
+        "503": {$ref: "#/components/responses/Later"}
+  /v1/clusters/{id}/backups/{name}:
+    parameters:
+      - $ref: "#/components/parameters/id"
+      - {name: name, in: path, required: true, schema: {type: string, pattern: "^[0-9A-Za-z][0-9A-Za-z.-]{0,112}[.]backup$"}}
+    get:
+      operationId: getBackup
+      summary: One backup, for the admin and servers
+      responses:
+        "200":
+          description: Its bytes, which the seed can neither read nor check.
+          content:
+            application/octet-stream: {}
+        "400": {$ref: "#/components/responses/Refused"}
+        "401": {$ref: "#/components/responses/Refused"}
+        "403": {$ref: "#/components/responses/Refused"}
+        "404": {$ref: "#/components/responses/Refused"}
+        "413": {$ref: "#/components/responses/Refused"}
+        "429": {$ref: "#/components/responses/Later"}
+        "431": {$ref: "#/components/responses/Refused"}
+        "503": {$ref: "#/components/responses/Later"}
+    put:
+      operationId: putBackup
+      summary: Keeps a backup, if it fits the quota and the disk; it needs a Content-Length
+      requestBody:
+        required: true
+        content:
+          application/octet-stream:
+            schema: {type: string, format: binary}
+      responses:
+        "200":
+          description: Kept, and durable.
+          content:
+            application/json:
+              schema: {type: object}
+        "400": {$ref: "#/components/responses/Refused"}
+        "401": {$ref: "#/components/responses/Refused"}
+        "403": {$ref: "#/components/responses/Refused"}
+        "404": {$ref: "#/components/responses/Refused"}
+        "413": {$ref: "#/components/responses/Refused"}
+        "429": {$ref: "#/components/responses/Later"}
+        "431": {$ref: "#/components/responses/Refused"}
+        "503": {$ref: "#/components/responses/Later"}
+    delete:
+      operationId: deleteBackup
+      summary: Deletes a backup, if it is there
+      responses:
+        "200":
+          description: It is gone.
+          content:
+            application/json:
+              schema: {type: object}
+        "400": {$ref: "#/components/responses/Refused"}
+        "401": {$ref: "#/components/responses/Refused"}
+        "403": {$ref: "#/components/responses/Refused"}
+        "404": {$ref: "#/components/responses/Refused"}
+        "413": {$ref: "#/components/responses/Refused"}
+        "429": {$ref: "#/components/responses/Later"}
+        "431": {$ref: "#/components/responses/Refused"}
+        "503": {$ref: "#/components/responses/Later"}
 components:
   securitySchemes:
     bearer:
@@ -258,6 +341,19 @@ components:
             storeId: {type: string}
             contents: {$ref: "#/components/schemas/Contents"}
             replace: {type: boolean, default: false}
+        - type: object
+          description: A server's order to restore. It opens the next era, if the cluster is established at `after`.
+          required: [action, storeId, after, contents]
+          properties:
+            action: {const: restore}
+            storeId: {type: string}
+            after:
+              type: object
+              required: [era, revision]
+              properties:
+                era: {$ref: "#/components/schemas/Count"}
+                revision: {$ref: "#/components/schemas/Count"}
+            contents: {$ref: "#/components/schemas/Contents"}
         - type: object
           description: A repeat with the same `attempt` gets the same claim, while that lasts.
           required: [action, node, attempt, era]

@@ -5,6 +5,7 @@
 #![warn(unreachable_pub)]
 
 pub mod addons;
+pub mod backup;
 pub mod cli;
 pub mod cloud;
 pub mod datastore;

@@ -5,11 +5,12 @@ use crate::log::{self, LOG, say};
 use crate::net::Retry;
 use crate::seed::{News, SeedClient};
 use nodeseed_core::model::activity::Activity;
+use nodeseed_core::model::backup::PlaceStatus;
 use nodeseed_core::model::history::{History, Timeline};
 use nodeseed_core::model::status::{MachineIds, NodeStatus, Progress, STATUS_PATH, StatusReport};
 use nodeseed_core::problem::Problem;
 use nodeseed_core::secret::scrub;
-use nodeseed_protocol::{NodeKey, Purpose, RoleKey, Statement, sha256_hex};
+use nodeseed_protocol::{Heard, NodeKey, Purpose, RoleKey, Statement, sha256_hex};
 use std::cell::{Cell, RefCell};
 use std::time::Duration;
 use tokio::sync::watch;
@@ -48,6 +49,10 @@ impl StatusReporter {
 
     pub(crate) fn authority_expires(&self) -> Option<jiff::Timestamp> {
         self.status.borrow().authority_expires
+    }
+
+    pub(crate) fn backups(&self) -> Vec<PlaceStatus> {
+        self.status.borrow().backups.clone()
     }
 
     pub(crate) fn confirm(&self, is_confirmed: bool) {
@@ -131,6 +136,21 @@ impl StatusReporter {
             }
         }
     }
+}
+
+/// What the servers have last said, with its age, the newest first.
+pub(crate) async fn servers_statuses(
+    seed: &SeedClient,
+    key: &RoleKey,
+) -> anyhow::Result<Vec<(NodeStatus, Duration)>> {
+    let open = |heard: Heard| {
+        let status = serde_json::from_slice(&heard.status.open(key, Purpose::Status)?).ok()?;
+        Some((status, Duration::from_millis(heard.age_ms)))
+    };
+    let servers = seed.nodes().await?.nodes.into_iter().filter(|heard| heard.status.role == key.role());
+    let mut statuses = Vec::from_iter(servers.filter_map(open));
+    statuses.sort_by_key(|(_, age)| *age);
+    Ok(statuses)
 }
 
 fn machine_ids(host: &Host) -> MachineIds {

@@ -2,14 +2,18 @@
 
 use crate::addons;
 use crate::distro::{self, Encryption};
+use anyhow::Result;
 use nodeseed_core::gzip;
-use nodeseed_core::model::cluster_state::Derived;
+use nodeseed_core::model::cluster_state::{ClusterState, Derived, parse_spec};
 use nodeseed_core::model::orders::Orders;
-use nodeseed_core::model::records::{ADDONS, Access, CONTAINERD, DISKS, ENCRYPTION, GZIP, OIDC, SpecRecord};
-use nodeseed_core::rules::tickets::Publication;
+use nodeseed_core::model::records::{
+    ADDONS, Access, CONTAINERD, DISKS, ENCRYPTION, GZIP, OIDC, RESTORE, SpecRecord,
+};
+use nodeseed_core::model::restore::RestoreOrder;
+use nodeseed_core::rules::tickets::{Publication, publication};
 use nodeseed_core::spec::{Pool, Role, Spec};
 use nodeseed_protocol::{Contents, Edition, Keyring, Record, Subject};
-use serde_json::json;
+use serde_json::{Value, json};
 
 /// Up to here all the records fit a seed and a Secret of the first release, whose nodes cannot unpack any.
 const MOST_UNPACKED: usize = 740 << 10;
@@ -24,6 +28,30 @@ pub fn seal(keys: &Keyring, edition: Edition, spec: &Spec, access: Option<&Acces
         requires: derived.requires.into_iter().collect(),
     };
     seal_publication(keys, edition, spec, publication, access)
+}
+
+/// The records that open `era` with an order to restore. `spec` and `orders` are the cluster's latest.
+pub fn seal_order(
+    keys: &Keyring,
+    era: u64,
+    spec: &Value,
+    orders: &Orders,
+    order: RestoreOrder,
+) -> Result<Contents> {
+    let orders = Orders { restore: Some(order), ..orders.after_restore(era) };
+    seal_with(keys, Edition { era, revision: 0 }, spec, orders, None)
+}
+
+/// As `seal`, for a cluster that has had orders.
+pub fn seal_with(
+    keys: &Keyring,
+    edition: Edition,
+    spec: &Value,
+    orders: Orders,
+    access: Option<&Access>,
+) -> Result<Contents> {
+    let state = ClusterState { spec: spec.clone(), orders, ..ClusterState::default() };
+    Ok(seal_publication(keys, edition, &parse_spec(spec)?, publication(&state, derive)?, access))
 }
 
 pub(crate) fn derive(spec: &Spec) -> Derived {
@@ -48,6 +76,7 @@ pub(crate) fn seal_publication(
     access: Option<&Access>,
 ) -> Contents {
     let Publication { servers, agents, requires } = publication;
+    let is_restored = servers.1.restored_in.is_some();
     let for_servers = SpecRecord { spec: servers.0, agent_key: Some(keys.agent.expose()), orders: servers.1 };
     let for_agents = SpecRecord { spec: agents.0, agent_key: None, orders: agents.1 };
     let mut plain = vec![
@@ -67,6 +96,7 @@ pub(crate) fn seal_publication(
         let packs = is_large && bytes.len() > WORTH_PACKING;
         let own = [
             (encrypts && subject == Subject::Ticket(Role::Server)).then_some(ENCRYPTION),
+            (is_restored && subject == Subject::Spec(Role::Server)).then_some(RESTORE),
             packs.then_some(GZIP),
         ];
         let requires = Vec::from_iter(requires.iter().map(String::as_str).chain(own.into_iter().flatten()));
@@ -77,7 +107,7 @@ pub(crate) fn seal_publication(
 
 /// What agents may know of the spec.
 pub(crate) fn agents_part(spec: &Spec) -> Spec {
-    let mut part = Spec { datastore: None, audit: None, ..spec.clone() };
+    let mut part = Spec { datastore: None, audit: None, backup: None, ..spec.clone() };
     part.pools.retain(|name, _| spec.role_of(name) == Some(Role::Agent));
     addons::keep_agents_part(&mut part);
     distro::of(spec).keep_agents_part(&mut part);

@@ -9,8 +9,8 @@ use nodeseed_core::spec::SeedAccess;
 use nodeseed_protocol::{
     Accepted, LONGEST_WAIT_SECONDS, Nodes, Refusal, RefusalKind, Request, RoleKey, Statement, View,
 };
-use reqwest::RequestBuilder;
 use reqwest::header::{CONTENT_TYPE, DATE, HeaderMap};
+use reqwest::{Method, RequestBuilder};
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::json;
 use std::cell::Cell;
@@ -177,6 +177,19 @@ impl SeedClient {
         self.send(Route::Nodes, 3 * PATIENCE, |base| self.http.get(format!("{base}/nodes"))).await
     }
 
+    pub(crate) fn urls(&self) -> &[String] {
+        &self.urls
+    }
+
+    /// For one replica's list of backups, or for the one of this name.
+    pub(crate) fn backup_request(&self, url: &str, method: Method, name: Option<&str>) -> RequestBuilder {
+        let (url, name) =
+            (url.trim_end_matches('/'), name.map(|name| format!("/{name}")).unwrap_or_default());
+        self.http
+            .request(method, format!("{url}/v1/clusters/{}/backups{name}", self.root_id))
+            .bearer_auth(&self.bearer)
+    }
+
     /// Waits out an earlier `Retry-After`, then asks each replica at most once. Every request bears repeating.
     async fn send<T: DeserializeOwned>(
         &self,
@@ -284,7 +297,7 @@ impl Seed for SeedClient {
     }
 }
 
-fn time_for(bytes: usize) -> Duration {
+pub(crate) fn time_for(bytes: usize) -> Duration {
     Duration::from_secs((bytes / SLOWEST_BYTES) as u64)
 }
 

@@ -45,3 +45,12 @@ groups:
         expr: min(nodeseed_certificate_days_left{of="authority"}) < 365
         labels: {severity: warning}
         annotations: {summary: "The cluster's certificate authority ends within a year, and is not renewed."}
+      - alert: NodeseedBackupIsOld
+        expr: min(nodeseed_backup_age_seconds) > 3 * 3600
+        labels: {severity: critical}
+        annotations: {summary: "The newest good backup is over three hours old."}
+      - alert: NodeseedBackupFails
+        expr: max(nodeseed_backup_failing_places) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations: {summary: "A place takes no backups. `nodeseed status` says why."}

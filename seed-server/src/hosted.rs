@@ -186,6 +186,7 @@ impl Action {
     fn audit_entry(&self) -> (&'static str, Option<Value>) {
         let (name, mut entry) = match &self.request {
             Request::Open { replace, .. } => ("open", Some(json!({"replace": replace}))),
+            Request::Restore { .. } => ("restore", Some(json!({}))),
             Request::Close { .. } => ("close", Some(json!({}))),
             Request::Claim { node, .. } => ("claim", Some(json!({"node": format!("{node:.64}")}))),
             Request::Publish { .. } => ("publish", Some(json!({}))),

@@ -37,6 +37,12 @@ pub const STATUS_KEPT_MS: i64 = 7 * 24 * 60 * 60 * 1000;
 /// When a quota is full, nodes that have missed five heartbeats give way.
 pub const STATUS_SAFE_MS: i64 = 10 * 60 * 1000;
 
+pub const DEFAULT_BACKUP_QUOTA_MIB: u64 = 20 * KIB as u64;
+pub const MOST_BACKUPS: usize = 10_000;
+/// What backups leave free for the store, or a tenth of a smaller disk.
+pub const FREE_BYTES: u64 = 1 << 30;
+pub const BACKUP_STALL: Duration = Duration::from_secs(30);
+
 /// Connections that have shown a key.
 pub const DEFAULT_CONNECTIONS: usize = 40_000;
 /// Connections that have not, or fewer if they send much: each counts as the memory that it may have taken.

@@ -1,6 +1,7 @@
 //! The seed server. The decisions are in `nodeseed-protocol`; this crate stores and serves them.
 
 mod backend;
+mod backups;
 mod config;
 mod front;
 mod hosted;
@@ -31,7 +32,7 @@ struct Options {
     /// The seed.yaml that `nodeseed render` wrote; SIGHUP reads it again
     #[arg(long, value_name = "FILE")]
     config: PathBuf,
-    /// Keep the SQLite store here, whatever the file's dataDir says
+    /// Keep the SQLite store and the backups here, whatever the file's dataDir says
     #[arg(long, value_name = "DIR")]
     data_dir: Option<PathBuf>,
     /// Check the file and exit, without listening or touching the store

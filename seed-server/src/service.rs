@@ -91,7 +91,7 @@ async fn reload(read: Result<Config, String>, fixed: &Fixed, seed: &Seed, accept
     let config = read.map_err(|mistake| anyhow!(mistake))?;
     ensure!(
         config.fixed == *fixed,
-        "listen, monitorListen, tls.atProxy, dataDir and database change only at a start; restart the seed"
+        "listen, monitorListen, tls.atProxy, dataDir, database, backupDir and backupQuotaMib change only at a start; restart the seed"
     );
     apply(config, seed, acceptor).await
 }

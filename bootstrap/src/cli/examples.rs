@@ -126,6 +126,24 @@ const EXAMPLES: &[(&str, &[(&str, &str)])] = &[
         ],
     ),
     (
+        "backup",
+        &[
+            ("Take one now", "nodeseed backup demo"),
+            ("See what there is, also with no cluster", "nodeseed backup demo --list"),
+            ("Check the newest", "nodeseed backup demo --verify"),
+        ],
+    ),
+    (
+        "restore",
+        &[
+            ("See what would be used, and what is lost", "nodeseed restore demo --dry-run"),
+            ("Two of three servers are destroyed", "nodeseed restore demo --gone server-2 server-3"),
+            ("From a copy, also while the cluster runs", "nodeseed restore demo --from copy.backup"),
+        ],
+    ),
+    ("node backup", &[("Before a risky change", "sudo nodeseed node backup")]),
+    ("node restore", &[("On a new machine", "sudo nodeseed node restore copy.backup --key backup.key")]),
+    (
         "node accept-disks",
         &[("After restoring etcd from a snapshot by hand", "sudo nodeseed node accept-disks")],
     ),

@@ -2,6 +2,7 @@
 
 mod apply;
 mod artifacts;
+mod backup;
 mod bake;
 mod commentary;
 mod completions;
@@ -17,6 +18,7 @@ mod open;
 mod plan;
 mod remove;
 mod render;
+mod restore;
 mod rollout;
 mod rotate;
 mod schema;
@@ -62,6 +64,10 @@ enum Command {
     Remove(remove::Args),
     /// Replace the agents' key, so that their earlier user-data is useless
     Rotate(rotate::Args),
+    /// Take a backup now, or list, verify or export those that there are
+    Backup(backup::Args),
+    /// Bring the cluster back from its surviving servers or from a backup
+    Restore(restore::Args),
     /// Commands for the machine that is to be a node
     Node(node::Args),
     /// Show the steps that a node would take, and write its files elsewhere
@@ -96,6 +102,8 @@ impl Cli {
             Command::Apply(args) => apply::run(args).await,
             Command::Remove(args) => remove::run(args).await,
             Command::Rotate(args) => rotate::run(args).await,
+            Command::Backup(args) => backup::run(args).await,
+            Command::Restore(args) => restore::run(args).await,
             Command::Node(args) => node::run(args).await,
             Command::Plan(args) => plan::run(args).await,
             Command::Artifacts(args) => artifacts::run(args).await,

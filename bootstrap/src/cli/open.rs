@@ -36,6 +36,9 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
         await_seed(&remote.seed, Timeout { timeout: args.timeout }).await?;
     }
     match remote.open(args.replace).await? {
+        State::Open | State::Founding if remote.overview().await.is_ok_and(|it| it.restoring) => {
+            print(format!("cluster {name} is being restored\n"))
+        }
         State::Established => print(format!(
             "cluster {name} is established already\n{}",
             remote.drift().await?.unwrap_or_default()

@@ -72,6 +72,26 @@ impl Cloud {
         Ok(bytes.filter(|bytes| !bytes.is_empty()))
     }
 
+    /// The access key, its secret and the session's token of an AWS instance's role.
+    pub(crate) async fn role_credentials(&self) -> Result<[String; 3]> {
+        const ROLES: &str = "/latest/meta-data/iam/security-credentials/";
+        let lacking = || {
+            Problem::new(
+                "this instance has no role",
+                "attach one that may use the bucket, or set `backup.s3`'s keys",
+            )
+        };
+        let role = self.optional_text(ROLES).await?.ok_or_else(lacking)?;
+        let said = self.json(&format!("{ROLES}{role}")).await?;
+        let part = |key: &str| said[key].as_str().map(String::from).ok_or_else(lacking);
+        Ok([part("AccessKeyId")?, part("SecretAccessKey")?, part("Token")?])
+    }
+
+    pub(crate) async fn aws_region(&self) -> Result<String> {
+        let document = self.json("/latest/dynamic/instance-identity/document").await?;
+        Ok(document["region"].as_str().context("the instance has no region")?.into())
+    }
+
     async fn json(&self, path: &str) -> Result<Value> {
         let text = self.text(path).await?;
         serde_json::from_str(&text)

@@ -6,6 +6,7 @@ use prost::Message;
 use std::time::Duration;
 use tokio::time::timeout;
 
+pub(crate) const CLIENT_PORT: u16 = 2379;
 const PATIENCE: Duration = Duration::from_secs(3);
 
 pub(crate) struct Members {

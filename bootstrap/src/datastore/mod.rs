@@ -5,6 +5,7 @@ mod grpc;
 pub(crate) mod members;
 mod mysql;
 mod postgres;
+pub(crate) mod snapshot;
 mod sql;
 mod tls;
 

@@ -1,5 +1,6 @@
 //! Where a node keeps its data, and the settings that locate or identify it.
 
+use nodeseed_core::model::backup::{DatastoreKind, Keys};
 use serde_json::Value;
 use std::path::PathBuf;
 
@@ -26,6 +27,15 @@ pub struct LocalDatastore {
     pub keys: Vec<PathBuf>,
     /// A file that only etcd reads, and at each start, where something else than its service starts etcd.
     pub startup_file: Option<PathBuf>,
+}
+
+/// A backup that has been unpacked on this machine.
+pub struct Source {
+    pub keys: Keys,
+    pub kind: DatastoreKind,
+    /// In a folder of its own. The restore uses it up.
+    pub database: PathBuf,
+    pub revision_bump: u64,
 }
 
 /// What a node would run with, wherever in the spec it was written. It never changes once the node has begun.

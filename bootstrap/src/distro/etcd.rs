@@ -1,6 +1,7 @@
 //! What the embedded etcd has in common on both distributions.
 
 use super::LocalNode;
+pub(crate) use crate::datastore::members::CLIENT_PORT as ETCD_CLIENT_PORT;
 use crate::datastore::members::Members;
 use crate::net::poll;
 use anyhow::{Context, Result};
@@ -9,7 +10,6 @@ use nodeseed_core::problem::Problem;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-pub(crate) const ETCD_CLIENT_PORT: u16 = 2379;
 const PATIENCE: Duration = Duration::from_secs(180);
 pub(crate) const ETCD_PEER_PORT: u16 = 2380;
 

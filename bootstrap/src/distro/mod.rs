@@ -15,7 +15,7 @@ pub mod supplies;
 mod survey;
 mod traits;
 
-pub(crate) use data::{DataLayout, FixedSetting, LocalDatastore, Runtime};
+pub(crate) use data::{DataLayout, FixedSetting, LocalDatastore, Runtime, Source};
 pub(crate) use encryption::Encryption;
 pub use encryption::encrypts_secrets;
 pub(crate) use k3s::SECRET_KEYS as K3S_SECRET_FLAGS;

@@ -1,7 +1,7 @@
 //! What a distribution must do. The plain methods turn a spec into steps, for `plan` and `node run` alike. The async
 //! ones look at the running node or drive it, and may be cut short and called again.
 
-use super::data::{DataLayout, FixedSetting};
+use super::data::{DataLayout, FixedSetting, Source};
 use super::node::{LocalNode, Setup};
 use super::survey::Survey;
 use crate::datastore::Target;
@@ -9,6 +9,7 @@ use crate::host::{Host, Needs};
 use crate::kube::{Api, Credentials, nodes};
 use anyhow::Result;
 use async_trait::async_trait;
+use nodeseed_core::model::backup::{DatastoreKind, Keys};
 use nodeseed_core::model::etcd::EtcdMember;
 use nodeseed_core::model::records::{Storage, Ticket};
 use nodeseed_core::model::step::Step;
@@ -23,7 +24,7 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 pub trait Distribution:
-    Settings + Data + Install + Tickets + Membership + Service + Upkeep + Etcd + Teardown
+    Settings + Data + Install + Tickets + Membership + Service + Upkeep + Etcd + Recovery + Teardown
 {
 }
 
@@ -163,7 +164,7 @@ pub trait Tickets {
     fn token_login(&self, ticket: &Ticket) -> Option<TokenLogin>;
 
     /// On a server: the cluster's identity.
-    fn cluster_id(&self, host: &Host, node: &LocalNode) -> Result<String>;
+    fn cluster_id(&self, host: &Host, setup: &Setup) -> Result<String>;
 
     /// On a server: a ticket's opaque part, given a fresh bootstrap token.
     fn join_credentials(&self, host: &Host, node: &LocalNode, role: Role, token: &str) -> Result<Value>;
@@ -336,6 +337,27 @@ pub trait Etcd {
         id: u64,
         its_node: Option<&NodeVersion>,
     ) -> Result<()>;
+}
+
+/// What a backup takes from a server, and how a cluster comes back from one.
+#[async_trait(?Send)]
+pub trait Recovery {
+    /// The datastore's own file. None where the datastore is external.
+    fn database(&self, host: &Host, setup: &Setup) -> Option<(DatastoreKind, PathBuf)>;
+
+    /// The authority of this server's etcd, and a client's certificate and key.
+    fn etcd_login(&self, host: &Host, setup: &Setup) -> Result<[String; 3]>;
+
+    fn shared_keys(&self, host: &Host, setup: &Setup) -> Result<Keys>;
+
+    /// Replaces whatever data is here, and returns when the API serves the source's. Enables nothing at boot.
+    async fn restore(&self, host: &Host, node: &LocalNode, source: &Source) -> Result<()>;
+
+    /// Gives that server a Node, once the lost servers' are gone.
+    async fn register_restored(&self, host: &Host, node: &LocalNode) -> Result<()>;
+
+    /// Restarts an agent's kubelet, but not its pods, unless a restore has made its watches start again.
+    async fn drop_cache(&self, host: &Host, node: &LocalNode, ticket: &Ticket) -> Result<()>;
 }
 
 /// Stops a node, and erases it.

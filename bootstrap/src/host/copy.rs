@@ -20,10 +20,11 @@ impl Host {
             .with_context(|| format!("cannot copy {} to {}", from.display(), to.display()))
     }
 
-    pub(crate) fn rename(&self, from: &str, to: &str) -> Result<()> {
+    pub(crate) fn rename(&self, from: impl AsRef<Path>, to: impl AsRef<Path>) -> Result<()> {
+        let (from, to) = (from.as_ref(), to.as_ref());
         let real = self.locate(to)?;
         let renamed = fs::rename(self.locate(from)?, &real).and_then(|()| sync_directory_of(&real));
-        renamed.with_context(|| format!("cannot move {from} to {to}"))
+        renamed.with_context(|| format!("cannot move {} to {}", from.display(), to.display()))
     }
 }
 

@@ -101,7 +101,12 @@ impl Host {
 
     /// It follows no redirect yet.
     pub(crate) fn downloader_with(&self, trust: &Trust, identity: Option<&str>) -> Result<ClientBuilder> {
-        let builder = net::builder(trust, identity)?.read_timeout(STALL);
+        Ok(self.proxied(trust, identity)?.read_timeout(STALL))
+    }
+
+    /// The same with no limit on a silence, which an upload would run into.
+    pub(crate) fn proxied(&self, trust: &Trust, identity: Option<&str>) -> Result<ClientBuilder> {
+        let builder = net::builder(trust, identity)?;
         Ok(proxy::for_downloads(&self.env)?.into_iter().fold(builder, |it, proxy| it.proxy(proxy)))
     }
 

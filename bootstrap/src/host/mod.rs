@@ -6,6 +6,7 @@ mod atomic;
 mod block;
 mod checks;
 mod copy;
+mod cri;
 mod describe;
 mod download;
 mod files;
@@ -39,6 +40,7 @@ pub use needs::{Needs, PeersKnown};
 pub(crate) use paths::LastLink;
 pub(crate) use process::Failed;
 pub(crate) use processes::Process;
+pub(crate) use sandbox::Job;
 pub use services::ServiceHealth;
 pub(crate) use users::User;
 

@@ -1,75 +1,41 @@
-//! Has the container runtime start a pod's sandbox, as the kubelet would. A Node is Ready without ever trying that.
+//! Has the container runtime start a pod, as the kubelet would. A Node is Ready without ever trying that.
 
 use super::Host;
-use crate::net::grpc::{Channel, Refusal, UNIMPLEMENTED};
-use anyhow::{Context, Result};
+use super::cri::Sandbox;
+use super::process::tail;
+use crate::net::grpc::{Refusal, UNIMPLEMENTED};
+use anyhow::{Context, Result, ensure};
 use nodeseed_core::problem::Problem;
-use nodeseed_protocol::random_id;
-use prost::Message;
+use std::path::Path;
 use std::time::Duration;
-use tokio::net::UnixStream;
 use tokio::time::timeout;
 
 /// The runtime may have to pull its sandbox image.
 const PATIENCE: Duration = Duration::from_secs(180);
-/// The sandbox is on the node's own network, since the pod network may come later.
-const NODE_NETWORK: i32 = 2;
+const LONGEST_JOB: Duration = Duration::from_secs(3600);
 
-#[derive(Clone, PartialEq, Message)]
-struct Run {
-    #[prost(message, optional, tag = "1")]
-    config: Option<Config>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-struct Config {
-    #[prost(message, optional, tag = "1")]
-    metadata: Option<Metadata>,
-    #[prost(message, optional, tag = "8")]
-    linux: Option<Linux>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-struct Metadata {
-    #[prost(string, tag = "1")]
-    name: String,
-    #[prost(string, tag = "2")]
-    uid: String,
-    #[prost(string, tag = "3")]
-    namespace: String,
-}
-
-#[derive(Clone, PartialEq, Message)]
-struct Linux {
-    #[prost(string, tag = "1")]
-    cgroup_parent: String,
-    #[prost(message, optional, tag = "2")]
-    security: Option<Security>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-struct Security {
-    #[prost(message, optional, tag = "1")]
-    namespaces: Option<Namespaces>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-struct Namespaces {
-    #[prost(int32, tag = "1")]
-    network: i32,
-}
-
-#[derive(Clone, PartialEq, Message)]
-struct Sandbox {
-    #[prost(string, tag = "1")]
-    id: String,
+/// A program in an image, to be run once.
+pub(crate) struct Job<'a> {
+    pub image: &'a str,
+    /// The first of these that the image has is run.
+    pub programs: &'a [&'a str],
+    pub arguments: &'a [String],
+    /// It sees these, and its log goes into the first.
+    pub folders: &'a [&'a Path],
 }
 
 impl Host {
     pub(crate) async fn try_sandbox(&self, socket: &str, has_systemd_cgroups: bool) -> Result<()> {
         let _task = self.begin("starting a pod sandbox".into());
-        let tried = timeout(PATIENCE, self.run_sandbox(socket, has_systemd_cgroups)).await;
-        match tried.context("the container runtime does not answer").and_then(|tried| tried) {
+        let tried = async {
+            Sandbox::start(self, socket, has_systemd_cgroups, "".as_ref()).await?.remove().await;
+            Ok(())
+        };
+        match timeout(PATIENCE, tried)
+            .await
+            .context("the container runtime does not answer")
+            .and_then(|tried| tried)
+        {
             // A runtime from before Kubernetes 1.23 speaks another version of the interface.
             Err(error) if error.downcast_ref::<Refusal>().is_none_or(|it| it.status != UNIMPLEMENTED) => {
                 Err(Problem::new(
@@ -81,23 +47,24 @@ impl Host {
         }
     }
 
-    async fn run_sandbox(&self, socket: &str, has_systemd_cgroups: bool) -> Result<()> {
-        let stream = UnixStream::connect(self.locate(socket.trim_start_matches("unix://"))?).await;
-        let stream = stream.with_context(|| format!("cannot reach {socket}"))?;
-        let runtime =
-            Channel::over(stream, "the container runtime", "http://localhost/runtime.v1".into()).await?;
-        let metadata =
-            Metadata { name: "nodeseed-check".into(), uid: random_id(), namespace: "kube-system".into() };
-        let linux = Linux {
-            cgroup_parent: if has_systemd_cgroups { "system.slice" } else { "" }.into(),
-            security: Some(Security { namespaces: Some(Namespaces { network: NODE_NETWORK }) }),
+    pub(crate) async fn run_job(&self, socket: &str, has_systemd_cgroups: bool, job: &Job<'_>) -> Result<()> {
+        let work = async {
+            let sandbox = Sandbox::start(self, socket, has_systemd_cgroups, job.folders[0]).await?;
+            let mut ended = Err(anyhow::anyhow!("no program is named"));
+            for &program in job.programs {
+                let command = [&[program.to_owned()], job.arguments].concat();
+                ended =
+                    sandbox.run(program, job.image, &command, job.folders).await.map(|code| (program, code));
+                if ended.is_ok() {
+                    break;
+                }
+            }
+            sandbox.remove().await;
+            let (program, code) =
+                ended.with_context(|| format!("cannot run {} from {}", job.programs[0], job.image))?;
+            ensure!(code == 0, "{program} failed: {}", tail(&self.text(job.folders[0].join(program)), 3));
+            Ok(())
         };
-        let request = Run { config: Some(Config { metadata: Some(metadata), linux: Some(linux) }) };
-        let sandbox = Sandbox::decode(&runtime.call("RuntimeService/RunPodSandbox", &request).await?[..])?;
-        // The kubelet removes a sandbox that it does not know, and may be first.
-        for method in ["RuntimeService/StopPodSandbox", "RuntimeService/RemovePodSandbox"] {
-            let _ = runtime.call(method, &sandbox).await;
-        }
-        Ok(())
+        timeout(LONGEST_JOB, work).await.context("the container runtime does not answer")?
     }
 }

@@ -37,6 +37,11 @@ impl Host {
 }
 
 impl Busy<'_> {
+    /// In steps of 16 MiB, since each is written to the status.
+    pub(crate) fn show_mib(&self, bytes: u64, total_bytes: Option<u64>) {
+        self.show(Some(bytes >> 24 << 24), total_bytes);
+    }
+
     pub(super) fn show(&self, bytes: Option<u64>, total_bytes: Option<u64>) {
         if let Some(observer) = self.observer {
             (observer.show)(Some(Task { what: self.what.clone(), bytes, total_bytes }));

@@ -1,6 +1,7 @@
 //! The keeper's Prometheus metrics. No label names a node or an address, since anybody may ask.
 
 use jiff::Timestamp;
+use nodeseed_core::model::backup::PlaceStatus;
 use nodeseed_core::model::cluster_state::ClusterState;
 use nodeseed_core::model::etcd::EtcdMember;
 use nodeseed_core::model::node::Node;
@@ -84,7 +85,12 @@ impl Figures {
 }
 
 /// `figures` is None on a server that is not the keeper. `authority` is when the cluster's authority expires.
-pub(crate) fn text(figures: Option<&Figures>, authority: Option<Timestamp>, now: Timestamp) -> String {
+pub(crate) fn text(
+    figures: Option<&Figures>,
+    authority: Option<Timestamp>,
+    backups: &[PlaceStatus],
+    now: Timestamp,
+) -> String {
     let mut registry = Registry::with_prefix("nodeseed");
     let mut add = |name: &str, help: &str, values: &[(Labels, i64)]| {
         let family = Family::<Labels, Gauge>::default();
@@ -109,6 +115,11 @@ pub(crate) fn text(figures: Option<&Figures>, authority: Option<Timestamp>, now:
             &only(figures.held),
         );
         add("certificate_days_left", "Days until the first certificate expires", &Vec::from_iter(days));
+        let newest = backups.iter().filter_map(|place| place.newest.as_ref()).map(|id| id.time).max();
+        let age = Vec::from_iter(newest.map(|time| (Labels::new(), now.duration_since(time).as_secs())));
+        add("backup_age_seconds", "Time since the newest good backup was taken", &age);
+        let failing = backups.iter().filter(|place| place.problem.is_some()).count();
+        add("backup_failing_places", "Places to which the keeper cannot back up", &only(failing as i64));
         add(
             "tickets_age_seconds",
             "Time since tickets were last issued",
@@ -123,6 +134,7 @@ pub(crate) fn text(figures: Option<&Figures>, authority: Option<Timestamp>, now:
 #[cfg(test)]
 mod tests {
     use super::*;
+    use nodeseed_core::model::backup::BackupId;
     use nodeseed_core::spec::yaml;
 
     #[test]
@@ -131,7 +143,10 @@ mod tests {
         let one = vec![(Labels::new(), 1)];
         let figures =
             Figures { nodes: one.clone(), members: one, first_expiry: Some(day(30)), ..Figures::default() };
-        let served = text(Some(&figures), Some(day(900)), day(1));
+        let newest = Some(BackupId::new(day(0), "c", Default::default(), 0));
+        let served =
+            text(Some(&figures), Some(day(900)), &[PlaceStatus { newest, ..Default::default() }], day(1));
+        assert!(served.contains("nodeseed_backup_age_seconds 86400\n"), "{served}");
         assert!(served.contains("nodeseed_certificate_days_left{of=\"nodes\"} 29\n"), "{served}");
         let rules = yaml::read(include_bytes!("../../../images/prometheus/alerts.yaml")).unwrap();
         let (rules, name) = (
@@ -146,6 +161,6 @@ mod tests {
                 "{rule}"
             );
         }
-        assert!(!text(None, None, day(1)).contains("nodeseed_nodes"));
+        assert!(!text(None, None, &[], day(1)).contains("nodeseed_nodes"));
     }
 }

@@ -18,6 +18,7 @@ pub(crate) mod names;
 mod node_cache;
 pub(crate) mod peers;
 pub(crate) mod record_cache;
+pub(crate) mod restored;
 pub(crate) mod rights;
 mod round;
 mod run;

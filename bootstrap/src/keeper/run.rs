@@ -35,9 +35,9 @@ pub(crate) async fn run_alone(mut contexts: watch::Receiver<Option<KeeperContext
     {
         match context.api() {
             Ok(api) => tokio::select! {
-                            never = addons::keep(contexts.clone(), &api) => match never {},
-                            () = answer_alone(&api, &context) => {}
-            () = until_withdrawn(contexts.clone()) => {}
+                never = addons::keep(contexts.clone(), &api) => match never {},
+                () = answer_alone(&api, &context) => {}
+                () = until_withdrawn(contexts.clone()) => {}
             },
             Err(error) => drop(failures.note("reach the API", Err(error)).await),
         }

@@ -37,8 +37,17 @@ pub(crate) async fn is_intact(api: &Api, token: &str, group: &str) -> Result<boo
 
 /// Deletes the tokens of every ticket. The user's own stay.
 pub(crate) async fn revoke(api: &Api) -> Result<()> {
+    delete(api, |token| secrets::value(token, "description") == Some(DESCRIPTION.as_bytes())).await
+}
+
+/// The user's too. A restore would bring back those that were revoked.
+pub(crate) async fn revoke_all(api: &Api) -> Result<()> {
+    delete(api, |_| true).await
+}
+
+async fn delete(api: &Api, is_meant: impl Fn(&Secret) -> bool) -> Result<()> {
     for token in secrets::of(api).list(&with_field("type", TYPE)).await? {
-        if secrets::value(&token, "description") == Some(DESCRIPTION.as_bytes()) {
+        if is_meant(&token) {
             secrets::of(api).delete(&token.name_any()).await?;
         }
     }

@@ -4,7 +4,9 @@
 //! real machine under it.
 
 pub(crate) mod adoption;
+pub(crate) mod backup_key;
 pub(crate) mod blocking;
+pub(crate) mod by_hand;
 pub(crate) mod control_socket;
 pub mod disks;
 pub(crate) mod doctor;

@@ -42,7 +42,7 @@ pub(crate) async fn serve(mut contexts: watch::Receiver<Option<KeeperContext>>) 
         };
         let (verdicts, verdict) = watch::channel(Answers {
             ready: Err("not checked yet".into()),
-            metrics: metrics::text(None, None, jiff::Timestamp::now()),
+            metrics: metrics::text(None, None, &[], jiff::Timestamp::now()),
         });
         let current = contexts.clone();
         let judge = async {
@@ -54,6 +54,7 @@ pub(crate) async fn serve(mut contexts: watch::Receiver<Option<KeeperContext>>) 
                     let metrics = metrics::text(
                         context.figures.borrow().as_ref(),
                         context.reporter.authority_expires(),
+                        &context.reporter.backups(),
                         jiff::Timestamp::now(),
                     );
                     verdicts.send_replace(Answers { ready, metrics });

@@ -4,7 +4,7 @@ use super::document::inline_records;
 use super::driver::machine::Machine;
 use super::driver::state::{Driver, Source};
 use super::life::local::LocalMachine;
-use super::life::{firewall, symptoms};
+use super::life::{backups, firewall, outage, symptoms};
 use super::{blocking, disks, driver, readiness};
 use crate::documents::ThisMachine;
 use crate::host::Host;
@@ -82,7 +82,7 @@ async fn live(host: &Host, sources: &mut Sources, reporter: &Rc<StatusReporter>)
     }
     let (keeper_context, contexts) = watch::channel(None);
     let machine =
-        LocalMachine::new(host.clone(), document.clone(), reporter.clone(), keeper_context, key.clone());
+        LocalMachine::new(host.clone(), document.clone(), reporter.clone(), keeper_context, key.clone())?;
     if stored.is_none_or(|stored| Journal::parse(&stored).is_ok_and(|stored| stored != journal)) {
         machine.save(&journal)?;
     }
@@ -95,12 +95,13 @@ async fn live(host: &Host, sources: &mut Sources, reporter: &Rc<StatusReporter>)
         status.pool = document.pool.clone().unwrap_or_else(|| document.role.name().into());
     });
     let jitter = u64::from_le_bytes(random_bytes());
-    let Some((access, key)) = document.seed.as_ref().zip(key) else {
+    let Some((client, key)) = machine.seed.clone().zip(key) else {
         let opened = inline_records(&document)?.context("the document has none of seed, cluster and join")?;
         let source = Source::<SeedClient>::Document { role: document.role, opened };
         tokio::join!(
             driver::run(Driver::new(&machine, source, journal, jitter)?),
             keeper::run_alone(contexts.clone()),
+            backups::keep_coming(&machine, None),
             readiness::serve(contexts),
             firewall::follow_peers(&machine, None, None),
             blocking::keep_current(host),
@@ -113,7 +114,6 @@ async fn live(host: &Host, sources: &mut Sources, reporter: &Rc<StatusReporter>)
         "seed.key is not a key for the role {}",
         document.role.name()
     );
-    let client = SeedClient::of(access, &key)?.setting(machine.seeds_clock.clone());
     let (latest, news) = watch::channel(None);
     let node_key = journal.key.clone();
     let source = Source::Seed { seed: client.clone(), key: key.clone(), news: news.clone() };
@@ -122,6 +122,8 @@ async fn live(host: &Host, sources: &mut Sources, reporter: &Rc<StatusReporter>)
             seed::follow(&client, &latest, Retry::new()),
             reporter.tell(&client, &key, &node_key, news.clone()),
             keeper::run(&client, contexts.clone(), news.clone()),
+            backups::keep_coming(&machine, Some(news.clone())),
+            outage::watch(&machine, news.clone()),
             readiness::serve(contexts.clone()),
             firewall::follow_peers(&machine, Some(&key), Some(news.clone())),
             blocking::keep_current(host),

@@ -1,6 +1,7 @@
 //! What the operator's commands do.
 
 pub(crate) mod admin;
+pub(crate) mod backups;
 pub(crate) mod change;
 pub(crate) mod checkout;
 pub mod directory;
@@ -14,6 +15,7 @@ pub mod plan;
 pub(crate) mod refusals;
 pub(crate) mod remote;
 pub mod render;
+pub(crate) mod restoring;
 pub(crate) mod rotation;
 pub(crate) mod scaffold;
 pub(crate) mod undoing;

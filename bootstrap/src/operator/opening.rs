@@ -5,8 +5,9 @@ use crate::seed::{Seed, SeedError};
 use anyhow::Result;
 use nodeseed_core::model::records::OpenedRecords;
 use nodeseed_core::problem::Problem;
+use nodeseed_core::rules::clauses::RestoreClause;
 use nodeseed_core::spec::Spec;
-use nodeseed_protocol::{Edition, Keyring, Request, State, View};
+use nodeseed_protocol::{Contents, Edition, Keyring, Request, State, View};
 use serde::{Deserialize, Serialize};
 
 pub(crate) const OPENED_FORMAT: u32 = 1;
@@ -151,7 +152,15 @@ pub async fn open(
     replace: bool,
     mut remember: impl FnMut(&Opened) -> Result<()>,
 ) -> Result<State> {
-    let found = Found::of(&seed.view(None).await?, keys)?;
+    let view = seed.view(None).await?;
+    let found = Found::of(&view, keys)?;
+    let is_restoring =
+        OpenedRecords::open(&view.records, &keys.server)?.is_some_and(|it| it.orders.restore.is_some());
+    if is_restoring && !replace && RestoreClause::OrderOutlastsOpen.holds() {
+        let lapsed =
+            Problem::new("an order to restore this cluster has lapsed", "run `nodeseed restore` again");
+        return if found.state == State::Closed { Err(lapsed.into()) } else { Ok(found.state) };
+    }
     let request = |era| Request::Open {
         store_id: found.store_id.clone(),
         contents: sealing::seal(keys, Edition { era, revision: 0 }, spec, None),
@@ -200,7 +209,32 @@ pub async fn open(
     }
 }
 
+/// Opens an era above `latest` and all that the directory knows, with an order to restore. Returns that era.
+pub async fn open_restore(
+    seed: &impl Seed,
+    view: &View,
+    latest: u64,
+    earlier: Option<&Opened>,
+    seal: impl Fn(u64) -> Result<Contents>,
+    mut remember: impl FnMut(&Opened) -> Result<()>,
+) -> Result<u64> {
+    let (era, store_id) = (latest.max(earlier.map_or(0, Opened::highest_era)) + 1, view.store_id.clone());
+    let contents = seal(era)?;
+    // There is a cluster whatever becomes of the order, so no plain `open` may allow another.
+    let before = Opened {
+        format: OPENED_FORMAT,
+        store_id: store_id.clone(),
+        era: latest,
+        established: true,
+        asked_era: Some(era),
+    };
+    remember(&before)?;
+    seed.act(Request::Open { store_id, contents, replace: true }).await?;
+    remember(&Opened { era, asked_era: None, ..before }).map(|()| era)
+}
+
 fn refusal(cause: &str) -> anyhow::Error {
-    let fix = "if the cluster runs, its servers will refill the seed; to create a new one, run `nodeseed open --replace`";
+    let fix = "if the cluster runs, its servers will refill the seed; if they are lost, run `nodeseed restore`; \
+               to create a new one, run `nodeseed open --replace`";
     Problem::new(cause, fix).into()
 }

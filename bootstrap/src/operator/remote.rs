@@ -15,7 +15,7 @@ use crate::{distro, net};
 use anyhow::{Context, Result};
 use nodeseed_core::model::records;
 use nodeseed_core::problem::{BadInput, Problem};
-use nodeseed_protocol::{Keyring, State, View, text};
+use nodeseed_protocol::{Contents, Keyring, State, View, text};
 use serde_json::Value;
 use std::io::ErrorKind;
 
@@ -57,6 +57,19 @@ impl Remote {
             );
         }
         Ok(state)
+    }
+
+    /// As `opening::open_restore`.
+    pub(crate) async fn open_restore(
+        &self,
+        view: &View,
+        latest: u64,
+        seal: impl Fn(u64) -> Result<Contents>,
+    ) -> Result<u64> {
+        opening::open_restore(&self.seed, view, latest, self.opened()?.as_ref(), seal, |opened| {
+            self.remember(opened)
+        })
+        .await
     }
 
     fn opened(&self) -> Result<Option<Opened>> {

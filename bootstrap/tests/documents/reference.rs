@@ -85,7 +85,8 @@ impl Reference {
         match (schema["title"].as_str().unwrap_or_default(), own_type) {
             ("Secret", _) => "[secret](configuration.md#secrets)".into(),
             ("Span", _) => "duration".into(),
-            ("Cni", _) => format!("text, or {}", self.table_of(kind, path, schema)),
+            ("ServerList", _) => format!("list of text, or {}", self.table_of(kind, path, schema)),
+            ("Cni" | "Backup", _) => format!("text, or {}", self.table_of(kind, path, schema)),
             _ if !words.is_empty() => words.join(", "),
             (_, "string") => "text".into(),
             (_, "integer") => "number".into(),

@@ -1,6 +1,7 @@
 //! The host and network layers, against fake roots, stand-in programs and servers on loopback.
 
 mod artifacts;
+mod backups;
 mod datastores;
 mod files;
 mod guard;

@@ -215,6 +215,11 @@ impl RoleKey {
         (self.role == Role::Server).then(|| signer(&self.secret))
     }
 
+    /// The X25519 secret to which backups are encrypted.
+    pub fn backup_secret(&self) -> Zeroizing<[u8; 32]> {
+        derive(&self.secret, "backup")
+    }
+
     pub(crate) fn sealing_key(&self) -> KeyBytes {
         derive(&self.secret, "seal")
     }

@@ -183,6 +183,15 @@ impl Cluster {
             Request::Open { store_id, contents, replace } => {
                 self.open(&store_id, contents, replace, context)?
             }
+            Request::Restore { store_id, after, contents } => {
+                if !self.is_established() || self.edition != after {
+                    return Err((Outdated, "the cluster is no longer established with those records"));
+                }
+                if edition_of(&contents, context)?.era != after.era + 1 {
+                    return Err((Malformed, "a server opens only the next era"));
+                }
+                self.open(&store_id, contents, true, context)?
+            }
             Request::Close { era } => {
                 if self.edition.era <= era && !self.is_established() {
                     self.end_era();

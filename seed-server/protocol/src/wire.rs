@@ -1,6 +1,6 @@
 //! The JSON under `/v1/clusters/{rootId}`. These types ignore unknown fields and only grow.
 
-use crate::{Record, Statement};
+use crate::{Edition, Record, Statement};
 use serde::{Deserialize, Serialize};
 
 /// The longest that `GET /v1/clusters/{rootId}?seen=TAG&wait=SECONDS` holds a request.
@@ -20,6 +20,12 @@ pub enum Request {
     /// Ends founding in this era and all before it: the operator has seen their cluster established.
     Close {
         era: u64,
+    },
+    /// A server's order to restore. It opens the next era, if the cluster is still established at the edition `after`.
+    Restore {
+        store_id: String,
+        after: Edition,
+        contents: Contents,
     },
     /// A repeat with the same `attempt` gets the same claim, while that lasts.
     Claim {
@@ -141,4 +147,10 @@ pub struct Heard {
     pub status: Statement,
     /// On the seed's clock.
     pub age_ms: u64,
+}
+
+/// The answer to `GET /v1/clusters/{rootId}/backups`. Each name below that takes `GET`, `PUT` and `DELETE`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Backups {
+    pub names: Vec<String>,
 }

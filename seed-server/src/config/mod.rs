@@ -4,7 +4,8 @@ mod database;
 mod tls;
 mod values;
 
-use crate::limits::CONFIG_BYTES;
+use crate::backups;
+use crate::limits::{CONFIG_BYTES, DEFAULT_BACKUP_QUOTA_MIB};
 use nodeseed_protocol::{DEFAULT_LEASE_MS, Verifier, text};
 use serde::Deserialize;
 use std::fmt;
@@ -32,6 +33,7 @@ pub struct Fixed {
     pub monitor_listen: Option<SocketAddr>,
     pub behind_proxy: bool,
     pub storage: Storage,
+    pub backups: backups::Settings,
 }
 
 #[derive(Clone, PartialEq)]
@@ -63,6 +65,9 @@ struct Document {
     #[serde(default, deserialize_with = "values::lease_seconds")]
     lease_seconds: Option<u64>,
     data_dir: Option<PathBuf>,
+    backup_dir: Option<PathBuf>,
+    #[serde(default, deserialize_with = "values::mib")]
+    backup_quota_mib: Option<u64>,
     #[serde(default, deserialize_with = "database::url")]
     database: Option<Database>,
     #[serde(default, deserialize_with = "values::some_address")]
@@ -99,6 +104,15 @@ impl Config {
         let document: Document = serde_yaml::from_str(&text.replace('\u{a0}', " ")).map_err(explain)?;
         check_clusters(&document.clusters)?;
         let directory = path.with_file_name("");
+        let named = document.data_dir.clone().unwrap_or("seed-data".into());
+        let data = data_dir.map_or(directory.join(named), Path::to_owned);
+        if document.backup_dir.as_ref().is_some_and(|named| named.as_os_str().is_empty()) {
+            return Err("backupDir: is empty; name a directory, or remove the key".into());
+        }
+        let backups = backups::Settings {
+            folder: document.backup_dir.map_or(data.join("backups"), |named| directory.join(named)),
+            quota_bytes: document.backup_quota_mib.unwrap_or(DEFAULT_BACKUP_QUOTA_MIB) << 20,
+        };
         let storage = match (document.database, document.data_dir) {
             (Some(_), Some(_)) => {
                 return Err("dataDir: is for SQLite, but there is a database; remove one of the two".into());
@@ -107,9 +121,7 @@ impl Config {
             (None, Some(named)) if named.as_os_str().is_empty() => {
                 return Err("dataDir: is empty; name a directory, or remove the key".into());
             }
-            (None, named) => Storage::Sqlite(
-                data_dir.map_or(directory.join(named.unwrap_or("seed-data".into())), Path::to_owned),
-            ),
+            (None, _) => Storage::Sqlite(data),
         };
         let tls = document.tls.server_config(&directory)?;
         Ok(Self {
@@ -118,6 +130,7 @@ impl Config {
                 monitor_listen: document.monitor_listen,
                 behind_proxy: tls.is_none(),
                 storage,
+                backups,
             },
             tls,
             clusters: document.clusters,

@@ -56,6 +56,13 @@ pub fn connections<'de, D: Deserializer<'de>>(source: D) -> Result<Option<usize>
     })
 }
 
+pub fn mib<'de, D: Deserializer<'de>>(source: D) -> Result<Option<u64>, D::Error> {
+    checked(source, |text| match text.parse::<u32>() {
+        Ok(mib) => Ok(Some(mib.into())),
+        _ => Err("is not a whole number of MiB; write one like 20480".into()),
+    })
+}
+
 pub fn switch<'de, D: Deserializer<'de>>(source: D) -> Result<bool, D::Error> {
     checked(source, |text| match text.to_ascii_lowercase().as_str() {
         "true" | "yes" | "on" => Ok(true),

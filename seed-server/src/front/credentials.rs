@@ -4,7 +4,7 @@ use super::gate::Seat;
 use super::refused::Refused;
 use super::routes::App;
 use crate::seed::{Access, refusal};
-use axum::extract::{FromRequestParts, Path};
+use axum::extract::FromRequestParts;
 use axum::http::header::AUTHORIZATION;
 use axum::http::request::Parts;
 use nodeseed_protocol::RefusalKind::{TooMany, Unauthorized};
@@ -35,8 +35,7 @@ impl FromRequestParts<Arc<App>> for Admitted {
     type Rejection = Refused;
 
     async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self, Refused> {
-        let root_id: String =
-            Path::from_request_parts(parts, app).await.map(|Path(id)| id).unwrap_or_default();
+        let root_id = parts.uri.path().split('/').nth(3).unwrap_or_default().to_owned();
         let seat = parts.extensions.get::<Arc<Seat>>().expect("the listener seats every connection");
         let address = forwarded_for(parts).filter(|_| app.behind_proxy).unwrap_or(seat.address);
         let bearer_hash = bearer(parts).map(sha256_hex).unwrap_or_default();

@@ -1,5 +1,6 @@
 //! All that faces the network.
 
+mod backup_routes;
 mod credentials;
 mod failures;
 mod gate;

@@ -5,6 +5,7 @@ use super::failures::Failures;
 use super::refused::Refused;
 use super::{Stopping, stopped};
 use crate::backend::Condition;
+use crate::backups::Backups;
 use crate::config::Fixed;
 use crate::hosted::Room;
 use crate::limits::{ACTION_BYTES, BODY_TIME, RETURNS_PER_SECOND, STATUS_BYTES};
@@ -35,18 +36,26 @@ const FULL_RETRY_SECONDS: u64 = 60;
 
 pub(super) struct App {
     pub seed: Arc<Seed>,
+    pub backups: Backups,
     pub failures: Failures,
     pub behind_proxy: bool,
     stopping: Stopping,
     sent_away: AtomicU64,
 }
 
-type Shared = State<Arc<App>>;
+pub(super) type Shared = State<Arc<App>>;
 
 /// For `listen`, and for `monitorListen`.
 pub fn routers(seed: Arc<Seed>, fixed: &Fixed, stopping: Stopping) -> [Router; 2] {
     let (failures, sent_away) = Default::default();
-    let app = Arc::new(App { seed, failures, behind_proxy: fixed.behind_proxy, stopping, sent_away });
+    let app = Arc::new(App {
+        seed,
+        backups: Backups::new(fixed.backups.clone()),
+        failures,
+        behind_proxy: fixed.behind_proxy,
+        stopping,
+        sent_away,
+    });
     let health = Router::new()
         .route("/healthz", get(async || Json(json!({"status": "ok"}))))
         .route("/readyz", get(ready));
@@ -56,7 +65,8 @@ pub fn routers(seed: Arc<Seed>, fixed: &Fixed, stopping: Stopping) -> [Router; 2
     let main = (if fixed.monitor_listen.is_some() { health } else { monitor.clone() })
         .route("/v1/clusters/{root_id}", get(view))
         .route("/v1/clusters/{root_id}/actions", post(act))
-        .route("/v1/clusters/{root_id}/nodes", get(nodes).post(hear));
+        .route("/v1/clusters/{root_id}/nodes", get(nodes).post(hear))
+        .merge(super::backup_routes::router());
     [main, monitor].map(|router| {
         router
             .fallback(async || Refused::from(refusal(NotFound, "there is no such route")))

@@ -2,6 +2,7 @@
 //! `cargo test --workspace --test server -- --ignored --nocapture --test-threads=1`.
 
 mod access;
+mod backups;
 mod client;
 mod config;
 mod copies;

@@ -1,6 +1,7 @@
 //! Looks at a kubeadm cluster's etcd with etcdctl.
 
 use std::net::SocketAddr;
+use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
@@ -16,8 +17,7 @@ pub struct EtcdMember {
 }
 
 impl Lab {
-    /// The etcd members, by name, as a kubeadm server sees them.
-    pub fn etcd_members(&self, server: &Node) -> Result<Vec<EtcdMember>> {
+    pub fn etcdctl(&self, server: &Node) -> Command {
         let mut etcdctl = self.command("etcdctl");
         for (option, file) in [
             ("--cacert", "ca.crt"),
@@ -26,8 +26,13 @@ impl Lab {
         ] {
             etcdctl.arg(option).arg(server.disk_path("/etc/kubernetes/pki/etcd").join(file));
         }
-        let endpoint = format!("--endpoints=https://{}", SocketAddr::new(server.address(), 2379));
-        let list = etcdctl.args([&endpoint, "member", "list", "--write-out=json"]).json()?;
+        etcdctl.arg(format!("--endpoints=https://{}", SocketAddr::new(server.address(), 2379)));
+        etcdctl
+    }
+
+    /// The etcd members, by name, as a kubeadm server sees them.
+    pub fn etcd_members(&self, server: &Node) -> Result<Vec<EtcdMember>> {
+        let list = self.etcdctl(server).args(["member", "list", "--write-out=json"]).json()?;
         let members = list["members"].as_array().into_iter().flatten().map(|member| {
             let id = member["ID"].as_u64().context("a member has no id")?;
             Ok(EtcdMember { id, name: text(&member["name"]), is_learner: member["isLearner"] == true })

@@ -33,7 +33,7 @@ impl Lab {
         for folder in ["home", "logs"] {
             files::make_dir(&dir.join(folder))?;
         }
-        for program in ["kubectl", "etcdctl"] {
+        for program in ["kubectl", "etcdctl", "etcdutl"] {
             files::hard_link(&parts.programs.join(program), &dir.join("bin").join(program))?;
         }
         let site = Site::new(dir, parts, cgroup);
@@ -105,7 +105,7 @@ impl Lab {
         network::heal()
     }
 
-    /// A command on the lab's host, in the operator's home, with `kubectl` and `etcdctl` on its path.
+    /// A command on the lab's host, in the operator's home, with `kubectl` and etcd's tools on its path.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = clean(program);
         command.env("PATH", format!("{}/bin:{PATH}", self.dir().display()));

@@ -44,4 +44,4 @@ pub use node::Node;
 pub use sandbox::{run, test, test_within};
 pub use spec::Distribution;
 pub use wait::{eventually, minutes};
-pub use writer::Writer;
+pub use writer::{Acknowledged, Writer};

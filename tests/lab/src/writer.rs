@@ -1,7 +1,8 @@
 //! A client that writes through the API all along, and remembers what was acknowledged.
 
 use std::collections::BTreeSet;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 use std::{fs, thread};
 
@@ -17,6 +18,23 @@ const PACE: Duration = Duration::from_millis(250);
 
 pub struct Writer;
 
+/// The names of the writes that have been acknowledged, and how many were tried.
+#[derive(Default)]
+pub struct Acknowledged(Mutex<BTreeSet<String>>, AtomicUsize);
+
+impl Acknowledged {
+    pub fn now(&self) -> BTreeSet<String> {
+        self.0.lock().expect("writing does not panic").clone()
+    }
+
+    /// Waits for this many.
+    pub fn at_least(&self, count: usize) -> Result<BTreeSet<String>> {
+        eventually("more writes to be acknowledged", minutes(3), || {
+            Some(self.now()).filter(|now| now.len() >= count).context("there are too few")
+        })
+    }
+}
+
 /// Also ends the writing when the test panics.
 struct Stop<'a>(&'a AtomicBool);
 
@@ -29,7 +47,33 @@ impl Drop for Stop<'_> {
 impl Writer {
     /// Writes while `work` runs, then checks every acknowledged write on the server that `work` returns.
     pub fn during(cluster: &Cluster, work: impl FnOnce() -> Result<Node>) -> Result<()> {
-        let (lab, is_done) = (cluster.lab, AtomicBool::new(false));
+        let (survivor, acknowledged, attempts) =
+            Self::around(cluster, |written| Ok((work()?, written.now(), written.1.load(Relaxed))))?;
+        Self::check(&survivor, &acknowledged)?;
+        ensure!(
+            acknowledged.len() * 2 > attempts,
+            "only {} of {attempts} writes went through",
+            acknowledged.len()
+        );
+        cluster.lab.note(&format!(
+            "{} of {attempts} writes were acknowledged, and none is lost",
+            acknowledged.len()
+        ));
+        Ok(())
+    }
+
+    pub fn check(server: &Node, acknowledged: &BTreeSet<String>) -> Result<()> {
+        let stored =
+            eventually("the list of writes", minutes(2), || Kubectl::on(server).list(&["configmaps"]))?;
+        let stored: BTreeSet<String> = stored.iter().map(|map| text(&map["metadata"]["name"])).collect();
+        let lost: Vec<_> = acknowledged.difference(&stored).collect();
+        ensure!(lost.is_empty(), "acknowledged writes are lost: {lost:?}");
+        Ok(())
+    }
+
+    /// Writes while `work` runs, which sees what has been acknowledged so far.
+    pub fn around<T>(cluster: &Cluster, work: impl FnOnce(&Acknowledged) -> Result<T>) -> Result<T> {
+        let (lab, is_done, acknowledged) = (cluster.lab, AtomicBool::new(false), Acknowledged::default());
         let config: Value = serde_yaml::from_str(&cluster.nodeseed("kubeconfig", &["--print"])?)?;
         let (server, user) = (&config["clusters"][0]["cluster"], &config["users"][0]["user"]);
         for (file, data) in [
@@ -39,47 +83,33 @@ impl Writer {
         ] {
             fs::write(lab.home().join(file), BASE64_STANDARD.decode(text(data))?)?;
         }
-        let (survivor, written) = thread::scope(|scope| {
+        thread::scope(|scope| {
             let stop = Stop(&is_done);
-            let writer = scope.spawn(|| write(lab, &is_done));
-            let survivor = work();
+            let writer = scope.spawn(|| write(lab, &is_done, &acknowledged));
+            let result = work(&acknowledged);
             drop(stop);
-            (survivor, writer.join().expect("writing does not panic"))
-        });
-        let (survivor, (acknowledged, attempts)) = (survivor?, written?);
-        let stored =
-            eventually("the list of writes", minutes(2), || Kubectl::on(&survivor).list(&["configmaps"]))?;
-        let stored: BTreeSet<String> = stored.iter().map(|map| text(&map["metadata"]["name"])).collect();
-        let lost: Vec<_> = acknowledged.difference(&stored).collect();
-        ensure!(lost.is_empty(), "acknowledged writes are lost: {lost:?}");
-        ensure!(
-            acknowledged.len() * 2 > attempts,
-            "only {} of {attempts} writes went through",
-            acknowledged.len()
-        );
-        lab.note(&format!("{} of {attempts} writes were acknowledged, and none is lost", acknowledged.len()));
-        Ok(())
+            writer.join().expect("writing does not panic").and(result)
+        })
     }
 }
 
 /// Keeps to one server until it fails, as a client behind a load balancer would.
-fn write(lab: &Lab, is_done: &AtomicBool) -> Result<(BTreeSet<String>, usize)> {
-    let (mut acknowledged, mut attempts, mut turn) = (BTreeSet::new(), 0, 0);
+fn write(lab: &Lab, is_done: &AtomicBool, acknowledged: &Acknowledged) -> Result<()> {
+    let mut turn = 0;
     while !is_done.load(Relaxed) {
         let servers: Vec<Node> = lab.nodes().into_iter().filter(|node| is_server(node.name())).collect();
         let server = servers.get(turn % servers.len()).context("there is no server")?;
-        let name = format!("write-{attempts}");
+        let name = format!("write-{}", acknowledged.1.fetch_add(1, Relaxed));
         let mut curl = lab.command("curl");
         curl.args(["--fail", "--silent", "--max-time", "5", "--connect-timeout", "1", "--json"]);
         curl.arg(json!({"metadata": {"name": name}}).to_string());
         curl.args(["--cacert", "writer-ca.crt", "--cert", "writer.crt", "--key", "writer.key"]);
         curl.arg(format!("https://{}:6443/api/v1/namespaces/default/configmaps", server.address()));
-        attempts += 1;
         match curl.outcome()?.code {
-            Some(0) => drop(acknowledged.insert(name)),
+            Some(0) => drop(acknowledged.0.lock().expect("writing does not panic").insert(name)),
             _ => turn += 1,
         }
         thread::sleep(PACE);
     }
-    Ok((acknowledged, attempts))
+    Ok(())
 }

@@ -6,7 +6,7 @@ use crate::turn::BAD;
 use crate::world::{MINUTE, Seconds, World};
 use clap::ValueEnum;
 use nodeseed_core::model::journal::Identity;
-use nodeseed_core::rules::clauses::{self, Clause};
+use nodeseed_core::rules::clauses::Clause;
 use nodeseed_core::rules::rollout::{Verdict, judge};
 use nodeseed_core::spec::Role;
 use serde_json::json;
@@ -23,7 +23,7 @@ pub struct Report {
 }
 
 pub fn run(number: u64, without: Option<Clause>) -> Report {
-    clauses::remove(without);
+    Clause::remove(without);
     let pool = json!({"env": {"CONTENT": "0"}, "removeAfter": "2m", "drainDeadline": "1m", "batch": 2});
     let spec = json!({"name": "c", "distribution": "kubeadm", "version": "v1.34.3", "pools": {"server": pool, "agent": pool}, "later": 0});
     let mut world = World::new(number, spec);
@@ -40,7 +40,7 @@ pub fn run(number: u64, without: Option<Clause>) -> Report {
     }
     (0..world.machines.len()).for_each(|index| world.upgrade(index));
     world.calm();
-    clauses::remove(None);
+    Clause::remove(None);
     Report { violation: world.violation, counts: world.counts, trace: world.trace }
 }
 

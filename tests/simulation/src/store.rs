@@ -84,6 +84,7 @@ impl Store {
 pub fn name_of(request: &Request) -> &'static str {
     match request {
         Request::Open { .. } => "open",
+        Request::Restore { .. } => "restore",
         Request::Close { .. } => "close",
         Request::Claim { .. } => "claim",
         Request::Renew { .. } => "renew",

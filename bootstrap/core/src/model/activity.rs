@@ -11,6 +11,7 @@ pub enum Activity {
     Preparing,
     Electing,
     Founding,
+    Restoring,
     Publishing,
     Joining,
     Settling,

@@ -56,7 +56,10 @@ impl Default for Guard {
 
 /// Whether a node in this stage may run Kubernetes on its data. Any other is blank, or about to be.
 pub fn is_binding(stage: &Stage) -> bool {
-    !matches!(stage, Stage::Blank | Stage::Elected { .. } | Stage::Wiping | Stage::Left(_))
+    !matches!(
+        stage,
+        Stage::Blank | Stage::Elected { .. } | Stage::Superseded { .. } | Stage::Wiping | Stage::Left(_)
+    )
 }
 
 /// Whether others may rely on what its datastore holds.

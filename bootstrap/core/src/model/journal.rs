@@ -1,5 +1,6 @@
 //! A node's durable record of who it is and what it has begun.
 
+use super::backup::BackupId;
 use super::orders::Orders;
 use crate::problem::Problem;
 use crate::secret::conceal;
@@ -45,6 +46,12 @@ pub struct Journal {
     /// Its address has changed from these, and its services have yet to follow.
     #[serde(default)]
     pub moved_from: Vec<IpAddr>,
+    /// What it founds from, in a restore.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<BackupId>,
+    /// The cluster has been restored under this agent, whose kubelet may still trust what it saw before.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_stale_cache: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -103,6 +110,12 @@ pub enum Stage {
     Stranded {
         cluster: Option<String>,
     },
+    /// Has heard of a restore, and never serves its data again. It takes these records once that is safe.
+    Superseded {
+        records: Vec<Record>,
+        /// The restore may need its data.
+        is_survivor: bool,
+    },
     Wiping,
     Joining,
     Member {
@@ -135,6 +148,9 @@ pub struct Claim {
     pub id: String,
     pub store_id: String,
     pub era: u64,
+    /// A restore's claim may have been pinned, and then cannot be given back.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_pinned: bool,
 }
 
 impl Journal {
@@ -154,6 +170,8 @@ impl Journal {
             sequence: 0,
             failure: None,
             moved_from: Vec::new(),
+            source: None,
+            has_stale_cache: false,
         }
     }
 
@@ -309,6 +327,9 @@ mod tests {
             panic!("another stage")
         };
         assert!(publication.doubted);
-        assert_eq!(publication.claim, Some(Claim { id: "i".into(), store_id: "s".into(), era: 2 }));
+        assert_eq!(
+            publication.claim,
+            Some(Claim { id: "i".into(), store_id: "s".into(), era: 2, is_pinned: false })
+        );
     }
 }

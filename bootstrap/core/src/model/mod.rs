@@ -2,6 +2,7 @@
 
 pub mod activity;
 pub mod addon_status;
+pub mod backup;
 pub mod changes;
 pub mod clones;
 pub mod cluster_state;
@@ -15,6 +16,7 @@ pub mod node_labels;
 pub mod orders;
 pub mod records;
 pub mod reports;
+pub mod restore;
 pub mod roster;
 pub mod status;
 pub mod step;

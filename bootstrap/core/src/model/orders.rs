@@ -1,6 +1,8 @@
 //! What the keeper tells nodes beside the spec.
 
+use super::restore::RestoreOrder;
 use ipnet::IpNet;
+use nodeseed_protocol::Edition;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use std::collections::{BTreeMap, BTreeSet};
@@ -27,6 +29,15 @@ pub struct Orders {
     pub trial: Option<Trial>,
     /// False from a keeper of the first release, which gives turns through labels.
     pub are_signed: bool,
+    /// A backup has been asked for, by a server that holds these records or later ones.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub backup_asked: Option<Edition>,
+    /// Only in records that have no ticket yet.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub restore: Option<RestoreOrder>,
+    /// The era in which the cluster was last restored. No server of an earlier one is a member.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub restored_in: Option<u64>,
     /// What a newer nodeseed wrote.
     #[serde(flatten)]
     pub rest: Map<String, Value>,
@@ -74,6 +85,22 @@ impl Peers {
 }
 
 impl Orders {
+    /// What outlasts a restore in `era`. A trial ends, and every agent looks at its Node.
+    pub fn after_restore(&self, era: u64) -> Self {
+        let Self { serials, retired, peers, rest, .. } = self.clone();
+        let all_woken = era << 32;
+        Self {
+            serials,
+            retired,
+            peers,
+            rest,
+            all_woken,
+            are_signed: true,
+            restored_in: Some(era),
+            ..Self::default()
+        }
+    }
+
     pub fn serial(&self, pool: &str) -> u64 {
         self.trial_of(pool).map_or_else(|| self.serial_without_trial(pool), |trial| trial.serials[pool])
     }

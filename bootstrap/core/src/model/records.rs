@@ -13,7 +13,10 @@ use serde_json::{Value, json};
 use std::net::IpAddr;
 
 /// What this release understands. A record that requires more stops the node.
-pub const FEATURES: [&str; 8] = ["k3s", "kubeadm", ADDONS, DISKS, ENCRYPTION, OIDC, CONTAINERD, GZIP];
+pub const FEATURES: [&str; 9] =
+    ["k3s", "kubeadm", ADDONS, DISKS, ENCRYPTION, OIDC, CONTAINERD, GZIP, RESTORE];
+/// A server that passed an order to restore over would found an empty cluster.
+pub const RESTORE: &str = "restore";
 /// A node that passed either over would run something else than its pool.
 pub const OIDC: &str = "oidc";
 pub const CONTAINERD: &str = "containerd";
@@ -127,6 +130,11 @@ impl OpenedRecords {
 
     pub fn cluster(&self) -> Option<&str> {
         self.ticket.as_ref().map(|ticket| ticket.cluster.as_str())
+    }
+
+    /// That, or the cluster that these records order to be restored.
+    pub fn subject(&self) -> Option<&str> {
+        self.cluster().or(self.orders.restore.as_ref().map(|order| order.cluster.as_str()))
     }
 
     pub fn spec_digest(&self) -> String {

@@ -2,7 +2,9 @@
 
 use super::activity::Activity;
 use super::addon_status::AddonStatus;
+use super::backup::PlaceStatus;
 use super::history::History;
+use super::restore::Answer;
 use crate::problem::Problem;
 use crate::spec::Role;
 use jiff::Timestamp;
@@ -29,6 +31,12 @@ pub struct Progress {
     pub joined: bool,
     /// The cluster that it holds or belongs to.
     pub cluster: Option<String>,
+    /// That of its records. None from a nodeseed that takes no backups.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub era: Option<u64>,
+    /// Until it has joined again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub restore: Option<Answer>,
     pub waiting_for: Option<String>,
     pub problem: Option<Problem>,
 }
@@ -57,6 +65,11 @@ pub struct NodeStatus {
     /// The folders that hold data which it has cleared.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub set_aside: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub backups: Vec<PlaceStatus>,
+    /// With `autoRestore`, for how long this server has seen no quorum.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outage_seconds: Option<u64>,
     /// The download or program that it is busy with.
     pub task: Option<Task>,
     #[serde(flatten)]
@@ -132,6 +145,14 @@ impl std::fmt::Display for NodeStatus {
         }
         for folder in &self.set_aside {
             writeln!(f, "earlier data: {folder}")?;
+        }
+        for PlaceStatus { place, newest, problem, .. } in &self.backups {
+            let newest = newest.as_ref().map_or("none yet".into(), ToString::to_string);
+            writeln!(
+                f,
+                "backup to {place}: {newest}{}",
+                problem.as_ref().map(Problem::indented).unwrap_or_default()
+            )?;
         }
         writeln!(f, "{}", self.standing())?;
         self.addons.iter().flatten().try_for_each(|addon| writeln!(f, "{addon}"))

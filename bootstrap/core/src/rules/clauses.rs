@@ -1,4 +1,4 @@
-//! The clauses of the rules of change. A simulation takes each out in turn, to show that its checks notice. Without
+//! The clauses of the rules of change, and of restores. A simulation takes each out in turn, to show that its checks notice. Without
 //! the feature `removals` every clause holds.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -38,21 +38,51 @@ pub enum Clause {
     ReleasedTurnsCount,
 }
 
-#[cfg(feature = "removals")]
-thread_local!(static REMOVED: std::cell::Cell<Option<Clause>> = const { std::cell::Cell::new(None) });
-
-/// For this thread.
-#[cfg(feature = "removals")]
-pub fn remove(clause: Option<Clause>) {
-    REMOVED.set(clause);
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum RestoreClause {
+    // A restore is a founding from data
+    OrderOutlastsOpen,
+    FounderKeepsSource,
+    PinsBeforePublishing,
+    // It begins with an order
+    OrderStopsServers,
+    SurvivorsKeepData,
+    // Roll call
+    KnownServersAnswer,
+    ListedServersAnswer,
+    ListFollowsAnswers,
+    // An unattended order
+    AllAgreeOnOutage,
+    OutageLasts,
+    // The source
+    NewestDataWins,
+    QuorumNeedsChoice,
+    // Each era is its own
+    RevisionsRise,
+    ReturningServersStop,
 }
 
-impl Clause {
-    pub(crate) fn holds(self) -> bool {
+macro_rules! removable {
+    ($($type:ident in $removed:ident),*) => {$(
         #[cfg(feature = "removals")]
-        if REMOVED.get() == Some(self) {
-            return false;
+        thread_local!(static $removed: std::cell::Cell<Option<$type>> = const { std::cell::Cell::new(None) });
+
+        impl $type {
+            /// For this thread.
+            #[cfg(feature = "removals")]
+            pub fn remove(clause: Option<Self>) {
+                $removed.set(clause);
+            }
+
+            pub fn holds(self) -> bool {
+                #[cfg(feature = "removals")]
+                if $removed.get() == Some(self) {
+                    return false;
+                }
+                true
+            }
         }
-        true
-    }
+    )*};
 }
+
+removable!(Clause in OF_CHANGE, RestoreClause in OF_RESTORES);

@@ -22,7 +22,7 @@ pub fn voter_grace(spec: &Spec) -> Span {
     servers.map(|(_, pool)| pool.replace_after.unwrap_or(VOTER_GRACE)).max().unwrap_or(VOTER_GRACE)
 }
 
-pub(crate) fn has_quorum<'a>(members: impl IntoIterator<Item = &'a EtcdMember>) -> bool {
+pub fn has_quorum<'a>(members: impl IntoIterator<Item = &'a EtcdMember>) -> bool {
     let voters: Vec<_> = members.into_iter().filter(|member| !member.learner).collect();
     voters.iter().filter(|voter| voter.reachable).count() * 2 > voters.len()
 }

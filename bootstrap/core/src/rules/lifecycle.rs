@@ -1,5 +1,6 @@
 //! What a node does next. Pure: the driver observes and acts.
 
+use super::clauses::RestoreClause;
 use crate::model::activity::Activity;
 use crate::model::journal::{Departure, Journal, Publication, Stage};
 use crate::model::records::Storage;
@@ -27,6 +28,9 @@ pub struct Outline {
     pub storage: Storage,
     /// From the ticket.
     pub cluster: Option<String>,
+    /// The cluster that these records order to be restored.
+    pub restores: Option<String>,
+    pub restored_in: Option<u64>,
 }
 
 /// What this process has done. None of it is taken on trust after a restart.
@@ -41,6 +45,8 @@ pub struct Session {
     pub lease: Lease,
     pub other_nodes: OtherNodes,
     pub refill_tried: bool,
+    /// The era of the order to restore that its status answers.
+    pub answered: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -94,6 +100,12 @@ pub enum Action {
     Refill,
     /// Never refill again.
     NoteReplacement,
+    /// Journal that a restore has ended its era.
+    Supersede,
+    /// Keep its data for the restore, and take the later records.
+    SetAside,
+    /// Say what it has for the restore.
+    Answer,
     Halt,
     Wipe,
 }
@@ -113,24 +125,58 @@ pub enum Awaited {
 pub fn next(journal: &Journal, seen: &Observation, now: Instant) -> Action {
     match next_given_disks(journal, seen, now) {
         // Whatever starts Kubernetes follows `Prepare`, and a wipe would miss the data on an absent disk.
-        Action::Prepare | Action::Wipe if !seen.session.has_disks => Action::AwaitDisks,
+        Action::Prepare | Action::SetAside | Action::Wipe if !seen.session.has_disks => Action::AwaitDisks,
         action => action,
     }
+}
+
+/// Whether `offered` restores, or has restored, this server's cluster in a later era than it holds.
+pub fn is_superseded(journal: &Journal, role: Role, held: &Outline, offered: &Outline) -> bool {
+    let own = match &journal.stage {
+        Stage::Publishing(Publication { cluster, .. }) => Some(cluster),
+        Stage::Stranded { cluster } => cluster.as_ref(),
+        Stage::Blank | Stage::Superseded { .. } | Stage::Wiping | Stage::Left(_) => None,
+        _ => held.cluster.as_ref().or(held.restores.as_ref()),
+    };
+    let (subject, clause) = match &offered.restores {
+        Some(cluster) => (Some(cluster), RestoreClause::OrderStopsServers),
+        None => (offered.cluster.as_ref(), RestoreClause::ReturningServersStop),
+    };
+    let is_later = offered.restored_in.is_some_and(|era| era > held.edition.era);
+    role == Role::Server && own.is_some() && own == subject && is_later && clause.holds()
+}
+
+/// A plain `open` does not take an order to restore back. Only a later era does.
+fn may_follow(held: &Outline, offered: &Outline) -> bool {
+    let drops_order =
+        held.restores.is_some() && offered.restores.is_none() && offered.edition == held.edition;
+    offered.edition >= held.edition && !(drops_order && RestoreClause::OrderOutlastsOpen.holds())
 }
 
 fn next_given_disks(journal: &Journal, seen: &Observation, now: Instant) -> Action {
     let newer = seen
         .offered
         .as_ref()
-        .filter(|offered| seen.held.as_ref().is_none_or(|held| offered.edition >= held.edition));
+        .filter(|offered| seen.held.as_ref().is_none_or(|held| may_follow(held, offered)));
     let Some(held) = &seen.held else {
         return if newer.is_some() { Action::Adopt } else { Action::Wait(awaited(seen)) };
     };
+    let superseded = newer.is_some_and(|offered| is_superseded(journal, seen.role, held, offered));
     let newer_cluster = newer.and_then(|offered| offered.cluster.as_ref());
     let follows = newer_cluster.is_some() && newer_cluster == held.cluster.as_ref();
+    let must_answer = held.restores.is_some()
+        && seen.role == Role::Server
+        && seen.session.prepared
+        && seen.session.answered != Some(held.edition.era);
     match &journal.stage {
+        // nodeseed never stops a server that something else built.
+        _ if superseded && journal.adopted => Action::Wait(Awaited::Reset),
+        _ if superseded => Action::Supersede,
+        Stage::Superseded { .. } if seen.session.service != Service::Halted => Action::Halt,
+        Stage::Superseded { .. } => Action::SetAside,
         Stage::Wiping => Action::Wipe,
         Stage::Blank if newer.is_some() => Action::Adopt,
+        Stage::Blank | Stage::Founding { claim: None } if must_answer => Action::Answer,
         Stage::Joining | Stage::Member { .. } | Stage::Updating { .. } | Stage::Leaving(_) if follows => {
             Action::Adopt
         }
@@ -141,7 +187,7 @@ fn next_given_disks(journal: &Journal, seen: &Observation, now: Instant) -> Acti
         Stage::Joining => Action::Join,
         Stage::Elected { .. } => Action::Pin,
         Stage::Founding { claim } => found(claim.is_some(), held, newer, seen, now),
-        Stage::Publishing(publication) => publish(publication, newer_cluster, seen),
+        Stage::Publishing(publication) => publish(publication, newer, seen),
         Stage::Stranded { cluster } if cluster.is_some() && cluster.as_ref() == newer_cluster => {
             Action::Adopt
         }
@@ -206,8 +252,8 @@ fn found(claimed: bool, held: &Outline, newer: Option<&Outline>, seen: &Observat
     }
 }
 
-fn publish(publication: &Publication, established: Option<&String>, seen: &Observation) -> Action {
-    let session = &seen.session;
+fn publish(publication: &Publication, newer: Option<&Outline>, seen: &Observation) -> Action {
+    let (session, established) = (&seen.session, newer.and_then(|offered| offered.cluster.as_ref()));
     if established == Some(&publication.cluster) {
         Action::Adopt
     } else if !session.prepared {
@@ -222,7 +268,7 @@ fn publish(publication: &Publication, established: Option<&String>, seen: &Obser
         Action::Wait(Awaited::Seed)
     } else if established.is_some() && session.other_nodes == OtherNodes::Nobody {
         Action::Enter(Stage::Stranded { cluster: Some(publication.cluster.clone()) })
-    } else if seen.seed == Some(State::Open) {
+    } else if seen.seed == Some(State::Open) && newer.is_none_or(|offered| offered.restores.is_none()) {
         Action::ClaimAgain
     } else {
         Action::Wait(Awaited::Confirmation)
@@ -267,6 +313,7 @@ pub fn activity(stage: &Stage, action: &Action) -> Activity {
         (Stage::Leaving(_), _) | (Stage::Left(_), Action::Halt) => Activity::Leaving,
         (Stage::Left(_), _) => Activity::Left,
         (Stage::Stranded { .. }, _) => Activity::Stopped,
+        (Stage::Superseded { .. }, _) | (_, Action::Answer) => Activity::Restoring,
         (Stage::Wiping, _) => Activity::Wiping,
         (Stage::Publishing(_), _) => Activity::Publishing,
         (_, Action::Prepare) | (Stage::Blank, Action::Adopt | Action::Enter(Stage::Joining)) => {

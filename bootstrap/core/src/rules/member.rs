@@ -325,7 +325,7 @@ pub fn confirm_it_has_left_etcd(peers: &[EtcdMember], address: IpAddr) -> Result
     if !has_quorum(peers) {
         Err(Problem::new(
             "etcd has no quorum: most servers are down, or cut off from this one",
-            "bring them back or repair the network; if they are lost for good, restore etcd from a snapshot. \
+            "bring them back or repair the network; if they are lost for good, run `nodeseed restore`. \
              Until then nothing is removed or wiped",
         ))
     } else if is_in_quorum(peers, address) {

@@ -1,6 +1,7 @@
 //! The decisions. Each is a pure function of what is known, and of the time that it is given.
 
 pub mod address;
+pub mod backups;
 pub mod certificates;
 pub mod change;
 pub mod clauses;
@@ -17,6 +18,7 @@ pub mod names;
 pub mod orders;
 pub mod released;
 mod removals;
+pub mod restore;
 pub mod rollout;
 pub mod round;
 pub mod serving;

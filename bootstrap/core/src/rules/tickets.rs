@@ -3,6 +3,7 @@
 use super::clauses::Clause;
 use crate::model::cluster_state::{ClusterState, Derived, parse_spec, spec_key};
 use crate::model::orders::{Orders, Trial};
+use crate::model::restore::RestoreOrder;
 use crate::spec::Spec;
 use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
@@ -64,8 +65,19 @@ pub fn publication(state: &ClusterState, derive: impl Fn(&Spec) -> Derived) -> R
         None => (&state.spec, orders.serials.clone(), orders.trial.clone()),
     };
     let trial = trial.map(|trial| for_agents(&trial.spec).map(|spec| Trial { spec, ..trial })).transpose()?;
-    let Orders { woken, all_woken, peers, are_signed, .. } = orders.clone();
-    let agents_orders = Orders { serials, trial, woken, all_woken, peers, are_signed, ..Orders::default() };
+    let Orders { woken, all_woken, peers, are_signed, restore, restored_in, .. } = orders.clone();
+    let restore = restore.map(|order| RestoreOrder { cluster: order.cluster, ..RestoreOrder::default() });
+    let agents_orders = Orders {
+        serials,
+        trial,
+        woken,
+        all_woken,
+        peers,
+        are_signed,
+        restore,
+        restored_in,
+        ..Orders::default()
+    };
     let requires = state.specs().map(|spec| Ok(derived(spec)?.requires)).collect::<Result<Vec<_>>>()?;
     let own =
         if Clause::UnknownKeysPassOn.holds() { state.spec.clone() } else { json!(parse_spec(&state.spec)?) };

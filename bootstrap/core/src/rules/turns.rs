@@ -55,9 +55,9 @@ pub fn enter(journal: &Journal, stage: Stage) -> Journal {
         (Stage::Member { .. }, Stage::Leaving(_)) | (Stage::Leaving(_), Stage::Member { .. }) => {
             return skip(&next, 0);
         }
-        (_, Stage::Member { settled: false }) => next.node = None,
+        (_, Stage::Member { settled: false }) => (next.node, next.source) = (None, None),
         (_, Stage::Blank) => {
-            (next.identity, next.running, next.replaced) = (None, None, false);
+            (next.identity, next.running, next.replaced, next.has_stale_cache) = (None, None, false, false);
             (next.node, next.failure, next.moved_from) = (None, None, Vec::new());
         }
         _ => {}

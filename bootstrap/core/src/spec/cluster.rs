@@ -3,7 +3,9 @@
 use super::mistake::Collector;
 use super::pass_through::take_ours;
 use super::schema::{Cidr, RoleName};
-use super::{Addons, AddressChoice, Cni, DEFAULT_API_PORT, Endpoint, Mode, Release, Secret, Span, Taint};
+use super::{
+    Addons, AddressChoice, Backup, Cni, DEFAULT_API_PORT, Endpoint, Mode, Release, Secret, Span, Taint,
+};
 use ipnet::IpNet;
 pub use nodeseed_protocol::Role;
 use schemars::JsonSchema;
@@ -47,6 +49,10 @@ pub struct Spec {
     pub service_cidrs: Vec<IpNet>,
     /// A datastore outside the cluster. Default: embedded.
     pub datastore: Option<Datastore>,
+    /// Backups of the datastore, the keys and the spec, or `off`. See docs/backups.md. Default: each hour, to the
+    /// servers and the seed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub backup: Option<Backup>,
     /// The pod network: `flannel`, `calico` or `cilium`, alone or as the key of its settings. `none` leaves
     /// it to you. See docs/addons.md#pod-networks. Default: `flannel`.
     pub cni: Option<Cni>,

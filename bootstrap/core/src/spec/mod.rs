@@ -4,6 +4,7 @@
 //! each scalar its type; `check` judges the meaning; only then does serde make the Rust types.
 
 mod addons;
+mod backup;
 mod check;
 mod cluster;
 mod document;
@@ -29,6 +30,7 @@ mod values;
 pub mod yaml;
 
 pub use addons::*;
+pub use backup::*;
 pub use cluster::*;
 pub use document::*;
 pub use mistake::{Mistake, Mistakes};

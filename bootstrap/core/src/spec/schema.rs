@@ -1,7 +1,8 @@
 //! The JSON Schema of the documents. It guides editors, and our own reading.
 
 use super::{
-    AddressChoice, AddressRange, Endpoint, Mode, NodeDocument, Release, Secret, Span, Spec, Taint, Version,
+    AddressChoice, AddressRange, Endpoint, Mode, NodeDocument, Place, Release, Secret, Span, Spec, Taint,
+    Version,
 };
 use schemars::generate::SchemaSettings;
 use schemars::transform::RecursiveTransform;
@@ -83,6 +84,7 @@ titled! {
     AddressChoice: {"type": "string"},
     Mode: {"type": "string"},
     Span: {"type": "string"},
+    Place: {"type": "string"},
     Secret: {
         "type": ["string", "object"],
         "properties": {
@@ -116,6 +118,7 @@ pub(crate) fn syntax_fault(title: &str, text: &str) -> Option<String> {
         "Taint" => text.parse::<Taint>().err(),
         "AddressChoice" => text.parse::<AddressChoice>().err(),
         "Span" => text.parse::<Span>().err(),
+        "Place" => text.parse::<Place>().err(),
         "Mode" => text.parse::<Mode>().err(),
         _ => None,
     }

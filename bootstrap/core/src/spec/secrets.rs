@@ -3,7 +3,7 @@
 
 use super::mistake::child_key;
 use super::{
-    Addons, Bgp, Cni, K3s, LocalChart, NodeDocument, Pool, Registries, Secret, Spec, check, manifest,
+    Addons, Backup, Bgp, Cni, K3s, LocalChart, NodeDocument, Pool, Registries, Secret, Spec, check, manifest,
 };
 use crate::problem::BadInput;
 use crate::secret::{conceal, looks_secret};
@@ -138,6 +138,20 @@ impl<'a> Slots<'a> {
             Holds::Certificate,
             spec.oidc.as_mut().and_then(|oidc| oidc.ca.as_mut()),
         );
+        if let Some(Backup::On(backup)) = &mut spec.backup {
+            self.add(format!("{prefix}backup.key"), Holds::Credential, backup.key.as_mut());
+            self.add(format!("{prefix}backup.s3.ca"), Holds::Certificate, backup.s3.ca.as_mut());
+            self.add(
+                format!("{prefix}backup.s3.accessKey"),
+                Holds::Credential,
+                backup.s3.access_key.as_mut(),
+            );
+            self.add(
+                format!("{prefix}backup.s3.secretKey"),
+                Holds::Credential,
+                backup.s3.secret_key.as_mut(),
+            );
+        }
         self.registries(prefix, &mut spec.registries);
         if let Some(Cni::Cilium(cilium)) = &mut spec.cni {
             self.bgp(&format!("{prefix}cni.cilium"), cilium.bgp.as_mut());

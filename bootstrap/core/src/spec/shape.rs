@@ -33,6 +33,14 @@ fn try_fit(report: &mut Collector, key: &str, node: &Item, schema: &Value) -> Re
     if schema["title"] == "Cni" {
         return cni(report, key, node, schema);
     }
+    match (schema["title"].as_str(), &node.content) {
+        (Some("Backup"), Content::Map(entries)) => return map(report, key, entries, schema),
+        (Some("Backup"), _) => return backup_switch(node),
+        (Some("Places"), Content::Scalar(..)) => {
+            return Ok(vec![try_fit(report, key, node, &schema["items"])?].into());
+        }
+        _ => {}
+    }
     let is_free = schema.is_boolean();
     match &node.content {
         Content::Map(entries)
@@ -84,6 +92,13 @@ fn cni(report: &mut Collector, key: &str, node: &Item, schema: &Value) -> Result
     let key = child_key(key, &name);
     report.locate(&key, node.line);
     Ok(serde_json::json!({&name: fit(report, &key, &settings, &schema["properties"][&name])}))
+}
+
+fn backup_switch(node: &Item) -> Result<Value, Refusal> {
+    match node.boolean() {
+        Some(is_on) => Ok(if is_on { Map::new().into() } else { "off".into() }),
+        None => refuse("neither `off` nor settings", "write off, or a map like {every: 6h}"),
+    }
 }
 
 fn allows(schema: &Value, kind: &str) -> bool {

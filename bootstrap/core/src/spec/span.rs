@@ -14,7 +14,7 @@ pub enum Span {
 const UNITS: [(char, u32); 4] = [('d', 86_400), ('h', 3600), ('m', 60), ('s', 1)];
 
 impl Span {
-    pub(crate) fn has_passed(self, elapsed: Duration) -> bool {
+    pub fn has_passed(self, elapsed: Duration) -> bool {
         matches!(self, Self::Seconds(seconds) if elapsed.as_secs() >= seconds.into())
     }
 }

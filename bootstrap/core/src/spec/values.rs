@@ -20,7 +20,17 @@ macro_rules! as_text {
         }
     )*};
 }
-as_text!(Version, Release, Endpoint, Taint, AddressChoice, Mode, super::AddressRange, super::Span);
+as_text!(
+    Version,
+    Release,
+    Endpoint,
+    Taint,
+    AddressChoice,
+    Mode,
+    super::AddressRange,
+    super::Span,
+    super::Place
+);
 
 /// `v1.34.3`, or `v1.34.3+k3s1`. Ordered by its numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -4,7 +4,7 @@ use crate::cli::{Timeout, print};
 use crate::documents::read_file;
 use crate::host::Host;
 use crate::node::adoption::{self, Adopted};
-use crate::node::{document, lock};
+use crate::node::lock;
 use crate::operator::change;
 use anyhow::{Context, Result};
 use nodeseed_core::model::status::STATUS_PATH;
@@ -18,10 +18,7 @@ const SERVICE: &str = "nodeseed";
 pub(crate) async fn run(host: &Host, document: &Document, timeout: &Timeout) -> Result<()> {
     document.check()?;
     let path = document.path();
-    let missing = || {
-        BadInput(format!("no node document at {}\nfix: name server.user-data with --config", path.display()))
-    };
-    let found = document::read_document(path).await?.ok_or_else(missing)?;
+    let found = document.read().await?;
     let mut steps = Vec::new();
     if document.config.is_some() {
         let bytes = read_file(path).map_err(Mistakes::from)?;

@@ -1,4 +1,5 @@
 mod adopt;
+mod backup;
 
 use super::{Timeout, confirm, print};
 use crate::host::{Host, Verdict};
@@ -9,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use nodeseed_core::model::status::{NodeStatus, STATUS_PATH};
 use nodeseed_core::model::step::Step;
 use nodeseed_core::problem::{BadInput, Problem};
-use nodeseed_core::spec::NODE_DOCUMENT_PATH;
+use nodeseed_core::spec::{NODE_DOCUMENT_PATH, NodeDocument};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
@@ -47,6 +48,10 @@ enum Command {
         #[command(flatten)]
         timeout: Timeout,
     },
+    /// Take a backup of this server now, and print where it is
+    Backup(Document),
+    /// Take a standalone server back to a backup
+    Restore(backup::RestoreArgs),
     /// Take the mounts and the datastore that are here now for this node's own, as after a restore by hand
     AcceptDisks {
         /// Do not ask
@@ -87,6 +92,16 @@ struct Document {
 impl Document {
     fn path(&self) -> &Path {
         self.config.as_deref().unwrap_or(Path::new(NODE_DOCUMENT_PATH))
+    }
+
+    async fn read(&self) -> Result<NodeDocument> {
+        let missing = || {
+            BadInput(format!(
+                "no node document at {}\nfix: name the server's user-data with --config",
+                self.path().display()
+            ))
+        };
+        Ok(document::read_document(self.path()).await?.ok_or_else(missing)?)
     }
 
     /// Whoever names a file is there to hear that it is wrong; a booting node can only report it.
@@ -131,6 +146,8 @@ pub(crate) async fn run(args: Args) -> Result<()> {
             Ok(())
         }
         Command::Adopt { document, timeout } => adopt::run(&host, &document, &timeout).await,
+        Command::Backup(document) => backup::back_up(&host, &document).await,
+        Command::Restore(args) => backup::restore(&host, args).await,
         Command::AcceptDisks { yes } => {
             lock::require_root()?;
             if !yes {

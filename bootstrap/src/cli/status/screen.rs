@@ -199,6 +199,8 @@ mod tests {
             }
         };
         let overview = Overview {
+            restoring: false,
+            backup: None,
             name: "demo".into(),
             state: nodeseed_protocol::State::Established,
             era: 1,

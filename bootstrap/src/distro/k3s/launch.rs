@@ -17,7 +17,7 @@ use nodeseed_core::spec::{Secret, Version, yaml};
 use std::time::Duration;
 
 /// A small board needs minutes to unpack k3s and import its images.
-const PATIENCE: Duration = Duration::from_secs(480);
+pub(super) const PATIENCE: Duration = Duration::from_secs(480);
 /// Each look costs a process, and can only hasten a failure.
 const LOG_EVERY: Duration = Duration::from_secs(1);
 const LOG_LINES: usize = 300;

@@ -14,6 +14,7 @@ mod messages;
 mod options;
 mod registries;
 mod release;
+mod restore;
 mod service;
 pub(super) mod supplies;
 mod survey;
@@ -23,10 +24,12 @@ mod tests;
 mod tokens;
 mod update;
 
-use super::traits::{Data, Etcd, Install, Membership, Service, Settings, Teardown, Tickets, Upkeep};
+use super::traits::{
+    Data, Etcd, Install, Membership, Recovery, Service, Settings, Teardown, Tickets, Upkeep,
+};
 use super::{
-    DataLayout, Distribution, Encryption, FixedSetting, Installed, LocalNode, Setup, Survey, TokenLogin,
-    kube_vip, networks,
+    DataLayout, Distribution, Encryption, FixedSetting, Installed, LocalNode, Setup, Source, Survey,
+    TokenLogin, kube_vip, networks,
 };
 use crate::datastore::Target;
 use crate::host::{Host, Needs};
@@ -35,6 +38,7 @@ use anyhow::{Context, Result};
 use async_trait::async_trait;
 use ipnet::IpNet;
 use kube::api::{ListParams, Preconditions};
+use nodeseed_core::model::backup::{DatastoreKind, Keys};
 use nodeseed_core::model::etcd::EtcdMember;
 use nodeseed_core::model::records::{Storage, Ticket};
 use nodeseed_core::model::step::{ServiceState, Step};
@@ -214,8 +218,8 @@ impl Tickets for K3s {
         Some(TokenLogin { authority: join_credentials.authority?, token: join_credentials.login_token? })
     }
 
-    fn cluster_id(&self, host: &Host, node: &LocalNode) -> Result<String> {
-        Ok(tokens::Token::of_server(host, node)?.ca_hash)
+    fn cluster_id(&self, host: &Host, setup: &Setup) -> Result<String> {
+        Ok(tokens::Token::of_server(host, setup)?.ca_hash)
     }
 
     fn join_credentials(&self, host: &Host, node: &LocalNode, role: Role, token: &str) -> Result<Value> {
@@ -405,6 +409,33 @@ impl Etcd for K3s {
         its_node: Option<&NodeVersion>,
     ) -> Result<()> {
         etcd::remove(host, node, api, id, its_node).await
+    }
+}
+
+#[async_trait(?Send)]
+impl Recovery for K3s {
+    fn database(&self, host: &Host, setup: &Setup) -> Option<(DatastoreKind, PathBuf)> {
+        restore::database(host, setup)
+    }
+
+    fn etcd_login(&self, host: &Host, setup: &Setup) -> Result<[String; 3]> {
+        restore::etcd_login(host, setup)
+    }
+
+    fn shared_keys(&self, host: &Host, setup: &Setup) -> Result<Keys> {
+        restore::shared_keys(host, setup)
+    }
+
+    async fn restore(&self, host: &Host, node: &LocalNode, source: &Source) -> Result<()> {
+        restore::restore(host, node, source).await
+    }
+
+    async fn register_restored(&self, host: &Host, node: &LocalNode) -> Result<()> {
+        restore::register(host, node).await
+    }
+
+    async fn drop_cache(&self, host: &Host, node: &LocalNode, ticket: &Ticket) -> Result<()> {
+        host.apply(&update::restart_steps(host, node, Some(ticket))?).await.map(drop)
     }
 }
 

@@ -3,7 +3,7 @@
 use super::{config, data, launch, layout};
 use crate::distro::{Encryption, LocalNode, etcd};
 use crate::host::Host;
-use anyhow::{Context, Result};
+use anyhow::Result;
 use nodeseed_core::model::records::Ticket;
 use nodeseed_core::model::step::{Content, ServiceState, Step};
 use nodeseed_core::spec::{Secret, yaml};
@@ -27,7 +27,7 @@ pub(crate) async fn renew(host: &Host, node: &LocalNode, ticket: Option<&Ticket>
     launch::start(host, node, &steps).await
 }
 
-fn restart_steps(host: &Host, node: &LocalNode, ticket: Option<&Ticket>) -> Result<Vec<Step>> {
+pub(super) fn restart_steps(host: &Host, node: &LocalNode, ticket: Option<&Ticket>) -> Result<Vec<Step>> {
     let mut node = node.clone();
     if config::joins_by_document(&node) {
         node.setup.spec.k3s.agent_token = host.read(layout::AGENT_TOKEN)?.map(Secret::Text);
@@ -46,11 +46,7 @@ fn restart_steps(host: &Host, node: &LocalNode, ticket: Option<&Ticket>) -> Resu
 pub(crate) async fn readdress(host: &Host, node: &LocalNode, ticket: Option<&Ticket>) -> Result<()> {
     host.apply(&[Step::service(layout::service(node.role), ServiceState::Stopped)]).await?;
     host.kill_host_network_pods().await?;
-    let pem = |name| {
-        let path = layout::in_data_dir(node, &format!("server/tls/etcd/{name}"));
-        host.read(&path)?.with_context(|| format!("{path} is missing"))
-    };
-    let login = || Ok([pem("server-ca.crt")?, pem("client.crt")?, pem("client.key")?]);
+    let login = || super::restore::etcd_login(host, node);
     let is_own = |name: &str| name.rsplit_once('-').is_some_and(|(start, _)| start == node.name);
     host.apply(&restart_steps(host, node, ticket)?).await?;
     if config::has_etcd(node) {

@@ -21,10 +21,13 @@ fn release(tag: &str) -> Option<Version> {
     tag.split('-').next()?.parse().ok()
 }
 
+pub(super) fn of_image(image: &str) -> Option<Version> {
+    release(image.split('@').next()?.rsplit(':').next()?)
+}
+
 fn fault(images: &[String], pinned: Option<&str>, to: Version) -> Option<String> {
     let is_3_6 = pinned.and_then(release).map_or(to.minor >= FIRST_WITH_3_6, |etcd| etcd.minor >= 6);
-    let oldest =
-        images.iter().filter_map(|image| release(image.split('@').next()?.rsplit(':').next()?)).min()?;
+    let oldest = images.iter().filter_map(|image| of_image(image)).min()?;
     (is_3_6 && (oldest.minor, oldest.patch) < (5, FIRST_SAFE_PATCH)).then(|| {
         format!(
             "a server runs etcd {oldest}, from which etcd 3.6 may bring removed members back; first apply your present \

@@ -25,7 +25,12 @@ pub(crate) async fn found(host: &Host, node: &LocalNode) -> Result<()> {
         halt(host, node).await?;
         host.apply(&[Step::remove(data)]).await?;
     }
-    let mut steps = steps::found(node, &unfit_phases(host, node), encryption::for_founder(host)?)?;
+    init(host, node, Some(encryption::for_founder(host)?)).await
+}
+
+/// Over whatever data is there.
+pub(super) async fn init(host: &Host, node: &LocalNode, encryption_keys: Option<String>) -> Result<()> {
+    let mut steps = steps::found(node, &unfit_phases(host, node), encryption_keys)?;
     let final_pod = steps.pop_if(|_| kube_vip::of(node).is_some());
     apply(host, &steps).await.map_err(|error| kube_vip::with_hint(node, error))?;
     confirm(host, node).await?;

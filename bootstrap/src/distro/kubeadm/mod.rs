@@ -15,6 +15,7 @@ mod messages;
 mod programs;
 mod registries;
 mod resolver;
+mod restore;
 mod steps;
 pub(super) mod supplies;
 mod survey;
@@ -23,10 +24,12 @@ mod tests;
 mod ticket;
 mod update;
 
-use super::traits::{Data, Etcd, Install, Membership, Service, Settings, Teardown, Tickets, Upkeep};
+use super::traits::{
+    Data, Etcd, Install, Membership, Recovery, Service, Settings, Teardown, Tickets, Upkeep,
+};
 use super::{
-    DataLayout, Distribution, FixedSetting, Installed, LocalNode, Setup, Survey, TokenLogin, kube_vip,
-    networks,
+    DataLayout, Distribution, FixedSetting, Installed, LocalNode, Setup, Source, Survey, TokenLogin,
+    kube_vip, networks,
 };
 use crate::datastore::Target;
 use crate::host::{Host, Needs};
@@ -37,6 +40,7 @@ use async_trait::async_trait;
 use data::etcd_data;
 use etcd::EtcdClient;
 use ipnet::IpNet;
+use nodeseed_core::model::backup::{DatastoreKind, Keys};
 use nodeseed_core::model::etcd::EtcdMember;
 use nodeseed_core::model::node_labels;
 use nodeseed_core::model::records::{Storage, Ticket};
@@ -282,7 +286,7 @@ impl Tickets for Kubeadm {
         Some(TokenLogin { authority, token })
     }
 
-    fn cluster_id(&self, host: &Host, _: &LocalNode) -> Result<String> {
+    fn cluster_id(&self, host: &Host, _: &Setup) -> Result<String> {
         Ok(format!("sha256:{}", net::spki_sha256(&ticket::read_pki(host, "ca.crt")?)?))
     }
 
@@ -294,7 +298,7 @@ impl Tickets for Kubeadm {
 #[async_trait(?Send)]
 impl Membership for Kubeadm {
     fn found_steps(&self, node: &LocalNode) -> Result<Vec<Step>> {
-        steps::found(node, &[], encryption::configuration(PLACEHOLDER))
+        steps::found(node, &[], Some(encryption::configuration(PLACEHOLDER)))
     }
 
     fn join_steps(&self, node: &LocalNode, ticket: &Ticket) -> Result<Vec<Step>> {
@@ -464,6 +468,37 @@ impl Etcd for Kubeadm {
         delete(its_node.filter(|its| its.name == node.name)).await?;
         EtcdClient::of_this_server(host)?.remove(&[node.address()], id).await?;
         delete(its_node.filter(|its| its.name != node.name)).await
+    }
+}
+
+#[async_trait(?Send)]
+impl Recovery for Kubeadm {
+    fn database(&self, _: &Host, setup: &Setup) -> Option<(DatastoreKind, PathBuf)> {
+        data::has_etcd(setup).then(|| (DatastoreKind::Etcd, etcd_data(setup).join("member/snap/db")))
+    }
+
+    fn etcd_login(&self, host: &Host, _: &Setup) -> Result<[String; 3]> {
+        let pem = |name| ticket::read_pki(host, name);
+        Ok([pem("etcd/ca.crt")?, pem("etcd/healthcheck-client.crt")?, pem("etcd/healthcheck-client.key")?])
+    }
+
+    fn shared_keys(&self, host: &Host, setup: &Setup) -> Result<Keys> {
+        restore::shared_keys(host, setup)
+    }
+
+    async fn restore(&self, host: &Host, node: &LocalNode, source: &Source) -> Result<()> {
+        restore::restore(host, node, source).await
+    }
+
+    async fn register_restored(&self, host: &Host, node: &LocalNode) -> Result<()> {
+        restore::register(host, node).await
+    }
+
+    async fn drop_cache(&self, host: &Host, node: &LocalNode, ticket: &Ticket) -> Result<()> {
+        if node.version.minor < restore::FIRST_MINOR_WITH_BUMP {
+            self.restart(host, node, Some(ticket)).await?;
+        }
+        Ok(())
     }
 }
 

@@ -3,7 +3,7 @@
 use super::config::{self, AUDIT_POLICY};
 use super::ticket::{self, Discovery, JoinCredentials};
 use super::{
-    ADMIN_CONF, CONFIG, DISCOVERY_CONF, EXTERNAL_ETCD, KUBELET, MANIFESTS, PATCHES, PKI, SUPER_ADMIN_CONF,
+    ADMIN_CONF, CONFIG, DISCOVERY_CONF, EXTERNAL_ETCD, KUBELET, MANIFESTS, PATCHES, SUPER_ADMIN_CONF,
     encryption, external_etcd_files,
 };
 use crate::distro::{LocalNode, audit, kube_vip, oidc};
@@ -15,15 +15,20 @@ use serde_json::json;
 use std::net::IpAddr;
 
 /// `skipped` are the phases that an earlier attempt makes unfit to run again. With kube-vip, its pod is the last step.
-pub(crate) fn found(node: &LocalNode, skipped: &[&str], encryption_keys: String) -> Result<Vec<Step>> {
+pub(crate) fn found(
+    node: &LocalNode,
+    skipped: &[&str],
+    encryption_keys: Option<String>,
+) -> Result<Vec<Step>> {
     let mut skipped = skipped.to_vec();
     if node.spec.kube_proxy == Some(false) {
         skipped.push("addon/kube-proxy");
     }
     let mut steps = vec![Step::service(KUBELET, ServiceState::Disabled)];
     steps.extend(endpoint_entries(node, &[node.address()]));
-    let encrypts = !encryption::is_custom(node);
-    steps.extend(encrypts.then(|| Step::private_file(encryption::PATH, encryption_keys)));
+    let encryption_keys = encryption_keys.filter(|_| !encryption::is_custom(node));
+    let encrypts = encryption_keys.is_some();
+    steps.extend(encryption_keys.map(|keys| Step::private_file(encryption::PATH, keys)));
     let floating = |kubeconfig| kube_vip::of(node).and_then(|_| kube_vip::step(node, MANIFESTS, kubeconfig));
     steps.extend(floating(kubeconfig_during_init(node)));
     steps.extend(run(
@@ -51,14 +56,7 @@ pub(crate) fn join(
     // From the start: a server that votes must come back after a power cut, joined or not.
     let mut steps = vec![Step::service(KUBELET, ServiceState::EnabledUnread)];
     steps.extend(endpoint_entries(node, &others(node, servers)));
-    for (name, text) in join_credentials.shared_files() {
-        let path = format!("{PKI}/{name}");
-        steps.push(if ticket::is_secret(name) {
-            Step::private_file(path, text)
-        } else {
-            Step::file(path, 0o644, text)
-        });
-    }
+    steps.extend(join_credentials.shared_files().map(|(name, text)| ticket::key_file(name, text)));
     if let Discovery::Authority(authority) = &join_credentials.discovery {
         steps.push(Step::file(DISCOVERY_CONF, 0o600, config::discovery(node, authority)));
     }

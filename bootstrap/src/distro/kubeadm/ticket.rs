@@ -6,6 +6,7 @@ use crate::distro::Encryption;
 use crate::host::Host;
 use anyhow::{Context, Result};
 use nodeseed_core::model::records::Ticket;
+use nodeseed_core::model::step::Step;
 use nodeseed_core::secret::{PLACEHOLDER, TOKEN_PLACEHOLDER, conceal};
 use nodeseed_core::spec::Role;
 use serde::{Deserialize, Serialize};
@@ -37,7 +38,20 @@ pub(crate) enum Discovery {
     Hash(String),
 }
 
-pub(crate) fn is_secret(name: &str) -> bool {
+pub(super) fn shared_names(has_etcd: bool, encrypts: bool) -> impl Iterator<Item = &'static str> {
+    SHARED
+        .into_iter()
+        .chain(SHARED_BY_ETCD.into_iter().filter(move |_| has_etcd))
+        .chain(encrypts.then_some(encryption::FILE))
+}
+
+pub(super) fn key_file(name: &str, text: &str) -> Step {
+    let path = format!("{PKI}/{name}");
+    conceal_file(name, text);
+    if is_secret(name) { Step::private_file(path, text) } else { Step::file(path, 0o644, text) }
+}
+
+fn is_secret(name: &str) -> bool {
     name.ends_with(".key") || name == encryption::FILE
 }
 
@@ -81,9 +95,8 @@ impl JoinCredentials {
         let mut join_credentials = Self::new(token, Discovery::Authority(read_pki(host, "ca.crt")?));
         if role == Role::Server {
             join_credentials.encryption = encryption::of_this_server(host)?;
-            let keys = (join_credentials.encryption == Encryption::Default).then_some(&encryption::FILE);
-            for name in SHARED.iter().chain(SHARED_BY_ETCD.iter().filter(|_| embedded_etcd)).chain(keys) {
-                join_credentials.pki.insert((*name).into(), read_pki(host, name)?);
+            for name in shared_names(embedded_etcd, join_credentials.encryption == Encryption::Default) {
+                join_credentials.pki.insert(name.into(), read_pki(host, name)?);
             }
             join_credentials.etcd = embedded_etcd.then(|| EtcdClient::of_this_server(host)).transpose()?;
         }
@@ -106,10 +119,6 @@ impl JoinCredentials {
 
     /// Only the names that we know, whatever the ticket holds.
     pub(crate) fn shared_files(&self) -> impl Iterator<Item = (&'static str, &str)> {
-        SHARED
-            .into_iter()
-            .chain(SHARED_BY_ETCD)
-            .chain([encryption::FILE])
-            .filter_map(|name| Some((name, self.pki.get(name)?.as_str())))
+        shared_names(true, true).filter_map(|name| Some((name, self.pki.get(name)?.as_str())))
     }
 }

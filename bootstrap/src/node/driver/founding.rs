@@ -1,12 +1,15 @@
 //! The actions of a server that founds the cluster.
 
 use super::machine::Machine;
+use super::restoring;
 use super::state::{Driver, Outcome, Source};
 use crate::seed::{Seed, SeedError};
 use crate::{distro, sealing};
 use anyhow::{Context, Result, bail};
 use nodeseed_core::model::journal::{Claim, Publication, Stage};
+use nodeseed_core::model::orders::Orders;
 use nodeseed_core::model::records::{Access, OpenedRecords, Storage};
+use nodeseed_core::rules::clauses::RestoreClause;
 use nodeseed_core::rules::lifecycle::{Lease, OtherNodes, Service};
 use nodeseed_protocol::{Accepted, Edition, Record, RefusalKind, Request, random_id};
 use std::time::Duration;
@@ -45,6 +48,9 @@ async fn hold(seed: &impl Seed, claim: &Claim, mut end: Instant) {
 }
 
 pub(crate) async fn claim(driver: &mut Driver<'_, impl Seed, impl Machine>) -> Result<Outcome> {
+    if let Some(awaited) = restoring::choose_source(driver).await? {
+        return Ok(Outcome::Later(awaited));
+    }
     if driver.machine.endpoint_answers(driver.opened()?).await {
         return Ok(Outcome::Later(
             "the cluster that already answers at the endpoint to refill the seed".into(),
@@ -85,7 +91,7 @@ async fn ask_for_claim(driver: &mut Driver<'_, impl Seed, impl Machine>, era: u6
             driver.attempt = random_id();
             driver.session.lease = Lease::Until((asked + lease_of(&accepted)).into_std());
             let id = accepted.claim_id.context("the seed granted a claim without an id")?;
-            Ok(Some(Claim { id, store_id: accepted.store_id, era }))
+            Ok(Some(Claim { id, store_id: accepted.store_id, era, is_pinned: false }))
         }
         Err(error) if error.is(RefusalKind::NotOpen) => Ok(None),
         Err(error) => Err(error.into()),
@@ -140,8 +146,14 @@ pub(crate) async fn found(driver: &mut Driver<'_, impl Seed, impl Machine>) -> R
     }
     driver.session.service = Service::Unknown;
     let opened = driver.opened()?;
+    let is_retry = driver.failure.is_some();
+    let restores = driver.restores() && (!is_retry || RestoreClause::FounderKeepsSource.holds());
     let work = async {
-        driver.machine.found(opened).await?;
+        match &driver.journal.source {
+            _ if !restores => driver.machine.found(opened).await?,
+            Some(source) => driver.machine.restore(opened, source).await?,
+            None => bail!("this server has no source to restore from"),
+        }
         match driver.seed() {
             Some(_) => driver.machine.grant(opened).await.map(Some),
             None => Ok(None),
@@ -150,6 +162,14 @@ pub(crate) async fn found(driver: &mut Driver<'_, impl Seed, impl Machine>) -> R
     let result = under_lease(driver, work).await;
     match (result, held_claim(driver).map(|(_, claim)| claim)) {
         (None, _) => driver.session.lease = Lease::Unconfirmed,
+        // Agents can get into a restored cluster without a ticket, so no second one may be made beside it.
+        (Some(Ok(Some(access))), Some(claim)) if restores && RestoreClause::PinsBeforePublishing.holds() => {
+            let claim = Claim { is_pinned: true, ..claim };
+            driver.enter(Stage::Founding { claim: Some(claim.clone()) })?;
+            if confirm_claim(driver, true).await? {
+                begin_publishing(driver, &access, claim, false)?;
+            }
+        }
         (Some(Ok(Some(access))), Some(claim)) => begin_publishing(driver, &access, claim, false)?,
         (Some(Ok(_)), _) => driver.enter(Stage::Member { settled: false })?,
         (Some(Err(error)), claim) => {
@@ -165,7 +185,7 @@ async fn give_up(
     storage: Storage,
     claim: Option<Claim>,
 ) -> Result<()> {
-    if storage == Storage::Pinned {
+    if storage == Storage::Pinned || claim.as_ref().is_some_and(|claim| claim.is_pinned) {
         driver.session.lease = Lease::Unasked;
         return Ok(());
     }
@@ -190,7 +210,10 @@ fn begin_publishing(
 ) -> Result<()> {
     let opened = driver.opened()?;
     let edition = Edition { era: claim.era, revision: 1 };
-    let records = sealing::seal(opened.keyring()?, edition, &opened.spec, Some(access)).records;
+    let orders = Orders { restore: None, ..opened.orders.clone() };
+    let records =
+        sealing::seal_with(opened.keyring()?, edition, &opened.spec_as_written, orders, Some(access))?
+            .records;
     let cluster = access.server.cluster.clone();
     driver.enter(Stage::Publishing(Publication { cluster, records, claim: Some(claim), doubted }))
 }

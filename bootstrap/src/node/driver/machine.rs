@@ -1,12 +1,16 @@
 //! What the lifecycle asks of a machine. Every operation may be cut short and asked for again.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
+use nodeseed_core::model::backup::{BackupId, Server};
 use nodeseed_core::model::journal::{Departure, Identity, Journal};
 use nodeseed_core::model::records::{Access, OpenedRecords, RecordCache};
+use nodeseed_core::model::restore::Answer;
 use nodeseed_core::model::status::Progress;
 use nodeseed_core::problem::Problem;
 use nodeseed_core::rules::turns::Outcome;
 use std::net::IpAddr;
+
+const NO_RESTORE: &str = "this machine takes no part in restores";
 
 /// Why a member cannot stay as it is.
 pub enum WakeUp {
@@ -62,6 +66,27 @@ pub trait Machine {
     async fn grant(&self, opened: &OpenedRecords) -> Result<Access>;
     /// Whether another node has joined this one's cluster.
     async fn has_other_nodes(&self, opened: &OpenedRecords) -> Result<bool>;
+
+    /// Keeps the data of a server that has been halted as a backup on its own disk, if it has any.
+    async fn back_up_stopped(&self, _opened: &OpenedRecords, _journal: &Journal) -> Result<()> {
+        bail!(NO_RESTORE)
+    }
+    /// The best backup here for the order to restore, and the servers that it knows of.
+    async fn holdings(&self, _opened: &OpenedRecords) -> Result<Option<(BackupId, Vec<Server>)>> {
+        bail!(NO_RESTORE)
+    }
+    /// The servers' answers to any such order, the newest first.
+    async fn answers(&self) -> Result<Vec<Answer>> {
+        bail!(NO_RESTORE)
+    }
+    /// `autoRestore.servers`.
+    async fn listed_servers(&self, _opened: &OpenedRecords) -> Result<Vec<IpAddr>> {
+        bail!(NO_RESTORE)
+    }
+    /// As `found`, from a copy of this backup and from nothing else.
+    async fn restore(&self, _opened: &OpenedRecords, _source: &BackupId) -> Result<()> {
+        bail!(NO_RESTORE)
+    }
 
     /// The etcd members that must go before this server can join.
     async fn obstacles(&self, opened: &OpenedRecords) -> Result<Vec<u64>>;

@@ -1,12 +1,13 @@
 //! The actions of a node that has joined.
 
 use super::machine::{DriverState, Machine, WakeUp};
-use super::state::{Driver, Source};
+use super::restoring;
+use super::state::{Driver, Source, outline};
 use crate::seed::Seed;
 use anyhow::{Context, Result, bail, ensure};
 use nodeseed_core::model::journal::{AgentKey, Departure, Journal, Stage};
 use nodeseed_core::model::records::{OpenedRecords, RecordCache};
-use nodeseed_core::rules::lifecycle::Service;
+use nodeseed_core::rules::lifecycle::{Service, is_superseded};
 use nodeseed_core::rules::{address, turns};
 use nodeseed_core::spec::{Role, Secret, Span};
 use nodeseed_protocol::{RoleKey, State};
@@ -65,6 +66,10 @@ fn take_cached_records(driver: &mut Driver<'_, impl Seed, impl Machine>, cache: 
         opened.edition > held.edition && opened.cluster() == held.cluster(),
         "the cluster holds earlier records"
     );
+    if is_superseded(&driver.journal, own.role(), &outline(held), &outline(&opened)) {
+        ensure!(!driver.journal.adopted, "the cluster has been restored without this server");
+        return restoring::supersede(driver, opened.records);
+    }
     if key.id() == own.id() {
         return driver.adopt(opened);
     }

@@ -4,6 +4,7 @@ mod founding;
 mod joining;
 pub mod machine;
 mod member;
+mod restoring;
 mod run;
 pub mod state;
 

@@ -1,18 +1,17 @@
 //! The loop: observe, ask the rules, act.
 
 use super::machine::Machine;
-use super::state::{Driver, Outcome, Source};
-use super::{founding, joining, member};
-use crate::distro;
+use super::state::{Driver, Outcome, Source, outline};
+use super::{founding, joining, member, restoring};
 use crate::seed::Seed;
 use anyhow::{Context, Result};
 use nodeseed_core::model::journal::{Journal, Stage};
 use nodeseed_core::model::records::OpenedRecords;
 use nodeseed_core::problem::Problem;
-use nodeseed_core::rules::lifecycle::{Action, Awaited, Lease, Observation, Outline, Service, Session, next};
+use nodeseed_core::rules::lifecycle::{Action, Awaited, Lease, Observation, Service, Session, next};
 use nodeseed_protocol::{RefusalKind, Request};
 use std::mem::discriminant;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, timeout};
 
 /// Converges, and stays resident. Returns only to be started again with the key in its journal.
 pub async fn run(mut driver: Driver<'_, impl Seed, impl Machine>) {
@@ -26,7 +25,15 @@ pub async fn run(mut driver: Driver<'_, impl Seed, impl Machine>) {
             driver.after_failure.reset();
         }
         driver.report(&action);
-        let outcome = Box::pin(perform(driver, &action)).await;
+        let mut superseding = Box::pin(restoring::await_superseding(driver));
+        let outcome = tokio::select! {
+            biased;
+            outcome = Box::pin(perform(driver, &action)) => outcome,
+            () = &mut superseding => {
+                driver.session.service = Service::Unknown;
+                continue;
+            }
+        };
         let has_moved = outcome.is_err() && follow_address(driver).await;
         match outcome {
             Ok(Outcome::Done) => {
@@ -50,7 +57,7 @@ pub async fn run(mut driver: Driver<'_, impl Seed, impl Machine>) {
                     // The cause may be that the node has been removed. If this fails, it is tried again.
                     let _ = member::keep_watch(driver, Some(delay)).await;
                 } else {
-                    sleep(delay).await;
+                    let _ = timeout(delay, superseding).await;
                 }
                 driver.session.refill_tried &= action == Action::Refill;
             }
@@ -83,12 +90,6 @@ fn observe(driver: &mut Driver<'_, impl Seed, impl Machine>) -> Observation {
         // A seed whose records cannot be verified is not believed about anything else.
         driver.seed_state.take_if(|_| driver.seed_problem.is_some());
     }
-    let outline = |opened: &OpenedRecords| Outline {
-        edition: opened.edition,
-        spec_digest: opened.spec_digest(),
-        storage: distro::of(&opened.spec).storage(&opened.spec),
-        cluster: opened.cluster().map(str::to_owned),
-    };
     Observation {
         role: driver.role(),
         has_seed: driver.seed().is_some(),
@@ -129,6 +130,9 @@ async fn perform(driver: &mut Driver<'_, impl Seed, impl Machine>, action: &Acti
         Action::Start => {
             driver.session.service = Service::Unknown;
             driver.machine.start(driver.opened()?, &driver.journal).await?;
+            if driver.journal.has_stale_cache {
+                driver.save(Journal { has_stale_cache: false, ..driver.journal.clone() })?;
+            }
             driver.session.service = Service::Started;
         }
         Action::Settle => {
@@ -140,6 +144,14 @@ async fn perform(driver: &mut Driver<'_, impl Seed, impl Machine>, action: &Acti
         Action::Leave(departure) => member::leave(driver, *departure).await?,
         Action::Refill => refill(driver).await?,
         Action::NoteReplacement => driver.save(Journal { replaced: true, ..driver.journal.clone() })?,
+        Action::Supersede => {
+            restoring::supersede(
+                driver,
+                driver.offered.as_ref().context("no records are on offer")?.records.clone(),
+            )?;
+        }
+        Action::SetAside => restoring::set_aside(driver).await?,
+        Action::Answer => restoring::answer(driver).await?,
         Action::Halt => driver.halt().await?,
         Action::Wipe => {
             driver.machine.wipe(driver.opened()?).await?;

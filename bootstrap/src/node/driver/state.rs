@@ -1,15 +1,17 @@
 //! What the driver knows, and the ways in which it changes the journal.
 
 use super::machine::Machine;
+use crate::distro;
 use crate::net::Retry;
 use crate::seed::{News, Seed};
 use anyhow::{Context, Result};
 use nodeseed_core::model::activity::Activity;
 use nodeseed_core::model::journal::{Identity, Journal, Stage};
 use nodeseed_core::model::records::OpenedRecords;
+use nodeseed_core::model::restore::Answer;
 use nodeseed_core::model::status::Progress;
 use nodeseed_core::problem::Problem;
-use nodeseed_core::rules::lifecycle::{Action, OtherNodes, Service, Session, activity};
+use nodeseed_core::rules::lifecycle::{Action, OtherNodes, Outline, Service, Session, activity};
 use nodeseed_core::rules::turns;
 use nodeseed_core::spec::Role;
 use nodeseed_protocol::{RoleKey, State, random_id};
@@ -38,6 +40,17 @@ pub(crate) enum Outcome {
     Later(String),
 }
 
+pub(super) fn outline(opened: &OpenedRecords) -> Outline {
+    Outline {
+        edition: opened.edition,
+        spec_digest: opened.spec_digest(),
+        storage: distro::of(&opened.spec).storage(&opened.spec),
+        cluster: opened.cluster().map(str::to_owned),
+        restores: opened.orders.restore.as_ref().map(|order| order.cluster.clone()),
+        restored_in: opened.orders.restored_in,
+    }
+}
+
 pub struct Driver<'a, S, M> {
     pub machine: &'a M,
     pub source: Source<S>,
@@ -48,6 +61,8 @@ pub struct Driver<'a, S, M> {
     /// Marks this process's claims, which a clone with the same journal must not share.
     pub attempt: String,
     pub obstacles: Vec<u64>,
+    /// To the last order to restore.
+    pub answer: Option<Answer>,
     pub identity: Option<Identity>,
     pub seed_state: Option<State>,
     pub seed_problem: Option<Problem>,
@@ -83,6 +98,7 @@ impl<'a, S: Seed, M: Machine> Driver<'a, S, M> {
             session: Session::default(),
             attempt: random_id(),
             obstacles: Vec::new(),
+            answer: None,
             seed_state: None,
             seed_problem: None,
             trouble: None,
@@ -143,7 +159,19 @@ impl<'a, S: Seed, M: Machine> Driver<'a, S, M> {
         let pool = self.machine.pool();
         let earlier = self.held.as_ref().map(|held| (held.orders.serial(pool), held.spec_of(pool)));
         let running = turns::running_after(&self.journal, earlier, opened.orders.serial(pool));
-        self.save(Journal { stage, running, records: opened.records.clone(), ..self.journal.clone() })?;
+        let is_restored =
+            self.held.as_ref().is_some_and(|held| held.orders.restored_in < opened.orders.restored_in);
+        let has_stale_cache = self.journal.has_stale_cache
+            || (is_restored && self.journal.is_member() && self.role() == Role::Agent);
+        self.save(Journal {
+            stage,
+            running,
+            has_stale_cache,
+            records: opened.records.clone(),
+            ..self.journal.clone()
+        })?;
+        // Another order in the same era may ask for another backup.
+        (self.session.answered, self.awaited) = (None, None);
         self.session.prepared &=
             self.held.as_ref().is_some_and(|held| held.spec_of(pool) == opened.spec_of(pool));
         if self.journal.is_member() {
@@ -192,11 +220,23 @@ impl<'a, S: Seed, M: Machine> Driver<'a, S, M> {
         }
     }
 
+    /// Whether it would found from a backup: on an order or, with no seed, because `node restore` has named one.
+    pub(crate) fn restores(&self) -> bool {
+        match self.seed() {
+            Some(_) => self.held.as_ref().is_some_and(|held| held.orders.restore.is_some()),
+            None => self.journal.source.is_some(),
+        }
+    }
+
     /// The seed has a later era, or another cluster in ours.
     pub(crate) fn is_superseded(&self) -> bool {
         self.held.as_ref().zip(self.offered.as_ref()).is_some_and(|(held, offered)| {
             let rival = offered.cluster().is_some() && offered.cluster() != held.cluster();
-            offered.edition.era > held.edition.era || (rival && offered.edition.era == held.edition.era)
+            let is_restore = offered.orders.restore.is_some()
+                && offered.subject() == held.cluster()
+                && !self.journal.adopted;
+            (offered.edition.era > held.edition.era && !is_restore)
+                || (rival && offered.edition.era == held.edition.era)
         })
     }
 
@@ -228,9 +268,17 @@ impl<'a, S: Seed, M: Machine> Driver<'a, S, M> {
         let seed_problem = self.seed_problem.clone().filter(|_| !self.journal.is_member());
         // Until it has seen its disks, a member cannot say that it runs.
         let is_down = *action == Action::AwaitDisks || (self.journal.is_member() && !self.session.has_disks);
+        let joined = matches!(stage, Stage::Member { settled: true } | Stage::Updating { .. }) && !is_down;
+        let step = match activity(stage, action) {
+            _ if is_down => Activity::Preparing,
+            Activity::Electing | Activity::Founding if self.restores() => Activity::Restoring,
+            step => step,
+        };
         self.machine.report(Progress {
-            step: if is_down { Activity::Preparing } else { activity(stage, action) },
-            joined: matches!(stage, Stage::Member { settled: true } | Stage::Updating { .. }) && !is_down,
+            step,
+            joined,
+            era: self.held.as_ref().filter(|_| self.seed().is_some()).map(|held| held.edition.era),
+            restore: self.answer.clone().filter(|_| !joined),
             cluster,
             waiting_for,
             problem: apart.or(seed_problem).or(failure).or(self.trouble.clone()),

@@ -1,7 +1,7 @@
 //! A member's turn: it changes to the cluster's spec or renews its certificates, and waits until it is well again.
 
 use super::local::LocalMachine;
-use super::{certificates, settle};
+use super::{backups, certificates, settle};
 use crate::distro::{self, LocalNode, Setup};
 use crate::log::say;
 use crate::net::poll;
@@ -172,6 +172,7 @@ async fn change(
     }
     host.prepare(&pool::needs(&to)).await?;
     if to.version != from.version {
+        backups::before_upgrade(machine, opened, from).await?;
         distro.keep_programs(&host, from)?;
     }
     *touched = Some(to.clone());

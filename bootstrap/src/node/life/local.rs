@@ -11,7 +11,7 @@ use crate::node::control_socket::ControlSocket;
 use crate::node::facts::instance;
 use crate::node::{disks, pool};
 use crate::report::StatusReporter;
-use crate::seed::SeedClock;
+use crate::seed::{SeedClient, SeedClock};
 use anyhow::{Context, Result};
 use nodeseed_core::model::journal::{Journal, Stage};
 use nodeseed_core::model::records::{OpenedRecords, Storage};
@@ -40,6 +40,7 @@ pub(crate) struct LocalMachine {
     pub figures: watch::Sender<Option<Figures>>,
     /// That of its role, if it has a seed.
     pub key: Option<RoleKey>,
+    pub seed: Option<SeedClient>,
     pub seeds_clock: SeedClock,
 }
 
@@ -50,9 +51,12 @@ impl LocalMachine {
         reporter: Rc<StatusReporter>,
         keeper_context: watch::Sender<Option<KeeperContext>>,
         key: Option<RoleKey>,
-    ) -> Self {
-        let (check, control_socket, has_seen_etcd, address_lost, figures, seeds_clock) = Default::default();
-        Self {
+    ) -> Result<Self> {
+        let (check, control_socket, has_seen_etcd, address_lost, figures) = Default::default();
+        let seeds_clock = SeedClock::default();
+        let seed = document.seed.as_ref().zip(key.as_ref()).map(|(access, key)| SeedClient::of(access, key));
+        Ok(Self {
+            seed: seed.transpose()?.map(|seed| seed.setting(seeds_clock.clone())),
             host,
             document,
             reporter,
@@ -66,7 +70,7 @@ impl LocalMachine {
             figures,
             key,
             seeds_clock,
-        }
+        })
     }
 
     pub(crate) fn ready(&self) -> Result<(Host, Rc<LocalNode>, &'static dyn Distribution)> {

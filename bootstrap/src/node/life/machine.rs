@@ -1,13 +1,15 @@
 //! Answers the driver's requests with this machine.
 
 use super::local::LocalMachine;
-use super::{address, boot, change, found, join, leave, membership, prepare, settle};
+use super::{address, boot, change, found, join, leave, membership, outage, prepare, restore, settle};
 use crate::distro::{self, Setup};
 use crate::node::driver::machine::{DriverState, Machine, WakeUp};
 use crate::node::{disks, set_aside};
 use anyhow::Result;
+use nodeseed_core::model::backup::{BackupId, Server};
 use nodeseed_core::model::journal::{Identity, JOURNAL_PATH, Journal};
 use nodeseed_core::model::records::{Access, OpenedRecords};
+use nodeseed_core::model::restore::Answer;
 use nodeseed_core::model::status::Progress;
 use nodeseed_core::rules::turns::Outcome;
 use std::net::IpAddr;
@@ -57,6 +59,26 @@ impl Machine for LocalMachine {
         found::has_other_nodes(self).await
     }
 
+    async fn back_up_stopped(&self, opened: &OpenedRecords, journal: &Journal) -> Result<()> {
+        restore::back_up_stopped(self, opened, journal).await
+    }
+
+    async fn holdings(&self, opened: &OpenedRecords) -> Result<Option<(BackupId, Vec<Server>)>> {
+        restore::holdings(self, opened).await
+    }
+
+    async fn answers(&self) -> Result<Vec<Answer>> {
+        outage::answers(self).await
+    }
+
+    async fn listed_servers(&self, opened: &OpenedRecords) -> Result<Vec<IpAddr>> {
+        outage::listed_servers(self, opened).await
+    }
+
+    async fn restore(&self, opened: &OpenedRecords, source: &BackupId) -> Result<()> {
+        restore::restore(self, opened, source).await
+    }
+
     async fn obstacles(&self, opened: &OpenedRecords) -> Result<Vec<u64>> {
         join::obstacles(self, opened).await
     }
@@ -92,11 +114,11 @@ impl Machine for LocalMachine {
         driver_state: DriverState<'_>,
     ) -> WakeUp {
         tokio::select! {
-                    wake_up = membership::check_membership(self, opened, journal, &driver_state) => wake_up,
-                    wake_up = membership::await_cached_records(self, opened, &driver_state) => wake_up,
-                    wake_up = leave::await_reason_to_leave(self, opened) => wake_up,
-        wake_up = address::await_move(self, opened, journal) => wake_up,
-                }
+            wake_up = membership::check_membership(self, opened, journal, &driver_state) => wake_up,
+            wake_up = membership::await_cached_records(self, opened, &driver_state) => wake_up,
+            wake_up = leave::await_reason_to_leave(self, opened) => wake_up,
+            wake_up = address::await_move(self, opened, journal) => wake_up,
+        }
     }
 
     async fn new_address(&self, opened: &OpenedRecords, journal: &Journal) -> Option<IpAddr> {

@@ -1,6 +1,7 @@
 //! What this machine does to found, join, change and leave a cluster.
 
 mod address;
+pub(crate) mod backups;
 mod boot;
 mod certificates;
 mod change;
@@ -14,7 +15,9 @@ mod machine;
 mod membership;
 mod names;
 mod obstacles;
+pub(crate) mod outage;
 mod prepare;
 mod reporting;
+mod restore;
 mod settle;
 pub(crate) mod symptoms;

@@ -43,7 +43,15 @@ pub(crate) async fn prepare(
     machine.describe_instance(&mut setup, running).await?;
     let version = match installed.version.filter(|_| running) {
         Some(present) => version::of_running(&setup, present),
-        None => version::choose(&host, &setup, &installed, opened.ticket.as_ref()).await?,
+        None => {
+            // A channel may have moved on since the cluster's data was written.
+            let (mut wanted, of_data) =
+                (setup.clone(), opened.orders.restore.as_ref().and_then(|order| order.version));
+            if let (Release::Channel(_), Some(version)) = (&setup.spec.version, of_data) {
+                wanted.spec.version = Release::Exact(version);
+            }
+            version::choose(&host, &wanted, &installed, opened.ticket.as_ref()).await?
+        }
     };
     let name = journal.identity.as_ref().map(|identity| identity.name.clone());
     let node = LocalNode::new(setup, facts, journal.key.node_id(), version, name)?;

@@ -31,6 +31,9 @@ pub(crate) async fn start(machine: &LocalMachine, opened: &OpenedRecords, journa
     }
     if let Some(ticket) = ticket.filter(|_| !journal.adopted) {
         distro.repoint(&host, &node, ticket).await?;
+        if journal.has_stale_cache {
+            distro.drop_cache(&host, &node, ticket).await?;
+        }
         host.apply(&power_off::power_off_steps(&host, &node)?).await?;
     }
     if ticket.is_some() {

@@ -1,15 +1,18 @@
 //! What `status` and `up` show.
 
+mod backups;
 pub mod page;
 mod reported;
 pub(crate) mod shortfall;
 pub(crate) mod text;
 
+pub use backups::Backups;
 pub(crate) use reported::ReportedNode;
 
 use crate::distro::encrypts_secrets;
 use anyhow::Result;
 use nodeseed_core::model::addon_status::AddonStatus;
+use nodeseed_core::model::backup::BackupId;
 use nodeseed_core::model::clones;
 use nodeseed_core::model::records::OpenedRecords;
 use nodeseed_core::problem::{BadInput, Problem};
@@ -31,6 +34,10 @@ pub struct Overview {
     pub warnings: Vec<Problem>,
     /// Whether Secrets are encrypted at rest. None until there is a cluster.
     pub secrets_encrypted: Option<bool>,
+    /// An order to restore the cluster is being carried out.
+    pub restoring: bool,
+    /// None until a server has tried to take one.
+    pub backup: Option<Backups>,
     pub nodes: Vec<ReportedNode>,
     /// As the keeper last told of them.
     pub addons: Vec<AddonStatus>,
@@ -44,6 +51,9 @@ impl Overview {
         let current = OpenedRecords::open(&view.records, &keys.server)?;
         let cluster = current.as_ref().and_then(|current| current.cluster().map(str::to_owned));
         let secrets_encrypted = current.as_ref().and_then(encrypts_secrets);
+        let restoring = current.as_ref().is_some_and(|current| current.orders.restore.is_some());
+        let restored_in =
+            current.as_ref().and_then(|current| current.orders.restored_in).filter(|_| !restoring);
         let spec = current.filter(|_| cluster.is_some()).map(|current| current.spec);
         heard.nodes.sort_by_key(|node| node.age_ms);
         let (mut nodes, mut machines) = (Vec::new(), BTreeSet::new());
@@ -57,6 +67,13 @@ impl Overview {
                 nodes.push(reported);
             }
         }
+        // A restore has lost these. One that returns speaks again in the new era.
+        nodes.retain(|ReportedNode { status, .. }| {
+            status.role != Some(Role::Server)
+                || status.progress.era >= restored_in
+                || status.progress.cluster != cluster
+        });
+        let backup = cluster.as_ref().and_then(|cluster| Backups::of(&nodes, cluster));
         // The latest word counts: a keeper that died has not taken its own back.
         let mut addons = None;
         for ReportedNode { status, .. } in &mut nodes {
@@ -71,7 +88,36 @@ impl Overview {
         let live = nodes.iter().filter(|node| !node.is_silent());
         let warnings = clones::warnings(live.map(|node| &node.status));
         let (name, state, era) = (name.into(), view.state, view.era);
-        Ok(Self { name, state, era, cluster, founder, warnings, secrets_encrypted, nodes, addons, spec })
+        Ok(Self {
+            name,
+            state,
+            era,
+            cluster,
+            founder,
+            warnings,
+            secrets_encrypted,
+            restoring,
+            backup,
+            nodes,
+            addons,
+            spec,
+        })
+    }
+
+    /// What servers say that they have on their own disks, with their names.
+    pub(crate) fn held_backups(&self) -> impl Iterator<Item = (&BackupId, &str)> {
+        backups::reporting(&self.nodes).filter(|node| !node.is_silent()).flat_map(
+            |ReportedNode { status, .. }| {
+                let answered = status.progress.restore.iter().flat_map(|answer| &answer.holds);
+                let held =
+                    BTreeSet::from_iter(status.backups.iter().flat_map(|place| &place.held).chain(answered));
+                held.into_iter().map(|id| (id, status.name.as_str()))
+            },
+        )
+    }
+
+    pub(crate) fn holders_of<'a>(&'a self, id: &'a BackupId) -> impl Iterator<Item = &'a str> {
+        self.held_backups().filter(move |(held, _)| *held == id).map(|(_, name)| name)
     }
 
     /// What is worth knowing, and is nobody's problem.
@@ -96,6 +142,10 @@ impl Overview {
 
     pub(crate) fn headline(&self) -> String {
         let state = match (self.state, &self.founder) {
+            (State::Open, _) if self.restoring => "to be restored, once its servers have answered".into(),
+            (State::Founding, founder) if self.restoring => {
+                format!("restoring, on {}", founder.as_deref().unwrap_or("a server"))
+            }
             (State::Closed, _) => {
                 "closed (not opened yet, or waiting for its servers to refill the seed)".into()
             }

@@ -77,7 +77,8 @@ impl fmt::Display for Overview {
             return writeln!(f, "no node has reported yet");
         }
         self.table(true).iter().try_for_each(|row| writeln!(f, "{row}"))?;
-        self.addons.iter().try_for_each(|addon| writeln!(f, "{addon}"))
+        self.addons.iter().try_for_each(|addon| writeln!(f, "{addon}"))?;
+        self.backup.iter().try_for_each(|backup| writeln!(f, "{backup}"))
     }
 }
 

@@ -275,3 +275,18 @@ fn the_agents_hash_must_be_the_one_that_was_signed() {
     let first_release: Cluster = serde_json::from_str(include_str!("v1/cluster.json")).unwrap();
     assert_eq!(seed.refill("one", Contents { records: first_release.records, ..contents(1, 1) }), Ok(None));
 }
+
+#[test]
+fn a_server_opens_only_the_next_era_and_only_after_the_records_that_it_saw() {
+    let order = |after, era| Request::Restore { store_id: "store".into(), after, contents: contents(era, 0) };
+    let (mut seed, _) = Seed::established();
+    let seen = seed.cluster.edition;
+    assert_eq!(Seed::default().ask(Server, order(Edition::default(), 1)), Err(Outdated));
+    assert_eq!(Seed::opened().ask(Server, order(Edition { revision: 0, ..seen }, 2)), Err(Outdated));
+    assert_eq!(seed.ask(Agent, order(seen, 2)), Err(Forbidden));
+    assert_eq!(seed.ask(Server, order(Edition { revision: 9, ..seen }, 2)), Err(Outdated));
+    assert_eq!(seed.ask(Server, order(seen, 3)), Err(Malformed));
+    assert!(seed.ask(Server, order(seen, 2)).is_ok());
+    assert_eq!((seed.state(), seed.cluster.edition.era), (State::Open, 2));
+    assert_eq!(seed.ask(Server, order(seen, 2)), Err(Outdated));
+}

@@ -14,6 +14,7 @@ mod pki;
 mod record;
 mod routes;
 pub mod settings;
+mod snapshots;
 mod storage;
 mod trust;
 
@@ -94,7 +95,6 @@ fn check_flags(config: &Config) -> Result<()> {
         !config.is_on("disable-etcd") || config.text("server").is_some(),
         "invalid flag use; --server is required with --disable-etcd"
     );
-    ensure!(config.text("cluster-reset-restore-path").is_none(), "the k3s double cannot restore a snapshot");
     for flag in ["disable-etcd", "disable-apiserver", "rootless"] {
         ensure!(!config.is_on(flag), "the k3s double cannot run with --{flag}");
     }
@@ -160,6 +160,8 @@ impl Server {
     async fn start(self: Arc<Self>, daemons: &Daemons, peer: Option<&Client>) -> Result<()> {
         if self.config.is_on("cluster-reset") {
             self.start_storage(daemons, None).await?;
+            // The snapshot's keys open only with the token of its time.
+            trust::reconcile(&self.etcd, &self.config, &self.passwords(), &self.settings, &self.pki).await?;
             files::write(self.data_dir.join(RESET_FLAG), "")?;
             log::info(
                 "Managed etcd cluster membership has been reset, restart without --cluster-reset flag now.",
@@ -194,6 +196,7 @@ impl Server {
             self.be_a_node(&ca),
             self.manage_members(),
             self.keep_house(),
+            self.save_sqlite(),
             self.deploy_manifests(),
             self.install_charts(),
         )

@@ -10,6 +10,7 @@ use super::Server;
 use super::datastore::Datastore;
 use super::etcd::{Etcd, Member};
 use super::pki::Pki;
+use super::snapshots;
 use crate::client::{Client, https};
 use crate::config::Config;
 use crate::daemons::Daemons;
@@ -66,10 +67,7 @@ impl Server {
     }
 
     fn start_sqlite_stand_in(&self, daemons: &Daemons) -> Result<()> {
-        files::write(
-            self.data_dir.join("server/db/state.db"),
-            "The k3s double keeps its data in state.double.\n",
-        )?;
+        snapshots::load_sqlite(&self.data_dir, &self.data_dir.join(SQLITE_DIRECTORY))?;
         let mut args = common_args(&self.data_dir.join(SQLITE_DIRECTORY));
         args.extend([
             format!("--listen-client-urls={SQLITE_STAND_IN}"),
@@ -85,6 +83,14 @@ impl Server {
         check_upgrade_path(&member_directory(&self.data_dir))?;
         let peer_url = https(self.host.addresses[0], 2380);
         let mut cluster = vec![format!("{name}={peer_url}")];
+        if let Some(snapshot) = self.config.text("cluster-reset-restore-path") {
+            let member = [
+                format!("--name={name}"),
+                format!("--initial-cluster={}", cluster[0]),
+                format!("--initial-advertise-peer-urls={peer_url}"),
+            ];
+            snapshots::restore(snapshot.as_ref(), &member_directory(&self.data_dir), &member)?;
+        }
         if let Some(peer) = peer {
             let others = self.add_learner(peer, &name, &peer_url).await?;
             cluster.extend(others.iter().map(|member| format!("{}={}", member.name, member.peer_urls[0])));

@@ -49,9 +49,9 @@ pub(super) fn import(dir: &Path, programs: &Path) -> Result<()> {
 
 pub(super) fn write_archives(dir: &Path, debian: &Path, programs: &Path, tags: &Tags) -> Result<()> {
     let base = base_layer(debian, programs)?;
-    let image = |name: &str, tag: &str, program: Option<&str>, entrypoint: &[&str]| {
+    let image = |name: &str, tag: &str, own: &[&str], entrypoint: &[&str]| {
         let mut layers = vec![base.clone()];
-        if let Some(program) = program {
+        for program in own {
             let mut layer = tar::Builder::new(Vec::new());
             layer.append_path_with_name(programs.join(program), format!("usr/local/bin/{program}"))?;
             layers.push(layer.into_inner()?);
@@ -59,17 +59,17 @@ pub(super) fn write_archives(dir: &Path, debian: &Path, programs: &Path, tags: &
         files::write(&dir.join(format!("{name}.tar")), 0o644, archive(tag, layers, entrypoint)?)
     };
     for name in ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "kube-proxy"] {
-        image(name, &format!("registry.k8s.io/{name}:{}", tags.kubernetes), Some(name), &[name])?;
+        image(name, &format!("registry.k8s.io/{name}:{}", tags.kubernetes), &[name], &[name])?;
     }
-    image("etcd", "registry.k8s.io/etcd:3.5.16-0", Some("etcd"), &["etcd"])?;
+    image("etcd", "registry.k8s.io/etcd:3.5.16-0", &["etcd", "etcdutl"], &["etcd"])?;
     image(
         "coredns",
         &format!("registry.k8s.io/coredns/coredns:{}", tags.coredns),
-        Some("coredns"),
+        &["coredns"],
         &["sh", "-ec", START_COREDNS],
     )?;
-    image("pause", &format!("registry.k8s.io/pause:{}", tags.pause), None, &["sh", "-c", PAUSE])?;
-    image("busybox", "docker.io/library/busybox:lab", None, &["sh"])
+    image("pause", &format!("registry.k8s.io/pause:{}", tags.pause), &[], &["sh", "-c", PAUSE])?;
+    image("busybox", "docker.io/library/busybox:lab", &[], &["sh"])
 }
 
 /// busybox, and `nft` for kube-proxy, whose libraries are also all that the other programs need.

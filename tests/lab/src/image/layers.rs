@@ -79,7 +79,9 @@ pub(crate) fn system(root: &Path, image: Image, parts: &Parts) -> Result<()> {
             write("/usr/lib/systemd/system/kubelet.service.d/10-kubeadm.conf", drop_in)
         }
         Image::Bare => link_all(&parts.archives, &below(root, "/opt/images")),
-        Image::K3s | Image::OpenRc => link("/opt/k3s-double/bin", &["kube-apiserver", "etcd", "kubectl"]),
+        Image::K3s | Image::OpenRc => {
+            link("/opt/k3s-double/bin", &["kube-apiserver", "etcd", "etcdutl", "kubectl"])
+        }
     }
 }
 

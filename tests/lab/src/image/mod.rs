@@ -88,6 +88,17 @@ impl Parts {
         })
     }
 
+    /// MinIO's program, from conda-forge. As `ssh_server`, call it before entering a lab, too.
+    pub fn s3_server(&self) -> Result<PathBuf> {
+        let _lock = lock("build.lock")?;
+        let built = cached("s3", &["minio-server"], |dir| {
+            let mut create = Command::new("micromamba");
+            create.args(["create", "--yes", "--quiet", "--channel=conda-forge", "minio-server", "--prefix"]);
+            create.arg(dir.join("conda")).run().context("the tests of S3 need micromamba").map(drop)
+        })?;
+        Ok(built.join("conda/bin/minio"))
+    }
+
     /// A layer with ufw and firewalld installed. As `ssh_server`, call it before entering a lab, too.
     pub fn firewalls(&self) -> Result<PathBuf> {
         self.installed("firewalls", "ufw firewalld", "systemctl disable firewalld")

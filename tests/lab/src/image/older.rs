@@ -24,7 +24,7 @@ impl Parts {
         cached("two-releases", &recipe, |dir| {
             let older = tempfile::tempdir_in(dir)?;
             programs::gather(older.path(), OLDER_VERSION, &[], None)?;
-            for name in ["etcd", "coredns", "busybox"] {
+            for name in ["etcd", "etcdutl", "coredns", "busybox"] {
                 files::hard_link(&self.programs.join(name), &older.path().join(name))?;
             }
             let tags = Tags { kubernetes: OLDER_VERSION, coredns: "v1.12.0", pause: "3.10" };

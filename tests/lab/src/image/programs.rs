@@ -23,7 +23,8 @@ const KUBERNETES: [&str; 7] = [
 const COREDNS: &str =
     "https://github.com/coredns/coredns/releases/download/v1.12.1/coredns_1.12.1_linux_amd64.tgz";
 const HELM: &str = "https://get.helm.sh/helm-v4.2.0-linux-amd64.tar.gz";
-const FROM_DEBIAN: [(&str, &str); 7] = [
+const FROM_DEBIAN: [(&str, &str); 8] = [
+    ("etcd/usr/bin", "etcdutl"),
     ("etcd/usr/bin", "etcd"),
     ("etcd/usr/bin", "etcdctl"),
     ("runtime/usr/bin", "containerd"),

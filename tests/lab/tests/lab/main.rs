@@ -17,6 +17,7 @@ mod metadata;
 mod released;
 mod reopening;
 mod replicas;
+mod restores;
 mod secrets;
 mod seed_machine;
 mod seeing;

@@ -2,6 +2,7 @@
 //! still run when another part of the document is wrong.
 
 mod addons;
+mod backup;
 mod custom;
 mod effects;
 mod field;
@@ -63,6 +64,8 @@ pub(crate) fn resolved_spec(prefix: &str, spec: &Spec) -> Result<(), BadInput> {
         reject(&format!("{prefix}addons.kubeVip.bgp.peers[{index}].password"), fault)?;
     }
     custom::resolved(prefix, &spec.addons)?;
+    let backup_key = spec.backup_settings().key;
+    reject(&format!("{prefix}backup.key"), backup_key.and_then(|key| backup::key_fault(key.expose())))?;
     let authority = spec.oidc.as_ref().and_then(|oidc| oidc.ca.as_ref());
     reject(&format!("{prefix}oidc.ca"), authority.and_then(|ca| syntax::PEM.fault(ca.expose())))?;
     reject(

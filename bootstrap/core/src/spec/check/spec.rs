@@ -32,6 +32,7 @@ pub(crate) fn check(spec: &Field, kind: Kind) {
     spec.at("audit").at("path").expect(&syntax::FILE_PATH);
     super::effects::oidc(&spec.at("oidc"), scope);
     sources::check(spec, scope);
+    super::backup::check(spec, scope);
     addons::check(spec, scope);
     pool::distribution_settings(spec, scope);
     for name in ["token", "agentToken"] {

@@ -24,6 +24,7 @@ macro_rules! scenarios {
         }
     )*};
 }
+pub(crate) use scenarios;
 
 scenarios! { Kubeadm:
     kubeadm_agents_come_and_go => agents::come_and_go,
@@ -85,6 +86,6 @@ fn wait_for_no_node(server: &Node, name: &str) -> Result<()> {
 }
 
 /// Changes whenever the node's kubelet is started.
-fn incarnation(node: &Node) -> Result<String> {
+pub(crate) fn incarnation(node: &Node) -> Result<String> {
     node.exec(&["systemctl", "show", "--property=InvocationID", "kubelet", "k3s", "k3s-agent"])
 }

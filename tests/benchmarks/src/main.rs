@@ -1,5 +1,6 @@
 //! The program behind `tests/bench`. docs/performance.md has its method.
 
+mod backups;
 mod clusters;
 mod report;
 mod resident;
@@ -34,6 +35,7 @@ enum Group {
     Waiters,
     Size,
     Resident,
+    Backups,
 }
 
 fn main() -> Result<()> {
@@ -66,6 +68,7 @@ fn measure(lab: &Lab, options: &Options) -> Result<Vec<Row>> {
             Group::Clusters => clusters::measure(lab, options)?,
             Group::Waiters => waiters::measure(lab, options.rounds)?,
             Group::Resident => resident::measure(lab, options.rounds)?,
+            Group::Backups => backups::measure(lab)?,
             Group::Size => {
                 let megabytes = fs::metadata(product_dir().join("nodeseed"))?.len() as f64 / 1e6;
                 vec![Row::alone("`nodeseed` static binary", "MB", Samples::of(vec![megabytes]), 16.0)]

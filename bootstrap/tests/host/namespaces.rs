@@ -118,6 +118,22 @@ async fn facts_and_lookups_follow_the_network_as_it_comes_up() {
 }
 
 #[test]
+fn a_private_address_with_no_subnet_is_found_by_its_route() {
+    if !is_in_own_namespaces() {
+        return;
+    }
+    shell(
+        &Machine::new(),
+        "ip link add wan type veth peer name lan; ip link set wan up; ip link set lan up
+         ip address add 192.0.2.5/24 dev wan; ip route add default via 192.0.2.1
+         ip address add 10.0.0.3/32 dev lan; ip route add 10.0.0.0/16 via 10.0.0.1 dev lan onlink
+         until [ $(ip link | grep -c 'state UP') = 2 ]; do sleep 0.05; done",
+    );
+    let toward = |seed: &str| Host::new().facts(None, seed.parse().ok()).unwrap().addresses[0].to_string();
+    assert_eq!([toward("10.0.0.2"), toward("198.51.100.7")], ["10.0.0.3", "192.0.2.5"]);
+}
+
+#[test]
 fn forwarded_traffic_is_blocked_and_the_hosts_own_and_dns_are_not() {
     if !is_in_own_namespaces() {
         return;

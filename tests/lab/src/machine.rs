@@ -75,6 +75,7 @@ impl Machine {
                       BindReadOnlyPaths=/sys/class/net /etc/lab-dmi:/sys/class/dmi/id\n";
         self.file(&format!("/etc/lab-dmi/{field}"), 0o644, mark)
             .file("/etc/systemd/system/nodeseed.service.d/lab-dmi.conf", 0o644, mounts)
+            .file("/etc/systemd/system/nodeseed-leave.service.d/lab-dmi.conf", 0o644, mounts)
             .file("/etc/nodeseed/metadata-url", 0o644, service.url.as_str())
     }
 

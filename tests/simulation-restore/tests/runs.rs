@@ -6,18 +6,20 @@ use std::collections::BTreeSet;
 
 #[test]
 fn the_promises_hold_through_a_power_cut_at_every_step() {
-    let mut events = BTreeSet::new();
-    for number in 0..150 {
-        let report = run(number, None);
-        assert_eq!(report.broken, None, "{}\nrun {number}", report.trace.join("\n"));
-        events.extend(report.events);
-    }
     let steps = ["save", "halt", "back up", "wipe", "answer", "answers", "restore", "grant", "join"];
     let cuts =
         steps.iter().flat_map(|step| ["before", "after"].map(|moment| format!("power cut {moment} {step}")));
     let kinds = ["restored from a backup", "restored from a survivor", "unattended order", "chosen order"];
-    let missing = Vec::from_iter(cuts.chain(kinds.map(String::from)).filter(|event| !events.contains(event)));
-    assert_eq!(missing, [""; 0]);
+    let mut missing = BTreeSet::from_iter(cuts.chain(kinds.map(String::from)));
+    for number in 0..1000 {
+        let report = run(number, None);
+        assert_eq!(report.broken, None, "{}\nrun {number}", report.trace.join("\n"));
+        missing.retain(|event| !report.events.contains(event));
+        if number >= 99 && missing.is_empty() {
+            return;
+        }
+    }
+    panic!("no run has {missing:?}");
 }
 
 #[test]

@@ -63,7 +63,9 @@ fn a_lone_k3s_server_on_sqlite_is_adopted_and_gains_an_agent() -> Result<()> {
 #[ignore = "needs the lab"]
 fn an_adopted_k3s_cluster_gains_a_server_with_its_own_token_and_flags() -> Result<()> {
     nodeseed_lab::test(|lab| {
-        let old = start_k3s(lab, "--cluster-init --cluster-cidr 10.52.0.0/16 --cluster-domain lab.local")?;
+        let flags = "--cluster-init --cluster-cidr 10.52.0.0/16 --cluster-domain lab.local \
+                     --cluster-dns 10.43.0.10 --cluster-dns 10.43.0.11";
+        let old = start_k3s(lab, flags)?;
         let (cluster, said) = adopt(lab, &old, Distribution::K3s)?;
         assert!(said.contains("k3s.token") && !said.contains("the-playbooks-token"), "{said}");
         let [second] = lab.power_on([cluster.machine("second", "server")?])?;

@@ -194,11 +194,49 @@ fn a_standalone_server_runs_under_openrc() -> Result<()> {
             ensure!(pods()? == "1d\n2d\n", "they do not run");
             Ok(())
         })?;
+        server.sh(ONLY_ITS_OWN_IPTABLES)?;
         server.exec(&["k3s-killall.sh"])?;
+        assert!(!server.sh("xtables-nft-multi iptables-save")?.contains("KUBE-LEFT"));
         assert_eq!(pods()?, "2d\n");
         assert!(!server.exists("/sys/class/net/cni0")? && !server.exists("/run/k3s/pod/mounted")?);
         assert_eq!(server.sh("pgrep -l 'k3s|kube-apiserver' | grep -v killall || true")?, "");
         check_no_violations(lab)
+    })
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_renewal_restarts_kube_vip() -> Result<()> {
+    nodeseed_lab::test(|lab| {
+        // Only the double runs a pod without its image.
+        if real_k3s().is_some() {
+            return Ok(());
+        }
+        let settings = "{cluster: {addons: {kubeVip: {address: 10.77.0.200}}}}";
+        let [server] = lab.power_on([K3s.machine("solo", &K3s.standalone_user_data("home", settings)?)])?;
+        server.wait_until_joined()?;
+        let started = || server.read("/run/k3s/double/pods/nodeseed-kube-vip.yaml");
+        let before = eventually("its pod", minutes(1), started)?;
+
+        let request = "req -x509 -newkey ed25519 -noenc -days 365 -subj /O=system:masters/CN=system:admin \
+                       -addext basicConstraints=CA:FALSE -CA client-ca.crt -CAkey client-ca.key -keyout old.key -out old.crt";
+        let tls = "/var/lib/rancher/k3s/server/tls";
+        lab.command("openssl")
+            .args(request.split(' '))
+            .current_dir(server.disk_path(tls))
+            .envs([
+                ("LD_PRELOAD", "/usr/lib/x86_64-linux-gnu/faketime/libfaketime.so.1"),
+                ("FAKETIME", "-360d"),
+            ])
+            .run()?;
+        server.sh(&format!(
+            "cd {tls}; kubectl --kubeconfig=/etc/rancher/k3s/k3s.yaml config set-credentials default --embed-certs \
+             --client-certificate=old.crt --client-key=old.key; systemctl restart nodeseed"
+        ))?;
+        eventually("a new pod", minutes(3), || {
+            ensure!(started()? != before, "it is the old one");
+            Ok(())
+        })
     })
 }
 
@@ -289,6 +327,15 @@ setsid -f /opt/containerd-shim-runc-v2 -c 'sleep 2d; :' /run/containerd/containe
 mount --mkdir -t tmpfs none /run/k3s/pod
 touch /run/k3s/pod/mounted
 test -e /sys/class/net/cni0 || ip link add cni0 type bridge";
+
+const ONLY_ITS_OWN_IPTABLES: &str = "
+xtables-nft-multi iptables --new-chain KUBE-LEFT
+own=/var/lib/rancher/k3s/data/current/bin/aux
+mkdir -p $own
+for program in iptables-save iptables-restore; do
+  rm /usr/sbin/$program
+  ln -sf /usr/sbin/xtables-nft-multi $own/$program
+done";
 
 const AWKWARD: &str = r#"a "b" $HOME `id` \n it's"#;
 

@@ -1,7 +1,7 @@
 //! Warm pools, termination notices and power-off. The cloud is a double.
 
 use anyhow::Result;
-use nodeseed_lab::metadata::{AWS_LIFECYCLE_STATE, MetadataDouble, Provider};
+use nodeseed_lab::metadata::{AWS_LIFECYCLE_STATE, GCP_PREEMPTED, MetadataDouble, Provider};
 use nodeseed_lab::{Distribution, Fleet, HOST, Image, Kubectl, Lab};
 
 use super::{uid, wait_for_no_node, wait_for_problem};
@@ -50,6 +50,24 @@ pub fn is_followed(lab: &Lab, distribution: Distribution) -> Result<()> {
     wait_for_no_node(&first, "a1")?;
     fleet.wait_for(&[&first, &second])?;
     Kubectl::on(&second).cluster_uid().map(drop)
+}
+
+/// GCP gives its notice and presses the power button together.
+pub fn a_preempted_node_leaves(lab: &Lab, distribution: Distribution) -> Result<()> {
+    let fleet = Fleet::open(lab, distribution, "pools: {agent: {leaveOn: [notice]}}")?;
+    let gcp = MetadataDouble::start(Provider::Gcp, HOST.into())?;
+    let [server, agent] =
+        &lab.power_on([fleet.machine("s1")?, fleet.machine("a1")?.in_cloud(Provider::Gcp, &gcp)])?;
+    fleet.wait_for(&[server, agent])?;
+    let before = uid(server, "a1")?;
+    agent.shut_down("poweroff")?;
+    agent.power_on()?;
+    fleet.wait_for(&[server, agent])?;
+    assert_eq!(uid(server, "a1")?, before);
+
+    gcp.set(GCP_PREEMPTED, "TRUE");
+    agent.shut_down("poweroff")?;
+    wait_for_no_node(server, "a1")
 }
 
 pub fn a_reboot_under_openrc_never_leaves(lab: &Lab, distribution: Distribution) -> Result<()> {

@@ -51,6 +51,7 @@ mod long {
         k3s_servers_are_replaced_one_by_one => servers::are_replaced_one_by_one,
         k3s_servers_are_left_alone_unless_replaced => servers::are_left_alone_unless_replaced,
         k3s_upgrades_by_a_minor_version => upgrade::by_a_minor_version,
+        k3s_leaves_when_it_is_preempted => cloud::a_preempted_node_leaves,
         k3s_follows_its_cloud => cloud::is_followed,
         k3s_follows_new_addresses => addresses::are_followed,
         k3s_servers_take_turns => turns::are_taken_one_at_a_time,

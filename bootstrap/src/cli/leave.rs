@@ -3,7 +3,6 @@ use super::{Timeout, print};
 use crate::cloud::Cloud;
 use crate::host::Host;
 use crate::node::control_socket::{self, Request};
-use crate::node::power_off;
 use anyhow::{Result, ensure};
 use nodeseed_core::model::activity::Activity;
 use nodeseed_core::spec::Span;
@@ -27,7 +26,7 @@ pub(crate) struct Args {
 pub(crate) async fn run(host: &Host, args: Args) -> Result<()> {
     let step = || status(host).map(|status| status.progress.step);
     let is_member = || anyhow::Ok(status(host)?.progress.joined || step()? == Activity::Leaving);
-    if args.if_powering_off && !(power_off::is_powering_off(host).await? && is_member()?) {
+    if args.if_powering_off && !(host.is_powering_off().await? && is_member()?) {
         return Ok(());
     }
     if args.if_notified

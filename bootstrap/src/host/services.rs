@@ -126,8 +126,20 @@ impl Host {
         Ok(true)
     }
 
+    pub(crate) async fn is_powering_off(&self) -> Result<bool> {
+        if self.init() == Init::OpenRc {
+            return Ok(false);
+        }
+        let jobs = self.call("systemctl", &["list-jobs", "--no-legend", "--full"]).await?;
+        Ok(jobs.split_whitespace().any(|unit| matches!(unit, "poweroff.target" | "halt.target")))
+    }
+
     async fn control(&self, name: &str, action: &str, forget_failure: bool) -> Result<String> {
         match (self.init(), &unit(name)) {
+            // At a power-off, systemd would first wait for the unit that waits for this node to leave.
+            (Init::Systemd, unit) if action == "stop" && self.is_powering_off().await.unwrap_or(false) => {
+                self.call("systemctl", &[action, "--job-mode=ignore-dependencies", unit]).await
+            }
             (Init::Systemd, unit) if action == "stop" => self.call("systemctl", &[action, unit]).await,
             (Init::Systemd, unit) => {
                 if forget_failure {

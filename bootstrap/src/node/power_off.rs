@@ -6,7 +6,7 @@ use crate::host::Host;
 use crate::log::say;
 use anyhow::Result;
 use nodeseed_core::model::facts::Init;
-use nodeseed_core::model::step::{Command, ServiceState, Step};
+use nodeseed_core::model::step::{ServiceState, Step};
 use nodeseed_core::spec::{LeaveOn, Span};
 use std::time::Duration;
 
@@ -47,14 +47,6 @@ pub(crate) fn api_server_steps(node: &LocalNode) -> Result<Vec<Step>> {
 
 pub(crate) async fn stop_api_server(host: &Host) -> Result<()> {
     host.stop_pod_program("kube-apiserver", API_GRACE).await
-}
-
-pub(crate) async fn is_powering_off(host: &Host) -> Result<bool> {
-    if host.init() == Init::OpenRc {
-        return Ok(false);
-    }
-    let jobs = host.run(&Command::new("systemctl", &["list-jobs", "--no-legend", "--full"])).await?;
-    Ok(jobs.split_whitespace().any(|unit| matches!(unit, "poweroff.target" | "halt.target")))
 }
 
 /// Services stop in the reverse of their order, so this one's stop has all the others still running.

@@ -4,7 +4,8 @@
 
 for service in k3s k3s-agent; do
 	if [ -d /run/systemd/system ]; then
-		[ ! -f "/etc/systemd/system/$service.service" ] || systemctl stop "$service"
+		# At a power-off, even a needless stop would wait for its turn.
+		systemctl is-active "$service" | grep -qxE 'inactive|failed|unknown' || systemctl stop "$service"
 	elif [ -x "/etc/init.d/$service" ]; then
 		rc-service "$service" stop
 	fi

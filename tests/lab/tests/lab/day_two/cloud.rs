@@ -41,6 +41,7 @@ pub fn is_followed(lab: &Lab, distribution: Distribution) -> Result<()> {
 
     lab.note("a power-off does, even one of two servers'; it joins again at its next boot");
     second.shut_down("poweroff")?;
+    assert!(second.whole_journal()?.contains("this node has left the cluster"));
     fleet.wait_for(&[&first, &agent])?;
     second.power_on()?;
 

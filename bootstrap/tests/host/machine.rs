@@ -18,6 +18,7 @@ case $1 in
     [ ! -f "$unit.boot" ] || read -r boot <"$unit.boot"
     printf 'ActiveState=%s\nUnitFileState=%s\n' "${state:-inactive}" "$boot"
     exit ;;
+  list-jobs) exit ;;
   enable | disable) echo "$1d" >"$unit.boot" ;;
   start | restart) echo active >"$unit.state" ;;
   stop) echo inactive >"$unit.state" ;;

@@ -299,7 +299,9 @@ fn nodes_get_past_or_name_the_ways_in_which_k3s_goes_wrong() -> Result<()> {
             "{{apiVersion: nodeseed/v1, kind: Node, role: server, distribution: k3s, version: stable, join: {join}, \
              node: {{address: 10.77.0.200, k3s: {{config: {{secrets-encryption: true}}}}}}}}"
         );
-        let address = "[Service]\nType=oneshot\nExecStart=ip address add 10.77.0.200/24 dev eth0\n";
+        // etcd lets a peer in only from the address in its certificate.
+        let address = "[Service]\nType=oneshot\nExecStart=ip address add 10.77.0.200/24 dev eth0\n\
+                       ExecStart=ip route replace 10.77.0.0/24 dev eth0 src 10.77.0.200\n";
         let broken = json!({"node": {"k3s": {"config": {"kube-apiserver-arg": ["no-such-flag=1"]}}}});
         let [second, lone] = lab.power_on([
             strict(K3s.machine("second", &cloud_config(&document)).service("address", address)),

@@ -10,16 +10,13 @@ use anyhow::{Result, ensure};
 use nodeseed_lab::{Cluster, Distribution, Image, Node, Run};
 use supply::{REGISTRIES, Supply};
 
-/// The hook tells containerd what only the lab needs.
+/// containerd is told what only the lab needs.
 const POOLS: &str = r#"
 pools:
   server:
     role: server
     count: 2
-    hooks:
-      preJoin:
-        - sed -i 's/^enable_selinux.*/restrict_oom_score_adj = true\ndisable_apparmor = true/' /etc/containerd/config.toml
-        - systemctl restart containerd
+    containerd: {plugins: {io.containerd.grpc.v1.cri: {restrict_oom_score_adj: true, disable_apparmor: true}}}
 "#;
 /// What baking and a careless boot have left on the builder's disk.
 const IMAGE: [&str; 5] =
@@ -86,14 +83,13 @@ fn reset_leaves_nothing_to_share(node: &Node) -> Result<()> {
 #[test]
 #[ignore = "needs the lab"]
 fn servers_pull_their_images_before_the_election() -> Result<()> {
-    // The hook tells containerd what only the lab needs, and takes the baked images away.
+    // containerd is told what only the lab needs. The hook takes the baked images away.
     const POOLS: &str = r#"
 pools:
   server:
+    containerd: {plugins: {io.containerd.grpc.v1.cri: {restrict_oom_score_adj: true, disable_apparmor: true}}}
     hooks:
       preJoin:
-        - sed -i 's/^enable_selinux.*/restrict_oom_score_adj = true\ndisable_apparmor = true/' /etc/containerd/config.toml
-        - systemctl restart containerd
         - ctr -n k8s.io images list -q | grep /kube- | xargs ctr -n k8s.io images remove
 "#;
     nodeseed_lab::test(|lab| {

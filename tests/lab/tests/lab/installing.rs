@@ -10,8 +10,8 @@ use nodeseed_lab::{
     Cluster, Distribution, HOST_V6, Image, KUBERNETES_VERSION, Lab, Network, Node, Run, eventually, minutes,
 };
 
-/// Nothing listens at the proxy, so whatever is sent there fails. The hook stands in for a registry, and
-/// tells containerd what only the lab needs.
+/// Nothing listens at the proxy, so whatever is sent there fails. The hook stands in for a registry.
+/// containerd is told what only the lab needs.
 const SETTINGS: &str = r#"
 podCidrs: ["fd44::/56"]
 serviceCidrs: ["fd45::/112"]
@@ -21,15 +21,18 @@ pools:
     role: server
     count: 1
     env: {HTTPS_PROXY: "http://[fd77::1]:3128"}
+    containerd: {plugins: {io.containerd.grpc.v1.cri: {restrict_oom_score_adj: true, disable_apparmor: true}}}
     hooks:
       preJoin:
-        - sed -i 's/^enable_selinux.*/restrict_oom_score_adj = true\ndisable_apparmor = true/' /etc/containerd/config.toml
-        - systemctl restart containerd
         - ctr -n k8s.io images ls -q | grep -q pause || for image in /opt/images/*; do ctr -n k8s.io images import "$image"; done
   agent:
     role: agent
     count: 1
     env: {HTTPS_PROXY: "http://[fd77::1]:3128"}
+    containerd: {plugins: {io.containerd.grpc.v1.cri: {restrict_oom_score_adj: true, disable_apparmor: true}}}
+    hooks:
+      preJoin:
+        - ctr -n k8s.io images ls -q | grep -q pause || for image in /opt/images/*; do ctr -n k8s.io images import "$image"; done
 "#;
 
 #[test]

@@ -9,7 +9,7 @@ use anyhow::{Result, bail, ensure};
 use nodeseed_core::model::backup::{BackupId, PlaceStatus};
 use nodeseed_core::model::cluster_state::parse_spec;
 use nodeseed_core::problem::Problem;
-use nodeseed_core::spec::{Place, Role};
+use nodeseed_core::spec::Place;
 use nodeseed_protocol::Edition;
 use serde_json::{Value, json};
 use std::cell::Cell;
@@ -91,9 +91,7 @@ async fn take(remote: &Remote, commentary: &Commentary) -> Result<()> {
         Problem::new("the cluster has `backup: off`", "take that out, and run `nodeseed apply`")
     );
     let overview = remote.overview().await?;
-    let servers = Vec::from_iter(
-        overview.nodes.iter().filter(|node| node.status.role == Some(Role::Server) && !node.is_silent()),
-    );
+    let servers = Vec::from_iter(overview.live_servers());
     ensure!(
         servers.is_empty() || servers.iter().any(|node| node.status.progress.era.is_some()),
         Problem::new("the servers' nodeseed is too old to take backups", "give them this nodeseed first")
@@ -132,9 +130,7 @@ async fn take(remote: &Remote, commentary: &Commentary) -> Result<()> {
 }
 
 fn of_place<'a>(overview: &'a Overview, place: &Place) -> impl Iterator<Item = &'a PlaceStatus> {
-    let servers =
-        overview.nodes.iter().filter(|node| node.status.role == Some(Role::Server) && !node.is_silent());
-    servers.flat_map(|node| &node.status.backups).filter(move |status| status.is_of(place))
+    overview.live_servers().flat_map(|node| &node.status.backups).filter(move |status| status.is_of(place))
 }
 
 async fn verify(remote: &Remote, listed: &[(BackupId, &Store)], id: Option<&BackupId>) -> Result<()> {

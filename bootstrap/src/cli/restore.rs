@@ -1,15 +1,14 @@
 use super::backup::reading_progress;
 use super::status::{Screen, watch};
 use super::{DirArgs, Timeout, confirm, print};
+use crate::operator::overview::Overview;
 use crate::operator::overview::text::duration;
-use crate::operator::overview::{Overview, ReportedNode};
 use crate::operator::remote::Remote;
 use crate::operator::restoring::{self, Choice, Plan};
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use nodeseed_core::model::backup::Server;
 use nodeseed_core::problem::Problem;
-use nodeseed_core::spec::Role;
 
 const NO_ANSWER: &str = "no server has answered yet; if none runs, boot one from the servers' user-data";
 
@@ -88,7 +87,7 @@ fn describe(Plan { order, survivors, is_rewind, .. }: &Plan) -> String {
         "rewind:  the cluster runs; each server keeps its present data as a backup on its own disk".into()
     }));
     let (gone, awaited): (Vec<&Server>, Vec<_>) =
-        order.awaited.iter().partition(|server| order.gone.iter().any(|word| server.is_called(word)));
+        order.awaited.iter().partition(|server| order.is_gone(server));
     for (label, servers) in
         [("awaited:", awaited), ("gone:   ", gone)].into_iter().filter(|(_, servers)| !servers.is_empty())
     {
@@ -99,10 +98,8 @@ fn describe(Plan { order, survivors, is_rewind, .. }: &Plan) -> String {
 
 /// What is still missing, if anything.
 fn unfinished(overview: &Overview, era: u64) -> Option<String> {
-    let takes_part = |node: &&ReportedNode| {
-        node.status.role == Some(Role::Server) && node.status.progress.era == Some(era) && !node.is_silent()
-    };
-    let servers = Vec::from_iter(overview.nodes.iter().filter(takes_part));
+    let servers =
+        Vec::from_iter(overview.live_servers().filter(|node| node.status.progress.era == Some(era)));
     match servers.iter().find(|node| !node.status.healthy) {
         _ if servers.is_empty() => Some(NO_ANSWER.into()),
         Some(node) => Some(format!("{}: {}", node.status.name, node.status.activity())),

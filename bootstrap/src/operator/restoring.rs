@@ -16,7 +16,7 @@ use nodeseed_core::model::records::OpenedRecords;
 use nodeseed_core::model::restore::RestoreOrder;
 use nodeseed_core::problem::{BadInput, Problem};
 use nodeseed_core::rules::restore::{may_order, misfit};
-use nodeseed_core::spec::{Place, Role};
+use nodeseed_core::spec::Place;
 use nodeseed_protocol::View;
 use serde_json::json;
 use std::fs::File;
@@ -213,10 +213,9 @@ pub(crate) async fn plan(
 
     let is_ours = |node: &&ReportedNode| {
         let progress = &node.status.progress;
-        node.status.role == Some(Role::Server)
-            && (progress.cluster.as_ref() == Some(&cluster) || progress.restore.is_some())
+        progress.cluster.as_ref() == Some(&cluster) || progress.restore.is_some()
     };
-    let servers = Vec::from_iter(overview.nodes.iter().filter(is_ours));
+    let servers = Vec::from_iter(overview.servers().filter(is_ours));
     let awaited = awaited(current, backup.as_ref(), &servers);
     let mut gone = Vec::from_iter(gone.iter().map(|word| word.trim().to_lowercase()));
     for word in gone.clone() {
@@ -258,11 +257,7 @@ pub(crate) async fn plan(
         gone: gone.clone(),
         is_unattended: false,
     };
-    let eras = overview
-        .nodes
-        .iter()
-        .filter(|node| node.status.role == Some(Role::Server))
-        .filter_map(|node| node.status.progress.era);
+    let eras = overview.servers().filter_map(|node| node.status.progress.era);
     let eras = eras
         .chain(at_seed.as_ref().map(|it| it.edition.era))
         .chain(order.backup.as_ref().map(|id| id.edition.era));

@@ -24,6 +24,12 @@ pub struct RestoreOrder {
     pub is_unattended: bool,
 }
 
+impl RestoreOrder {
+    pub fn is_gone(&self, server: &Server) -> bool {
+        self.gone.iter().any(|word| server.is_called(word))
+    }
+}
+
 /// A server's word that it will never again serve or join an era before this one.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

@@ -95,8 +95,7 @@ pub fn roll_call(order: &RestoreOrder, own: &Answer, answers: &[Answer], listed:
         (Vec::from_iter(listed.iter().copied().map(Server::at)), RestoreClause::ListedServersAnswer)
     } else {
         let known = order.awaited.iter().chain(best.into_iter().flat_map(|best| &best.peers));
-        let is_gone = |server: &&Server| order.gone.iter().any(|word| server.is_called(word));
-        (known.filter(|server| !is_gone(server)).cloned().collect(), RestoreClause::KnownServersAnswer)
+        (known.filter(|server| !order.is_gone(server)).cloned().collect(), RestoreClause::KnownServersAnswer)
     };
     let mut silent: Vec<&Server> = Vec::new();
     for server in expected.iter().filter(|_| clause.holds()) {

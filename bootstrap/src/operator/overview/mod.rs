@@ -104,16 +104,22 @@ impl Overview {
         })
     }
 
+    pub(crate) fn servers(&self) -> impl Iterator<Item = &ReportedNode> {
+        backups::reporting(&self.nodes)
+    }
+
+    pub(crate) fn live_servers(&self) -> impl Iterator<Item = &ReportedNode> {
+        self.servers().filter(|node| !node.is_silent())
+    }
+
     /// What servers say that they have on their own disks, with their names.
     pub(crate) fn held_backups(&self) -> impl Iterator<Item = (&BackupId, &str)> {
-        backups::reporting(&self.nodes).filter(|node| !node.is_silent()).flat_map(
-            |ReportedNode { status, .. }| {
-                let answered = status.progress.restore.iter().flat_map(|answer| &answer.holds);
-                let held =
-                    BTreeSet::from_iter(status.backups.iter().flat_map(|place| &place.held).chain(answered));
-                held.into_iter().map(|id| (id, status.name.as_str()))
-            },
-        )
+        self.live_servers().flat_map(|ReportedNode { status, .. }| {
+            let answered = status.progress.restore.iter().flat_map(|answer| &answer.holds);
+            let held =
+                BTreeSet::from_iter(status.backups.iter().flat_map(|place| &place.held).chain(answered));
+            held.into_iter().map(|id| (id, status.name.as_str()))
+        })
     }
 
     pub(crate) fn holders_of<'a>(&'a self, id: &'a BackupId) -> impl Iterator<Item = &'a str> {

@@ -49,6 +49,8 @@ paths:
           in: query
           description: Seconds. More than 55 counts as 55.
           schema: {type: integer, minimum: 0, default: 55}
+        - {name: node, in: query, description: Adds this node's inbox., schema: {type: string}}
+        - {name: heard, in: query, description: The wait also ends when the inbox has another tag., schema: {type: string}}
       responses:
         "200":
           description: The view.
@@ -227,6 +229,166 @@ paths:
         "429": {$ref: "#/components/responses/Later"}
         "431": {$ref: "#/components/responses/Refused"}
         "503": {$ref: "#/components/responses/Later"}
+  /v1/clusters/{id}/requests:
+    parameters:
+      - $ref: "#/components/parameters/id"
+    post:
+      operationId: request
+      summary: The admin's request to one node, kept for a minute
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/Question"}
+      responses:
+        "200":
+          description: Kept.
+          content:
+            application/json:
+              schema: {type: object}
+        "400": {$ref: "#/components/responses/Refused"}
+        "401": {$ref: "#/components/responses/Refused"}
+        "403": {$ref: "#/components/responses/Refused"}
+        "404": {$ref: "#/components/responses/Refused"}
+        "408": {$ref: "#/components/responses/Refused"}
+        "413": {$ref: "#/components/responses/Refused"}
+        "429": {$ref: "#/components/responses/Later"}
+        "431": {$ref: "#/components/responses/Refused"}
+        "503": {$ref: "#/components/responses/Later"}
+  /v1/clusters/{id}/requests/{question}:
+    parameters:
+      - $ref: "#/components/parameters/id"
+      - $ref: "#/components/parameters/question"
+    get:
+      operationId: awaitAnswer
+      summary: The node's answer, for the admin
+      parameters:
+        - {name: wait, in: query, description: As for the view., schema: {type: integer, minimum: 0, maximum: 55, default: 55}}
+      responses:
+        "200":
+          description: The answer, or none yet.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Awaited"}
+        "400": {$ref: "#/components/responses/Refused"}
+        "401": {$ref: "#/components/responses/Refused"}
+        "403": {$ref: "#/components/responses/Refused"}
+        "404": {$ref: "#/components/responses/Refused"}
+        "429": {$ref: "#/components/responses/Later"}
+        "431": {$ref: "#/components/responses/Refused"}
+        "503": {$ref: "#/components/responses/Later"}
+    post:
+      operationId: answer
+      summary: The answer of the node that was asked
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/Reply"}
+      responses:
+        "200":
+          description: Kept, unless there was one.
+          content:
+            application/json:
+              schema: {type: object}
+        "400": {$ref: "#/components/responses/Refused"}
+        "401": {$ref: "#/components/responses/Refused"}
+        "403": {$ref: "#/components/responses/Refused"}
+        "404": {$ref: "#/components/responses/Refused"}
+        "408": {$ref: "#/components/responses/Refused"}
+        "413": {$ref: "#/components/responses/Refused"}
+        "429": {$ref: "#/components/responses/Later"}
+        "431": {$ref: "#/components/responses/Refused"}
+        "503": {$ref: "#/components/responses/Later"}
+  /v1/clusters/{id}/admissions:
+    parameters:
+      - $ref: "#/components/parameters/id"
+    get:
+      operationId: listAdmissions
+      summary: The machines that wait, and those that the admin has admitted within a day; for the admin and servers
+      responses:
+        "200":
+          description: The oldest first.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Exchanges"}
+        "400": {$ref: "#/components/responses/Refused"}
+        "401": {$ref: "#/components/responses/Refused"}
+        "403": {$ref: "#/components/responses/Refused"}
+        "404": {$ref: "#/components/responses/Refused"}
+        "429": {$ref: "#/components/responses/Later"}
+        "431": {$ref: "#/components/responses/Refused"}
+        "503": {$ref: "#/components/responses/Later"}
+    post:
+      operationId: askForAdmission
+      summary: A machine's request to be admitted, in place of its earlier one, kept for ten minutes
+      security: []
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/Question"}
+      responses:
+        "200":
+          description: Kept.
+          content:
+            application/json:
+              schema: {type: object}
+        "400": {$ref: "#/components/responses/Refused"}
+        "401": {$ref: "#/components/responses/Refused"}
+        "403": {$ref: "#/components/responses/Refused"}
+        "404": {$ref: "#/components/responses/Refused"}
+        "408": {$ref: "#/components/responses/Refused"}
+        "413": {$ref: "#/components/responses/Refused"}
+        "429": {$ref: "#/components/responses/Later"}
+        "431": {$ref: "#/components/responses/Refused"}
+        "503": {$ref: "#/components/responses/Later"}
+  /v1/clusters/{id}/admissions/{question}:
+    parameters:
+      - $ref: "#/components/parameters/id"
+      - $ref: "#/components/parameters/question"
+    get:
+      operationId: awaitDecision
+      summary: The decision, for the machine that asked
+      security: []
+      parameters:
+        - {name: wait, in: query, description: As for the view., schema: {type: integer, minimum: 0, maximum: 55, default: 55}}
+      responses:
+        "200":
+          description: The decision, or none yet.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Awaited"}
+        "400": {$ref: "#/components/responses/Refused"}
+        "401": {$ref: "#/components/responses/Refused"}
+        "403": {$ref: "#/components/responses/Refused"}
+        "404": {$ref: "#/components/responses/Refused"}
+        "429": {$ref: "#/components/responses/Later"}
+        "431": {$ref: "#/components/responses/Refused"}
+        "503": {$ref: "#/components/responses/Later"}
+    post:
+      operationId: decide
+      summary: The decision of the admin or a server
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/Reply"}
+      responses:
+        "200":
+          description: Kept, unless there was one.
+          content:
+            application/json:
+              schema: {type: object}
+        "400": {$ref: "#/components/responses/Refused"}
+        "401": {$ref: "#/components/responses/Refused"}
+        "403": {$ref: "#/components/responses/Refused"}
+        "404": {$ref: "#/components/responses/Refused"}
+        "408": {$ref: "#/components/responses/Refused"}
+        "413": {$ref: "#/components/responses/Refused"}
+        "429": {$ref: "#/components/responses/Later"}
+        "431": {$ref: "#/components/responses/Refused"}
+        "503": {$ref: "#/components/responses/Later"}
 components:
   securitySchemes:
     bearer:
@@ -240,6 +402,12 @@ components:
       required: true
       description: The id of the cluster's root key.
       schema: {type: string, pattern: "^[0-9a-f]{16}$"}
+    question:
+      name: question
+      in: path
+      required: true
+      description: The first 32 digits of the SHA-256 of the question's node, a space and its text.
+      schema: {type: string, pattern: "^[0-9a-f]{32}$"}
   responses:
     Fine:
       description: It is.
@@ -311,11 +479,59 @@ components:
         role: {enum: [server, agent]}
         sealed: {type: string}
         signature: {type: string}
+    Signed:
+      type: object
+      description: Text with the signature of a node's key, of the servers' key, or of both.
+      required: [text]
+      properties:
+        text: {type: string}
+        nodeKey: {type: [string, "null"]}
+        byNode: {type: [string, "null"]}
+        byServer: {type: [string, "null"]}
+    Question:
+      type: object
+      required: [node, signed]
+      properties:
+        node: {type: string, description: "The id of the node that is asked, or of the machine that asks."}
+        signed: {$ref: "#/components/schemas/Signed"}
+    Reply:
+      type: object
+      required: [signed]
+      properties:
+        signed: {$ref: "#/components/schemas/Signed"}
+        admits: {type: boolean, default: false}
+    Awaited:
+      type: object
+      required: [answer]
+      properties:
+        answer:
+          oneOf: [{$ref: "#/components/schemas/Signed"}, {type: "null"}]
+    Exchanges:
+      type: object
+      required: [exchanges]
+      properties:
+        exchanges:
+          type: array
+          items:
+            type: object
+            required: [question, answer, address]
+            properties:
+              question: {$ref: "#/components/schemas/Question"}
+              answer:
+                oneOf: [{$ref: "#/components/schemas/Signed"}, {type: "null"}]
+              address: {type: string}
     View:
       type: object
       required: [tag, storeId, state, era, founder, records, slot]
       properties:
-        tag: {type: string, description: Changes whenever anything else here does.}
+        tag: {type: string, description: "Changes whenever anything else here does, but for the inbox."}
+        inbox:
+          type: object
+          description: Absent if nothing waits for `node`. A server's tag also changes with the list of admissions.
+          required: [tag, requests]
+          properties:
+            tag: {type: string}
+            requests: {type: array, items: {$ref: "#/components/schemas/Question"}}
         storeId: {type: string}
         state: {enum: [closed, open, founding, established]}
         era: {$ref: "#/components/schemas/Count"}

@@ -11,6 +11,7 @@ pub mod cloud;
 pub mod datastore;
 pub mod distro;
 pub mod documents;
+pub mod envelope;
 pub mod host;
 mod import;
 pub mod keeper;

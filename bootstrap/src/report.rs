@@ -5,6 +5,7 @@ use crate::log::{self, LOG, say};
 use crate::net::Retry;
 use crate::seed::{News, SeedClient};
 use nodeseed_core::model::activity::Activity;
+use nodeseed_core::model::addon_status::AddonStatus;
 use nodeseed_core::model::backup::PlaceStatus;
 use nodeseed_core::model::history::{History, Timeline};
 use nodeseed_core::model::status::{MachineIds, NodeStatus, Progress, STATUS_PATH, StatusReport};
@@ -29,13 +30,15 @@ pub(crate) struct StatusReporter {
     problems: RefCell<(Option<Problem>, Option<Problem>)>,
     /// At its last look the cluster had its Node and, for a server, a quorum.
     is_confirmed: Cell<bool>,
+    /// Random. A request to this node must name it, and so is void once nodeseed has restarted.
+    pub process: RefCell<String>,
 }
 
 impl StatusReporter {
     pub(crate) fn new(host: Host) -> Self {
         let status = NodeStatus { ids: machine_ids(&host), ready: Some(false), ..NodeStatus::default() };
-        let (timeline, problems, is_confirmed) = Default::default();
-        Self { host, status: watch::Sender::new(status), timeline, problems, is_confirmed }
+        let (timeline, problems, is_confirmed, process) = Default::default();
+        Self { host, status: watch::Sender::new(status), timeline, problems, is_confirmed, process }
     }
 
     pub(crate) fn step(&self) -> Activity {
@@ -49,6 +52,14 @@ impl StatusReporter {
 
     pub(crate) fn authority_expires(&self) -> Option<jiff::Timestamp> {
         self.status.borrow().authority_expires
+    }
+
+    pub(crate) fn status(&self) -> NodeStatus {
+        self.status.borrow().clone()
+    }
+
+    pub(crate) fn addons(&self) -> Vec<AddonStatus> {
+        self.status.borrow().addons.clone().unwrap_or_default()
     }
 
     pub(crate) fn backups(&self) -> Vec<PlaceStatus> {
@@ -113,7 +124,11 @@ impl StatusReporter {
             let (told, sent) = (memory(&news.borrow()), Instant::now());
             let (timeline, log) = (self.timeline.borrow().clone(), lines.borrow_and_update().clone());
             let history = Some(History { sent_at_ms: log::now_ms(), timeline, log });
-            let report = StatusReport { status: changes.borrow_and_update().clone(), history };
+            let report = StatusReport {
+                status: changes.borrow_and_update().clone(),
+                history,
+                process: Some(self.process.borrow().clone()),
+            };
             let plain = serde_json::json!(report).to_string();
             if seed.report(&Statement::seal(key, node, Purpose::Status, plain.as_bytes())).await.is_err() {
                 sleep(retry.next_delay()).await;

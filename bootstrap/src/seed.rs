@@ -3,12 +3,13 @@
 use crate::net::{self, Retry, Trust};
 use bytes::Bytes;
 use jiff::Timestamp;
+use nodeseed_core::model::seed_move::SeedLocation;
 use nodeseed_core::problem::Problem;
 use nodeseed_core::secret::conceal;
-use nodeseed_core::spec::SeedAccess;
 use nodeseed_protocol::{
-    Accepted, LONGEST_WAIT_SECONDS, Nodes, Refusal, RefusalKind, Request, RoleKey, Statement, View,
+    Accepted, LONGEST_WAIT_SECONDS, Nodes, Refusal, RefusalKind, Request, Statement, View,
 };
+use nodeseed_protocol::{Awaited, Exchanges, Inbox, Question, Reply, Signed, Topic};
 use reqwest::header::{CONTENT_TYPE, DATE, HeaderMap};
 use reqwest::{Method, RequestBuilder};
 use serde::de::{DeserializeOwned, IgnoredAny};
@@ -111,6 +112,8 @@ pub struct SeedClient {
     bearer: String,
     clock: SeedClock,
     replicas: Rc<Replicas>,
+    /// The node whose inbox comes with each view, and where that goes.
+    inbox: Option<(String, watch::Sender<Inbox>)>,
 }
 
 /// What a client and its clones have learnt from earlier answers.
@@ -119,7 +122,7 @@ struct Replicas {
     /// The replica to ask first.
     replica: Cell<usize>,
     /// For each route apart, so that a refused status never holds up the renewal of a lease.
-    not_before: [Cell<Option<Instant>>; 4],
+    not_before: [Cell<Option<Instant>>; 6],
 }
 
 #[derive(Clone, Copy)]
@@ -128,6 +131,8 @@ enum Route {
     Act,
     Report,
     Nodes,
+    Ask,
+    Answer,
 }
 
 /// The seed's time, from the `Date` of its last answer. It stays right when this machine's clock is set.
@@ -149,13 +154,25 @@ impl SeedClient {
         conceal(&bearer);
         let trust = if pins.is_empty() { Trust::System } else { Trust::Pins(pins.to_vec()) };
         let (http, urls) = (net::client(&trust, None)?, vec![url.into()]);
-        Ok(Self { http, urls, root_id, bearer, clock: SeedClock::default(), replicas: Rc::default() })
+        Ok(Self {
+            http,
+            urls,
+            root_id,
+            bearer,
+            clock: SeedClock::default(),
+            replicas: Rc::default(),
+            inbox: None,
+        })
     }
 
-    /// The seed that a node's document names.
-    pub fn of(access: &SeedAccess, key: &RoleKey) -> anyhow::Result<Self> {
-        Ok(Self::new(&access.url, &access.pins, key.root_id(), key.bearer())?
-            .falling_back_to(&access.fallback_urls))
+    pub fn at(location: &SeedLocation, root_id: String, bearer: String) -> anyhow::Result<Self> {
+        Ok(Self::new(&location.url, &location.pins, root_id, bearer)?
+            .falling_back_to(&location.fallback_urls))
+    }
+
+    /// Its views then also bring what waits for this node.
+    pub(crate) fn receiving(self, node: String, inbox: watch::Sender<Inbox>) -> Self {
+        Self { inbox: Some((node, inbox)), ..self }
     }
 
     /// Adds other replicas of the same seed, to be asked in turn when one fails.
@@ -175,6 +192,40 @@ impl SeedClient {
 
     pub async fn nodes(&self) -> Result<Nodes, SeedError> {
         self.send(Route::Nodes, 3 * PATIENCE, |base| self.http.get(format!("{base}/nodes"))).await
+    }
+
+    pub async fn ask(&self, topic: Topic, question: &Question) -> Result<(), SeedError> {
+        let request = |base: &str| self.http.post(format!("{base}/{}", topic.name())).json(question);
+        self.send::<IgnoredAny>(Route::Ask, PATIENCE, request).await.map(drop)
+    }
+
+    /// None if there is none within `wait`.
+    pub async fn await_answer(
+        &self,
+        topic: Topic,
+        id: &str,
+        wait: Duration,
+    ) -> Result<Option<Signed>, SeedError> {
+        let request = |base: &str| {
+            self.http.get(format!("{base}/{}/{id}", topic.name())).query(&[("wait", wait.as_secs())])
+        };
+        Ok(self.send::<Awaited>(Route::Ask, wait + PATIENCE, request).await?.answer)
+    }
+
+    pub async fn answer(&self, topic: Topic, id: &str, reply: &Reply) -> Result<(), SeedError> {
+        let request = |base: &str| self.http.post(format!("{base}/{}/{id}", topic.name())).json(reply);
+        self.send::<IgnoredAny>(Route::Answer, PATIENCE + time_for(reply.signed.text.len()), request)
+            .await
+            .map(drop)
+    }
+
+    /// A seed of the first release has none.
+    pub async fn admissions(&self) -> Result<Exchanges, SeedError> {
+        match self.send(Route::Answer, 3 * PATIENCE, |base| self.http.get(format!("{base}/admissions"))).await
+        {
+            Err(error) if error.is(RefusalKind::NotFound) => Ok(Exchanges::default()),
+            listed => listed,
+        }
     }
 
     pub(crate) fn urls(&self) -> &[String] {
@@ -206,7 +257,7 @@ impl SeedClient {
         for index in (first..first + count).map(|index| index % count) {
             let (url, mut wish) = (self.urls[index].trim_end_matches('/'), None);
             let request = request(&format!("{url}/v1/clusters/{}", self.root_id));
-            match self.ask(url, route, patience, request, &mut wish).await {
+            match self.send_to(url, route, patience, request, &mut wish).await {
                 Err(failure) if failure.is_one_replicas() => failures.push(failure),
                 answer => {
                     not_before.set(wish);
@@ -226,7 +277,7 @@ impl SeedClient {
     }
 
     /// `wish` becomes the time before which the replica wants no other such request.
-    async fn ask<T: DeserializeOwned>(
+    async fn send_to<T: DeserializeOwned>(
         &self,
         url: &str,
         route: Route,
@@ -288,12 +339,22 @@ impl Seed for SeedClient {
     }
 
     async fn view(&self, seen: Option<&str>) -> Result<View, SeedError> {
-        let Some(tag) = seen else {
-            return self.send(Route::View, PATIENCE, |base| self.http.get(base)).await;
-        };
-        let wait = Duration::from_secs(LONGEST_WAIT_SECONDS) - net::part_of(POLL_SPREAD);
-        let query = [("seen", tag), ("wait", &wait.as_secs().to_string())];
-        self.send(Route::View, wait + PATIENCE, |base| self.http.get(base).query(&query)).await
+        let wait = seen.map(|_| Duration::from_secs(LONGEST_WAIT_SECONDS) - net::part_of(POLL_SPREAD));
+        let query = [
+            ("seen", seen.map(String::from)),
+            ("wait", wait.map(|wait| wait.as_secs().to_string())),
+            ("node", self.inbox.as_ref().map(|(node, _)| node.clone())),
+            ("heard", self.inbox.as_ref().map(|(_, inbox)| inbox.borrow().tag.clone())),
+        ];
+        let query = Vec::from_iter(query.into_iter().filter_map(|(name, value)| Some((name, value?))));
+        let patience = wait.unwrap_or_default() + PATIENCE;
+        let mut view: View =
+            self.send(Route::View, patience, |base| self.http.get(base).query(&query)).await?;
+        let latest = view.inbox.take().unwrap_or_default();
+        if let Some((_, inbox)) = self.inbox.as_ref().filter(|(_, inbox)| *inbox.borrow() != latest) {
+            inbox.send_replace(latest);
+        }
+        Ok(view)
     }
 }
 

@@ -99,7 +99,7 @@ impl Backend {
     async fn sweep(self: Arc<Self>) {
         loop {
             // A failure is logged, and lists leave out what has expired anyway.
-            let _ = self.run(Store::drop_expired_statuses).await;
+            let _ = self.run(Store::drop_expired).await;
             sleep(SWEEP_EVERY).await;
         }
     }

@@ -1,16 +1,16 @@
 //! One cluster's way to the store.
 //!
-//! Its writes wait in three lanes: actions, servers' statuses and agents' statuses. A lane has one job at the
-//! store at a time, which takes all that has gathered. So writes share transactions, and a busy lane delays any
-//! other by one transaction at most.
+//! Its writes wait in lanes: actions, servers' statuses, agents' statuses, members' exchanges and strangers'
+//! questions. A lane has one job at the store at a time, which takes all that has gathered. So writes share
+//! transactions, and a busy lane delays any other by one transaction at most.
 
 use crate::backend::Backend;
 use crate::config::ClusterConfig;
-use crate::limits::{LISTINGS_AT_ONCE, QUEUE_TIME, bodies_kib};
+use crate::limits::{ADMISSIONS_AT_ONCE, LISTINGS_AT_ONCE, QUEUE_TIME, bodies_kib};
 use crate::log;
 use crate::metrics::METRICS;
 use crate::seed::refusal;
-use crate::store::{Kept, Store};
+use crate::store::{self, Kept, Store};
 use crate::views::Views;
 use nodeseed_protocol::RefusalKind::{TooMany, Unavailable};
 use nodeseed_protocol::{Accepted, Caller, Context, Refusal, Request, Role, Statement, decide, random_id};
@@ -28,6 +28,9 @@ pub struct Hosted {
     actions: Lane<Action, Result<Accepted, Refusal>>,
     servers: Lane<Statement, Kept>,
     agents: Lane<Statement, Kept>,
+    exchanges: Lane<store::Write, Result<(), Refusal>>,
+    strangers: Lane<store::Write, Result<(), Refusal>>,
+    room_for_strangers: Arc<Semaphore>,
     /// Bounds the lanes too, since a write holds its room until it is answered.
     room: [Arc<Semaphore>; 3],
     listings: Arc<Semaphore>,
@@ -56,11 +59,22 @@ impl Hosted {
                 store.put_statuses(&root_id, role, &statuses)
             })
         };
+        let exchanges = || {
+            let (root_id, views) = (root_id.to_owned(), views.clone());
+            Lane::start(backend, move |store, writes| {
+                let (outcomes, entries) = store.put_exchanges(&root_id, writes)?;
+                views.pending.show(entries);
+                Ok(outcomes)
+            })
+        };
         let shown = views.clone();
         Ok(Self {
             actions: Lane::start(backend, move |store, actions| carry_out(store, &shown, actions)),
             servers: statuses(Role::Server),
             agents: statuses(Role::Agent),
+            exchanges: exchanges(),
+            strangers: exchanges(),
+            room_for_strangers: Arc::new(Semaphore::new(ADMISSIONS_AT_ONCE)),
             room: [Caller::Admin, Caller::Server, Caller::Agent]
                 .map(|it| Arc::new(Semaphore::new(bodies_kib(it)))),
             listings: Arc::new(Semaphore::new(LISTINGS_AT_ONCE)),
@@ -80,6 +94,16 @@ impl Hosted {
 
     pub async fn act(&self, action: Action, room: Room) -> Result<Accepted, Refusal> {
         self.actions.write(action, room).await?
+    }
+
+    pub async fn exchange(&self, write: store::Write, room: Room) -> Result<(), Refusal> {
+        self.exchanges.write(write, room).await?
+    }
+
+    /// A question from someone who has shown no key.
+    pub async fn ask_for_admission(&self, write: store::Write) -> Result<(), Refusal> {
+        let room = take(&self.room_for_strangers, 1, "too many machines are asking to be admitted").await?;
+        self.strangers.write(write, room).await?
     }
 
     pub async fn hear(&self, status: Statement, room: Room) -> Result<Kept, Refusal> {

@@ -37,6 +37,22 @@ pub const STATUS_KEPT_MS: i64 = 7 * 24 * 60 * 60 * 1000;
 /// When a quota is full, nodes that have missed five heartbeats give way.
 pub const STATUS_SAFE_MS: i64 = 10 * 60 * 1000;
 
+pub const QUESTION_BYTES: usize = 8 * KIB;
+/// A node's answer holds a log.
+pub const ANSWER_BYTES: usize = MIB;
+pub const MOST_REQUESTS: usize = 1_000;
+pub const REQUEST_KEPT_MS: i64 = 60 * 1000;
+/// Machines that wait, or have been refused: from one address, and in one cluster.
+pub const ADMISSIONS_PER_ADDRESS: usize = 128;
+pub const MOST_ADMISSIONS: usize = 2_048;
+pub const ADMISSION_KEPT_MS: i64 = 10 * 60 * 1000;
+/// The keeper learns from these whom the operator has admitted, and there may be no keeper yet.
+pub const APPROVAL_KEPT_MS: i64 = 24 * 60 * 60 * 1000;
+/// Between two questions of one machine.
+pub const ADMISSION_PACE_MS: i64 = 1000;
+/// Those on their way to the store.
+pub const ADMISSIONS_AT_ONCE: usize = 256;
+
 pub const DEFAULT_BACKUP_QUOTA_MIB: u64 = 20 * KIB as u64;
 pub const MOST_BACKUPS: usize = 10_000;
 /// What backups leave free for the store, or a tenth of a smaller disk.

@@ -8,6 +8,7 @@ mod hosted;
 mod limits;
 mod log;
 mod metrics;
+mod pending;
 mod seed;
 mod service;
 mod store;

@@ -82,6 +82,11 @@ impl Seed {
         Ok(())
     }
 
+    /// For the routes that need no key.
+    pub fn hosted(&self, root_id: &str) -> Option<Arc<Hosted>> {
+        self.served.borrow().clusters.get(root_id).map(|(_, cluster)| cluster.clone())
+    }
+
     pub fn authenticate(&self, root_id: &str, bearer_hash: &str) -> Option<Access> {
         let (config, cluster) = self.served.borrow().clusters.get(root_id)?.clone();
         let stored = cluster.views.agent_bearer_hash();

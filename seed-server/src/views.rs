@@ -1,7 +1,8 @@
 //! One cluster's views, serialised once and served from memory to any number of waiters.
 
 use crate::backend::Backend;
-use crate::store::Snapshot;
+use crate::pending::Pending;
+use crate::store::{Snapshot, Store};
 use axum::body::Bytes;
 use nodeseed_protocol::{Caller, Refusal};
 use std::sync::Arc;
@@ -20,6 +21,7 @@ pub struct Page {
 }
 
 pub struct Views {
+    pub pending: Pending,
     root_id: String,
     pages: [(Caller, watch::Sender<Page>); 3],
     agent_bearer_hash: watch::Sender<Option<String>>,
@@ -31,6 +33,7 @@ pub struct Views {
 impl Views {
     pub async fn load(root_id: &str, backend: &Backend) -> Result<Arc<Self>, Refusal> {
         let views = Arc::new(Self {
+            pending: Pending::default(),
             root_id: root_id.into(),
             pages: [Caller::Admin, Caller::Server, Caller::Agent].map(|caller| (caller, Default::default())),
             agent_bearer_hash: Default::default(),
@@ -93,6 +96,10 @@ impl Views {
     }
 
     async fn read(self: Arc<Self>, backend: &Backend) -> Result<(), Refusal> {
-        backend.run(move |store| store.cluster(&self.root_id).map(|snapshot| self.show(&snapshot))).await
+        let read = move |store: &mut Store| {
+            self.show(&store.cluster(&self.root_id)?);
+            store.exchange_entries(&self.root_id).map(|entries| self.pending.show(entries))
+        };
+        backend.run(read).await
     }
 }

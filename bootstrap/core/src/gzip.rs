@@ -11,6 +11,11 @@ pub fn pack(plain: &[u8]) -> Vec<u8> {
 }
 
 pub fn unpack(packed: &[u8]) -> Option<Vec<u8>> {
+    unpack_within(packed, u64::MAX)
+}
+
+/// For what a stranger may have packed. What is past the limit is cut off.
+pub fn unpack_within(packed: &[u8], limit: u64) -> Option<Vec<u8>> {
     let mut plain = Vec::new();
-    GzDecoder::new(packed).read_to_end(&mut plain).ok().map(|_| plain)
+    GzDecoder::new(packed).take(limit).read_to_end(&mut plain).ok().map(|_| plain)
 }

@@ -7,11 +7,14 @@ use serde::{Deserialize, Serialize};
 const OF_ANY_MACHINE: [(&str, &str); 7] = [
     ("no space left on device", "free some space there, or give the machine a larger disk"),
     ("disk quota exceeded", "free some space there, or raise the quota"),
-    ("read-only file system", "mount something writable there; if the disk has failed, `dmesg` says so"),
+    (
+        "read-only file system",
+        "mount something writable there; if the disk has failed, `nodeseed logs DIR NODE --unit kernel` says so",
+    ),
     ("exec format error", "that program is for another architecture: correct the image or the mirror"),
     ("cannot allocate memory", "give the machine more memory"),
     ("too many open files", "raise the limit on open files, and fs.inotify.max_user_instances"),
-    ("input/output error", "check the disk: `dmesg` says more"),
+    ("input/output error", "check the disk: `nodeseed logs DIR NODE --unit kernel` says more"),
 ];
 
 /// A cause and its remedy. Travels inside an `anyhow::Error`, and in a node's status.

@@ -1,26 +1,29 @@
 use super::commentary::Commentary;
-use super::rollout::{REFRESH, await_keeper, follow};
+use super::health::await_health;
+use super::rollout::{await_keeper, follow};
 use super::{DirArgs, Timeout, print};
 use crate::addons;
-use crate::addons::record::Record;
 use crate::log::say;
-use crate::operator::admin::Admin;
 use crate::operator::change::{self, Change};
 use crate::operator::checkout::Checkout;
-use crate::operator::overview::shortfall::{not_ready, summary};
 use crate::operator::remote::Remote;
+use crate::operator::viewer::{self, Comparable, Viewer};
 use crate::operator::{example, refusals, render, rotation, undoing};
+use crate::seed::Seed;
 use anyhow::Result;
+use anyhow::{bail, ensure};
 use nodeseed_core::list::comma_separated;
 use nodeseed_core::model::cluster_state::{ClusterState, parse_spec};
 use nodeseed_core::model::node::Nodes;
+use nodeseed_core::problem::BadInput;
 use nodeseed_core::problem::{Drift, Problem};
 use nodeseed_core::rules::rollout::{self, Verdict};
 use nodeseed_core::secret::printable;
-use nodeseed_core::spec::{Cni, Spec};
+use nodeseed_core::spec::Spec;
 use nodeseed_protocol::random_id;
 use serde_json::json;
-use std::time::Instant;
+use std::collections::BTreeSet;
+use std::path::PathBuf;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -41,12 +44,19 @@ pub(crate) struct Args {
     /// Go ahead even if that undoes a change which this directory has not seen
     #[arg(long)]
     force: bool,
+    /// The kubeconfig to use while the seed does not have the cluster, and for a dry run with no root key [default: kubectl's]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
     #[command(flatten)]
     timeout: Timeout,
 }
 
 pub(crate) async fn run(args: Args) -> Result<()> {
+    if args.dry_run && !viewer::has_root_key(&args.dir.dir)? {
+        return args.timeout.limit(preview(&args), || "the cluster's API has not answered".into()).await;
+    }
     let mut remote = Remote::new(args.dir.load()?)?;
+    remote.kubeconfig.clone_from(&args.kubeconfig);
     remote.resolve_secrets().await?;
     let commentary = Commentary::new();
     commentary.awaited.replace("the cluster's API has not answered".into());
@@ -58,15 +68,7 @@ async fn apply(args: &Args, remote: &Remote, commentary: &Commentary) -> Result<
     let checkout = Checkout::read(&remote.dir.path, &args.dir.sets)?;
     admin.check_api().await?;
     let (found, nodes) = admin.state_and_nodes().await?;
-    // Pools that are on trial already stay so.
-    let earlier = found
-        .orders
-        .trial
-        .iter()
-        .flat_map(|trial| trial.serials.keys().cloned())
-        .filter(|_| !args.pools.is_empty());
-    let trial = args.pools.iter().map(|pool| pool.to_lowercase()).chain(earlier).collect();
-    let change = Change { to, trial, salt: remote.dir.root.password("configuration") };
+    let change = Change { to, trial: trial(args, &found), salt: remote.dir.root.password("configuration") };
     let allow = |state: &ClusterState| -> Result<Spec> {
         let from = parse_spec(&state.spec)?;
         refusals::check(state, &change, &nodes)?;
@@ -77,29 +79,9 @@ async fn apply(args: &Args, remote: &Remote, commentary: &Commentary) -> Result<
     };
     let from = allow(&found)?;
     refusals::check_etcd(&admin, &from, to, &nodes).await?;
-    let (differences, restarted) = (change::differences(&from, to), change.restarted_pools(&found)?);
-    let rollout = if args.dry_run { rollout_under_way(&found, &nodes) } else { None };
-    let verdict = || match args.exit_code && (!differences.is_empty() || rollout.is_some()) {
-        true => Err(Drift.into()),
-        false => Ok(()),
-    };
-    if args.json {
-        let mut shown = json!({"differences": differences, "restartedPools": restarted});
-        if let Some(rollout) = &rollout {
-            shown["rollout"] = json!(rollout);
-        }
-        print(format!("{shown:#}\n"))?;
-        return verdict();
-    }
-    print(differences.iter().map(|difference| format!("{difference}\n")).collect::<String>())?;
-    print(match (differences.is_empty(), restarted.is_empty()) {
-        (true, true) if found.orders.trial.is_none() => "the cluster has this spec already\n".into(),
-        (_, true) => "no node restarts\n".into(),
-        (_, false) => format!("nodes restart, in turn, in the pools: {}\n", restarted.join(", ")),
-    })?;
+    let differences = show(args, &found, &nodes, &change, &[])?;
     if args.dry_run {
-        print(rollout.as_ref().map(|rollout| format!("{rollout}\n")).unwrap_or_default())?;
-        return verdict();
+        return Ok(());
     }
     let is_whole = change.trial.is_empty();
     let changes_user_data = is_whole
@@ -109,6 +91,23 @@ async fn apply(args: &Args, remote: &Remote, commentary: &Commentary) -> Result<
     if changes_user_data {
         render::check(&remote.dir)?;
     }
+    let seed = remote.seed.view(None).await;
+    let has_seed = seed.is_ok();
+    match seed {
+        Err(error) if is_whole && from.seed != to.seed => {
+            let fix = "start it first, with the seed.yaml that `nodeseed render` writes; nothing was changed";
+            bail!(Problem::new(format!("the new seed cannot be used: {}", error.problem().cause), fix));
+        }
+        Err(error) => say(&format!("warning: going on without the seed: {}", error.problem().cause)),
+        Ok(_) => ensure!(
+            from.seed == to.seed || !found.roster.is_inherited,
+            BadInput(
+                "cluster.yaml: seed: the cluster's keeper is too old to move it; upgrade a server first"
+                    .into()
+            )
+        ),
+    }
+    let seed = has_seed.then_some(remote);
     // Add-ons are the whole cluster's, and no trial changes them.
     let addons_spec = if is_whole { to } else { &from };
     let addons = addons::Change::new(&example::server(&from)?, &example::server(addons_spec)?, found.edition);
@@ -118,6 +117,7 @@ async fn apply(args: &Args, remote: &Remote, commentary: &Commentary) -> Result<
         let current = allow(state)?;
         if is_whole {
             rotation::record(state, &remote.dir)?;
+            remote.dir.note_move(&current, &mut state.orders);
             undoing::record(&mut state.history, &current, to, &id, checkout.commit.as_deref());
         }
         change.record(state)?;
@@ -138,15 +138,72 @@ async fn apply(args: &Args, remote: &Remote, commentary: &Commentary) -> Result<
     for name in admin.change_roster(rollout::resume).await? {
         commentary.say("resuming", format!("resuming after {name}"))?;
     }
-    follow(&admin, remote, &change, &found.roster, commentary).await?;
-    await_health(&admin, remote, &change, &addons, commentary).await?;
+    follow(&admin, seed, &change, &found.roster, commentary).await?;
+    await_health(&admin, seed, &change, &addons, commentary).await?;
     match is_whole {
+        true if from.seed != to.seed => print(
+            "the cluster runs this spec, and its nodes have gone over to the new seed; one that is off follows when it returns\n\
+             next: give new machines the new user-data, and stop the earlier seed\n",
+        ),
         true => print("the cluster runs this spec\n"),
         false => print(format!(
             "this spec runs in the pools: {}\nnext: run `nodeseed apply` for the whole cluster, with this spec or with the earlier one\n",
             comma_separated(&Vec::from_iter(&change.trial))
         )),
     }
+}
+
+/// Pools that are on trial already stay so.
+fn trial(args: &Args, state: &ClusterState) -> BTreeSet<String> {
+    let earlier = state.orders.trial.iter().flat_map(|trial| trial.serials.keys().cloned());
+    args.pools
+        .iter()
+        .map(|pool| pool.to_lowercase())
+        .chain(earlier.filter(|_| !args.pools.is_empty()))
+        .collect()
+}
+
+/// A dry run with no root key.
+async fn preview(args: &Args) -> Result<()> {
+    let viewer = Viewer::open(&args.dir.dir, &args.dir.sets, args.kubeconfig.as_deref()).await?;
+    let Comparable { state, to, left_out } = viewer.comparable().await?;
+    let change = Change { to: &to, trial: trial(args, &state), salt: String::new() };
+    refusals::check(&state, &change, &viewer.nodes)?;
+    show(args, &state, &viewer.nodes, &change, &left_out).map(drop)
+}
+
+/// Fails where `--exit-code` asks for that.
+fn show(
+    args: &Args,
+    found: &ClusterState,
+    nodes: &Nodes,
+    change: &Change,
+    left_out: &[String],
+) -> Result<Vec<change::Difference>> {
+    let (differences, restarted) =
+        (change::differences(&parse_spec(&found.spec)?, change.to), change.restarted_pools(found)?);
+    let rollout = rollout_under_way(found, nodes).filter(|_| args.dry_run);
+    if args.json {
+        let mut shown = json!({"differences": differences, "restartedPools": restarted});
+        rollout.iter().for_each(|rollout| shown["rollout"] = json!(rollout));
+        if !left_out.is_empty() {
+            shown["notCompared"] = json!(left_out);
+        }
+        print(format!("{shown:#}\n"))?;
+    } else {
+        let mut lines = Vec::from_iter(differences.iter().map(ToString::to_string));
+        lines.push(match (differences.is_empty(), restarted.is_empty()) {
+            (true, true) if found.orders.trial.is_none() => "the cluster has this spec already".into(),
+            (_, true) => "no node restarts".into(),
+            (_, false) => format!("nodes restart, in turn, in the pools: {}", restarted.join(", ")),
+        });
+        lines.extend(rollout.clone());
+        let left_out = (!left_out.is_empty()).then(|| printable(&left_out.join(", ")));
+        lines.extend(left_out.map(|keys| format!("not compared without the root key: {keys}")));
+        print(lines.join("\n") + "\n")?;
+    }
+    ensure!(!args.exit_code || (differences.is_empty() && rollout.is_none()), Drift);
+    Ok(differences)
 }
 
 fn rollout_under_way(state: &ClusterState, nodes: &Nodes) -> Option<String> {
@@ -159,49 +216,4 @@ fn rollout_under_way(state: &ClusterState, nodes: &Nodes) -> Option<String> {
         }
     };
     Some(printable(&sentence))
-}
-
-async fn await_health(
-    admin: &Admin,
-    remote: &Remote,
-    change: &Change<'_>,
-    addons: &addons::Change,
-    commentary: &Commentary,
-) -> Result<()> {
-    loop {
-        await_keeper(admin, change, commentary).await?;
-        let asked = Instant::now();
-        let faults = faults(admin, remote, addons).await?;
-        if faults.is_empty() {
-            return Ok(());
-        }
-        commentary.say("health", format!("not done yet: {}", summary(&faults)))?;
-        commentary
-            .awaited
-            .replace(format!("the cluster has the spec, but is not well: {}", summary(&faults)));
-        tokio::time::sleep(REFRESH.max(4 * asked.elapsed())).await;
-    }
-}
-
-async fn faults(admin: &Admin, remote: &Remote, addons: &addons::Change) -> Result<Vec<String>> {
-    let (records, (_, nodes)) = (admin.insist(Record::all).await?, admin.state_and_nodes().await?);
-    let mut overview = match remote.overview().await {
-        Ok(overview) if overview.cluster.is_some() => overview,
-        Ok(overview) => return Ok(vec![overview.headline()]),
-        Err(error) => return Ok(vec![Problem::of(&error).cause]),
-    };
-    // Kubernetes misses a node sooner than the seed does, and knows better whether it is Ready.
-    let (live, silent): (Vec<_>, Vec<_>) = nodes.values().partition(|node| node.is_live());
-    overview.nodes.retain(|seen| silent.iter().all(|node| node.labels.id.as_ref() != Some(&seen.status.id)));
-    overview.nodes.iter_mut().for_each(|seen| seen.status.ready = None);
-    let has_network = remote.dir.spec.cni != Some(Cni::None);
-    let mut faults = overview.unwell();
-    faults.extend(live.iter().filter(|node| has_network && !node.is_ready).map(|node| not_ready(&node.name)));
-    if faults.is_empty() {
-        let shown = Vec::from_iter(overview.addons.iter().map(|addon| addon.name.as_str()));
-        faults.extend(
-            addons.unfinished(&records, &shown).iter().map(|name| format!("add-on {name} is changing")),
-        );
-    }
-    Ok(faults)
 }

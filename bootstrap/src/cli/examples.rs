@@ -35,6 +35,7 @@ const EXAMPLES: &[(&str, &[(&str, &str)])] = &[
             ("After adding a pool", "nodeseed render demo"),
             ("Add our part to a cloud-config of your own", "nodeseed render demo --merge mine.yaml"),
             ("For Flatcar or Fedora CoreOS", "nodeseed render demo --format ignition"),
+            ("For a program, such as Terraform", "nodeseed render demo --pool agent --json"),
             (
                 "For agents that boot from the network",
                 "nodeseed render demo --format ipxe --pool agent --url http://10.0.0.5/agent --out www/agent",
@@ -53,7 +54,7 @@ const EXAMPLES: &[(&str, &[(&str, &str)])] = &[
         &[
             ("Let a server create the cluster, and return at once", "nodeseed open demo"),
             ("Wait for a seed that is still booting", "nodeseed open demo --timeout 10m"),
-            ("Create a new cluster after every server was lost", "nodeseed open demo --replace"),
+            ("Create a new cluster after every server and backup was lost", "nodeseed open demo --replace"),
         ],
     ),
     (
@@ -88,7 +89,51 @@ const EXAMPLES: &[(&str, &[(&str, &str)])] = &[
             ("Never break a disruption budget", "nodeseed remove demo agent-7 --deadline never"),
         ],
     ),
-    ("rotate", &[("After an agent's user-data has leaked", "nodeseed rotate demo agent")]),
+    (
+        "rotate",
+        &[
+            ("After an agent's user-data has leaked", "nodeseed rotate demo agent"),
+            ("Encrypt every Secret with a new key", "nodeseed rotate demo secrets"),
+        ],
+    ),
+    (
+        "logs",
+        &[
+            ("See why a node has not joined", "nodeseed logs demo agent-7"),
+            ("Follow its container runtime", "nodeseed logs demo agent-7 --unit containerd --follow"),
+        ],
+    ),
+    (
+        "support",
+        &[("Gather all that someone else would ask for", "nodeseed support demo --out support.tar.gz")],
+    ),
+    (
+        "reboot",
+        &[
+            ("Every node, one after another", "nodeseed reboot demo"),
+            ("One pool", "nodeseed reboot demo --pool agent"),
+            ("A node whose kubelet hangs", "nodeseed reboot demo agent-7 --now"),
+        ],
+    ),
+    (
+        "access",
+        &[
+            ("Let a pipeline look", "nodeseed access demo grant ci --role view --out ci.kubeconfig"),
+            ("Take that back", "nodeseed access demo revoke ci"),
+        ],
+    ),
+    (
+        "access grant",
+        &[(
+            "For a week",
+            "nodeseed access demo grant on-call --role admin --ttl 7d --out on-call.kubeconfig",
+        )],
+    ),
+    ("access list", &[("See whose end is near", "nodeseed access demo list")]),
+    (
+        "access revoke",
+        &[("After a laptop with your own kubeconfig was lost", "nodeseed access demo revoke operator")],
+    ),
     (
         "node",
         &[

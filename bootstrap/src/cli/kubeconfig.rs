@@ -1,8 +1,9 @@
 use super::{DirArgs, print};
+use crate::operator::logins;
 use crate::operator::merge::merge_kubeconfig;
 use crate::operator::remote::Remote;
 use anyhow::Result;
-use nodeseed_core::problem::{BadInput, Problem};
+use nodeseed_core::problem::BadInput;
 use nodeseed_core::spec::yaml;
 use serde_json::Value;
 use std::path::{Path, PathBuf};
@@ -28,24 +29,17 @@ pub(crate) struct Target {
 
 impl Target {
     pub(crate) fn path(&self) -> Result<PathBuf> {
-        let first = listed().into_iter().next();
-        let default = std::env::var_os("HOME").map(|home| Path::new(&home).join(".kube/config"));
         let homeless =
             || BadInput("neither KUBECONFIG nor HOME is set: name a file with --kubeconfig".into());
-        Ok(self.kubeconfig.clone().or(first).or(default).ok_or_else(homeless)?)
+        Ok(logins::files(self.kubeconfig.as_deref()).into_iter().next().ok_or_else(homeless)?)
     }
 }
 
-fn listed() -> Vec<PathBuf> {
-    let listed = std::env::var_os("KUBECONFIG").unwrap_or_default();
-    std::env::split_paths(&listed).filter(|path| !path.as_os_str().is_empty()).collect()
-}
-
 pub(crate) async fn fetch(remote: &Remote) -> Result<Value> {
-    let early = || {
-        Problem::new("the cluster is not established, so it has no kubeconfig", "`nodeseed up` waits for it")
-    };
-    Ok(remote.kubeconfig().await?.ok_or_else(early)?)
+    match remote.kubeconfig().await? {
+        Some(kubeconfig) => Ok(kubeconfig),
+        None => Err(remote.why_no_cluster().await.into()),
+    }
 }
 
 /// Returns a line that says what was done. It must be a command's last step: from here on no signal ends the
@@ -54,7 +48,7 @@ pub(crate) fn merge(path: &Path, kubeconfig: &Value) -> Result<String> {
     for kind in [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup(), SignalKind::quit()] {
         drop(signal(kind)?);
     }
-    let context = merge_kubeconfig(path, &listed(), kubeconfig)?;
+    let context = merge_kubeconfig(path, &logins::listed(), kubeconfig)?;
     Ok(format!("kubectl now uses the context {context} in {}\n", path.display()))
 }
 

@@ -1,5 +1,6 @@
 //! The commands, one file each.
 
+mod access;
 mod apply;
 mod artifacts;
 mod backup;
@@ -8,21 +9,26 @@ mod commentary;
 mod completions;
 mod examples;
 mod fetching;
+mod health;
 mod import;
 mod init;
 mod kubeconfig;
 mod leave;
+mod logs;
 mod man;
 mod node;
 mod open;
 mod plan;
+mod reboot;
 mod remove;
 mod render;
 mod restore;
 mod rollout;
 mod rotate;
+mod rotate_secrets;
 mod schema;
 mod status;
+mod support;
 mod up;
 mod validate;
 
@@ -62,8 +68,16 @@ enum Command {
     Apply(apply::Args),
     /// Drain nodes, and take them out of the cluster and of etcd
     Remove(remove::Args),
-    /// Replace the agents' key, so that their earlier user-data is useless
+    /// Replace the agents' key, or the key that encrypts Secrets
     Rotate(rotate::Args),
+    /// Print a node's log, also before it has joined and while Kubernetes is down
+    Logs(logs::Args),
+    /// Write one archive of statuses, logs, versions and checks, with secrets taken out
+    Support(support::Args),
+    /// Drain nodes, reboot them and wait until they are well, in turns
+    Reboot(reboot::Args),
+    /// Give a person or a pipeline a kubeconfig of their own, or take it back
+    Access(access::Args),
     /// Take a backup now, or list, verify or export those that there are
     Backup(backup::Args),
     /// Bring the cluster back from its surviving servers or from a backup
@@ -102,6 +116,10 @@ impl Cli {
             Command::Apply(args) => apply::run(args).await,
             Command::Remove(args) => remove::run(args).await,
             Command::Rotate(args) => rotate::run(args).await,
+            Command::Logs(args) => logs::run(args).await,
+            Command::Support(args) => support::run(args).await,
+            Command::Reboot(args) => reboot::run(args).await,
+            Command::Access(args) => access::run(args).await,
             Command::Backup(args) => backup::run(args).await,
             Command::Restore(args) => restore::run(args).await,
             Command::Node(args) => node::run(args).await,

@@ -7,6 +7,7 @@ use crate::operator::render::{self, Format, Inputs, Output, Own, SEED, Scope, pa
 use anyhow::{Result, ensure};
 use nodeseed_core::problem::BadInput;
 use nodeseed_core::spec::Mistakes;
+use serde_json::json;
 use std::path::{Path, PathBuf};
 
 /// In the cluster directory, for what is to be served.
@@ -46,6 +47,9 @@ pub(crate) struct Args {
     /// Write into this directory [default: the cluster directory, or its www for what is served]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
+    /// Print one JSON object of the files' names and texts, keys and all, and write and remember nothing
+    #[arg(long, conflicts_with_all = ["out", "forget"])]
+    json: bool,
     /// Stop repeating the renderings that --out, --format and --pool name. Their files stay
     #[arg(long, conflicts_with_all = ["merge", "no_merge", "download", "no_download", "boot", "url"])]
     forget: bool,
@@ -63,6 +67,12 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     for pool in &args.pools {
         let cause = format!("there is no pool {pool}\nfix: name one of {}, or {SEED}", known.join(", "));
         ensure!(known.contains(pool) || pool == SEED, BadInput(cause));
+    }
+    if args.json {
+        return print(format!(
+            "{:#}\n",
+            json!(render::texts(&cluster, &earlier.with(&change), &change, &inputs)?)
+        ));
     }
     let changes_nothing = args.out.is_none()
         && args.format.unwrap_or_default() == Format::CloudConfig

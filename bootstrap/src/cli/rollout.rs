@@ -92,7 +92,7 @@ fn activity(reported: &[ReportedNode], entry: &Entry) -> Option<(String, Duratio
 
 pub(super) async fn follow(
     admin: &Admin,
-    remote: &Remote,
+    seed: Option<&Remote>,
     change: &Change<'_>,
     before: &Roster,
     commentary: &Commentary,
@@ -103,10 +103,9 @@ pub(super) async fn follow(
         let (state, nodes) = admin.state_and_nodes().await?;
         check_unchanged(&state, change)?;
         let steps = progress(before, &state, &nodes, |name| commentary.has_mentioned(name));
-        let overview = if steps.iter().any(|(_, step)| *step == "changing") {
-            remote.overview().await.ok()
-        } else {
-            None
+        let overview = match seed.filter(|_| steps.iter().any(|(_, step)| *step == "changing")) {
+            Some(remote) => remote.overview().await.ok(),
+            None => None,
         };
         for (name, step) in steps {
             let since: &Instant = began.entry((name.to_owned(), step)).or_insert(asked);

@@ -12,14 +12,18 @@ use std::collections::BTreeSet;
 pub(crate) struct Args {
     #[command(flatten)]
     dir: DirArgs,
-    /// Whose key
-    #[arg(value_parser = ["agent"])]
-    role: String,
+    /// The agents' key, or the key that encrypts Secrets, which also turns that on where it is off
+    #[arg(value_parser = ["agent", "secrets"])]
+    key: String,
     #[command(flatten)]
     timeout: Timeout,
 }
 
 pub(crate) async fn run(args: Args) -> Result<()> {
+    if args.key == "secrets" {
+        let late = || "the servers go on by themselves; run this again to follow them".to_owned();
+        return args.timeout.limit(super::rotate_secrets::run(&Remote::new(args.dir.load()?)?), late).await;
+    }
     let late = || "the seed may still take the earlier key; run this again".to_owned();
     args.timeout.limit(rotate(&args.dir), late).await
 }

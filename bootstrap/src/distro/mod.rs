@@ -16,8 +16,9 @@ mod survey;
 mod traits;
 
 pub(crate) use data::{DataLayout, FixedSetting, LocalDatastore, Runtime, Source};
-pub(crate) use encryption::Encryption;
+pub use encryption::Encryption;
 pub use encryption::encrypts_secrets;
+pub(crate) use encryption::key_digests;
 pub(crate) use k3s::SECRET_KEYS as K3S_SECRET_FLAGS;
 pub(crate) use node::PRIVATE_NETWORKS;
 pub use node::{LocalNode, Setup};

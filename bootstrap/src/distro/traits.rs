@@ -1,17 +1,21 @@
 //! What a distribution must do. The plain methods turn a spec into steps, for `plan` and `node run` alike. The async
 //! ones look at the running node or drive it, and may be cut short and called again.
 
+use super::Encryption;
 use super::data::{DataLayout, FixedSetting, Source};
 use super::node::{LocalNode, Setup};
 use super::survey::Survey;
 use crate::datastore::Target;
+use crate::host::LogSource;
 use crate::host::{Host, Needs};
 use crate::kube::{Api, Credentials, nodes};
 use anyhow::Result;
 use async_trait::async_trait;
 use nodeseed_core::model::backup::{DatastoreKind, Keys};
 use nodeseed_core::model::etcd::EtcdMember;
+use nodeseed_core::model::key_rotation::{KeyRotation, KeyStage};
 use nodeseed_core::model::records::{Storage, Ticket};
+use nodeseed_core::model::requests::Unit;
 use nodeseed_core::model::step::Step;
 use nodeseed_core::problem::Problem;
 use nodeseed_core::rules::datastore::{Founder, Verdict};
@@ -24,7 +28,7 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 pub trait Distribution:
-    Settings + Data + Install + Tickets + Membership + Service + Upkeep + Etcd + Recovery + Teardown
+    Settings + Data + Install + Tickets + Membership + Service + Upkeep + Etcd + Recovery + Teardown + SecretKeys
 {
 }
 
@@ -166,6 +170,9 @@ pub trait Tickets {
     /// On a server: the cluster's identity.
     fn cluster_id(&self, host: &Host, setup: &Setup) -> Result<String>;
 
+    /// On a server: the files of the authority that signs clients, and of its key.
+    fn client_authority(&self, setup: &Setup) -> [String; 2];
+
     /// On a server: a ticket's opaque part, given a fresh bootstrap token.
     fn join_credentials(&self, host: &Host, node: &LocalNode, role: Role, token: &str) -> Result<Value>;
 }
@@ -225,6 +232,9 @@ pub trait Service {
 
     /// The service that holds the kubelet.
     fn service(&self, setup: &Setup) -> &'static str;
+
+    /// Where it has the unit's log. None if it has no such unit.
+    fn log_source(&self, setup: &Setup, unit: Unit) -> Option<LogSource>;
 
     /// Why it last exited, from the end of its log. None for an exit that is part of starting.
     fn explain_exit(&self, log: &str) -> Option<Problem>;
@@ -307,6 +317,26 @@ pub trait Upkeep {
     fn settings_from_cluster(&self, _spec: &Spec) -> Value {
         Value::Null
     }
+}
+
+/// The keys with which a server encrypts Secrets.
+#[async_trait(?Send)]
+pub trait SecretKeys {
+    /// The EncryptionConfiguration that this server runs with, and whose it is.
+    fn encryption(&self, host: &Host, setup: &Setup) -> Result<(Encryption, String)>;
+
+    /// Whether a cluster that was founded without encryption can be given it.
+    fn can_begin_encrypting(&self) -> bool;
+
+    /// Has this server's API run with the new key at `stage` or beyond.
+    async fn bring_key(
+        &self,
+        host: &Host,
+        node: &LocalNode,
+        ticket: Option<&Ticket>,
+        rotation: &KeyRotation,
+        stage: KeyStage,
+    ) -> Result<()>;
 }
 
 /// The members of the embedded etcd.

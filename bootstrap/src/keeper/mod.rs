@@ -1,5 +1,6 @@
 //! What needs an administrator's rights, done by one server at a time.
 
+pub(crate) mod access;
 mod addons;
 mod certificates;
 pub mod cluster_state;
@@ -19,10 +20,12 @@ mod node_cache;
 pub(crate) mod peers;
 pub(crate) mod record_cache;
 pub(crate) mod restored;
+mod rewriting;
 pub(crate) mod rights;
 mod round;
 mod run;
 mod serving;
+mod summary;
 mod tasks;
 mod term;
 mod tickets;

@@ -49,7 +49,7 @@ fn owned(words: &[&str]) -> Vec<String> {
     words.iter().map(|&word| word.into()).collect()
 }
 
-fn rule(group: &str, resource: &str, verbs: &[&str]) -> PolicyRule {
+pub(super) fn rule(group: &str, resource: &str, verbs: &[&str]) -> PolicyRule {
     PolicyRule {
         api_groups: Some(owned(&[group])),
         resources: Some(owned(&[resource])),
@@ -58,7 +58,7 @@ fn rule(group: &str, resource: &str, verbs: &[&str]) -> PolicyRule {
     }
 }
 
-fn only(rule: PolicyRule, names: &[&str]) -> PolicyRule {
+pub(super) fn only(rule: PolicyRule, names: &[&str]) -> PolicyRule {
     PolicyRule { resource_names: Some(owned(names)), ..rule }
 }
 
@@ -69,32 +69,47 @@ async fn allow(
     group: &str,
     rules: &[PolicyRule],
 ) -> Result<()> {
+    allow_to(api, namespace, name, vec![subject("Group", group)], rules).await
+}
+
+pub(super) fn subject(kind: &str, name: &str) -> Subject {
+    Subject { api_group: Some(RBAC.into()), kind: kind.into(), name: name.into(), namespace: None }
+}
+
+fn role_named(kind: &str, name: &str) -> RoleRef {
+    RoleRef { api_group: RBAC.into(), kind: kind.into(), name: name.into() }
+}
+
+/// A role of its own, and its binding.
+pub(super) async fn allow_to(
+    api: &Api,
+    namespace: Option<&str>,
+    name: &str,
+    subjects: Vec<Subject>,
+    rules: &[PolicyRule],
+) -> Result<()> {
     let rules = Some(rules.to_vec());
-    let subjects = Some(vec![Subject {
-        api_group: Some(RBAC.into()),
-        kind: "Group".into(),
-        name: group.into(),
-        namespace: None,
-    }]);
-    let role = |kind: &str| RoleRef { api_group: RBAC.into(), kind: kind.into(), name: name.into() };
-    match namespace {
-        Some(namespace) => {
-            put(api.within(namespace), rbac::Role { metadata: metadata(name), rules }).await?;
-            put(
-                api.within(namespace),
-                RoleBinding { metadata: metadata(name), role_ref: role("Role"), subjects },
-            )
-            .await
-        }
-        None => {
-            put(api.all(), ClusterRole { metadata: metadata(name), rules, aggregation_rule: None }).await?;
-            put(
-                api.all(),
-                ClusterRoleBinding { metadata: metadata(name), role_ref: role("ClusterRole"), subjects },
-            )
-            .await
-        }
+    let Some(namespace) = namespace else {
+        put(api.all(), ClusterRole { metadata: metadata(name), rules, aggregation_rule: None }).await?;
+        return bind(api, name, name, subjects).await;
+    };
+    put(api.within(namespace), rbac::Role { metadata: metadata(name), rules }).await?;
+    let binding = RoleBinding {
+        metadata: metadata(name),
+        role_ref: role_named("Role", name),
+        subjects: Some(subjects),
+    };
+    put(api.within(namespace), binding).await
+}
+
+/// With no subjects, there is no binding.
+pub(super) async fn bind(api: &Api, name: &str, role: &str, subjects: Vec<Subject>) -> Result<()> {
+    let bindings = api.all::<ClusterRoleBinding>();
+    if subjects.is_empty() {
+        return if bindings.get(name).await?.is_some() { bindings.delete(name).await } else { Ok(()) };
     }
+    let role_ref = role_named("ClusterRole", role);
+    put(bindings, ClusterRoleBinding { metadata: metadata(name), role_ref, subjects: Some(subjects) }).await
 }
 
 async fn put<K>(objects: Objects<K>, object: K) -> Result<()>

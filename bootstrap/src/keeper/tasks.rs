@@ -11,6 +11,7 @@ use super::peers::Addresses;
 use super::round::Rounds;
 use super::term::Term;
 use super::{certificates, firewalls, labels, names, rights, serving, tickets};
+use super::{rewriting, summary};
 use crate::distro;
 use crate::kube::secrets;
 use crate::seed::{News, SeedClient};
@@ -137,7 +138,27 @@ impl Tasks<'_> {
             }),
             self.repeat("keep the rights of new nodes", async |attempt| {
                 sleep(rights::CHECK_EVERY).await;
-                rights::grant(api, &attempt.context.node).await
+                rights::grant(api, &attempt.context.node).await?;
+                // The records may be behind, and would give a revoked holder its rights back.
+                let draft = term.draft().await?;
+                super::access::bind(api, &draft.state.orders.holders).await
+            }),
+            self.repeat("store the Secrets under a new key", async |mut attempt| {
+                if attempt.context.opened.orders.key_rotation.as_ref().is_some_and(|it| it.awaits_rewrite()) {
+                    rewriting::rewrite_if_due(term).await?;
+                }
+                attempt.pause(LONGEST_WATCH).await
+            }),
+            self.repeat("show a summary", async |mut attempt| {
+                let context = attempt.context.clone();
+                let mut shown = summary::of(&context)?;
+                let keep_current = async {
+                    loop {
+                        summary::publish(api, &context, &mut shown).await?;
+                        sleep(INTERVAL).await;
+                    }
+                };
+                attempt.until_news(keep_current).await
             }),
         );
     }

@@ -1,5 +1,6 @@
 //! Keeps the records fresh: the cluster state's spec, a young token, and the servers that live.
 
+use super::access;
 use super::context::KeeperContext;
 use super::record_cache;
 use super::term::{Draft, Term};
@@ -11,6 +12,7 @@ use crate::sealing;
 use crate::seed::{Seed, SeedClient};
 use anyhow::{Context, Result};
 use jiff::Timestamp;
+use nodeseed_core::model::access::Holders;
 use nodeseed_core::model::cluster_state::{ClusterState, parse_spec};
 use nodeseed_core::model::node::Nodes;
 use nodeseed_core::model::records::{Access, OpenedRecords, RecordCache, Ticket};
@@ -30,8 +32,15 @@ pub(crate) async fn first_servers(node: &LocalNode, api: &Api) -> Result<Vec<IpA
     Ok(with_own(node, nodes::live_servers(api).await?))
 }
 
-/// Mints both roles' tickets.
-pub(crate) async fn grant(host: &Host, node: &LocalNode, api: &Api, servers: Vec<IpAddr>) -> Result<Access> {
+/// Mints both roles' tickets and the operator's kubeconfig, to follow the records `held`.
+pub(crate) async fn grant(
+    host: &Host,
+    node: &LocalNode,
+    api: &Api,
+    servers: Vec<IpAddr>,
+    holders: &Holders,
+    held: &OpenedRecords,
+) -> Result<Access> {
     let distro = distro::of(&node.spec);
     let cluster = distro.cluster_id(host, node)?;
     let ticket = async |role| -> Result<Ticket> {
@@ -39,8 +48,8 @@ pub(crate) async fn grant(host: &Host, node: &LocalNode, api: &Api, servers: Vec
         let join_credentials = distro.join_credentials(host, node, role, &token)?;
         Ok(Ticket { cluster: cluster.clone(), servers: servers.clone(), join_credentials })
     };
-    let endpoint = node.spec.endpoint.clone().unwrap_or_else(|| node.api_at(node.address()));
-    let kubeconfig = distro.credentials(host, node)?.aimed_at(&endpoint).kubeconfig(&node.spec.name);
+    let kubeconfig = access::operators_kubeconfig(host, node, holders, held)?;
+    access::bind(api, holders).await?;
     Ok(Access { server: ticket(Role::Server).await?, agent: ticket(Role::Agent).await?, kubeconfig })
 }
 
@@ -130,7 +139,16 @@ async fn issue(context: &KeeperContext, term: &Term<'_>, mut draft: Draft<'_>) -
     if std::mem::take(&mut state.revokes) {
         tokens::revoke(api).await?;
     }
-    let access = grant(&context.host, &context.node, api, state.servers.clone()).await?;
+    access::sign_for_holders(&context.host, &context.node, state)?;
+    let access = grant(
+        &context.host,
+        &context.node,
+        api,
+        state.servers.clone(),
+        &state.orders.holders,
+        &context.opened,
+    )
+    .await?;
     (state.issued, state.stale) = (Timestamp::now(), false);
     let (spec, publication, edition) =
         (parse_spec(&state.spec)?, publication(state, sealing::derive)?, state.edition);

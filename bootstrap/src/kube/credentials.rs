@@ -63,15 +63,18 @@ impl Credentials {
         Ok(credentials)
     }
 
-    /// The Node that a kubelet's certificate is for.
-    pub fn node_name(&self) -> Result<String> {
+    /// The certificate's user, and its end.
+    pub fn holder(&self) -> Result<(String, jiff::Timestamp)> {
         let (_, pem) = x509_parser::pem::parse_x509_pem(self.certificate.as_bytes())?;
         let certificate = pem.parse_x509()?;
         let name = certificate.subject().iter_common_name().find_map(|name| name.as_str().ok());
-        Ok(name
-            .and_then(|name| name.strip_prefix("system:node:"))
-            .context("the certificate is no node's")?
-            .into())
+        let end = jiff::Timestamp::from_second(certificate.validity().not_after.timestamp())?;
+        Ok((name.unwrap_or_default().into(), end))
+    }
+
+    /// The Node that a kubelet's certificate is for.
+    pub fn node_name(&self) -> Result<String> {
+        Ok(self.holder()?.0.strip_prefix("system:node:").context("the certificate is no node's")?.into())
     }
 
     pub fn aimed_at(self, endpoint: &Endpoint) -> Self {

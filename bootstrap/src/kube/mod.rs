@@ -1,6 +1,7 @@
 //! The Kubernetes API, through kube and over the same HTTP client as everything else.
 
 mod api;
+pub(crate) mod authority;
 mod credentials;
 pub(crate) mod drain;
 pub(crate) mod failover;

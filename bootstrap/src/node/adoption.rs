@@ -11,6 +11,7 @@ use crate::{keeper, sealing};
 use anyhow::{Context, Result, ensure};
 use nodeseed_core::model::journal::{Identity, JOURNAL_PATH, Journal, Stage};
 use nodeseed_core::model::records::OpenedRecords;
+use nodeseed_core::model::seed_move::SeedLocation;
 use nodeseed_core::problem::{BadInput, Problem};
 use nodeseed_core::spec::{Addons, NodeDocument, Role, Spec};
 use nodeseed_protocol::{Edition, Request, RoleKey};
@@ -39,7 +40,7 @@ pub(crate) async fn adopt(host: &Host, document: &NodeDocument, on_wait: impl Fn
         )
     );
     let key: RoleKey = access.key.expose().parse().context("seed.key")?;
-    let seed = SeedClient::of(access, &key)?;
+    let seed = SeedClient::at(&SeedLocation::in_force(access, None), key.root_id(), key.bearer())?;
     let opened = await_spec(&seed, &key, on_wait).await?;
 
     let mut setup = Setup::new(document, &opened.spec)?;
@@ -105,7 +106,15 @@ async fn offer(
 ) -> Result<OpenedRecords> {
     let api = Api::new(&distro::of(&node.spec).credentials(host, node)?)?;
     keeper::rights::grant(&api, node).await?;
-    let access = keeper::grant(host, node, &api, keeper::first_servers(node, &api).await?).await?;
+    let access = keeper::grant(
+        host,
+        node,
+        &api,
+        keeper::first_servers(node, &api).await?,
+        &opened.orders.holders,
+        opened,
+    )
+    .await?;
     let (keys, edition) = (opened.keyring()?, Edition { revision: 1, ..opened.edition });
     let contents = sealing::seal(keys, edition, &node.spec, Some(&access));
     let opened = OpenedRecords::open(&contents.records, &keys.server)?.context("the records hold no spec")?;

@@ -19,6 +19,7 @@ pub(crate) mod lock;
 pub(crate) mod pool;
 pub(crate) mod power_off;
 mod readiness;
+mod requests;
 pub(crate) mod run;
 pub mod set_aside;
 mod version;

@@ -100,11 +100,10 @@ pub(crate) async fn run_hooks(host: &Host, node: &LocalNode, kind: &str, scripts
         say(&said);
         let script = shortened(&scrub(script.trim()).replace('\n', "; "), 60);
         let last_word = said.lines().last().map(|line| format!(" and said: {line}")).unwrap_or_default();
+        let again = if kind == "preReboot" { "" } else { "; it is run again until it succeeds" };
         bail!(Problem::new(
             format!("a {kind} hook failed: `{script}` ended with {status}{last_word}"),
-            format!(
-                "provide what it needs, or correct the pool's `hooks.{kind}`; it is run again until it succeeds"
-            ),
+            format!("provide what it needs, or correct the pool's `hooks.{kind}`{again}"),
         ));
     }
     Ok(())

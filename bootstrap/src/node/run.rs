@@ -5,6 +5,7 @@ use super::driver::machine::Machine;
 use super::driver::state::{Driver, Source};
 use super::life::local::LocalMachine;
 use super::life::{backups, firewall, outage, symptoms};
+use super::requests::Responder;
 use super::{blocking, disks, driver, readiness};
 use crate::documents::ThisMachine;
 use crate::host::Host;
@@ -19,6 +20,8 @@ use nodeseed_core::model::activity::Activity;
 use nodeseed_core::model::journal::{JOURNAL_PATH, Journal, Stage};
 use nodeseed_core::model::status::Progress;
 use nodeseed_core::problem::Problem;
+use nodeseed_core::rules::requests::Requests;
+use nodeseed_protocol::{Inbox, PublicKey, random_id};
 use nodeseed_protocol::{RoleKey, random_bytes};
 use std::path::Path;
 use std::rc::Rc;
@@ -34,8 +37,8 @@ pub(crate) async fn run(host: Host, path: &Path) {
     let mut retry = Retry::new();
     let mut sources = Sources::new(&host, path);
     loop {
-        let progress = match live(&host, &mut sources, &reporter).await {
-            Ok(Ending::NewKey) => continue,
+        let progress = match live(&host, path, &mut sources, &reporter).await {
+            Ok(Ending::Again) => continue,
             Ok(Ending::NoDocument) => Progress {
                 waiting_for: Some(format!("a node document at {} or in user-data", path.display())),
                 step: Activity::Waiting,
@@ -54,11 +57,17 @@ pub(crate) async fn run(host: Host, path: &Path) {
 
 enum Ending {
     NoDocument,
-    NewKey,
+    /// With another key, or another seed.
+    Again,
 }
 
 /// Returns only when the node cannot begin, or must begin again.
-async fn live(host: &Host, sources: &mut Sources, reporter: &Rc<StatusReporter>) -> Result<Ending> {
+async fn live(
+    host: &Host,
+    path: &Path,
+    sources: &mut Sources,
+    reporter: &Rc<StatusReporter>,
+) -> Result<Ending> {
     let stored = host.read(JOURNAL_PATH)?;
     if stored.is_none() {
         disks::check_without_journal(host)?;
@@ -81,8 +90,14 @@ async fn live(host: &Host, sources: &mut Sources, reporter: &Rc<StatusReporter>)
         return Err(Problem::new(cause, "put the earlier document back, or run `nodeseed node reset`").into());
     }
     let (keeper_context, contexts) = watch::channel(None);
-    let machine =
-        LocalMachine::new(host.clone(), document.clone(), reporter.clone(), keeper_context, key.clone())?;
+    let machine = LocalMachine::new(
+        host.clone(),
+        document.clone(),
+        reporter.clone(),
+        keeper_context,
+        key.clone(),
+        &journal,
+    )?;
     if stored.is_none_or(|stored| Journal::parse(&stored).is_ok_and(|stored| stored != journal)) {
         machine.save(&journal)?;
     }
@@ -107,7 +122,7 @@ async fn live(host: &Host, sources: &mut Sources, reporter: &Rc<StatusReporter>)
             blocking::keep_current(host),
             symptoms::watch_symptoms(&machine),
         );
-        return Ok(Ending::NewKey);
+        return Ok(Ending::Again);
     };
     anyhow::ensure!(
         key.role() == document.role,
@@ -117,9 +132,15 @@ async fn live(host: &Host, sources: &mut Sources, reporter: &Rc<StatusReporter>)
     let (latest, news) = watch::channel(None);
     let node_key = journal.key.clone();
     let source = Source::Seed { seed: client.clone(), key: key.clone(), news: news.clone() };
+    let (mail, inbox) = watch::channel(Inbox::default());
+    let listener = client.clone().receiving(node_key.node_id(), mail);
+    reporter.process.replace(random_id());
+    let requests = Requests::new(PublicKey::of(&key), node_key.node_id(), reporter.process.borrow().clone());
+    let responder = Responder { machine: &machine, seed: &client, key: &node_key, document_path: path };
     let beside = async {
         tokio::join!(
-            seed::follow(&client, &latest, Retry::new()),
+            seed::follow(&listener, &latest, Retry::new()),
+            responder.serve(requests, inbox.clone()),
             reporter.tell(&client, &key, &node_key, news.clone()),
             keeper::run(&client, contexts.clone(), news.clone()),
             backups::keep_coming(&machine, Some(news.clone())),
@@ -134,5 +155,5 @@ async fn live(host: &Host, sources: &mut Sources, reporter: &Rc<StatusReporter>)
         () = driver::run(Driver::new(&machine, source, journal, jitter)?) => {}
         _ = beside => {}
     }
-    Ok(Ending::NewKey)
+    Ok(Ending::Again)
 }

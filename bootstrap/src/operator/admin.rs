@@ -10,7 +10,6 @@ use nodeseed_core::model::cluster_state::ClusterState;
 use nodeseed_core::model::node::{Node, Nodes};
 use nodeseed_core::model::records::{self, OpenedRecords};
 use nodeseed_core::model::roster::Roster;
-use nodeseed_core::problem::Problem;
 use nodeseed_core::rules::round::NodeVersion;
 use nodeseed_core::rules::{enrolment, orders};
 use nodeseed_protocol::{Record, RoleKey};
@@ -23,23 +22,19 @@ const PATIENCE: Duration = Duration::from_secs(600);
 pub(crate) struct Admin {
     failover: FailoverApi,
     server_key: RoleKey,
+    pub credentials: Credentials,
 }
 
 impl Admin {
     pub(crate) fn new(records: &[Record], server_key: &RoleKey) -> Result<Self> {
-        let early = || {
-            Problem::new(
-                "the cluster is not established",
-                "`nodeseed up` creates it with the spec as it is now",
-            )
-        };
+        let early = || anyhow::anyhow!("the records are not those of a cluster");
         let kubeconfig = records::kubeconfig(records, server_key)?.ok_or_else(early)?;
         let OpenedRecords { spec, ticket, .. } =
             OpenedRecords::open(records, server_key)?.ok_or_else(early)?;
         let credentials = Credentials::of(&kubeconfig, |_| Ok(None)).context("the cluster's kubeconfig")?;
         let failover =
             FailoverApi::with(&credentials, &endpoints(&spec, &ticket.ok_or_else(early)?.servers))?;
-        Ok(Self { failover, server_key: server_key.clone() })
+        Ok(Self { failover, server_key: server_key.clone(), credentials })
     }
 
     pub(crate) async fn state(&self) -> Result<ClusterState> {

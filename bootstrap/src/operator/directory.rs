@@ -6,6 +6,8 @@ use crate::documents;
 use crate::documents::directory::{SECRETS_DIR, SPEC_FILE};
 use crate::host::write_atomically;
 use anyhow::Context;
+use nodeseed_core::model::orders::Orders;
+use nodeseed_core::model::seed_move::{SeedLocation, SeedMove};
 use nodeseed_core::spec::{self, Mistake, Mistakes, Spec, yaml};
 use nodeseed_protocol::{Keyring, RootKey, sha256_hex, text};
 use rcgen::{KeyPair, PublicKeyData};
@@ -103,6 +105,18 @@ impl ClusterDir {
     /// Without a final slash.
     pub fn seed_url(&self) -> &str {
         self.spec.seed.as_ref().map_or("", |seed| seed.url.trim_end_matches('/'))
+    }
+
+    pub(crate) fn seed_location(&self) -> SeedLocation {
+        let fallback_urls = self.spec.seed.iter().flat_map(|seed| seed.fallback_urls.clone()).collect();
+        SeedLocation { url: self.seed_url().into(), fallback_urls, pins: self.seed_pins() }
+    }
+
+    /// Has `orders` send the nodes to this directory's seed, if the spec `from` has another.
+    pub(crate) fn note_move(&self, from: &Spec, orders: &mut Orders) {
+        if let Some(earlier) = from.seed.as_ref().filter(|_| from.seed != self.spec.seed) {
+            orders.seed = Some(SeedMove::new(orders.seed.as_ref(), &earlier.url, self.seed_location()));
+        }
     }
 
     /// Empty when the seed's certificate is to be checked the usual way.

@@ -234,7 +234,15 @@ pub async fn open_restore(
 }
 
 fn refusal(cause: &str) -> anyhow::Error {
-    let fix = "if the cluster runs, its servers will refill the seed; if they are lost, run `nodeseed restore`; \
-               to create a new one, run `nodeseed open --replace`";
+    let fix = match cause {
+        OTHER_STORE | NOT_ACCEPTED => {
+            "if a cluster was created, its servers refill this seed, or `nodeseed apply` moves it here; only if none \
+             was, run `nodeseed open --replace`"
+        }
+        _ => {
+            "the cluster's servers refill an emptied seed, and `nodeseed apply` moves them to a new one; if they are \
+             lost, run `nodeseed restore`"
+        }
+    };
     Problem::new(cause, fix).into()
 }

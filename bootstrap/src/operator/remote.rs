@@ -1,4 +1,4 @@
-//! A cluster as the operator reaches it: through its seed.
+//! A cluster as the operator reaches it: through its seed, or failing that, in another way.
 
 use super::admin::Admin;
 use super::change;
@@ -6,33 +6,46 @@ use super::directory::ClusterDir;
 use super::opening::{self, Found, OPENED_FORMAT, Opened};
 use super::overview::Overview;
 use super::vetting;
+use super::{last_seed, logins};
 use crate::documents::ThisMachine;
 use crate::documents::directory::SPEC_FILE;
 use crate::host::write_atomically;
+use crate::keeper::record_cache;
+use crate::kube::Api;
 use crate::log::say;
 use crate::seed::{Seed, SeedClient, SeedError};
 use crate::{distro, net};
+use anyhow::bail;
 use anyhow::{Context, Result};
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 use nodeseed_core::model::records;
 use nodeseed_core::problem::{BadInput, Problem};
 use nodeseed_protocol::{Contents, Keyring, State, View, text};
+use nodeseed_protocol::{Record, Role, Subject};
 use serde_json::Value;
 use std::io::ErrorKind;
+use std::path::PathBuf;
+use std::time::Duration;
+use tokio::time::timeout;
 
 /// Fit for git, and meant for it: a checkout without it could open an emptied seed.
 const OPENED_FILE: &str = "opened.json";
+/// A kubeconfig may be that of an earlier cluster, whose machines are off.
+const GLANCE: Duration = Duration::from_secs(3);
 
 pub(crate) struct Remote {
     pub dir: ClusterDir,
     pub seed: SeedClient,
     keys: Keyring,
+    /// In place of the usual ones.
+    pub kubeconfig: Option<PathBuf>,
 }
 
 impl Remote {
     pub(crate) fn new(dir: ClusterDir) -> Result<Self> {
-        let seed = SeedClient::new(dir.seed_url(), &dir.seed_pins(), dir.root.id(), dir.root.admin_bearer())?;
-        let seed = seed.falling_back_to(dir.spec.seed.as_ref().map_or(&[], |seed| &seed.fallback_urls));
-        Ok(Self { seed, keys: dir.keyring(), dir })
+        let seed = SeedClient::at(&dir.seed_location(), dir.root.id(), dir.root.admin_bearer())?;
+        Ok(Self { seed, keys: dir.keyring(), dir, kubeconfig: None })
     }
 
     /// Must come before `open`.
@@ -47,6 +60,10 @@ impl Remote {
     /// Returns the state in which it leaves the cluster.
     pub(crate) async fn open(&self, replace: bool) -> Result<State> {
         let earlier = self.opened()?;
+        let is_closed = self.seed.view(None).await.is_ok_and(|view| view.state == State::Closed);
+        if is_closed && !replace && self.runs_elsewhere().await {
+            bail!(self.runs_without_seed());
+        }
         let remember = |opened: &Opened| self.remember(opened);
         let state =
             opening::open(&self.seed, &self.keys, &self.dir.spec, earlier.as_ref(), replace, remember)
@@ -97,6 +114,9 @@ impl Remote {
     /// Also notes in the directory that the cluster is established.
     async fn view(&self) -> Result<View, SeedError> {
         let view = self.seed.view(None).await?;
+        if Found::of(&view, &self.keys).is_ok_and(|found| found.state == State::Established) {
+            last_seed::note(&self.dir.path, self.dir.seed_location());
+        }
         if let Ok(Some(earlier)) = self.opened()
             && let Some(news) = Found::of(&view, &self.keys).ok().and_then(|found| found.news_for(&earlier))
         {
@@ -116,7 +136,69 @@ impl Remote {
     }
 
     pub(crate) async fn admin(&self) -> Result<Admin> {
-        Admin::new(&self.view().await?.records, &self.keys.server)
+        let view = self.view().await;
+        if let Some(view) =
+            view.as_ref().ok().filter(|view| Subject::Kubeconfig.find(&view.records).is_some())
+        {
+            return Admin::new(&view.records, &self.keys.server);
+        }
+        match (self.admin_elsewhere().await, view) {
+            (Some(admin), _) => Ok(admin),
+            (None, Err(error)) => Err(error.into()),
+            (None, Ok(_)) => Err(self.not_found().into()),
+        }
+    }
+
+    /// By the records at the last seed, or by those in the cluster, which one of the user's kubeconfigs may read.
+    async fn admin_elsewhere(&self) -> Option<Admin> {
+        let (root, own) = (&self.dir.root, self.dir.seed_location());
+        let checked = async |records: Vec<Record>| {
+            let admin = Admin::new(&records, &self.keys.server)?;
+            admin.check_api().await.map(|()| admin)
+        };
+        let last = last_seed::read(&self.dir.path).filter(|last| *last != own).map(async |last| {
+            checked(SeedClient::at(&last, root.id(), root.admin_bearer())?.view(None).await?.records).await
+        });
+        let logins =
+            logins::of(&self.dir.spec.name, self.kubeconfig.as_deref()).into_iter().map(async |login| {
+                let cache = record_cache::get(&Api::new(&login)?, Role::Server).await?;
+                checked(cache.context("it holds no records")?.records).await
+            });
+        let ways = last.map(FutureExt::boxed_local).into_iter().chain(logins.map(FutureExt::boxed_local));
+        let mut tries = FuturesUnordered::from_iter(ways);
+        while let Some(tried) = tries.next().await {
+            if let Ok(admin) = tried {
+                return Some(admin);
+            }
+        }
+        None
+    }
+
+    async fn runs_elsewhere(&self) -> bool {
+        timeout(GLANCE, self.admin_elsewhere()).await.is_ok_and(|admin| admin.is_some())
+    }
+
+    fn runs_without_seed(&self) -> Problem {
+        Problem::new(
+            format!("the cluster runs, but the seed at {} does not have it", self.dir.seed_url()),
+            "if the seed is new, `nodeseed apply` moves the cluster to it; if it was emptied, the servers refill it",
+        )
+    }
+
+    fn not_found(&self) -> Problem {
+        match self.opened() {
+            Ok(Some(Opened { established: true, .. })) => Problem::new(
+                "the seed does not have the cluster, and no kubeconfig here reaches it",
+                "if the seed was emptied, wait for the servers to refill it; if it is new, run `nodeseed apply` with \
+                 an admin's --kubeconfig",
+            ),
+            _ => Problem::new("the cluster is not established", "`nodeseed up` opens it, and waits for it"),
+        }
+    }
+
+    /// For a seed that answers, and has no established cluster.
+    pub(crate) async fn why_no_cluster(&self) -> Problem {
+        if self.runs_elsewhere().await { self.runs_without_seed() } else { self.not_found() }
     }
 
     pub(crate) async fn overview(&self) -> Result<Overview> {

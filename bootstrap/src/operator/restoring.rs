@@ -9,6 +9,7 @@ use crate::log::say;
 use crate::sealing;
 use crate::seed::Seed;
 use anyhow::{Context, Result, bail, ensure};
+use nodeseed_core::model::access::Holders;
 use nodeseed_core::model::activity::Activity;
 use nodeseed_core::model::backup::{About, BackupId, Manifest, Server};
 use nodeseed_core::model::cluster_state::parse_spec;
@@ -18,6 +19,7 @@ use nodeseed_core::problem::{BadInput, Problem};
 use nodeseed_core::rules::restore::{may_order, misfit};
 use nodeseed_core::spec::Place;
 use nodeseed_protocol::View;
+use nodeseed_protocol::random_id;
 use serde_json::json;
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -166,7 +168,8 @@ pub(crate) async fn plan(
     let nothing = || {
         Problem::new(
             "there is nothing to restore from: no store has a good backup, and the seed knows no cluster",
-            "name a copy with `--from FILE`; if a server survives, start it, and it refills the seed",
+            "name a copy with `--from FILE`; if a server survives, start it, and it refills the seed; only if all is \
+ lost for good, `nodeseed open --replace` creates a new cluster",
         )
     };
     let cluster = backup.as_ref().map(|(manifest, _)| manifest.cluster.as_str());
@@ -203,6 +206,11 @@ pub(crate) async fn plan(
     {
         bail!(problem);
     }
+    if current.is_none() {
+        // Whoever has been revoked since the backup would be let in again.
+        base.orders.holders = Holders { operator: Some(random_id()[..8].into()), ..Holders::default() };
+    }
+    remote.dir.note_move(&ran, &mut base.orders);
     // The seed and the stores may have moved. Any other change waits for `apply`.
     (base.spec["seed"], base.spec["generations"]) = (json!(spec.seed), json!(spec.generations));
     base.spec["backup"] = json!(spec.backup);

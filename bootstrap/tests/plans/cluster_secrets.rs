@@ -70,6 +70,7 @@ fn status_notes_in_each_form_that_its_secrets_are_not_encrypted() {
     let cache: RecordCache =
         slot(include_str!("format-1/nodeseed-servers.json")).read_clear().unwrap().unwrap();
     let view = View {
+        inbox: Default::default(),
         tag: String::new(),
         store_id: String::new(),
         state: State::Established,

@@ -80,6 +80,7 @@ fn heard(role: Role, name: &str, address: u8, cluster: &str, age_seconds: u64) -
 fn status_counts_only_live_servers_of_this_cluster() {
     let records = established(1);
     let view = View {
+        inbox: Default::default(),
         tag: String::new(),
         store_id: String::new(),
         state: State::Established,

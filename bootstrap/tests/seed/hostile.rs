@@ -39,7 +39,16 @@ fn ours(revision: u64) -> Vec<Record> {
 fn view(state: State, records: &[Record]) -> View {
     let slot = Some(Statement::seal(&keys().agent, &NodeKey::generate(), Purpose::Joining, b"{}"));
     let (tag, store_id, founder) = (random_id(), "store".into(), Some("$(evil)".into()));
-    View { tag, store_id, state, era: 99, founder, records: records.to_vec(), slot }
+    View {
+        inbox: Default::default(),
+        tag,
+        store_id,
+        state,
+        era: 99,
+        founder,
+        records: records.to_vec(),
+        slot,
+    }
 }
 
 /// Sets of records in which something that `role` reads is not what the cluster wrote. Each claims to be news.

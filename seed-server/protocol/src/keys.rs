@@ -253,6 +253,45 @@ impl fmt::Debug for RoleKey {
     }
 }
 
+/// Stands in user-data where a role's key would. It names the cluster and checks its signatures, and is no secret.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PublicKey {
+    root: [u8; 8],
+    pub verifier: Verifier,
+}
+
+pub const PUBLIC_PREFIX: &str = "nsk1-public-";
+
+impl PublicKey {
+    pub fn of(key: &RoleKey) -> Self {
+        Self { root: key.root, verifier: key.verifier }
+    }
+
+    pub fn root_id(&self) -> String {
+        hex::encode(self.root)
+    }
+}
+
+impl FromStr for PublicKey {
+    type Err = KeyError;
+
+    fn from_str(text: &str) -> Result<Self, KeyError> {
+        let text = text.trim().to_ascii_lowercase();
+        if !text.starts_with(PUBLIC_PREFIX) {
+            return Err(KeyError::Kind(PUBLIC_PREFIX));
+        }
+        let bytes = decode::<40>(PUBLIC_PREFIX, &text)?;
+        let verifier = VerifyingKey::from_bytes(&array(&bytes[8..])).map_err(|_| KeyError::Damaged)?;
+        Ok(Self { root: array(&bytes[..]), verifier: Verifier(verifier) })
+    }
+}
+
+impl fmt::Display for PublicKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&encode(PUBLIC_PREFIX, &[&self.root[..], self.verifier.0.as_bytes()].concat()))
+    }
+}
+
 /// A public key, written as hex.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Verifier(pub(crate) VerifyingKey);

@@ -2,6 +2,7 @@
 //! founding. There is no I/O here.
 
 mod continuity;
+mod exchange;
 mod keys;
 mod record;
 mod rules;
@@ -11,6 +12,7 @@ pub mod text;
 mod wire;
 
 pub use continuity::*;
+pub use exchange::*;
 pub use keys::*;
 pub use record::*;
 pub use rules::*;

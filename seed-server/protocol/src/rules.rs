@@ -162,7 +162,7 @@ impl Cluster {
         let signatures: Vec<&str> = records.iter().map(|record| record.signature.as_str()).collect();
         let summary = serde_json::json!([store_id, state, edition, founder, signatures, slot]);
         let tag = sha256_hex(summary.to_string())[..32].to_owned();
-        View { tag, store_id: store_id.into(), state, era: edition.era, founder, records, slot }
+        View { tag, store_id: store_id.into(), state, era: edition.era, founder, records, slot, inbox: None }
     }
 
     fn apply(

@@ -6,7 +6,7 @@ use ed25519_dalek::{Signer, SigningKey};
 use serde::{Deserialize, Serialize};
 
 /// It counts only for the `subject` that it was signed for.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Signed {
     pub text: String,
@@ -18,10 +18,18 @@ pub struct Signed {
 impl Signed {
     /// An agents' key signs nothing.
     pub fn new(subject: &str, text: String, node: Option<&NodeKey>, role: &RoleKey) -> Self {
+        Self::by(subject, text, node, role.signer())
+    }
+
+    pub fn by_node(subject: &str, text: String, node: &NodeKey) -> Self {
+        Self::by(subject, text, Some(node), None)
+    }
+
+    fn by(subject: &str, text: String, node: Option<&NodeKey>, server: Option<SigningKey>) -> Self {
         let unsigned = Self { text, node_key: node.map(NodeKey::public), by_node: None, by_server: None };
         let message = unsigned.message(subject);
         let sign = |key: SigningKey| hex::encode(key.sign(message.as_bytes()).to_bytes());
-        Self { by_node: node.map(NodeKey::signer).map(sign), by_server: role.signer().map(sign), ..unsigned }
+        Self { by_node: node.map(NodeKey::signer).map(sign), by_server: server.map(sign), ..unsigned }
     }
 
     fn message(&self, subject: &str) -> String {

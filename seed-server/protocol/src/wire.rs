@@ -1,6 +1,6 @@
 //! The JSON under `/v1/clusters/{rootId}`. These types ignore unknown fields and only grow.
 
-use crate::{Edition, Record, Statement};
+use crate::{Edition, Inbox, Record, Statement};
 use serde::{Deserialize, Serialize};
 
 /// The longest that `GET /v1/clusters/{rootId}?seen=TAG&wait=SECONDS` holds a request.
@@ -124,7 +124,7 @@ pub enum State {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct View {
-    /// Changes whenever anything else here does.
+    /// Changes whenever anything else here does, but for the inbox.
     pub tag: String,
     pub store_id: String,
     pub state: State,
@@ -133,6 +133,9 @@ pub struct View {
     pub founder: Option<String>,
     pub records: Vec<Record>,
     pub slot: Option<Statement>,
+    /// Only if the query named a node.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inbox: Option<Inbox>,
 }
 
 /// The answer to `GET /v1/clusters/{rootId}/nodes`. Nodes `POST` a `Statement` there.

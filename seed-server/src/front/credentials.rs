@@ -3,6 +3,7 @@
 use super::gate::Seat;
 use super::refused::Refused;
 use super::routes::App;
+use crate::hosted::Hosted;
 use crate::seed::{Access, refusal};
 use axum::extract::FromRequestParts;
 use axum::http::header::AUTHORIZATION;
@@ -35,9 +36,7 @@ impl FromRequestParts<Arc<App>> for Admitted {
     type Rejection = Refused;
 
     async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self, Refused> {
-        let root_id = parts.uri.path().split('/').nth(3).unwrap_or_default().to_owned();
-        let seat = parts.extensions.get::<Arc<Seat>>().expect("the listener seats every connection");
-        let address = forwarded_for(parts).filter(|_| app.behind_proxy).unwrap_or(seat.address);
+        let (root_id, seat, address) = origin(parts, app);
         let bearer_hash = bearer(parts).map(sha256_hex).unwrap_or_default();
         let Some(access) = app.seed.authenticate(&root_id, &bearer_hash) else {
             return Err(match app.failures.count(address, Instant::now()) {
@@ -57,6 +56,31 @@ impl FromRequestParts<Arc<App>> for Admitted {
         app.seed.backend.condition.borrow().allows_serving()?;
         Ok(Self { access, address, bearer_hash })
     }
+}
+
+/// A request on a route that needs no key. Its connection stays a stranger's.
+pub struct Stranger {
+    pub root_id: String,
+    pub cluster: Arc<Hosted>,
+    pub address: IpAddr,
+}
+
+impl FromRequestParts<Arc<App>> for Stranger {
+    type Rejection = Refused;
+
+    async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self, Refused> {
+        let (root_id, _, address) = origin(parts, app);
+        let cluster = app.seed.hosted(&root_id).ok_or_else(|| refusal(Unauthorized, UNKNOWN))?;
+        app.seed.backend.condition.borrow().allows_serving()?;
+        Ok(Self { root_id, cluster, address })
+    }
+}
+
+/// The root id that it is for, its connection's seat, and its sender's address.
+fn origin<'a>(parts: &'a Parts, app: &App) -> (String, &'a Seat, IpAddr) {
+    let root_id = parts.uri.path().split('/').nth(3).unwrap_or_default().to_owned();
+    let seat = parts.extensions.get::<Arc<Seat>>().expect("the listener seats every connection");
+    (root_id, seat, forwarded_for(parts).filter(|_| app.behind_proxy).unwrap_or(seat.address))
 }
 
 fn bearer(parts: &Parts) -> Option<&str> {

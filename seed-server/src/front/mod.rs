@@ -2,6 +2,7 @@
 
 mod backup_routes;
 mod credentials;
+mod exchange_routes;
 mod failures;
 mod gate;
 mod listener;

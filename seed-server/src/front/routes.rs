@@ -10,7 +10,7 @@ use crate::config::Fixed;
 use crate::hosted::Room;
 use crate::limits::{ACTION_BYTES, BODY_TIME, RETURNS_PER_SECOND, STATUS_BYTES};
 use crate::metrics::{self, Counted, METRICS};
-use crate::seed::{Seed, refusal};
+use crate::seed::{Access, Seed, refusal};
 use axum::body::{Body, HttpBody};
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Query, State};
@@ -21,7 +21,7 @@ use axum::routing::{get, post};
 use axum::{Json, Router};
 use futures_util::TryStreamExt;
 use nodeseed_protocol::RefusalKind::{Forbidden, Malformed, NotFound, TooLarge, Unavailable};
-use nodeseed_protocol::{Accepted, Caller, LONGEST_WAIT_SECONDS};
+use nodeseed_protocol::{Accepted, Caller, Inbox, LONGEST_WAIT_SECONDS, Refusal};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -30,7 +30,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 use tokio::time::timeout;
 
-const FRESH_JSON: [(HeaderName, &str); 2] = [(CONTENT_TYPE, "application/json"), (CACHE_CONTROL, "no-store")];
+pub(super) const FRESH_JSON: [(HeaderName, &str); 2] =
+    [(CONTENT_TYPE, "application/json"), (CACHE_CONTROL, "no-store")];
 /// Room for a status comes only as others go silent.
 const FULL_RETRY_SECONDS: u64 = 60;
 
@@ -39,7 +40,7 @@ pub(super) struct App {
     pub backups: Backups,
     pub failures: Failures,
     pub behind_proxy: bool,
-    stopping: Stopping,
+    pub stopping: Stopping,
     sent_away: AtomicU64,
 }
 
@@ -66,7 +67,8 @@ pub fn routers(seed: Arc<Seed>, fixed: &Fixed, stopping: Stopping) -> [Router; 2
         .route("/v1/clusters/{root_id}", get(view))
         .route("/v1/clusters/{root_id}/actions", post(act))
         .route("/v1/clusters/{root_id}/nodes", get(nodes).post(hear))
-        .merge(super::backup_routes::router());
+        .merge(super::backup_routes::router())
+        .merge(super::exchange_routes::router());
     [main, monitor].map(|router| {
         router
             .fallback(async || Refused::from(refusal(NotFound, "there is no such route")))
@@ -90,9 +92,23 @@ async fn ready(State(app): Shared) -> Result<Json<Value>, Refused> {
 }
 
 #[derive(Deserialize)]
-struct Poll {
+pub(super) struct Poll {
     seen: Option<String>,
     wait: Option<u64>,
+    /// Whose inbox comes with the view.
+    node: Option<String>,
+    /// The tag that this inbox had.
+    #[serde(default)]
+    heard: String,
+}
+
+impl Poll {
+    /// With how long it may be held.
+    pub(super) fn of(query: Result<Query<Self>, QueryRejection>) -> Result<(Self, Duration), Refused> {
+        let Query(poll) = query.or(Err(refusal(Malformed, "the query is not seen=TAG&wait=SECONDS")))?;
+        let wait = Duration::from_secs(poll.wait.unwrap_or(u64::MAX).min(LONGEST_WAIT_SECONDS));
+        Ok((poll, wait))
+    }
 }
 
 async fn view(
@@ -100,8 +116,13 @@ async fn view(
     admitted: Admitted,
     poll: Result<Query<Poll>, QueryRejection>,
 ) -> Result<Response, Refused> {
-    let Query(poll) = poll.or(Err(refusal(Malformed, "the query is not seen=TAG&wait=SECONDS")))?;
-    let wait = Duration::from_secs(poll.wait.unwrap_or(u64::MAX).min(LONGEST_WAIT_SECONDS));
+    let ((poll, wait), access) = (Poll::of(poll)?, &admitted.access);
+    let mail = async {
+        match &poll.node {
+            Some(node) => access.cluster.views.pending.await_inbox(access.caller, node, &poll.heard).await,
+            None => std::future::pending().await,
+        }
+    };
     let mut page = admitted.access.cluster.views.subscribe(admitted.access.caller);
     let mut come_back = None;
     if Some(&page.borrow_and_update().tag) == poll.seen.as_ref() {
@@ -109,6 +130,7 @@ async fn view(
             (Counted::new(&METRICS.waiters), app.seed.backend.condition.subscribe());
         tokio::select! {
             _ = timeout(wait, page.changed()) => {}
+            () = mail => {}
             _ = condition.wait_for(|condition| condition.allows_serving().is_err()) => {}
             () = stopped(&app.stopping) => {
                 let seconds = app.sent_away.fetch_add(1, Ordering::Relaxed) / RETURNS_PER_SECOND;
@@ -117,10 +139,26 @@ async fn view(
         }
         condition.borrow().allows_serving()?;
     }
+    let inbox = inbox(&app, access, poll.node.clone()).await?;
     // In this order: records that came with a new key must not go to the old one.
-    let json = page.borrow().json.clone();
+    let mut json = page.borrow().json.clone();
     admitted.check_again(&app)?;
+    if let Some(inbox) = inbox {
+        json = [format!(r#"{{"inbox":{},"#, json!(inbox)).as_bytes(), &json[1..]].concat().into();
+    }
     Ok((FRESH_JSON, come_back, json).into_response())
+}
+
+/// None if it is empty, so that all such waiters share one page.
+async fn inbox(app: &App, access: &Access, node: Option<String>) -> Result<Option<Inbox>, Refused> {
+    let (pending, root_id) = (&access.cluster.views.pending, access.config.id.clone());
+    let Some(node) = node else { return Ok(None) };
+    let (tag, mut requests) = (pending.inbox_tag(access.caller, &node), Vec::new());
+    if pending.has_requests(&node) {
+        let waiting = app.seed.backend.run(move |store| store.requests_for(&root_id, &node)).await?;
+        requests.extend(waiting.into_iter().map(|exchange| exchange.question));
+    }
+    Ok((!tag.is_empty()).then_some(Inbox { tag, requests }))
 }
 
 async fn act(State(app): Shared, admitted: Admitted, body: Body) -> Result<Json<Accepted>, Refused> {
@@ -145,17 +183,27 @@ async fn nodes(State(app): Shared, admitted: Admitted) -> Result<Response, Refus
     Ok((FRESH_JSON, Body::from_stream(app.seed.nodes(admitted.access).await?)).into_response())
 }
 
-async fn read<T: DeserializeOwned>(
+pub(super) async fn read<T: DeserializeOwned>(
     admitted: &Admitted,
     body: Body,
     limit: usize,
 ) -> Result<(T, Room), Refused> {
-    let too_large = || refusal(TooLarge, format!("the body must come whole, in at most {limit} bytes"));
+    let room = admitted.access.cluster.room_for_body(admitted.access.caller, length(&body, limit)?).await?;
+    Ok((parse(body, limit).await?, room))
+}
+
+fn too_large(limit: usize) -> Refusal {
+    refusal(TooLarge, format!("the body must come whole, in at most {limit} bytes"))
+}
+
+fn length(body: &Body, limit: usize) -> Result<usize, Refusal> {
     let length = body.size_hint().exact().unwrap_or(limit as u64);
-    if length > limit as u64 {
-        return Err(too_large().into());
-    }
-    let room = admitted.access.cluster.room_for_body(admitted.access.caller, length as usize).await?;
+    if length > limit as u64 { Err(too_large(limit)) } else { Ok(length as usize) }
+}
+
+pub(super) async fn parse<T: DeserializeOwned>(body: Body, limit: usize) -> Result<T, Refused> {
+    length(&body, limit)?;
+    let too_large = || too_large(limit);
     let too_slow = |_| {
         Refused::from(refusal(Unavailable, format!("the body must come within {BODY_TIME:?}")))
             .with_status(StatusCode::REQUEST_TIMEOUT)
@@ -169,5 +217,5 @@ async fn read<T: DeserializeOwned>(
     let garbled = |error: serde_json::Error| {
         refusal(Malformed, format!("the body is not understood: {:.200}", error.to_string()))
     };
-    Ok((serde_json::from_slice(&bytes).map_err(garbled)?, room))
+    Ok(serde_json::from_slice(&bytes).map_err(garbled)?)
 }

@@ -1,6 +1,7 @@
 //! What the seed keeps, in SQL that both SQLite and PostgreSQL speak.
 
 mod engine;
+mod exchanges;
 mod postgres;
 mod postgres_connection;
 mod recovery;
@@ -17,6 +18,7 @@ use nodeseed_protocol::{Cluster, Continuity, Phase, random_id};
 use tokio::sync::mpsc;
 
 pub use engine::{Event, Moment};
+pub use exchanges::{Entry, Standing, Write, objection};
 pub use statuses::Kept;
 pub use thread::StoreThread;
 

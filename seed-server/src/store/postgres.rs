@@ -13,7 +13,7 @@ use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Client, Row, SimpleQueryMessage};
 
 /// The n-th brings format n - 1 to format n. One that has been released never changes.
-const MIGRATIONS: [&str; 2] = [
+const MIGRATIONS: [&str; 3] = [
     r#"
     CREATE TABLE store (id TEXT NOT NULL, format BIGINT NOT NULL);
     CREATE TABLE clusters (root_id TEXT PRIMARY KEY, state TEXT NOT NULL);
@@ -34,6 +34,21 @@ const MIGRATIONS: [&str; 2] = [
     ALTER TABLE store ADD writes BIGINT NOT NULL DEFAULT 0, ADD place TEXT NOT NULL DEFAULT '',
         ADD boot TEXT NOT NULL DEFAULT '';
 ",
+    "
+    CREATE TABLE exchanges (
+        root_id TEXT NOT NULL,
+        topic TEXT NOT NULL,
+        id TEXT NOT NULL,
+        node_id TEXT NOT NULL,
+        source TEXT NOT NULL,
+        standing TEXT NOT NULL,
+        stored_ms BIGINT NOT NULL,
+        expires_ms BIGINT NOT NULL,
+        question TEXT NOT NULL,
+        answer TEXT NOT NULL,
+        PRIMARY KEY (root_id, topic, id)
+    );
+",
 ];
 
 /// Which database this is, and when its server started. A promotion or a point-in-time recovery begins a new
@@ -44,7 +59,12 @@ const SERVER: &str = "
               (SELECT oid FROM pg_database WHERE datname = current_database())),
     extract(epoch FROM pg_postmaster_start_time()), pg_is_in_recovery()
 ";
-const VERSIONS: &str = "(SELECT string_agg(root_id || ':' || xmin, ' ') FROM clusters)";
+const VERSIONS: &str = "
+    (SELECT string_agg(root_id || ':' || version, ' ') FROM (
+        SELECT root_id, xmin::text AS version FROM clusters
+        UNION ALL SELECT root_id, count(*) || '-' || sum(stored_ms) FROM exchanges GROUP BY root_id
+    ) AS versions)
+";
 /// A pooler may drop the word of other replicas, so a transaction now and then also looks for what has changed.
 const COMPARE_EVERY: Duration = Duration::from_secs(1);
 

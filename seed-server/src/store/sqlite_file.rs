@@ -10,7 +10,7 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::Path;
 
 /// The n-th brings format n - 1 to format n. One that has been released never changes.
-const MIGRATIONS: [&str; 3] = [
+const MIGRATIONS: [&str; 4] = [
     "
     CREATE TABLE store (id TEXT NOT NULL) STRICT;
     CREATE TABLE clusters (root_id TEXT PRIMARY KEY, state TEXT NOT NULL) STRICT;
@@ -34,6 +34,21 @@ const MIGRATIONS: [&str; 3] = [
     ALTER TABLE store ADD COLUMN writes INTEGER NOT NULL DEFAULT 0;
     ALTER TABLE store ADD COLUMN place TEXT NOT NULL DEFAULT '';
     ALTER TABLE store ADD COLUMN boot TEXT NOT NULL DEFAULT '';
+",
+    "
+    CREATE TABLE exchanges (
+        root_id TEXT NOT NULL,
+        topic TEXT NOT NULL,
+        id TEXT NOT NULL,
+        node_id TEXT NOT NULL,
+        source TEXT NOT NULL,
+        standing TEXT NOT NULL,
+        stored_ms INTEGER NOT NULL,
+        expires_ms INTEGER NOT NULL,
+        question TEXT NOT NULL,
+        answer TEXT NOT NULL,
+        PRIMARY KEY (root_id, topic, id)
+    ) STRICT;
 ",
 ];
 const FORMAT: i64 = MIGRATIONS.len() as i64;

@@ -69,9 +69,10 @@ impl Store {
         })
     }
 
-    /// Also those of clusters that are no longer served.
-    pub fn drop_expired_statuses(&mut self) -> Result<()> {
+    /// And expired exchanges. Also those of clusters that are no longer served.
+    pub fn drop_expired(&mut self) -> Result<()> {
         self.transaction(Some(HOUSEKEEPING), |engine, moment| {
+            engine.query("DELETE FROM exchanges WHERE expires_ms <= $1", &[(moment.now_ms as i64).into()])?;
             let limit = moment.now_ms as i64 - STATUS_KEPT_MS;
             engine.query("DELETE FROM nodes WHERE heard_ms <= $1", &[limit.into()]).map(drop)
         })

@@ -40,6 +40,7 @@ fn command(name: &str, args: &[String]) -> Result<()> {
         "server" => block_on(service(Role::Server, args)),
         "agent" => block_on(service(Role::Agent, args)),
         "token" => block_on(token_command::run(args)),
+        "secrets-encrypt" => block_on(token_command::secrets_encrypt(args)),
         "kubectl" => kubectl(args),
         daemons::WRAPPER => daemons::exec_tied_to_parent(args),
         other => bail!("the k3s double has no command {other}"),

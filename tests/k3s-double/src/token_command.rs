@@ -1,4 +1,4 @@
-//! `k3s token`.
+//! `k3s token` and `k3s secrets-encrypt`.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -74,6 +74,23 @@ pub async fn run(args: &[String]) -> Result<()> {
         _ => bail!("usage: k3s token create|delete|generate|list|rotate"),
     }
     Ok(())
+}
+
+/// Only the three steps with a restart of every server after each.
+pub async fn secrets_encrypt(args: &[String]) -> Result<()> {
+    let (words, options) = parse(args)?;
+    let [stage @ ("prepare" | "rotate" | "reencrypt")] = words[..] else {
+        bail!("usage: k3s secrets-encrypt prepare|rotate|reencrypt");
+    };
+    let server = PathBuf::from(options.get("data-dir").unwrap_or(&DEFAULT_DATA_DIR)).join("server");
+    let url = options.get("server").unwrap_or(&"https://127.0.0.1:6443");
+    let password = token::server_password(files::read(server.join("token"))?.trim())?;
+    let supervisor = Client::new(url, &files::read(server.join("tls/server-ca.crt"))?, None)?;
+    supervisor
+        .logged_in("server", Secret::Password(password))
+        .post("/v1-k3s/encrypt/config", &json!({"stage": stage}))
+        .await
+        .map(drop)
 }
 
 fn generate() -> String {

@@ -76,6 +76,11 @@ impl Node {
         self.power_cut()
     }
 
+    /// It is on, and its init has shut everything down.
+    pub(crate) fn has_ended(&self) -> bool {
+        self.state().boot.as_mut().is_some_and(Boot::has_ended)
+    }
+
     pub fn is_on(&self) -> bool {
         self.state().boot.is_some()
     }

@@ -42,6 +42,10 @@ impl Boot {
         Ok(Self { nspawn, cgroup, init: None })
     }
 
+    pub(crate) fn has_ended(&mut self) -> bool {
+        !self.nspawn.is_running()
+    }
+
     pub(crate) fn nspawn(&self) -> u32 {
         self.nspawn.id()
     }

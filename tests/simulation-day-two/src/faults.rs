@@ -29,6 +29,9 @@ pub enum Fault {
     Remove,
     Leave,
     Renew,
+    Reboot,
+    Patch,
+    NewKey,
 }
 
 impl Fault {
@@ -39,7 +42,7 @@ impl Fault {
             CrashAtWrite | PausedKeeper | LostReply | StaleRead => 80,
             Apply | Renew | Resume => 40,
             PowerCut | Partition | HeldPod | SuspendedMachine | UpgradedNodeseed => 15,
-            Remove | Leave | DeletedNode | NewAddress => 10,
+            Reboot | Patch | NewKey | Remove | Leave | DeletedNode | NewAddress => 10,
             MassPartition | Death | Reimage | NewServer => 5,
         }
     }
@@ -60,8 +63,9 @@ impl World {
         (self.machines[index].process, self.machines[index].idle_until) = (Process::default(), self.now + 2);
     }
 
-    fn cut_power(&mut self, index: usize, until: Seconds) {
+    pub fn cut_power(&mut self, index: usize, until: Seconds) {
         let machine = &mut self.machines[index];
+        machine.boots += 1;
         (machine.process, machine.off_until, machine.registers) =
             (Process::default(), machine.off_until.max(until), true);
     }
@@ -116,6 +120,9 @@ impl World {
             Resume if has_api => self.resume(),
             Remove if has_api => self.remove(index),
             Leave => self.ask_to_leave(index),
+            Reboot if has_api => self.order_reboots(index),
+            Patch => (self.machines[index].wants_reboot, self.machines[index].process.next_look) = (true, 0),
+            NewKey if has_api => self.order_new_key(),
             Renew => (self.machines[index].renews, self.machines[index].process.next_look) = (true, 0),
             _ => {}
         }

@@ -51,6 +51,7 @@ impl World {
     }
 
     pub fn become_member(&mut self, index: usize, identity: Identity) {
+        self.machines[index].secret_keys = self.keys_in_ticket();
         let (id, machine) = (self.new_number(), &mut self.machines[index]);
         let Some(records) = machine.records.clone() else { return };
         if machine.is_server() {

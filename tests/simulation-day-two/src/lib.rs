@@ -5,6 +5,7 @@ mod api;
 mod etcd;
 mod faults;
 mod hostile;
+mod jobs;
 mod joining;
 mod keeper;
 mod member;

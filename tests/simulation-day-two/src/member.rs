@@ -25,6 +25,8 @@ pub fn member<'a>(machine: &'a Machine, records: &'a Records) -> Member<'a> {
         expires: None,
         renewal: if machine.renews { Renewal::Due } else { Renewal::In(Duration::MAX) },
         has_pod_network: true,
+        reboots: machine.wants_reboot && !machine.is_released,
+        keys: (machine.is_server() && !machine.is_released).then(|| machine.secret_keys.clone()),
     }
 }
 
@@ -40,6 +42,7 @@ impl World {
         match self.machines[index].journal.stage {
             Stage::Blank => self.join(index),
             Stage::Wiping => self.wipe(index),
+            Stage::Updating { .. } if self.machines[index].journal.job.is_some() => self.do_job(index),
             Stage::Updating { .. } => self.take_turn(index),
             Stage::Member { settled: false }
                 if self.reaches_api(index) && self.api.nodes().contains_key(self.machines[index].name) =>
@@ -184,7 +187,12 @@ impl World {
             turns::has_budget(&self.api.state.roster, machine.name, machine.journal.sequence)
                 && turns::may_stop(self.etcd_seen_by(index).as_deref(), machine.name, !keeps_spec, stops_etcd)
         };
-        let is_unsafe = matches!(task, Task::TakeTurn { keeps_spec, .. } if self.machines[index].is_server() && !is_safe(keeps_spec));
+        let is_unsafe = self.machines[index].is_server()
+            && match task {
+                Task::TakeTurn { keeps_spec, .. } => !is_safe(keeps_spec),
+                Task::Work(_) => !is_safe(false),
+                _ => false,
+            };
         let machine = &mut self.machines[index];
         if !is_unsafe {
             machine.process.turn_doubts.clear();
@@ -200,13 +208,16 @@ impl World {
                 (machine.journal, machine.process.next_look) = (turns::skip(&machine.journal, known), 0)
             }
             Task::TakeTurn { renews, keeps_spec } if !is_unsafe => self.begin_turn(index, renews, keeps_spec),
-            Task::TakeTurn { .. } if machine.process.turn_doubts.is_certain(Doubt::UnsafeTurn, instant) => {
+            Task::Work(job) if !is_unsafe => self.begin_job(index, job),
+            Task::TakeTurn { .. } | Task::Work(_)
+                if machine.process.turn_doubts.is_certain(Doubt::UnsafeTurn, instant) =>
+            {
                 machine.journal = turns::skip(&machine.journal, 0);
                 self.count("event: turn given back");
             }
             Task::Rest => machine.process.assurance = Some(Assurance::new(records.edition, &records.orders)),
             Task::Report => self.report(index, records, own),
-            Task::TakeTurn { .. } | Task::Watch | Task::Stay(_) => {}
+            Task::TakeTurn { .. } | Task::Work(_) | Task::Watch | Task::Stay(_) => {}
         }
     }
 

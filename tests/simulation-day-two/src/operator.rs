@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use std::collections::BTreeSet;
 
 impl World {
-    fn change_state(&mut self, edit: impl FnOnce(&mut ClusterState)) {
+    pub fn change_state(&mut self, edit: impl FnOnce(&mut ClusterState)) {
         let was_inherited = self.api.state.roster.is_inherited;
         self.api.state.roster.is_inherited |= self.api.has_clear;
         edit(&mut self.api.state);

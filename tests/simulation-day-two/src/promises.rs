@@ -3,6 +3,7 @@
 use crate::world::{MINUTE, Records, Seconds, World, content};
 use nodeseed_core::model::cluster_state::ClusterState;
 use nodeseed_core::model::journal::Stage;
+use nodeseed_core::model::roster::{Entry, Turn};
 use nodeseed_core::rules::keeper::live_servers;
 use nodeseed_core::rules::member::Clearing;
 use nodeseed_core::rules::rollout::{Verdict, judge};
@@ -18,6 +19,9 @@ pub enum Promise {
     NothingUnasked,
     NothingIsForgotten,
     RenewalsNeedNoOperator,
+    /// While one node is away for a reboot, no other begins one but for its batch.
+    RebootsWait,
+    SecretsStayReadable,
     Converges,
 }
 
@@ -153,6 +157,15 @@ impl World {
             }) {
                 (machine.permits.turn, machine.permits.granted_at) = (true, now);
             }
+            let reboots =
+                |entry: &Entry| entry.is_granted() && entry.turn.as_ref().is_some_and(Turn::reboots);
+            let is_away = |(name, other): (&String, &Entry)| {
+                let is_beside = other.is_server != machine.is_server() || other.failure.is_some();
+                name != machine.name && reboots(other) && is_beside
+            };
+            let is_hasty = entry.is_some_and(reboots)
+                && !earlier.is_some_and(reboots)
+                && next.roster.nodes.iter().any(is_away);
             let leaves = entry.filter(|it| {
                 it.departure.is_some() && earlier.is_none_or(|earlier| earlier.departure.is_none())
             });
@@ -161,7 +174,9 @@ impl World {
             });
             machine.permits.leave |= is_asked;
             let has_its_node = earlier.is_some_and(|it| it.node(machine.name, self.api.nodes()).is_some());
-            if !machine.is_server()
+            if is_hasty {
+                self.blame(index, Promise::RebootsWait, "is to reboot while another is away");
+            } else if !machine.is_server()
                 && (next.roster.is_server(machine.name) || servers.contains(&machine.address))
             {
                 self.blame(index, Promise::AgentsGainNoRights, "counts as a server");
@@ -229,7 +244,11 @@ impl World {
                         || entry.departure.is_some()
                         || progress.turn.is_some()
                         || progress.leaving.is_some();
-                    (is_busy || node.is_unschedulable || machine.renews)
+                    (is_busy
+                        || node.is_unschedulable
+                        || machine.renews
+                        || (machine.wants_reboot && !machine.is_released)
+                        || entry.reboots)
                         .then_some("is still busy or cordoned")
                 }
                 _ => Some("is not known to the keeper"),
@@ -242,6 +261,7 @@ impl World {
         let is_done = verdict == Verdict::Done
             && state.roster.removals.is_empty()
             && state.roster.budget.is_none()
+            && state.orders.key_rotation.as_ref().is_none_or(|rotation| rotation.is_done())
             && !state.stale;
         (!is_done)
             .then(|| format!("the rollout is at {verdict:?}, and the budget at {:?}", state.roster.budget))

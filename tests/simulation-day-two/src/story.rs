@@ -77,6 +77,7 @@ impl World {
             self.now += 1;
             self.tempt_fate();
             self.run_kubernetes();
+            self.use_secrets();
             for index in 0..self.machines.len() {
                 let is_running = |world: &Self| {
                     world.machines[index].off_until.max(world.machines[index].idle_until) <= world.now

@@ -80,7 +80,7 @@ impl World {
         machine.stopped_until = if stops_etcd { until } else { 0 };
     }
 
-    fn end_turn(&mut self, index: usize, outcome: &Outcome, target: u64) {
+    pub fn end_turn(&mut self, index: usize, outcome: &Outcome, target: u64) {
         if self.machines[index].is_released && !self.end_turn_by_labels(index, outcome) {
             return;
         }

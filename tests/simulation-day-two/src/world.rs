@@ -62,6 +62,10 @@ pub struct Machine {
     /// What it really runs. None for a mixture.
     pub content: Option<Value>,
     pub renews: bool,
+    pub wants_reboot: bool,
+    pub boots: u64,
+    /// The names of the keys with which it reads Secrets, the one that writes first.
+    pub secret_keys: Vec<String>,
     /// A disruption budget holds one of its pods until then.
     pub pod_held_until: Seconds,
     pub process: Process,
@@ -83,6 +87,7 @@ pub struct Machine {
 #[derive(Default)]
 pub struct Permits {
     pub turn: bool,
+    pub reboot: bool,
     pub granted_at: Seconds,
     pub leave: bool,
     /// The sequences of its own requests to leave that no keeper has answered.
@@ -130,6 +135,8 @@ pub struct World {
     /// Some node or keeper has been of the first release, or etcd has been restored.
     pub has_had_released: bool,
     pub has_been_restored: bool,
+    /// The keys under which some Secret is stored.
+    pub stored_under: BTreeSet<String>,
     pub violation: Option<(Promise, String)>,
     pub counts: BTreeMap<String, u64>,
     pub trace: Vec<String>,
@@ -158,6 +165,7 @@ impl World {
             storm: Vec::new(),
             has_had_released: false,
             has_been_restored: false,
+            stored_under: ["0".into()].into(),
             violation: None,
             counts: BTreeMap::new(),
             trace: Vec::new(),
@@ -183,6 +191,9 @@ impl World {
             member: None,
             content: None,
             renews: false,
+            wants_reboot: false,
+            boots: 0,
+            secret_keys: Vec::new(),
             pod_held_until: 0,
             process: Process::default(),
             off_until: 0,

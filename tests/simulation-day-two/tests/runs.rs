@@ -34,6 +34,8 @@ fn witness(clause: Clause) -> (u64, Promise) {
         OneBudget => (1, OneServerAtATime),
         KeeperChecksQuorum => (18, QuorumIsKept),
         ServerChecksQuorum => (20, QuorumIsKept),
+        RebootsHalt => (0, RebootsWait),
+        KeysKeepStep => (0, SecretsStayReadable),
         Grace => (7, NoLiveDataIsErased),
         ConditionalState => (0, NothingIsForgotten),
         ConditionalNodes => (65, NothingUnasked),

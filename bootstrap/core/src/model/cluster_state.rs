@@ -38,6 +38,9 @@ pub struct ClusterState {
     pub former_serials: BTreeMap<String, Vec<(u64, String)>>,
     /// By `spec_key`, what the operator's nodeseed derived from each spec here. An older keeper could not.
     pub derived: BTreeMap<String, Derived>,
+    /// By user name, those that the keeper has signed for `orders.holders`.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub certificates: BTreeMap<String, String>,
     #[serde(flatten)]
     pub rest: Map<String, Value>,
 }

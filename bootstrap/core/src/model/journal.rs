@@ -2,9 +2,11 @@
 
 use super::backup::BackupId;
 use super::orders::Orders;
+use super::reports::Job;
 use crate::problem::Problem;
 use crate::secret::conceal;
 use crate::spec::{Role, Secret, Span, Spec};
+use jiff::Timestamp;
 use nodeseed_protocol::{NodeKey, Record, RoleKey};
 use serde::{Deserialize, Serialize};
 use std::net::IpAddr;
@@ -52,6 +54,15 @@ pub struct Journal {
     /// The cluster has been restored under this agent, whose kubelet may still trust what it saw before.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_stale_cache: bool,
+    /// What its present turn is for, and the id of the boot in which that began.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub job: Option<(Job, String)>,
+    /// Its last turn was for a job, which it has done.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_worked: bool,
+    /// When it last rebooted because its system asked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rebooted: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -172,6 +183,9 @@ impl Journal {
             moved_from: Vec::new(),
             source: None,
             has_stale_cache: false,
+            job: None,
+            has_worked: false,
+            rebooted: None,
         }
     }
 

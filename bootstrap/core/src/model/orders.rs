@@ -1,6 +1,9 @@
 //! What the keeper tells nodes beside the spec.
 
+use super::access::Holders;
+use super::key_rotation::{KeyRotation, KeyStage};
 use super::restore::RestoreOrder;
+use super::seed_move::SeedMove;
 use ipnet::IpNet;
 use nodeseed_protocol::Edition;
 use serde::{Deserialize, Serialize};
@@ -38,6 +41,13 @@ pub struct Orders {
     /// The era in which the cluster was last restored. No server of an earlier one is a member.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub restored_in: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub seed: Option<SeedMove>,
+    /// For servers alone, as is the next. They are here so that they outlast a restore.
+    #[serde(skip_serializing_if = "Holders::is_default")]
+    pub holders: Holders,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key_rotation: Option<KeyRotation>,
     /// What a newer nodeseed wrote.
     #[serde(flatten)]
     pub rest: Map<String, Value>,
@@ -87,12 +97,17 @@ impl Peers {
 impl Orders {
     /// What outlasts a restore in `era`. A trial ends, and every agent looks at its Node.
     pub fn after_restore(&self, era: u64) -> Self {
-        let Self { serials, retired, peers, rest, .. } = self.clone();
+        let Self { serials, retired, peers, seed, holders, key_rotation, rest, .. } = self.clone();
+        let key_rotation =
+            key_rotation.map(|it| KeyRotation { reached: KeyStage::Missing, is_rewritten: false, ..it });
         let all_woken = era << 32;
         Self {
             serials,
             retired,
             peers,
+            seed,
+            holders,
+            key_rotation,
             rest,
             all_woken,
             are_signed: true,

@@ -111,6 +111,7 @@ impl OpenedRecords {
         };
         let agent = opened.agent_key.as_deref().inspect(|key| conceal(key)).map(str::parse).transpose()?;
         let keys = agent.map(|agent| Keyring { server: key.clone(), agent });
+        opened.orders.key_rotation.iter().for_each(|rotation| conceal(&rotation.key));
         Ok(Some(Self {
             edition,
             spec: parse(&opened.spec)?,

@@ -1,6 +1,7 @@
 //! What a node tells the keeper, and the keeper a node. Both travel on the node's Node, signed for its uid.
 
 use super::history::shortened;
+use super::key_rotation::KeyStage;
 use super::node::is_name;
 use crate::spec::{Span, Version};
 use jiff::Timestamp;
@@ -10,6 +11,7 @@ use serde_json::json;
 use std::net::IpAddr;
 
 const LONGEST_FAILURE: usize = 1000;
+pub const MOST_KEYS: usize = 32;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -32,6 +34,15 @@ pub struct Report {
     pub agrees: bool,
     /// It asks to leave.
     pub leaves: Option<Terms>,
+    /// Its system wants a reboot, and its window is open.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub reboots: bool,
+    /// It has done the job of its last turn, and not given that back.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_worked: bool,
+    /// The digests of the keys with which this server reads Secrets, the one that writes first. None if unknown.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub keys: Option<Vec<String>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -67,8 +78,26 @@ pub struct Order {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Grant {
-    /// The configuration to change to. None if the turn is only for its certificates.
+    /// The configuration to change to. None if the turn is only for its certificates, or for a job.
     pub serial: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub job: Option<Job>,
+}
+
+/// What a turn is for, when it is for neither the spec nor certificates.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Job {
+    OrderedReboot,
+    RequiredReboot,
+    /// Bring the key of the rotation with this number to this stage.
+    Keys(u32, KeyStage),
+}
+
+impl Job {
+    pub fn is_reboot(self) -> bool {
+        !matches!(self, Self::Keys(..))
+    }
 }
 
 impl Report {
@@ -81,6 +110,10 @@ impl Report {
         let report: Self = serde_json::from_str(&signed.text).ok()?;
         // The keeper stores what it is told.
         let is_small = report.pool.as_deref().is_none_or(is_name)
+            && report
+                .keys
+                .as_ref()
+                .is_none_or(|keys| signed.is_by_server(&subject, verifier) && keys.len() <= MOST_KEYS)
             && report.failure.as_ref().is_none_or(|failure| failure.len() <= 2 * LONGEST_FAILURE);
         let id = signed.node(&subject).filter(|_| is_small)?;
         Some(VerifiedReport { id, is_server: signed.is_by_server(&subject, verifier), report })

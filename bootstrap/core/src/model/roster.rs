@@ -1,7 +1,7 @@
 //! The part of the cluster state that says who the nodes are, and what the keeper has decided about each.
 
 use super::node::{Node, Nodes};
-use super::reports::{Report, Terms};
+use super::reports::{Job, Report, Terms};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use std::collections::BTreeMap;
@@ -38,6 +38,9 @@ pub struct Entry {
     pub turn: Option<Turn>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub departure: Option<Leaving>,
+    /// The operator has ordered a reboot, which has yet to end.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub reboots: bool,
     /// It halts changes until `apply` takes it away.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failure: Option<String>,
@@ -58,10 +61,23 @@ pub struct Entry {
 pub struct Turn {
     /// Until then the keeper may take it back.
     pub is_granted: bool,
-    /// False if it is only for certificates.
+    /// False if it is only for certificates, or for a job.
     pub changes: bool,
     pub drains: bool,
     pub is_woken: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub job: Option<Job>,
+}
+
+impl Turn {
+    /// Unlike a renewal, it needs every other server well, and halts the others if it fails.
+    pub fn disturbs(&self) -> bool {
+        self.changes || self.job.is_some()
+    }
+
+    pub fn reboots(&self) -> bool {
+        self.job.is_some_and(Job::is_reboot)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -83,6 +83,9 @@ pub struct StatusReport {
     pub status: NodeStatus,
     #[serde(rename = "trail")]
     pub history: Option<History>,
+    /// What a request to this node must name. None from a nodeseed that answers none.
+    #[serde(default)]
+    pub process: Option<String>,
 }
 
 impl NodeStatus {

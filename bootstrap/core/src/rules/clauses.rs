@@ -18,6 +18,9 @@ pub enum Clause {
     ConditionalState,
     ConditionalNodes,
     Terms,
+    // A reboot and a new key are changes too
+    RebootsHalt,
+    KeysKeepStep,
     // Set aside, never erase
     SetAside,
     RemovedOnQuorumsWord,

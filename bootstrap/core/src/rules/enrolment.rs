@@ -6,8 +6,8 @@ use super::round::{Reason, Round};
 use crate::model::cluster_state::ClusterState;
 use crate::model::etcd::EtcdMember;
 use crate::model::node::{Node, Nodes};
-use crate::model::reports::{Report, VerifiedReport};
-use crate::model::roster::{Entry, Leaving, Roster};
+use crate::model::reports::{Grant, Job, Report, VerifiedReport};
+use crate::model::roster::{Entry, Leaving, Roster, Turn};
 
 /// Kubernetes' own limit, which keeps the cluster state within a Secret's size. Beyond it only servers are added.
 const MOST_NODES: usize = 5000;
@@ -51,6 +51,23 @@ pub fn read_inherited(roster: &mut Roster, nodes: &Nodes) {
         roster.nodes.retain(|name, entry| entry.node(name, nodes).is_some());
         nodes.values().for_each(|node| drop(follow(roster, node, &[], true)));
     }
+}
+
+/// As far as the Nodes alone tell it, for someone who cannot read the cluster state.
+pub fn roster_of(nodes: &Nodes) -> Roster {
+    let mut roster = Roster { is_inherited: true, ..Roster::default() };
+    read_inherited(&mut roster, nodes);
+    for (name, entry) in &mut roster.nodes {
+        let Some(order) = &nodes[name].order else { continue };
+        let turn = |Grant { serial, job }| Turn {
+            is_granted: true,
+            changes: serial.is_some(),
+            job,
+            ..Turn::default()
+        };
+        (entry.turn, entry.failure) = (order.turn.map(turn), order.failure.clone());
+    }
+    Roster { is_inherited: false, ..roster }
 }
 
 /// Returns how its turn went, if one has ended.
@@ -138,7 +155,10 @@ fn take_signed(entry: &mut Entry, signed: &VerifiedReport) -> Option<String> {
     entry.turn = None;
     if turn.is_granted {
         // A node paces its own renewals, so one that fails halts nothing.
-        entry.failure = if turn.changes { signed.report.failure.clone() } else { entry.failure.take() };
+        entry.failure = if turn.disturbs() { signed.report.failure.clone() } else { entry.failure.take() };
+        // A turn that was given back leaves the order standing.
+        entry.reboots &=
+            !(turn.job == Some(Job::OrderedReboot) && (signed.report.has_worked || entry.failure.is_some()));
     }
     signed.report.failure.clone()
 }

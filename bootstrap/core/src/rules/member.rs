@@ -9,7 +9,7 @@ use crate::model::etcd::EtcdMember;
 use crate::model::journal::{Departure, Journal, Stage};
 use crate::model::node::{Node, ProgressLabels};
 use crate::model::orders::Orders;
-use crate::model::reports::{Order, Report, Terms};
+use crate::model::reports::{Grant, Job, Order, Report, Terms};
 use crate::problem::Problem;
 use crate::spec::{Span, Version};
 use jiff::Timestamp;
@@ -36,6 +36,10 @@ pub struct Member<'a> {
     pub renewal: Renewal,
     /// Without a pod network of ours it may never be Ready, and nobody waits for that.
     pub has_pod_network: bool,
+    /// Its system wants a reboot, and its pool allows one now.
+    pub reboots: bool,
+    /// As in its report.
+    pub keys: Option<Vec<String>>,
 }
 
 /// What an agent's records said when all was last seen to be well.
@@ -83,6 +87,7 @@ impl Doubts {
 #[derive(Debug, PartialEq)]
 pub enum Beginning {
     RenewAtOnce,
+    RebootAtOnce,
     /// Leave the API alone, for at most this long.
     Rest(Duration),
     LookAtNode,
@@ -119,6 +124,7 @@ pub enum Task {
         renews: bool,
         keeps_spec: bool,
     },
+    Work(Job),
     /// All is well with this agent, which need not look again until it is woken.
     Rest,
     Watch,
@@ -164,6 +170,9 @@ impl Member<'_> {
             version: self.version.filter(|_| self.is_server),
             expires: self.expires,
             failure: self.journal.failure.clone(),
+            reboots: self.reboots,
+            has_worked: self.journal.has_worked,
+            keys: self.keys.clone(),
             agrees: departure.is_some(),
             leaves: departure.filter(asks).map(|it| Terms { deadline: it.deadline, patience: it.patience }),
         }
@@ -207,6 +216,8 @@ impl Member<'_> {
             // With no keeper there are no turns, and with an expired certificate no way to ask for one.
             Renewal::Due | Renewal::Overdue if !self.has_seed => Beginning::RenewAtOnce,
             Renewal::Overdue if self.is_server => Beginning::RenewAtOnce,
+            _ if self.reboots && self.has_seed => Beginning::LookAtNode,
+            _ if self.reboots => Beginning::RebootAtOnce,
             Renewal::In(time) if !self.has_seed || (!self.is_server && !self.is_behind() && is_assured) => {
                 Beginning::Rest(time)
             }
@@ -287,6 +298,14 @@ impl Member<'_> {
             Order { refusal: Some(reason), .. } if report.agrees => Task::Stay(reason),
             _ if report.agrees => Task::Watch,
             Order { leave: Some(deadline), .. } => Task::Leave { deadline },
+            Order { turn: Some(Grant { job: Some(job), .. }), .. } => match job {
+                // Its window has closed meanwhile.
+                Job::RequiredReboot if !report.reboots => Task::Skip(0),
+                Job::Keys(number, _) if self.orders.key_rotation.iter().all(|it| it.number != number) => {
+                    Task::Watch
+                }
+                job => Task::Work(job),
+            },
             // Its records are on their way. A failed server may hold them back for good, so a renewal does not wait.
             Order { turn: Some(grant), .. } if grant.serial.is_some_and(|serial| serial != target) => {
                 if report.renews {
@@ -305,6 +324,7 @@ impl Member<'_> {
             Order { failure: Some(_), .. } => Task::Watch,
             _ if self.is_server
                 || report.renews
+                || report.reboots
                 || self.is_behind()
                 || (!own.is_ready && self.has_pod_network) =>
             {
@@ -331,7 +351,7 @@ pub fn confirm_it_has_left_etcd(peers: &[EtcdMember], address: IpAddr) -> Result
     } else if is_in_quorum(peers, address) {
         Err(Problem::new(
             "the other servers have a quorum, but this server's etcd is not part of it",
-            "if that lasts beyond a boot, read etcd's log here, or re-image this server",
+            "if that lasts beyond a boot, read `nodeseed logs DIR NODE --unit etcd`, or re-image this server",
         ))
     } else {
         Ok(())
@@ -373,6 +393,8 @@ mod tests {
             name: "n",
             id: "id",
             pool: "p",
+            reboots: false,
+            keys: None,
             is_server: has(case, "server"),
             has_seed: !has(case, "standalone"),
             journal: &journal,
@@ -394,7 +416,7 @@ mod tests {
 
     fn node(case: &str, member: &Member) -> Node {
         let pick = |choices: &[(&str, u64)]| choices.iter().find(|(word, _)| has(case, word)).map(|it| it.1);
-        let grant = Grant { serial: pick(&[("granted", 2), ("granted-later-spec", 3)]) };
+        let grant = Grant { serial: pick(&[("granted", 2), ("granted-later-spec", 3)]), job: None };
         let order = Order {
             sequence: pick(&[("replayed", 4), ("ahead", 9)]).unwrap_or(5),
             turn: (grant.serial.is_some() || has(case, "granted-renewal")).then_some(grant),

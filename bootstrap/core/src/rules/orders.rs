@@ -56,7 +56,8 @@ pub fn update(state: &mut ClusterState, node: &Node) -> Option<NodeUpdate> {
     let granted = entry.turn.as_ref().filter(|turn| turn.is_granted);
     let order = Order {
         sequence: entry.sequence(),
-        turn: granted.map(|turn| Grant { serial: state.target(entry).filter(|_| turn.changes) }),
+        turn: granted
+            .map(|turn| Grant { serial: state.target(entry).filter(|_| turn.changes), job: turn.job }),
         leave: leaving.map(|terms| terms.deadline),
         refusal,
         failure: entry.failure.clone(),

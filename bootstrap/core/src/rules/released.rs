@@ -43,7 +43,7 @@ pub(super) fn inherit(entry: &mut Entry, node: &Node) {
     let turn = progress.turn.as_deref().filter(|turn| [GRANTED, DRAINING].contains(turn));
     if let Some(turn) = turn.filter(|_| !entry.is_granted() && Clause::ReleasedTurnsCount.holds()) {
         let (is_granted, drains) = (turn == GRANTED, turn == DRAINING || progress.is_cordoned);
-        entry.turn = Some(Turn { is_granted, changes: true, drains, is_woken: false });
+        entry.turn = Some(Turn { is_granted, changes: true, drains, is_woken: false, job: None });
     }
     entry.cordon = entry.cordon.take().or(progress.is_cordoned.then(String::new));
     entry.failure = entry.failure.take().or(progress.failure.as_deref().map(failure_text));
@@ -70,7 +70,7 @@ pub(super) fn order(own: &Node, report: &Report, target: u64) -> Order {
     let must_stay = report.agrees && progress.leaving.is_none();
     Order {
         sequence: report.sequence,
-        turn: is_granted.then_some(Grant { serial: Some(target) }),
+        turn: is_granted.then_some(Grant { serial: Some(target), job: None }),
         leave: progress.leaving.map(|terms| terms.deadline),
         refusal: must_stay
             .then(|| progress.refusal.clone().unwrap_or_else(|| "its Node was told to stay".into())),

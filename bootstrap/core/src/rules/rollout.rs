@@ -1,14 +1,16 @@
-//! Whose turn it is to change or to renew certificates: servers one at a time, then agents in batches.
+//! Whose turn it is to change, to reboot or to renew certificates: servers one at a time, then agents in batches.
 
 use super::clauses::Clause;
 use super::etcd::may_disturb;
 use super::keeper::free_budget;
-use super::released;
 use super::round::{Reason, Round, Timer};
+use super::{key_rotation, reboots, released};
 use crate::model::cluster_state::ClusterState;
 use crate::model::etcd::EtcdMember;
 use crate::model::node::Nodes;
+use crate::model::reports::Job;
 use crate::model::roster::{Entry, Roster, Turn};
+use crate::problem::Problem;
 use crate::spec::{Release, Span, Version};
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -61,9 +63,22 @@ pub fn resume(roster: &mut Roster, nodes: &Nodes) -> Vec<String> {
     let resumed = roster.nodes.iter_mut().filter_map(|(name, entry)| {
         let has_failed = entry.failure.take().is_some();
         let is_stuck = !entry.is_server && (has_failed || !entry.is_live(name, nodes));
+        entry.reboots &= !is_stuck;
         (entry.turn.take_if(|_| is_stuck).is_some() || has_failed).then(|| name.clone())
     });
     resumed.collect()
+}
+
+/// For the other commands that resume: a change that failed is tried again only by `apply`.
+pub fn refuse_if_halted(state: &ClusterState) -> Result<(), Problem> {
+    let mut behind = state.roster.nodes.iter().filter(|(_, entry)| state.is_behind(entry));
+    let Some((name, failure)) = behind.find_map(|(name, entry)| Some((name, entry.failure.as_ref()?))) else {
+        return Ok(());
+    };
+    Err(Problem::new(
+        format!("a rollout has halted: {name} failed: {failure}"),
+        "finish that with `nodeseed apply` first",
+    ))
 }
 
 fn unfit_server<'a>(roster: &'a Roster, nodes: &Nodes) -> Option<&'a String> {
@@ -79,6 +94,10 @@ fn unfit_server<'a>(roster: &'a Roster, nodes: &Nodes) -> Option<&'a String> {
 struct Holds {
     servers: bool,
     agents: bool,
+    /// Whatever kept one node from coming back would keep the next, whichever its role.
+    reboots: bool,
+    is_server_rebooting: bool,
+    is_agent_rebooting: bool,
 }
 
 impl Holds {
@@ -88,29 +107,43 @@ impl Holds {
         // The change may be what killed it.
         let is_troubled = |(name, entry): (&String, &Entry)| {
             entry.failure.is_some()
-                || (entry.turn.as_ref().is_some_and(|turn| turn.changes) && !entry.is_live(name, nodes))
+                || (entry.turn.as_ref().is_some_and(Turn::disturbs) && !entry.is_live(name, nodes))
+        };
+        let is_rebooting = |is_server| {
+            roster
+                .nodes
+                .values()
+                .any(|it| it.is_server == is_server && it.turn.as_ref().is_some_and(Turn::reboots))
         };
         Self {
             servers: server_failed || unfit_server(roster, nodes).is_some(),
             agents: state.earlier.is_some() || roster.nodes.iter().any(is_troubled),
+            reboots: roster.nodes.iter().any(is_troubled),
+            is_server_rebooting: is_rebooting(true),
+            is_agent_rebooting: is_rebooting(false),
         }
     }
 
-    /// Whether the node's turn would change it. None if it is to have no turn now.
-    fn wanted(&self, state: &ClusterState, name: &str, nodes: &Nodes) -> Option<bool> {
+    /// The turns that the node could have now, the most pressing first.
+    fn wanted(&self, state: &ClusterState, name: &str, nodes: &Nodes) -> Vec<Turn> {
         let entry = &state.roster.nodes[name];
-        let report = entry
-            .report
-            .as_ref()
-            .filter(|_| entry.is_live(name, nodes) && entry.departure.is_none() && !entry.agrees())?;
+        let is_free = entry.is_live(name, nodes) && entry.departure.is_none() && !entry.agrees();
+        let Some(report) = entry.report.as_ref().filter(|_| is_free) else { return Vec::new() };
         let is_held = if entry.is_server { self.servers } else { self.agents };
-        if state.is_behind(entry) && !is_held {
-            return Some(true);
-        }
+        let turn = |changes, job| Turn { changes, job, ..Turn::default() };
+        let change = (state.is_behind(entry) && !is_held).then(|| turn(true, None));
         // The first release changes in any turn that it gets, and tries a failed one again at once.
         let may_renew =
             (entry.signs || entry.failure.is_none()) && (!is_held || Clause::RenewalsGoOn.holds());
-        (report.renews && may_renew).then(|| !entry.signs && state.is_behind(entry))
+        let renewal =
+            (report.renews && may_renew).then(|| turn(!entry.signs && state.is_behind(entry), None));
+        let is_other_rebooting =
+            if entry.is_server { self.is_agent_rebooting } else { self.is_server_rebooting };
+        let may_reboot = !(is_held || self.reboots || is_other_rebooting) || !Clause::RebootsHalt.holds();
+        let reboots = [(entry.reboots, Job::OrderedReboot), (report.reboots, Job::RequiredReboot)];
+        let reboots = reboots.into_iter().filter(|(is_due, _)| *is_due && may_reboot).map(|(_, job)| job);
+        let jobs = key_rotation::job(state, entry).filter(|_| !is_held).into_iter().chain(reboots);
+        change.into_iter().chain(renewal).chain(jobs.map(|job| turn(false, Some(job)))).collect()
     }
 }
 
@@ -126,20 +159,26 @@ pub(super) fn advance(state: &mut ClusterState, round: &mut Round) {
         limit(state, &name, round);
     }
     free_budget(&mut state.roster);
-    let holds = Holds::of(state, round.seen.nodes);
-    for (name, changes) in
-        next_server(state, &holds, round).into_iter().chain(next_agents(state, &holds, round))
-    {
-        let drains = changes && needs_drain(state, &name, round.seen.nodes);
-        if state.roster.is_server(&name) {
-            state.roster.budget = Some(name.clone());
-        }
-        state.roster.nodes.entry(name).or_default().turn = Some(Turn { changes, drains, ..Turn::default() });
+    reboots::withdraw_after_failure(&mut state.roster);
+    key_rotation::advance(state);
+    let nodes = round.seen.nodes;
+    if let Some((name, turn)) = next_server(state, &Holds::of(state, nodes), round) {
+        state.roster.budget = Some(name.clone());
+        reserve(state, name, turn, nodes);
     }
+    for (name, turn) in next_agents(state, &Holds::of(state, nodes), round) {
+        reserve(state, name, turn, nodes);
+    }
+    let holds = Holds::of(state, nodes);
     for name in with_turn(&state.roster, false) {
         round.plan.is_busy = true;
         grant(state, &name, &holds, round);
     }
+}
+
+fn reserve(state: &mut ClusterState, name: String, turn: Turn, nodes: &Nodes) {
+    let drains = (turn.changes && needs_drain(state, &name, nodes)) || (turn.reboots() && nodes.len() > 1);
+    state.roster.nodes.entry(name).or_default().turn = Some(Turn { drains, ..turn });
 }
 
 fn with_turn(roster: &Roster, is_granted: bool) -> Vec<String> {
@@ -161,11 +200,14 @@ fn limit(state: &mut ClusterState, name: &str, round: &mut Round) {
     } else {
         TURN_LIMIT.has_passed(elapsed).then(|| format!("its turn has not ended within {TURN_LIMIT}"))
     };
+    let has_order =
+        entry.node(name, round.seen.nodes).is_some_and(|node| node.order.iter().any(|it| it.turn.is_some()));
     let Some(turn) = &mut entry.turn else { return };
-    let must_wake =
-        !entry.is_server && WAKE_AFTER.has_passed(elapsed) && !std::mem::replace(&mut turn.is_woken, true);
+    // An idle agent expects no such order, and would rest again if it looked before that is on its Node.
+    let is_unaware = WAKE_AFTER.has_passed(elapsed) || (turn.job == Some(Job::OrderedReboot) && has_order);
+    let must_wake = !entry.is_server && is_unaware && !std::mem::replace(&mut turn.is_woken, true);
     match cause {
-        Some(_) if !entry.is_server && !turn.changes => entry.turn = None,
+        Some(_) if !entry.is_server && !turn.disturbs() => entry.turn = None,
         // The first release never gives back a turn that it does not want.
         Some(_) if !entry.signs && is_live && !is_wanted => entry.turn = None,
         Some(cause) if entry.failure.is_none() => {
@@ -199,19 +241,17 @@ fn etcd_allows(members: &[EtcdMember], name: &str, entry: &Entry, changes: bool,
         || !Clause::KeeperChecksQuorum.holds()
 }
 
-fn next_server(state: &ClusterState, holds: &Holds, round: &Round) -> Option<(String, bool)> {
+fn next_server(state: &ClusterState, holds: &Holds, round: &Round) -> Option<(String, Turn)> {
     let (roster, members) = (&state.roster, &round.seen.etcd?.members);
     let mut free =
         roster.servers().filter(|(name, entry)| entry.turn.is_none() && !is_budget_taken(roster, name));
     free.find_map(|(name, entry)| {
-        let changes = holds.wanted(state, name, round.seen.nodes)?;
-        let may_only_renew = changes && entry.signs && entry.report.as_ref()?.renews;
-        let kinds = [changes].into_iter().chain(may_only_renew.then_some(false));
-        Some((name.clone(), { kinds }.find(|changes| etcd_allows(members, name, entry, *changes, round))?))
+        let mut wanted = holds.wanted(state, name, round.seen.nodes).into_iter();
+        Some((name.clone(), wanted.find(|turn| etcd_allows(members, name, entry, turn.disturbs(), round))?))
     })
 }
 
-fn next_agents(state: &ClusterState, holds: &Holds, round: &Round) -> Vec<(String, bool)> {
+fn next_agents(state: &ClusterState, holds: &Holds, round: &Round) -> Vec<(String, Turn)> {
     let mut pools: BTreeMap<&str, Vec<(&String, &Entry)>> = BTreeMap::new();
     for (name, entry) in state.roster.nodes.iter().filter(|(_, entry)| !entry.is_server) {
         entry.pool().into_iter().for_each(|pool| pools.entry(pool).or_default().push((name, entry)));
@@ -226,7 +266,9 @@ fn next_agents(state: &ClusterState, holds: &Holds, round: &Round) -> Vec<(Strin
         }
         let batch = round.seen.spec.pools.get(pool).and_then(|pool| pool.batch);
         let free = agents.iter().filter(|(_, entry)| entry.turn.is_none());
-        let due = free.filter_map(|(name, _)| Some(((*name).clone(), holds.wanted(state, name, nodes)?)));
+        let due = free.filter_map(|(name, _)| {
+            Some(((*name).clone(), holds.wanted(state, name, nodes).into_iter().next()?))
+        });
         chosen.extend(due.take(batch.map_or((agents.len() / 10).max(1), |batch| batch as usize)));
     }
     chosen
@@ -246,7 +288,8 @@ fn grant(state: &mut ClusterState, name: &str, holds: &Holds, round: &mut Round)
     let (roster, nodes) = (&state.roster, round.seen.nodes);
     let entry = &roster.nodes[name];
     let Some(turn) = entry.turn.clone() else { return };
-    let is_wanted = holds.wanted(state, name, nodes).is_some_and(|changes| changes || !turn.changes);
+    let is_wanted =
+        holds.wanted(state, name, nodes).iter().any(|it| it.job == turn.job && (it.changes || !turn.changes));
     let has_outgrown = turn.changes && !turn.drains && needs_drain(state, name, nodes);
     let (elapsed, mut failure) = (round.time_in(name, Timer::Reserved(entry.sequence())), None);
     let left = if turn.drains { round.seen.pods.get(name).map(Vec::as_slice) } else { Some(&[][..]) };
@@ -266,7 +309,7 @@ fn grant(state: &mut ClusterState, name: &str, holds: &Holds, round: &mut Round)
             // A drain takes minutes, in which another server may have died.
             let drained = round.since(name, Timer::Drained);
             let Some(members) = round.etcd_since(drained) else { return };
-            etcd_allows(members, name, entry, turn.changes, round)
+            etcd_allows(members, name, entry, turn.disturbs(), round)
         }
         Some([]) => true,
     };

@@ -30,7 +30,9 @@ pub fn reconcile(sealed: ClusterState, clear: ClusterState) -> Result<ClusterSta
         (sealed, clear)
     } else {
         let ClusterState { history, rest, roster, derived, .. } = sealed.clone();
-        (ClusterState { history, rest, roster, derived, ..clear }, sealed)
+        let Orders { seed, holders, key_rotation, .. } = sealed.orders.clone();
+        let orders = Orders { seed, holders, key_rotation, ..clear.orders };
+        (ClusterState { history, rest, roster, derived, orders, ..clear }, sealed)
     };
     kept.edition = kept.edition.max(other.edition);
     kept.wake(&other.orders.woken);
@@ -65,7 +67,7 @@ pub fn publication(state: &ClusterState, derive: impl Fn(&Spec) -> Derived) -> R
         None => (&state.spec, orders.serials.clone(), orders.trial.clone()),
     };
     let trial = trial.map(|trial| for_agents(&trial.spec).map(|spec| Trial { spec, ..trial })).transpose()?;
-    let Orders { woken, all_woken, peers, are_signed, restore, restored_in, .. } = orders.clone();
+    let Orders { woken, all_woken, peers, are_signed, restore, restored_in, seed, .. } = orders.clone();
     let restore = restore.map(|order| RestoreOrder { cluster: order.cluster, ..RestoreOrder::default() });
     let agents_orders = Orders {
         serials,
@@ -76,6 +78,7 @@ pub fn publication(state: &ClusterState, derive: impl Fn(&Spec) -> Derived) -> R
         are_signed,
         restore,
         restored_in,
+        seed,
         ..Orders::default()
     };
     let requires = state.specs().map(|spec| Ok(derived(spec)?.requires)).collect::<Result<Vec<_>>>()?;

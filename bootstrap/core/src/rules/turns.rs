@@ -5,9 +5,10 @@ use super::etcd::may_disturb;
 use crate::model::etcd::EtcdMember;
 use crate::model::journal::{Journal, Running, Stage};
 use crate::model::orders::Orders;
-use crate::model::reports::failure_text;
+use crate::model::reports::{Job, failure_text};
 use crate::model::roster::Roster;
 use crate::spec::Spec;
+use jiff::Timestamp;
 
 /// The serial of a node that runs a part of two configurations. It is behind any spec.
 pub const MIXED: u64 = u64::MAX;
@@ -58,7 +59,7 @@ pub fn enter(journal: &Journal, stage: Stage) -> Journal {
         (_, Stage::Member { settled: false }) => (next.node, next.source) = (None, None),
         (_, Stage::Blank) => {
             (next.identity, next.running, next.replaced, next.has_stale_cache) = (None, None, false, false);
-            (next.node, next.failure, next.moved_from) = (None, None, Vec::new());
+            (next.node, next.failure, next.job, next.moved_from) = (None, None, None, Vec::new());
         }
         _ => {}
     }
@@ -67,7 +68,24 @@ pub fn enter(journal: &Journal, stage: Stage) -> Journal {
 
 /// Moves on to a later sequence, and at least to `known`. That gives back any turn which has not begun.
 pub fn skip(journal: &Journal, known: u64) -> Journal {
-    Journal { sequence: known.max(journal.sequence + 1), failure: None, ..journal.clone() }
+    Journal {
+        sequence: known.max(journal.sequence + 1),
+        failure: None,
+        job: None,
+        has_worked: false,
+        ..journal.clone()
+    }
+}
+
+/// `boot` is the id of the present one.
+pub fn begin_job(journal: &Journal, job: Job, boot: String, now: Timestamp) -> Journal {
+    let rebooted = if job == Job::RequiredReboot { Some(now) } else { journal.rebooted };
+    Journal {
+        stage: Stage::Updating { renews: false, keeps_spec: true },
+        job: Some((job, boot)),
+        rebooted,
+        ..journal.clone()
+    }
 }
 
 /// `target` is the serial in the node's records.
@@ -82,8 +100,13 @@ pub fn end_turn(journal: &Journal, outcome: &Outcome, target: u64) -> Journal {
     };
     Journal {
         stage: Stage::Member { settled: true },
+        // A reboot that failed may be asked for again, once the operator has resumed.
+        rebooted: journal
+            .rebooted
+            .filter(|_| *outcome == Outcome::Done || !matches!(journal.job, Some((Job::RequiredReboot, _)))),
         running: running.filter(|running| running.serial != target),
         failure: failure.map(|cause| failure_text(cause)),
+        has_worked: journal.job.is_some() && *outcome == Outcome::Done,
         ..skip(journal, 0)
     }
 }

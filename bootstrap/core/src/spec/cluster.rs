@@ -1,5 +1,6 @@
 //! `cluster.yaml`. The same types travel as JSON in sealed records, where unknown keys are ignored.
 
+use super::Reboot;
 use super::mistake::Collector;
 use super::pass_through::take_ours;
 use super::schema::{Cidr, RoleName};
@@ -391,6 +392,9 @@ pub struct Pool {
     pub drain_deadline: Option<Span>,
     /// Agents: how many change at once. Default: a tenth of the pool, and at least one.
     pub batch: Option<u32>,
+    /// Reboots in turns and with no command, for patches. See docs/operating.md#unattended-patching. Default: never.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reboot: Option<Reboot>,
     /// Servers: the port that answers `GET /readyz`. See docs/day-two.md#readyz.
     pub ready_port: Option<u16>,
     /// Laid over containerd's configuration, with the keys of its `config.toml`. See docs/containerd.md.
@@ -457,6 +461,9 @@ pub struct Hooks {
     pub pre_join: Vec<String>,
     /// After the join.
     pub joined: Vec<String>,
+    /// Before a reboot by nodeseed, once the node is drained. If one fails, the reboots halt.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub pre_reboot: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -29,6 +29,7 @@ impl Pool {
                 boot: [&self.hooks.boot[..], &over.hooks.boot].concat(),
                 pre_join: [&self.hooks.pre_join[..], &over.hooks.pre_join].concat(),
                 joined: [&self.hooks.joined[..], &over.hooks.joined].concat(),
+                pre_reboot: [&self.hooks.pre_reboot[..], &over.hooks.pre_reboot].concat(),
             },
             host: HostSettings {
                 modules: united(&self.host.modules, &over.host.modules),
@@ -46,6 +47,7 @@ impl Pool {
             leave_on: replaced(&self.leave_on, &over.leave_on),
             drain_deadline: over.drain_deadline.or(self.drain_deadline),
             batch: over.batch.or(self.batch),
+            reboot: replaced(&self.reboot, &over.reboot),
             ready_port: over.ready_port.or(self.ready_port),
             containerd: deep_merged(&self.containerd, &over.containerd),
             k3s: self.k3s.overlaid(&over.k3s),

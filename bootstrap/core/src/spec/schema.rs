@@ -1,5 +1,6 @@
 //! The JSON Schema of the documents. It guides editors, and our own reading.
 
+use super::Window;
 use super::{
     AddressChoice, AddressRange, Endpoint, Mode, NodeDocument, Place, Release, Secret, Span, Spec, Taint,
     Version,
@@ -85,6 +86,7 @@ titled! {
     Mode: {"type": "string"},
     Span: {"type": "string"},
     Place: {"type": "string"},
+    Window: {"type": "string"},
     Secret: {
         "type": ["string", "object"],
         "properties": {
@@ -119,6 +121,7 @@ pub(crate) fn syntax_fault(title: &str, text: &str) -> Option<String> {
         "AddressChoice" => text.parse::<AddressChoice>().err(),
         "Span" => text.parse::<Span>().err(),
         "Place" => text.parse::<Place>().err(),
+        "Window" => text.parse::<Window>().err(),
         "Mode" => text.parse::<Mode>().err(),
         _ => None,
     }

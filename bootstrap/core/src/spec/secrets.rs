@@ -64,6 +64,24 @@ impl Spec {
         Slots::default().spec("", self).hide();
     }
 
+    /// Puts placeholders where values come, or came, by reference, and returns their keys. Manifests stay.
+    pub fn drop_references(&mut self) -> Vec<String> {
+        let (Slots { secrets, fetched, .. }, mut keys) = (Slots::default().spec("", self), Vec::new());
+        for (key, holds, secret) in secrets {
+            if holds != Holds::Manifest && (fetched.contains(&key) || !matches!(secret, Secret::Text(_))) {
+                *secret = Secret::Text(crate::secret::PLACEHOLDER.into());
+                keys.push(key);
+            }
+        }
+        keys
+    }
+
+    /// As `resolve_secrets`, for what `drop_references` has left.
+    pub async fn resolve_manifests(&mut self, fetch: &impl Fetch) -> anyhow::Result<()> {
+        self.fetched = Some(Slots::default().spec("", self).resolve(fetch).await?);
+        Ok(())
+    }
+
     /// The keys whose values came by reference. Where a resolved spec does not tell, any may have.
     pub fn fetched_keys(&self) -> BTreeSet<String> {
         let all =

@@ -29,7 +29,8 @@ as_text!(
     Mode,
     super::AddressRange,
     super::Span,
-    super::Place
+    super::Place,
+    super::Window
 );
 
 /// `v1.34.3`, or `v1.34.3+k3s1`. Ordered by its numbers.

@@ -8,6 +8,7 @@ use super::{DirArgs, Timeout, print};
 use crate::host::write_atomically;
 use crate::operator::overview::{ReportedNode, page};
 use crate::operator::remote::Remote;
+use crate::operator::viewer::{self, Viewer};
 use anyhow::Result;
 use nodeseed_protocol::State;
 use serde_json::{Value, json};
@@ -31,11 +32,20 @@ pub(crate) struct Args {
     /// Print JSON; with --watch, one line of it for each change
     #[arg(long)]
     json: bool,
+    /// Ask the cluster with this kubeconfig, and not the seed, as happens by itself where there is no root key
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["watch", "node", "html"])]
+    kubeconfig: Option<PathBuf>,
     #[command(flatten)]
     timeout: Timeout,
 }
 
 pub(crate) async fn run(args: Args) -> Result<()> {
+    let needs_seed = args.watch || args.node.is_some() || args.html.is_some();
+    if args.kubeconfig.is_some() || (!needs_seed && !viewer::has_root_key(&args.dir.dir)?) {
+        let overview =
+            Viewer::open(&args.dir.dir, &args.dir.sets, args.kubeconfig.as_deref()).await?.overview();
+        return print(if args.json { format!("{:#}\n", json!(overview)) } else { overview.to_string() });
+    }
     let remote = Remote::new(args.dir.load()?)?;
     if args.watch {
         return args.timeout.limit(follow(&args, &remote), || "the watch has ended".into()).await;

@@ -196,6 +196,7 @@ mod tests {
                 step_seconds: None,
                 timeline: Vec::new(),
                 log: Vec::new(),
+                process: None,
             }
         };
         let overview = Overview {

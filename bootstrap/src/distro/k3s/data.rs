@@ -11,7 +11,7 @@ use std::path::PathBuf;
 
 pub(crate) const ENCRYPTION_FLAG: &str = "secrets-encryption";
 /// k3s writes it when it first starts with that flag, and hands it to the servers that join.
-const ENCRYPTION_KEYS: &str = "server/cred/encryption-config.json";
+pub(super) const ENCRYPTION_KEYS: &str = "server/cred/encryption-config.json";
 
 const SHARED_FLAGS: [&str; 5] =
     [ENCRYPTION_FLAG, "secrets-encryption-provider", "cluster-dns", "cluster-domain", "disable-etcd"];

@@ -85,7 +85,7 @@ pub(crate) fn explain_exit(log: &str) -> Problem {
     Problem::new(format!("k3s keeps exiting: {said}"), fix)
 }
 
-pub(crate) const READ_LOG: &str = "read its log: `journalctl -u 'k3s*'`, or /var/log/k3s*.log under OpenRC";
+pub(crate) const READ_LOG: &str = "read `nodeseed logs DIR NODE --unit k3s`";
 
 /// The last thing that k3s complained of, or else said.
 pub(crate) fn last_word(log: &str) -> Option<String> {

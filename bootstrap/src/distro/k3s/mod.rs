@@ -8,6 +8,7 @@ mod data;
 mod datastore;
 mod etcd;
 mod flannel;
+mod key_rotation;
 mod launch;
 mod layout;
 mod messages;
@@ -32,6 +33,7 @@ use super::{
     TokenLogin, kube_vip, networks,
 };
 use crate::datastore::Target;
+use crate::host::LogSource;
 use crate::host::{Host, Needs};
 use crate::kube::{Api, Credentials, nodes, secrets};
 use anyhow::{Context, Result};
@@ -41,6 +43,7 @@ use kube::api::{ListParams, Preconditions};
 use nodeseed_core::model::backup::{DatastoreKind, Keys};
 use nodeseed_core::model::etcd::EtcdMember;
 use nodeseed_core::model::records::{Storage, Ticket};
+use nodeseed_core::model::requests::Unit;
 use nodeseed_core::model::step::{ServiceState, Step};
 use nodeseed_core::problem::Problem;
 use nodeseed_core::rules::datastore::{Founder, Verdict};
@@ -192,6 +195,10 @@ impl Install for K3s {
 }
 
 impl Tickets for K3s {
+    fn client_authority(&self, setup: &Setup) -> [String; 2] {
+        ["crt", "key"].map(|kind| layout::in_data_dir(setup, &format!("server/tls/client-ca.{kind}")))
+    }
+
     fn ticket_for(&self, join: &Join, role: Role) -> Result<Ticket> {
         tokens::ticket_for(join, role)
     }
@@ -284,6 +291,18 @@ impl Membership for K3s {
 
 #[async_trait(?Send)]
 impl Service for K3s {
+    fn log_source(&self, setup: &Setup, unit: Unit) -> Option<LogSource> {
+        match unit {
+            Unit::Containerd => {
+                Some(LogSource::File(layout::in_data_dir(setup, "agent/containerd/containerd.log").into()))
+            }
+            Unit::KubeVip => setup.is_server().then(|| LogSource::Pod(unit.name())),
+            Unit::Nodeseed | Unit::CloudInit | Unit::Kernel => None,
+            // One process holds them all.
+            _ => Some(LogSource::Service(layout::service(setup.role).into())),
+        }
+    }
+
     fn start_steps(&self, node: &LocalNode, _ticket: Option<&Ticket>) -> Result<Vec<Step>> {
         let states = [ServiceState::Enabled, ServiceState::Running];
         let service = states.map(|state| Step::service(layout::service(node.role), state));

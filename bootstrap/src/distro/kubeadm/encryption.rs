@@ -28,8 +28,14 @@ pub(crate) fn for_founder(host: &Host) -> Result<String> {
 }
 
 pub(crate) fn configuration(key: &str) -> String {
-    // The second provider only reads, so that a Secret from before the first stays readable.
-    let providers = json!([{"secretbox": {"keys": [{"name": "key1", "secret": key}]}}, {"identity": {}}]);
+    with_keys(&[Some(json!({"name": "key1", "secret": key}))])
+}
+
+/// The first writes. None stands for no encryption, which otherwise only reads what came before any key.
+pub(super) fn with_keys(keys: &[Option<serde_json::Value>]) -> String {
+    let listed = Vec::from_iter(keys.iter().flatten());
+    let mut providers = Vec::from_iter((!listed.is_empty()).then(|| json!({"secretbox": {"keys": listed}})));
+    providers.insert(if keys.first() == Some(&None) { 0 } else { providers.len() }, json!({"identity": {}}));
     yaml::write(&json!({
         "apiVersion": "apiserver.config.k8s.io/v1",
         "kind": "EncryptionConfiguration",

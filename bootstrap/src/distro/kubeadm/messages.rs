@@ -2,7 +2,7 @@
 
 use nodeseed_core::problem::Problem;
 
-const RUNTIME: &str = "read `journalctl -u containerd`, or correct `kubeadm.criSocket`";
+const RUNTIME: &str = "read `nodeseed logs DIR NODE --unit containerd`, or correct `kubeadm.criSocket`";
 const REGISTRY: &str =
     "check the way to the registry and any proxy, or set `registries.mirrors`, or bake the images in";
 const CGROUP_V2: &str = "boot with cgroup v2, or set `kubeadm.kubelet.failCgroupV1: false`";
@@ -77,17 +77,17 @@ const KUBEADM: &[(&[&str], &str, &str)] = &[
     (
         &["can only promote a learner"],
         "this server's etcd did not catch up with the others",
-        "open TCP 2379 and 2380 between the servers, and read etcd's log under /var/log/pods",
+        "open TCP 2379 and 2380 between the servers, and read `nodeseed logs DIR NODE --unit etcd`",
     ),
     (
         &["wait-control-plane", "kubelet is not healthy"],
         "the kubelet did not become healthy",
-        "read `journalctl -u kubelet`",
+        "read `nodeseed logs DIR NODE --unit kubelet`",
     ),
     (
         &["wait-control-plane"],
         "the control plane's pods did not become healthy",
-        "read their logs under /var/log/pods, and check any `extraArgs` in `kubeadm.cluster`",
+        "read `nodeseed logs DIR NODE --unit kube-apiserver`, and check any `extraArgs` in `kubeadm.cluster`",
     ),
     (&["no such host"], "the API endpoint's name does not resolve", "check `endpoint`, and /etc/resolv.conf"),
     (
@@ -151,7 +151,7 @@ pub(crate) fn of_kubelet(log: &str) -> Option<Problem> {
     };
     let fix = KUBELET.iter().find(|(words, _)| reason.contains(words)).map(|(_, fix)| *fix);
     let cause = format!("the kubelet keeps exiting: {}", reason.replace("\\\"", "\""));
-    Some(Problem::new(cause, fix.unwrap_or("read `journalctl -u kubelet`")))
+    Some(Problem::new(cause, fix.unwrap_or("read `nodeseed logs DIR NODE --unit kubelet`")))
 }
 
 #[cfg(test)]

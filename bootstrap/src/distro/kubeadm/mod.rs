@@ -10,6 +10,7 @@ mod encryption;
 mod etcd;
 mod etcd_release;
 mod install;
+mod key_rotation;
 mod launch;
 mod messages;
 mod programs;
@@ -32,6 +33,7 @@ use super::{
     kube_vip, networks,
 };
 use crate::datastore::Target;
+use crate::host::LogSource;
 use crate::host::{Host, Needs};
 use crate::kube::{Api, Credentials, nodes, tokens};
 use crate::net::{self, poll};
@@ -44,6 +46,7 @@ use nodeseed_core::model::backup::{DatastoreKind, Keys};
 use nodeseed_core::model::etcd::EtcdMember;
 use nodeseed_core::model::node_labels;
 use nodeseed_core::model::records::{Storage, Ticket};
+use nodeseed_core::model::requests::Unit;
 use nodeseed_core::model::step::{Command, Step};
 use nodeseed_core::problem::Problem;
 use nodeseed_core::rules::datastore::{Founder, Verdict};
@@ -255,6 +258,10 @@ impl Install for Kubeadm {
 }
 
 impl Tickets for Kubeadm {
+    fn client_authority(&self, _: &Setup) -> [String; 2] {
+        ["crt", "key"].map(|kind| format!("{PKI}/ca.{kind}"))
+    }
+
     fn ticket_for(&self, join: &Join, _: Role) -> Result<Ticket> {
         let hash =
             join.ca_hash.as_deref().context("joining with kubeadm needs `join.caHash`")?.to_lowercase();
@@ -328,6 +335,18 @@ impl Membership for Kubeadm {
 
 #[async_trait(?Send)]
 impl Service for Kubeadm {
+    fn log_source(&self, setup: &Setup, unit: Unit) -> Option<LogSource> {
+        match unit {
+            Unit::Containerd | Unit::Kubelet => Some(LogSource::Service(unit.name())),
+            Unit::Etcd
+            | Unit::KubeApiserver
+            | Unit::KubeControllerManager
+            | Unit::KubeScheduler
+            | Unit::KubeVip => setup.is_server().then(|| LogSource::Pod(unit.name())),
+            _ => None,
+        }
+    }
+
     fn start_steps(&self, node: &LocalNode, ticket: Option<&Ticket>) -> Result<Vec<Step>> {
         Ok(steps::start(node, ticket.map_or(&[], |ticket| &ticket.servers)))
     }

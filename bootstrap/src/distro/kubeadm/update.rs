@@ -219,7 +219,13 @@ pub(crate) async fn renew(host: &Host, node: &LocalNode) -> Result<()> {
     restart_pods(host, node, &api, &HOLD_CERTIFICATES, &mark).await
 }
 
-async fn restart_pods(host: &Host, node: &LocalNode, api: &Api, names: &[&str], mark: &str) -> Result<()> {
+pub(super) async fn restart_pods(
+    host: &Host,
+    node: &LocalNode,
+    api: &Api,
+    names: &[&str],
+    mark: &str,
+) -> Result<()> {
     for name in names {
         let path = format!("{MANIFESTS}/{name}.yaml");
         let Some(manifest) = host.read(&path)? else { continue };

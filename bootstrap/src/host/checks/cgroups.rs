@@ -4,7 +4,7 @@ use super::{State, listed};
 use crate::host::{Host, Needs};
 use anyhow::{Context, Result, bail};
 use nodeseed_core::model::facts::Init;
-use nodeseed_core::model::step::{Command, ServiceState, Step};
+use nodeseed_core::model::step::{ServiceState, Step};
 use nodeseed_core::problem::Problem;
 use nodeseed_protocol::text;
 
@@ -37,7 +37,7 @@ pub(super) fn state(host: &Host, needs: &Needs) -> State {
         }
         Some(Remedy::CommandLine(file)) => State::Broken(Problem::new(
             format!("{problem} until the machine boots with {} in {file}", ENABLING.join(" ")),
-            "reboot once `nodeseed node run` has added them, or set host.allowReboot",
+            "once nodeseed has added them, run `nodeseed reboot DIR NODE`; or set host.allowReboot",
         )),
         None => State::Broken(problem),
     }
@@ -63,11 +63,7 @@ pub(super) async fn mend(host: &Host, needs: &Needs) -> Result<()> {
     if !may_reboot(needs) {
         return Ok(());
     }
-    let reboot = match host.init() {
-        Init::Systemd => Command::new("systemctl", &["reboot"]),
-        Init::OpenRc => Command::new("reboot", &[]),
-    };
-    host.apply(&[Step::Run(reboot)]).await?;
+    host.reboot().await?;
     bail!(Problem::new(
         "rebooting to turn on the memory cgroup",
         "wait; nodeseed carries on after the reboot"

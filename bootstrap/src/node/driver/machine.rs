@@ -4,6 +4,7 @@ use anyhow::{Result, bail};
 use nodeseed_core::model::backup::{BackupId, Server};
 use nodeseed_core::model::journal::{Departure, Identity, Journal};
 use nodeseed_core::model::records::{Access, OpenedRecords, RecordCache};
+use nodeseed_core::model::reports::Job;
 use nodeseed_core::model::restore::Answer;
 use nodeseed_core::model::status::Progress;
 use nodeseed_core::problem::Problem;
@@ -25,6 +26,11 @@ pub enum WakeUp {
     Turn {
         renews: bool,
         keeps_spec: bool,
+    },
+    /// Its turn is for this job. `boot` is the id of the present one.
+    Work {
+        job: Job,
+        boot: String,
     },
     /// Its address is gone, and the machine has this one.
     Moved(IpAddr),

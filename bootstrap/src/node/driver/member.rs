@@ -38,6 +38,9 @@ pub(crate) async fn keep_watch(
         }
         Some(WakeUp::Skip(known)) => driver.save(turns::skip(&driver.journal, known))?,
         Some(WakeUp::Turn { renews, keeps_spec }) => driver.enter(Stage::Updating { renews, keeps_spec })?,
+        Some(WakeUp::Work { job, boot }) => {
+            driver.save(turns::begin_job(&driver.journal, job, boot, jiff::Timestamp::now()))?
+        }
         Some(WakeUp::Moved(address)) => take_address(driver, address)?,
         Some(WakeUp::Leave(departure)) => {
             driver.session.asked_to_leave = true;
@@ -78,7 +81,7 @@ fn take_cached_records(driver: &mut Driver<'_, impl Seed, impl Machine>, cache: 
     let stands_for = before.as_ref().map_or_else(|| own.id(), |stored| stored.stands_for.clone());
     driver.journal.agent_key = Some(AgentKey { key: Secret::Text(key.expose()), stands_for });
     driver.adopt(opened).inspect_err(|_| driver.journal.agent_key = before)?;
-    driver.rekeyed = true;
+    driver.must_restart = true;
     Ok(())
 }
 

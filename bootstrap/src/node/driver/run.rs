@@ -13,10 +13,10 @@ use nodeseed_protocol::{RefusalKind, Request};
 use std::mem::discriminant;
 use tokio::time::{Instant, timeout};
 
-/// Converges, and stays resident. Returns only to be started again with the key in its journal.
+/// Converges, and stays resident. Returns only to be started again with the key and the seed in its journal.
 pub async fn run(mut driver: Driver<'_, impl Seed, impl Machine>) {
     let driver = &mut driver;
-    while !driver.rekeyed {
+    while !driver.must_restart {
         let seen = observe(driver);
         let action = next(&driver.journal, &seen, Instant::now().into_std());
         let kind = discriminant(&action);

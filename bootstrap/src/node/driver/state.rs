@@ -68,8 +68,8 @@ pub struct Driver<'a, S, M> {
     pub seed_problem: Option<Problem>,
     /// What a member has found wrong with its place in the cluster.
     pub trouble: Option<Problem>,
-    /// The journal holds a new key, which the seed's client and the status must use too.
-    pub rekeyed: bool,
+    /// The journal holds a new key or a new seed, which the seed's client and the status must use too.
+    pub must_restart: bool,
     /// Shown until an action of the same kind succeeds.
     pub failure: Option<(Discriminant<Action>, Problem)>,
     pub awaited: Option<(Discriminant<Action>, String)>,
@@ -102,7 +102,7 @@ impl<'a, S: Seed, M: Machine> Driver<'a, S, M> {
             seed_state: None,
             seed_problem: None,
             trouble: None,
-            rekeyed: false,
+            must_restart: false,
             failure: None,
             awaited: None,
             after_failure: Retry::seeded(jitter_seed),
@@ -179,6 +179,8 @@ impl<'a, S: Seed, M: Machine> Driver<'a, S, M> {
         } else {
             self.session.has_disks &= self.session.prepared;
         }
+        self.must_restart |=
+            self.held.as_ref().and_then(|held| held.orders.seed.as_ref()) != opened.orders.seed.as_ref();
         self.held = Some(opened);
         Ok(())
     }

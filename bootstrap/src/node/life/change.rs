@@ -63,17 +63,17 @@ pub(crate) async fn take_turn(
     Ok(failure.map_or(Outcome::Done, Outcome::RenewalFailed))
 }
 
-fn with_fix(error: &anyhow::Error) -> String {
+pub(super) fn with_fix(error: &anyhow::Error) -> String {
     let Problem { cause, fix } = Problem::of(error);
     fix.map_or(cause.clone(), |fix| format!("{cause} ({fix})"))
 }
 
 /// Any program that it has started is killed at the limit.
-async fn within_limit<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+pub(super) async fn within_limit<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     let cause = format!("it took longer than {} minutes", CHANGE_LIMIT.as_secs() / 60);
     timeout(CHANGE_LIMIT, work)
         .await
-        .context(Problem::new(cause, "`nodeseed status DIR NODE` shows on what"))?
+        .context(Problem::new(cause, "`nodeseed logs DIR NODE` shows on what"))?
 }
 
 /// Returns how long to wait before another renewal.
@@ -97,7 +97,7 @@ async fn renew(machine: &LocalMachine, opened: &OpenedRecords) -> Result<Duratio
 }
 
 /// A download may have taken minutes since the turn began.
-async fn await_other_servers(machine: &LocalMachine, changes: bool) -> Result<()> {
+pub(super) async fn await_other_servers(machine: &LocalMachine, changes: bool) -> Result<()> {
     let (host, node, distro) = machine.ready()?;
     if !node.is_server() || !node.spec.has_embedded_etcd() || node.spec.seed.is_none() {
         return Ok(());
@@ -189,7 +189,7 @@ async fn change(
 }
 
 /// A Node's conditions outlast a restart, so only a new heartbeat shows that the kubelet is back.
-async fn await_health(
+pub(super) async fn await_health(
     machine: &LocalMachine,
     opened: &OpenedRecords,
     node: &LocalNode,

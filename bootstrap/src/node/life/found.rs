@@ -49,13 +49,21 @@ pub(crate) async fn found(machine: &LocalMachine, opened: &OpenedRecords) -> Res
     machine.begin(distro.found(&host, &node, datastore)).await
 }
 
-pub(crate) async fn grant(machine: &LocalMachine) -> Result<Access> {
+pub(crate) async fn grant(machine: &LocalMachine, opened: &OpenedRecords) -> Result<Access> {
     let (host, node, _) = machine.ready()?;
     let api = machine.api()?;
     // k3s reports ready a moment before it takes writes.
     poll("the API to mint a token", PATIENCE, async || {
         keeper::rights::grant(&api, &node).await?;
-        keeper::grant(&host, &node, &api, keeper::first_servers(&node, &api).await?).await
+        keeper::grant(
+            &host,
+            &node,
+            &api,
+            keeper::first_servers(&node, &api).await?,
+            &opened.orders.holders,
+            opened,
+        )
+        .await
     })
     .await
 }

@@ -15,6 +15,7 @@ use crate::seed::{SeedClient, SeedClock};
 use anyhow::{Context, Result};
 use nodeseed_core::model::journal::{Journal, Stage};
 use nodeseed_core::model::records::{OpenedRecords, Storage};
+use nodeseed_core::model::seed_move::SeedLocation;
 use nodeseed_core::problem::Problem;
 use nodeseed_core::rules::member::{Assurance, Doubts};
 use nodeseed_core::spec::{NodeDocument, Spec};
@@ -51,10 +52,16 @@ impl LocalMachine {
         reporter: Rc<StatusReporter>,
         keeper_context: watch::Sender<Option<KeeperContext>>,
         key: Option<RoleKey>,
+        journal: &Journal,
     ) -> Result<Self> {
-        let (check, control_socket, has_seen_etcd, address_lost, figures) = Default::default();
+        let (control_socket, has_seen_etcd, address_lost, figures) = Default::default();
+        let check = MembershipCheck { was_away: journal.is_member().into(), ..MembershipCheck::default() };
         let seeds_clock = SeedClock::default();
-        let seed = document.seed.as_ref().zip(key.as_ref()).map(|(access, key)| SeedClient::of(access, key));
+        let seed = document.seed.as_ref().zip(key.as_ref()).map(|(access, key)| {
+            let moved =
+                OpenedRecords::open(&journal.records, key).ok().flatten().and_then(|held| held.orders.seed);
+            SeedClient::at(&SeedLocation::in_force(access, moved.as_ref()), key.root_id(), key.bearer())
+        });
         Ok(Self {
             seed: seed.transpose()?.map(|seed| seed.setting(seeds_clock.clone())),
             host,
@@ -195,6 +202,12 @@ pub(crate) struct MembershipCheck {
     /// Of a turn that it has been granted.
     pub turn_doubts: RefCell<Doubts>,
     pub next_cache_read: Cell<Option<Instant>>,
+    /// The seed may have moved meanwhile, and the one that answers may not know.
+    pub was_away: Cell<bool>,
+    pub wants_reboot: Cell<bool>,
+    /// When the system's tools were last asked about that, and what they said.
+    pub tools_said: Cell<Option<(Instant, bool)>>,
+    pub no_reboot_before: Cell<Option<Instant>>,
     pub no_renewal_before: Cell<Option<Instant>>,
     pub renewal_failure: RefCell<Option<Problem>>,
 }

@@ -2,6 +2,7 @@
 
 use super::local::LocalMachine;
 use super::{address, boot, change, found, join, leave, membership, outage, prepare, restore, settle};
+use super::{jobs, patching};
 use crate::distro::{self, Setup};
 use crate::node::driver::machine::{DriverState, Machine, WakeUp};
 use crate::node::{disks, set_aside};
@@ -51,8 +52,8 @@ impl Machine for LocalMachine {
         found::found(self, opened).await
     }
 
-    async fn grant(&self, _: &OpenedRecords) -> Result<Access> {
-        found::grant(self).await
+    async fn grant(&self, opened: &OpenedRecords) -> Result<Access> {
+        found::grant(self, opened).await
     }
 
     async fn has_other_nodes(&self, _: &OpenedRecords) -> Result<bool> {
@@ -118,6 +119,7 @@ impl Machine for LocalMachine {
             wake_up = membership::await_cached_records(self, opened, &driver_state) => wake_up,
             wake_up = leave::await_reason_to_leave(self, opened) => wake_up,
             wake_up = address::await_move(self, opened, journal) => wake_up,
+            () = patching::await_other_need(self, journal) => WakeUp::Trouble(driver_state.trouble.cloned()),
         }
     }
 
@@ -130,7 +132,10 @@ impl Machine for LocalMachine {
     }
 
     async fn update(&self, opened: &OpenedRecords, journal: &Journal) -> Result<Outcome> {
-        change::take_turn(self, opened, journal).await
+        match &journal.job {
+            Some((job, boot)) => Ok(jobs::carry_out(self, opened, *job, boot).await),
+            None => change::take_turn(self, opened, journal).await,
+        }
     }
 
     async fn leave(&self, opened: &OpenedRecords, journal: &Journal) -> Result<bool> {

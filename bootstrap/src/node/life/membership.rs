@@ -16,6 +16,7 @@ use nodeseed_core::model::journal::{Departure, Journal};
 use nodeseed_core::model::node::Node;
 use nodeseed_core::model::node_labels;
 use nodeseed_core::model::records::{OpenedRecords, RecordCache, Ticket};
+use nodeseed_core::model::reports::Job;
 use nodeseed_core::problem::Problem;
 use nodeseed_core::rules::member::{
     Assurance, Beginning, Doubt, Member, Standing, Task, confirm_it_has_left_etcd, is_in_quorum,
@@ -90,13 +91,13 @@ pub(crate) async fn check_membership(
     }
 }
 
-/// Returns later records than those held, which it asks the cluster for only while the seed gives none.
+/// Returns later records than those held. It asks the cluster once after a start, and while the seed gives none.
 pub(crate) async fn await_cached_records(
     machine: &LocalMachine,
     opened: &OpenedRecords,
     driver_state: &DriverState<'_>,
 ) -> WakeUp {
-    if driver_state.seed_answers || opened.records.is_empty() {
+    if (driver_state.seed_answers && !machine.check.was_away.get()) || opened.records.is_empty() {
         machine.check.next_cache_read.set(None);
         return std::future::pending().await;
     }
@@ -112,8 +113,11 @@ pub(crate) async fn await_cached_records(
         machine.check.next_cache_read.set(Some(Instant::now() + CACHE_EVERY));
         let is_later =
             |cache: &RecordCache| cache.records.first().is_some_and(|record| record.edition > opened.edition);
+        machine.check.was_away.set(machine.check.was_away.get() && cache.is_err());
         if let Some(cache) = cache.ok().flatten().filter(is_later) {
             return WakeUp::Records(cache);
+        } else if driver_state.seed_answers && !machine.check.was_away.get() {
+            return std::future::pending().await;
         }
     }
 }
@@ -129,6 +133,7 @@ async fn look(machine: &LocalMachine, opened: &OpenedRecords, journal: &Journal)
         machine.check.assurance.get().is_some_and(|it| it.holds(&node.id, opened.edition, &opened.orders)),
     ) {
         Beginning::RenewAtOnce => return Ok(Finding::Act(WakeUp::Turn { renews: true, keeps_spec: true })),
+        Beginning::RebootAtOnce => return Ok(Finding::Act(work(machine, Job::RequiredReboot))),
         Beginning::Rest(time) => return Ok(Finding::Rest(time.min(12 * AGENTS_INTERVAL))),
         Beginning::LookAtNode => machine.check.assurance.set(None),
     }
@@ -187,7 +192,7 @@ async fn follow_node(
         return Ok(Finding::Watch(failover, own.into(), None));
     }
     let task = member.task(&own);
-    if !matches!(task, Task::TakeTurn { .. }) {
+    if !matches!(task, Task::TakeTurn { .. } | Task::Work(_)) {
         machine.check.turn_doubts.borrow_mut().clear();
     }
     let wake_up = match task {
@@ -200,7 +205,10 @@ async fn follow_node(
         {
             WakeUp::Turn { renews, keeps_spec }
         }
-        Task::TakeTurn { .. }
+        Task::Work(job) if !member.is_server || is_safe(machine, &failover, member, etcd, true).await? => {
+            work(machine, job)
+        }
+        Task::TakeTurn { .. } | Task::Work(_)
             if machine
                 .check
                 .turn_doubts
@@ -210,7 +218,7 @@ async fn follow_node(
             say("giving this server's turn back, as another server is down or busy");
             WakeUp::Skip(0)
         }
-        Task::TakeTurn { .. } => return Ok(Finding::Doubtful),
+        Task::TakeTurn { .. } | Task::Work(_) => return Ok(Finding::Doubtful),
         Task::Rest => {
             machine.check.assurance.set(Some(Assurance::new(opened.edition, &opened.orders)));
             return Ok(Finding::Rest(Duration::ZERO));
@@ -222,8 +230,8 @@ async fn follow_node(
             }
             let halted = |failure| {
                 Problem::new(
-                    format!("its change failed: {failure}"),
-                    "fix the cause, then run `nodeseed apply` again",
+                    format!("its turn failed: {failure}"),
+                    "fix the cause, then run `nodeseed apply`, `reboot` or `rotate` again",
                 )
             };
             let trouble = member.order(&own).and_then(|order| order.failure).map(halted);
@@ -231,6 +239,10 @@ async fn follow_node(
         }
     };
     Ok(Finding::Act(wake_up))
+}
+
+fn work(machine: &LocalMachine, job: Job) -> WakeUp {
+    WakeUp::Work { job, boot: machine.host.boot_id() }
 }
 
 /// A server believes the cluster's Secret and its own look at etcd. The keeper's may be long past.

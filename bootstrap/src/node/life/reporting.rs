@@ -37,6 +37,8 @@ pub(super) fn member<'a>(
         expires: validity.map(|validity| validity.until),
         renewal: renewal(validity, pause.unwrap_or_default(), certificates::now(machine)),
         has_pod_network: opened.spec.cni != Some(Cni::None),
+        reboots: machine.check.wants_reboot.get(),
+        keys: super::jobs::keys_in_force(&machine.host, node),
     })
 }
 

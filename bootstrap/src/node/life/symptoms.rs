@@ -93,7 +93,10 @@ impl Service {
         }
         self.crash.take_if(|(_, seen)| seen.elapsed() >= RECOVERY);
         let stopped = (step == Activity::Joined && !health.running && !health.has_failed).then(|| {
-            Problem::new(format!("the service {name} is stopped"), "start it, or reboot the machine")
+            Problem::new(
+                format!("the service {name} is stopped"),
+                "start it, or run `nodeseed reboot DIR NODE --now`",
+            )
         });
         let stopped = self.stopped.judge(async { stopped }).await;
         stopped.or(self.crash.clone().map(|(problem, _)| problem))

@@ -25,7 +25,7 @@ pub(super) fn reporting(nodes: &[ReportedNode]) -> impl Iterator<Item = &Reporte
 
 impl Backups {
     /// None until a server has tried.
-    pub(super) fn of(nodes: &[ReportedNode], cluster: &str) -> Option<Self> {
+    pub(crate) fn of(nodes: &[ReportedNode], cluster: &str) -> Option<Self> {
         let places =
             || reporting(nodes).flat_map(|node| node.status.backups.iter().map(move |place| (node, place)));
         places().next()?;

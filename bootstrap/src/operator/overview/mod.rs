@@ -129,7 +129,7 @@ impl Overview {
     /// What is worth knowing, and is nobody's problem.
     pub fn note(&self) -> Option<&'static str> {
         (self.secrets_encrypted == Some(false)).then_some(
-            "this cluster's Secrets are not encrypted at rest; nodeseed encrypts them only in new clusters",
+            "this cluster's Secrets are not encrypted at rest; on kubeadm, `nodeseed rotate DIR secrets` turns that on",
         )
     }
 

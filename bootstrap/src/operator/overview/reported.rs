@@ -25,6 +25,9 @@ pub struct ReportedNode {
     pub timeline: Vec<Period>,
     #[serde(skip)]
     pub log: Vec<Line>,
+    /// The id of its nodeseed's present run, and its boot clock now, if it answers requests.
+    #[serde(skip)]
+    pub process: Option<(String, u64)>,
 }
 
 #[derive(Debug, Serialize)]
@@ -52,7 +55,7 @@ impl ReportedNode {
         let plain = heard.status.open(keys.of(heard.status.role), Purpose::Status)?;
         let mut said: Value = serde_json::from_slice(&plain).ok()?;
         make_harmless(&mut said, "");
-        let StatusReport { status, history } = serde_json::from_value(said).ok()?;
+        let StatusReport { status, history, process } = serde_json::from_value(said).ok()?;
         let has_history = history.is_some();
         let History { sent_at_ms, timeline, log } = history.unwrap_or_default();
         let ago = |at_ms: u64| sent_at_ms.saturating_sub(at_ms).saturating_add(heard.age_ms);
@@ -75,8 +78,17 @@ impl ReportedNode {
             step_seconds: has_history.then(|| ago(timeline.step_since_ms) / 1000),
             timeline: periods.collect(),
             log: lines.collect(),
+            process: process.map(|process| (process, sent_at_ms.saturating_add(heard.age_ms))),
         };
         Some(reported.judged(cluster))
+    }
+
+    /// From another source than the seed, and so with no history.
+    pub(crate) fn of(status: NodeStatus) -> Option<Self> {
+        let mut said = serde_json::json!(status);
+        make_harmless(&mut said, "");
+        let (status, timeline, log) = (serde_json::from_value(said).ok()?, Vec::new(), Vec::new());
+        Some(Self { status, seen_seconds_ago: 0, step_seconds: None, timeline, log, process: None })
     }
 
     pub(crate) fn is_silent(&self) -> bool {

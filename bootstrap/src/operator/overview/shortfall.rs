@@ -104,6 +104,7 @@ mod tests {
                 step_seconds: None,
                 timeline: Vec::new(),
                 log: Vec::new(),
+                process: None,
             };
             node.status.name = "a1".into();
             assert_eq!(node_fault(&node).unwrap_or_default(), fault, "{said}");

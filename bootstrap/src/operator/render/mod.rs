@@ -19,12 +19,16 @@ use super::directory::{ClusterDir, SCHEMA_FILE, SEED_FILE};
 use crate::cloud::Platform;
 use crate::host::write_atomically;
 use anyhow::Context;
+use anyhow::ensure;
+use nodeseed_core::problem::BadInput;
 use nodeseed_core::spec::schema::{API_VERSION, Kind};
 use nodeseed_core::spec::{Mistakes, Role, yaml};
 use nodeseed_protocol::sha256_hex;
+use nodeseed_protocol::text;
 use payload::Payload;
 use record::Record;
 use serde_json::{Value, json};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 /// Stands where a pool's name does, for the machine that runs the seed. No pool may have this name.
@@ -90,6 +94,28 @@ pub fn write(cluster: &ClusterDir) -> anyhow::Result<Vec<PathBuf>> {
 /// Fails where `write` would refuse, and writes nothing.
 pub(crate) fn check(cluster: &ClusterDir) -> anyhow::Result<()> {
     remembered(cluster).map(drop)
+}
+
+/// What `change` names, by file name. With no pool named, that is `seed.yaml` too.
+pub(crate) fn texts(
+    cluster: &ClusterDir,
+    record: &Record,
+    change: &record::Change,
+    inputs: &Inputs,
+) -> anyhow::Result<BTreeMap<String, String>> {
+    let pools = Some(change.pools.clone()).filter(|pools| !pools.is_empty());
+    let mut files = Vec::from_iter(
+        (pools.is_none() || change.pools.contains(&SEED.into())).then(|| seed_file(cluster)).transpose()?,
+    );
+    for pool in pools.unwrap_or_else(|| cluster.spec.pools_or_default().into_keys().collect()) {
+        let rendering =
+            record.in_force(&change.out, change.format, Some(&pool)).context("no such rendering")?;
+        output::check_options(rendering)?;
+        files.extend(files_of(cluster, &pool, &inputs.options(cluster, rendering)?)?);
+    }
+    let binary = || BadInput("--json holds only text; leave it out for an ISO image".into());
+    ensure!(change.format != Some(Format::NocloudIso), binary());
+    files.into_iter().map(|(name, bytes)| Ok((name, text::decode(&bytes)?.into_owned()))).collect()
 }
 
 fn remembered(cluster: &ClusterDir) -> anyhow::Result<Output> {

@@ -263,12 +263,9 @@ fn dropped_in(cluster: &ClusterDir, out: &Path) -> Vec<PathBuf> {
 }
 
 /// Options that do not go together, whether they were typed now or are remembered.
-fn check(cluster: &ClusterDir, record: &Record, rendering: &Rendering, out: &Path) -> Result<()> {
+pub(super) fn check_options(rendering: &Rendering) -> Result<()> {
     let (is_ipxe, is_served) = (rendering.format == Some(Format::Ipxe), rendering.is_served());
     let is_booted = rendering.boot.is_some();
-    let mut neighbours = record.0.iter().filter(|other| other.out == rendering.out);
-    let holds_root =
-        paths::real(&cluster.path)?.starts_with(paths::real(out)?) || out.join(ROOT_KEY_FILE).exists();
     let cause = if is_booted && rendering.format != Some(Format::Ignition) {
         "--boot goes with --format ignition".into()
     } else if is_served != (is_ipxe || is_booted) {
@@ -277,7 +274,19 @@ fn check(cluster: &ClusterDir, record: &Record, rendering: &Rendering, out: &Pat
         "nodeseed itself reads nodeseed.url, so the image needs it: leave out --download".into()
     } else if rendering.pool.as_deref() == Some(SEED) && (is_served || rendering.download.is_some()) {
         "--download and --url are for nodes: leave out --pool seed".into()
-    } else if is_served && holds_root {
+    } else {
+        return Ok(());
+    };
+    bail!(BadInput(cause))
+}
+
+fn check(cluster: &ClusterDir, record: &Record, rendering: &Rendering, out: &Path) -> Result<()> {
+    check_options(rendering)?;
+    let (is_served, mut neighbours) =
+        (rendering.is_served(), record.0.iter().filter(|other| other.out == rendering.out));
+    let holds_root =
+        paths::real(&cluster.path)?.starts_with(paths::real(out)?) || out.join(ROOT_KEY_FILE).exists();
+    let cause = if is_served && holds_root {
         format!("serving {} would give away a root key\nfix: give --out a folder of its own", out.display())
     } else if neighbours.any(|other| other.is_served() != is_served) {
         format!(
@@ -291,7 +300,7 @@ fn check(cluster: &ClusterDir, record: &Record, rendering: &Rendering, out: &Pat
 }
 
 impl Inputs {
-    fn options(&self, cluster: &ClusterDir, rendering: &Rendering) -> Result<Options> {
+    pub(super) fn options(&self, cluster: &ClusterDir, rendering: &Rendering) -> Result<Options> {
         let unsaved = |stored: &Path| self.unsaved.get(stored.to_str()?);
         let find = |stored: &Path, option: &str| -> Result<PathBuf> {
             let path = paths::reached(&cluster.path, stored)?;

@@ -3,6 +3,7 @@
 mod apiserver;
 mod auth;
 mod datastore;
+mod encryption;
 mod etcd;
 mod helm;
 mod housekeeping;

@@ -65,7 +65,7 @@ impl Pki {
         for (name, content) in shared {
             let path = self.0.join(name);
             ensure!(
-                files::read(&path).ok().is_none_or(|local| local == *content),
+                name == ENCRYPTION || files::read(&path).ok().is_none_or(|local| local == *content),
                 "{} newer than datastore and could cause a cluster outage. Remove the file(s) from disk and restart",
                 path.display()
             );

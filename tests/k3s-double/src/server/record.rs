@@ -51,6 +51,12 @@ pub async fn rotate(etcd: &Etcd, old: &str, new: &str) -> Result<()> {
     Ok(())
 }
 
+pub async fn put_file(etcd: &Etcd, password: &str, name: &str, text: String) -> Result<()> {
+    let mut record = load(etcd, password).await?.context("no bootstrap data")?;
+    record.files.insert(name.into(), text);
+    etcd.call("kv/txn", json!({"success": [put(&record, password)?]})).await.map(drop)
+}
+
 fn every_record() -> Value {
     json!({"key": BASE64_STANDARD.encode("/bootstrap/"), "range_end": BASE64_STANDARD.encode("/bootstrap0")})
 }

@@ -59,7 +59,10 @@ impl Server {
                 self.reached(Stage::Api, "runtime core not ready")?;
                 text("ok".into())
             }
-            "/v1-k3s/server-bootstrap" | "/v1-k3s/token" | "/v1-k3s/double/learner" => {
+            "/v1-k3s/server-bootstrap"
+            | "/v1-k3s/token"
+            | "/v1-k3s/encrypt/config"
+            | "/v1-k3s/double/learner" => {
                 self.require(Role::Server, &head.headers, peer).await?;
                 json(self.answer_server(head.uri.path(), &body).await?)
             }
@@ -94,6 +97,8 @@ impl Server {
         let request: Value = serde_json::from_slice(body).unwrap_or_default();
         if path == "/v1-k3s/token" {
             return self.rotate_token(request["newToken"].as_str().unwrap_or_default()).await;
+        } else if path == "/v1-k3s/encrypt/config" {
+            return self.change_keys(request["stage"].as_str().unwrap_or_default()).await.map(|()| json!({}));
         }
         self.require_embedded_etcd()?;
         if path == "/v1-k3s/server-bootstrap" {

@@ -26,3 +26,4 @@ mod static_binaries;
 mod the_lab_itself;
 mod unlike_hosts;
 mod user_data;
+mod without_ssh;

@@ -8,6 +8,7 @@ mod long {
     }
 }
 
+use crate::without_ssh::keys;
 use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
@@ -200,10 +201,18 @@ fn upgrade_each_part(lab: &Lab) -> Result<()> {
     upgrade.check("the folder is back", Operator::Today)?;
 
     upgrade.boot_released_image("a2")?;
-    upgrade.check("a released image has joined", Operator::Today)
+    upgrade.check("a released image has joined", Operator::Today)?;
+
+    lab.note("turning encryption on");
+    assert_eq!(Vec::from_iter(keys::keys_in_use(&upgrade.fleet, &upgrade.nodes[0])?), ["none"]);
+    keys::are_replaced(&upgrade.fleet, &[&upgrade.nodes[0], &upgrade.nodes[1]])?;
+    let [third] = upgrade.fleet.boot(["s3"])?;
+    upgrade.nodes.push(third.clone());
+    upgrade.check("a server has joined the encrypted cluster", Operator::Today)?;
+    Kubectl::on(&third).get(&["secret", "before"]).map(drop)
 }
 
-/// Encryption at rest is for new clusters, but nodeseed's own Secret is sealed in all.
+/// No upgrade turns encryption at rest on, but nodeseed's own Secret is sealed in all.
 fn secrets_stay_as_they_were(upgrade: &Upgrade) -> Result<()> {
     let cluster = &upgrade.fleet.cluster;
     assert_eq!(cluster.status()?["secretsEncrypted"], false);

@@ -76,6 +76,7 @@ fn joining(document: &Field, scope: Scope, role: Option<Role>) {
     document.at("version").require("missing", "with `join`, add the cluster's `version`");
     spec::version(&document.at("version"), scope);
     sources::check(document, scope);
+    document.at("node").at("reboot").forbid("that cluster has no keeper to give turns", "remove it");
 
     let [token, ca_hash, certificate_key] =
         ["token", "caHash", "certificateKey"].map(|key| document.at("join").at(key));

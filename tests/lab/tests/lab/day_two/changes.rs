@@ -134,7 +134,7 @@ fn a_failure_halts_and_a_second_run_resumes(
     let halted = fleet.cluster.command("apply", &["--timeout=12m"])?.outcome()?;
     assert!(halted.code == Some(1) && halted.stderr.contains("halted: a1 failed"), "{halted:?}");
     Kubectl::on(server).run(&["get", "--raw=/readyz", "--tls-server-name=new.lab.test"])?;
-    wait_for_problem(first, "its change failed")?;
+    wait_for_problem(first, "its turn failed")?;
     let unfinished = fleet.cluster.command("apply", &["--dry-run", "--exit-code"])?.outcome()?;
     assert!(
         unfinished.code == Some(4) && unfinished.stdout.contains("has halted: a1 failed"),

@@ -5,6 +5,7 @@
 #![warn(unreachable_pub)]
 
 pub mod addons;
+pub mod admission;
 pub mod backup;
 pub mod cli;
 pub mod cloud;
@@ -24,4 +25,6 @@ pub mod registry;
 mod report;
 pub mod sealing;
 pub mod seed;
+pub mod sts;
+pub mod tpm;
 pub mod userdata;

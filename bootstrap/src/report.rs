@@ -10,6 +10,7 @@ use nodeseed_core::model::backup::PlaceStatus;
 use nodeseed_core::model::history::{History, Timeline};
 use nodeseed_core::model::status::{MachineIds, NodeStatus, Progress, STATUS_PATH, StatusReport};
 use nodeseed_core::problem::Problem;
+use nodeseed_core::rules::admission::cards_digest;
 use nodeseed_core::secret::scrub;
 use nodeseed_protocol::{Heard, NodeKey, Purpose, RoleKey, Statement, sha256_hex};
 use std::cell::{Cell, RefCell};
@@ -170,10 +171,10 @@ pub(crate) async fn servers_statuses(
 
 fn machine_ids(host: &Host) -> MachineIds {
     let digest = |id: String| sha256_hex(format!("nodeseed {id}"))[..16].to_owned();
-    let cards = Some(String::from_iter(host.cards())).filter(|cards| !cards.is_empty());
+
     MachineIds {
         machine: host.machine_id().map(digest),
         hardware: host.hardware_id().map(digest),
-        cards: cards.map(digest),
+        cards: cards_digest(&host.cards()),
     }
 }

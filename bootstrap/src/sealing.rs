@@ -107,7 +107,7 @@ pub(crate) fn seal_publication(
 
 /// What agents may know of the spec.
 pub(crate) fn agents_part(spec: &Spec) -> Spec {
-    let mut part = Spec { datastore: None, audit: None, backup: None, ..spec.clone() };
+    let mut part = Spec { datastore: None, audit: None, backup: None, machines: Vec::new(), ..spec.clone() };
     part.pools.retain(|name, _| spec.role_of(name) == Some(Role::Agent));
     addons::keep_agents_part(&mut part);
     distro::of(spec).keep_agents_part(&mut part);

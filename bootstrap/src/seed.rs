@@ -20,6 +20,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::watch;
 use tokio::time::timeout_at;
 
+pub(crate) const UNAUTHORIZED: &str = "the seed does not accept this key";
 const PATIENCE: Duration = Duration::from_secs(10);
 /// A seed is not trusted with our memory.
 const LARGEST_ANSWER: usize = 25 << 20;
@@ -56,7 +57,7 @@ impl SeedError {
         match self {
             Self::Silent(problem) => problem,
             Self::Refused(refusal) if refusal.kind == RefusalKind::Unauthorized => Problem::new(
-                "the seed does not accept this key",
+                UNAUTHORIZED,
                 "give the seed this cluster's seed.yaml, and use user-data rendered from the same directory",
             ),
             Self::Refused(refusal) => {
@@ -232,6 +233,11 @@ impl SeedClient {
         &self.urls
     }
 
+    /// The seed's, if it has told it.
+    pub(crate) fn time(&self) -> Timestamp {
+        self.clock.now().unwrap_or_else(Timestamp::now)
+    }
+
     /// For one replica's list of backups, or for the one of this name.
     pub(crate) fn backup_request(&self, url: &str, method: Method, name: Option<&str>) -> RequestBuilder {
         let (url, name) =
@@ -286,20 +292,21 @@ impl SeedClient {
         wish: &mut Option<Instant>,
     ) -> Result<T, SeedError> {
         let silent = |error| SeedError::Silent(net::explain("the seed", url, &error));
+        // A machine that asks to be admitted has none.
+        let request = if self.bearer.is_empty() { request } else { request.bearer_auth(&self.bearer) };
         let asked = Instant::now();
         let deadline = |bytes: usize| (asked + patience + time_for(bytes)).into();
         let late = |_| SeedError::Silent(net::timed_out("the seed", url));
-        let mut response =
-            match timeout_at(deadline(0), request.bearer_auth(&self.bearer).send()).await.map_err(late)? {
-                Ok(response) => response,
-                Err(error) => {
-                    if matches!(route, Route::View) && !error.is_connect() && !error.is_timeout() {
-                        // Never longer than the wait that was cut, so a port that only ever cuts is soon passed over.
-                        tokio::time::sleep(net::part_of(RETURN_SPREAD.min(asked.elapsed()))).await;
-                    }
-                    return Err(silent(error));
+        let mut response = match timeout_at(deadline(0), request.send()).await.map_err(late)? {
+            Ok(response) => response,
+            Err(error) => {
+                if matches!(route, Route::View) && !error.is_connect() && !error.is_timeout() {
+                    // Never longer than the wait that was cut, so a port that only ever cuts is soon passed over.
+                    tokio::time::sleep(net::part_of(RETURN_SPREAD.min(asked.elapsed()))).await;
                 }
-            };
+                return Err(silent(error));
+            }
+        };
         self.clock.hear(response.headers());
         *wish = net::retry_after(response.headers())
             .map(|pause| Instant::now() + pause + net::part_of(Duration::from_secs(1).max(pause / 4)));

@@ -86,7 +86,9 @@ async fn apply(args: &Args, remote: &Remote, commentary: &Commentary) -> Result<
     let is_whole = change.trial.is_empty();
     let changes_user_data = is_whole
         && differences.iter().any(|change::Difference { key, .. }| {
-            key.ends_with(".role") || key.starts_with("generations") || key.starts_with("seed.")
+            let of_pool = key.strip_prefix("pools.").and_then(|rest| rest.split('.').nth(1));
+            of_pool.is_some_and(|key| ["role", "admit", "key", "disk"].contains(&key))
+                || ["generations", "seed.", "machines"].iter().any(|start| key.starts_with(start))
         });
     if changes_user_data {
         render::check(&remote.dir)?;

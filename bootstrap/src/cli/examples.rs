@@ -108,6 +108,28 @@ const EXAMPLES: &[(&str, &[(&str, &str)])] = &[
         &[("Gather all that someone else would ask for", "nodeseed support demo --out support.tar.gz")],
     ),
     (
+        "approve",
+        &[
+            ("Who waits", "nodeseed approve demo"),
+            ("Admit the machine whose console shows this code", "nodeseed approve demo 7KQ2-M9XD-04TB"),
+            (
+                "The same for a server that is not listed",
+                "nodeseed approve demo 7KQ2-M9XD-04TB --pool server",
+            ),
+            ("Admit by TPM and AWS role while no server does", "nodeseed approve demo --watch"),
+        ],
+    ),
+    (
+        "reinstall",
+        &[
+            (
+                "A machine that has stopped at a disk which is not blank",
+                "nodeseed reinstall demo 7KQ2-M9XD-04TB",
+            ),
+            ("A node, after `nodeseed remove`", "nodeseed reinstall demo r1-07"),
+        ],
+    ),
+    (
         "reboot",
         &[
             ("Every node, one after another", "nodeseed reboot demo"),

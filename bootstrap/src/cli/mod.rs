@@ -1,7 +1,9 @@
 //! The commands, one file each.
 
 mod access;
+mod admitting;
 mod apply;
+mod approve;
 mod artifacts;
 mod backup;
 mod bake;
@@ -20,6 +22,7 @@ mod node;
 mod open;
 mod plan;
 mod reboot;
+mod reinstall;
 mod remove;
 mod render;
 mod restore;
@@ -70,6 +73,10 @@ enum Command {
     Remove(remove::Args),
     /// Replace the agents' key, or the key that encrypts Secrets
     Rotate(rotate::Args),
+    /// List the machines that ask to be admitted, and let them in by their codes
+    Approve(approve::Args),
+    /// Have one machine that boots by PXE erase its disk, and install the image again
+    Reinstall(reinstall::Args),
     /// Print a node's log, also before it has joined and while Kubernetes is down
     Logs(logs::Args),
     /// Write one archive of statuses, logs, versions and checks, with secrets taken out
@@ -116,6 +123,8 @@ impl Cli {
             Command::Apply(args) => apply::run(args).await,
             Command::Remove(args) => remove::run(args).await,
             Command::Rotate(args) => rotate::run(args).await,
+            Command::Approve(args) => approve::run(args).await,
+            Command::Reinstall(args) => reinstall::run(args).await,
             Command::Logs(args) => logs::run(args).await,
             Command::Support(args) => support::run(args).await,
             Command::Reboot(args) => reboot::run(args).await,

@@ -6,6 +6,7 @@ use crate::operator::render::record::{self, Address, Change, HERE, Program, RECO
 use crate::operator::render::{self, Format, Inputs, Output, Own, SEED, Scope, paths};
 use anyhow::{Result, ensure};
 use nodeseed_core::problem::BadInput;
+use nodeseed_core::spec::MACHINES;
 use nodeseed_core::spec::Mistakes;
 use serde_json::json;
 use std::path::{Path, PathBuf};
@@ -20,7 +21,7 @@ pub(crate) struct Args {
     /// What to write [default: cloud-config, or MIME if --merge takes that]
     #[arg(long, ignore_case = true)]
     format: Option<Format>,
-    /// Only this pool; `seed` is the seed's machine. May be repeated
+    /// Only this pool; `seed` is the seed's machine, and `machines` the one script for a rack. May be repeated
     #[arg(long = "pool", value_name = "NAME")]
     pools: Vec<String>,
     /// Your own user-data, Ignition, Butane or iPXE script, to add our part to. It is not changed
@@ -50,6 +51,9 @@ pub(crate) struct Args {
     /// Print one JSON object of the files' names and texts, keys and all, and write and remember nothing
     #[arg(long, conflicts_with_all = ["out", "forget"])]
     json: bool,
+    /// Print this pool's key, for the secret store that its `key` names, and write nothing
+    #[arg(long, value_name = "POOL", conflicts_with_all = ["out", "forget", "json", "format", "pools", "merge", "download", "boot", "url"])]
+    print_key: Option<String>,
     /// Stop repeating the renderings that --out, --format and --pool name. Their files stay
     #[arg(long, conflicts_with_all = ["merge", "no_merge", "download", "no_download", "boot", "url"])]
     forget: bool,
@@ -57,6 +61,10 @@ pub(crate) struct Args {
 
 pub(crate) async fn run(args: Args) -> Result<()> {
     let cluster = args.dir.load()?;
+    if let Some(pool) = &args.print_key {
+        let role = cluster.spec.role_of(pool).ok_or_else(|| BadInput(format!("there is no pool {pool}")))?;
+        return print(cluster.keyring().of(role).expose() + "\n");
+    }
     let _lock = render::lock(&cluster)?;
     let (earlier, mut inputs) = (Record::read(&cluster.path)?, Inputs::default());
     let change = change(&args, &cluster, &mut inputs)?;
@@ -66,7 +74,8 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     let known: Vec<_> = cluster.spec.pools_or_default().keys().cloned().collect();
     for pool in &args.pools {
         let cause = format!("there is no pool {pool}\nfix: name one of {}, or {SEED}", known.join(", "));
-        ensure!(known.contains(pool) || pool == SEED, BadInput(cause));
+        let is_rack = pool == MACHINES && !cluster.spec.machines.is_empty();
+        ensure!(known.contains(pool) || pool == SEED || is_rack, BadInput(cause));
     }
     if args.json {
         return print(format!(
@@ -93,9 +102,9 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     if matches!(scope, Scope::All) {
         written.push(render::write_schema(&cluster.path)?);
     }
-    let token = cluster.served_token();
+
     for path in written {
-        print(format!("wrote {}\n", path.display()).replace(&token, "*"))?;
+        print(format!("wrote {}\n", path.display()))?;
     }
     output.notes.iter().for_each(|note| say(note));
     output.files().filter_map(render::size_warning).for_each(|warning| say(&format!("warning: {warning}")));

@@ -78,7 +78,7 @@ impl Cloud {
         let lacking = || {
             Problem::new(
                 "this instance has no role",
-                "attach one that may use the bucket, or set `backup.s3`'s keys",
+                "attach one; for backups, you can set `backup.s3`'s keys instead",
             )
         };
         let role = self.optional_text(ROLES).await?.ok_or_else(lacking)?;

@@ -2,6 +2,7 @@
 
 use super::Host;
 use nodeseed_core::model::step::Step;
+use nodeseed_core::spec::Hardware;
 use sha2::{Digest, Sha256};
 use std::collections::BTreeSet;
 
@@ -63,6 +64,12 @@ impl Host {
             addresses.into_iter().find(is_set).filter(|_| is_card && lasts)
         };
         self.list("/sys/class/net").into_iter().filter_map(address).collect()
+    }
+
+    pub(crate) fn hardware(&self) -> Hardware {
+        let serial =
+            Some(self.dmi("product_serial")).filter(|serial| !serial.is_empty() && self.owns_hardware());
+        Hardware { macs: self.cards(), serial }
     }
 
     /// Erases the system's own ids, keys and logs, which each copy of the disk then makes anew.

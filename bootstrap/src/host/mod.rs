@@ -4,6 +4,7 @@ mod addresses;
 mod apply;
 mod atomic;
 mod block;
+pub(crate) mod block_devices;
 mod checks;
 mod copy;
 mod cri;

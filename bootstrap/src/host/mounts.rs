@@ -87,7 +87,7 @@ impl Host {
     }
 
     /// Would what is written there be lost at a reboot?
-    pub(super) fn is_in_memory(&self, path: &Path) -> Result<bool> {
+    pub(crate) fn is_in_memory(&self, path: &Path) -> Result<bool> {
         let mounts = parse(&self.text(MOUNT_TABLE));
         let holding = |path: &Path| anyhow::Ok(holding(&mounts, &self.real_path(path)?));
         let mut mount = holding(path)?;

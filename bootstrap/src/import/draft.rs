@@ -127,6 +127,9 @@ impl Draft {
     /// The pools come last, and `server` first among them.
     pub(crate) fn take(&mut self, settings: &[Setting], account: &mut Account) -> Result<(), Mistake> {
         let mut further_pools = Vec::new();
+        // They name their pools, and so come last.
+        let (machines, settings): (Vec<_>, Vec<_>) =
+            settings.iter().cloned().partition(|it| it.path == ["machines"]);
         for part in settings.chunk_by(|one, next| one.pool() == next.pool()) {
             let Some(pool) = part[0].pool().filter(|pool| *pool != Role::Server.name()) else {
                 self.take_part(part, account)?;
@@ -138,7 +141,7 @@ impl Draft {
             further_pools.push((pool, trial.0["pools"][pool].take()));
         }
         further_pools.into_iter().for_each(|(name, pool)| self.0["pools"][name] = pool);
-        Ok(())
+        self.take_part(&machines, account)
     }
 
     fn take_part(&mut self, settings: &[Setting], account: &mut Account) -> Result<(), Mistake> {

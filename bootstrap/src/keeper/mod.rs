@@ -2,6 +2,7 @@
 
 pub(crate) mod access;
 mod addons;
+pub(crate) mod admissions;
 mod certificates;
 pub mod cluster_state;
 pub(crate) mod context;

@@ -10,6 +10,7 @@ use crate::log::say;
 use crate::seed::{News, SeedClient};
 use anyhow::Result;
 use nodeseed_core::rules::lease::DURATION;
+use nodeseed_protocol::Inbox;
 use tokio::sync::watch;
 
 /// Stands for keeper whenever this server may be the keeper. Never returns.
@@ -17,12 +18,13 @@ pub(crate) async fn run(
     seed: &SeedClient,
     mut contexts: watch::Receiver<Option<KeeperContext>>,
     news: watch::Receiver<News>,
+    inbox: watch::Receiver<Inbox>,
 ) {
     let mut failures = FailureLog::default();
     while let Some(context) =
         contexts.wait_for(Option::is_some).await.ok().and_then(|context| context.clone())
     {
-        let result = Box::pin(serve(seed, &context, &contexts, &news)).await;
+        let result = Box::pin(serve(seed, &context, &contexts, &news, &inbox)).await;
         failures.note("hold the keeper's lease", result).await;
     }
 }
@@ -72,6 +74,7 @@ async fn serve(
     context: &KeeperContext,
     contexts: &watch::Receiver<Option<KeeperContext>>,
     news: &watch::Receiver<News>,
+    inbox: &watch::Receiver<Inbox>,
 ) -> Result<()> {
     let api = context.api()?;
     let reaches_seed = || view_in(&news.borrow()).is_some();
@@ -82,7 +85,7 @@ async fn serve(
             let term = Term::begin(&api, context).await?;
             rights::grant(&api, &context.node).await?;
             say("keeper: this server is the keeper now");
-            let tasks = Tasks { seed, term: &term, first: context, contexts, news };
+            let tasks = Tasks { seed, term: &term, first: context, contexts, news, inbox };
             tokio::select! {
                 biased;
                 () = term.await_end() => anyhow::bail!("the cluster's Secret has been written by another keeper"),

@@ -1,5 +1,6 @@
 //! The keeper's tasks, side by side. Each is repeated for as long as this server holds the Lease.
 
+use super::admissions;
 use super::context::{INTERVAL, KeeperContext, LONGEST_WATCH, view_in};
 use super::drains::Drains;
 use super::etcd_watch::EtcdWatch;
@@ -12,12 +13,14 @@ use super::round::Rounds;
 use super::term::Term;
 use super::{certificates, firewalls, labels, names, rights, serving, tickets};
 use super::{rewriting, summary};
+use crate::admission::Decider;
 use crate::distro;
 use crate::kube::secrets;
 use crate::seed::{News, SeedClient};
 use anyhow::Result;
 use nodeseed_core::model::node::Nodes;
 use nodeseed_core::rules::certificates::Reservations;
+use nodeseed_protocol::Inbox;
 use nodeseed_protocol::View;
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -28,6 +31,8 @@ use tokio::time::sleep;
 
 /// Lets changes gather, however many Nodes send them.
 const BETWEEN_ROUNDS: Duration = Duration::from_millis(50);
+/// A machine may wait for its earlier Node to fall silent.
+const ADMISSIONS_INTERVAL: Duration = Duration::from_secs(5);
 const NAMES_INTERVAL: Duration = Duration::from_secs(60);
 
 pub(super) struct Tasks<'a> {
@@ -36,6 +41,7 @@ pub(super) struct Tasks<'a> {
     pub first: &'a KeeperContext,
     pub contexts: &'a watch::Receiver<Option<KeeperContext>>,
     pub news: &'a watch::Receiver<News>,
+    pub inbox: &'a watch::Receiver<Inbox>,
 }
 
 /// What one round of a task knows, and what ends its wait.
@@ -73,6 +79,7 @@ impl Tasks<'_> {
         let mut rounds = Rounds { term, seed, etcd: &etcd, memory: &memory, drains: Drains::default() };
         let (mut reservations, mut addresses, mut agent_names) =
             (Reservations::default(), Addresses::default(), AgentNames::default());
+        let mut decider = Decider::default();
         let await_state = async |version: Option<String>, at_most| {
             secrets::of(api).await_change_of(SECRET, version.as_deref(), at_most).await
         };
@@ -149,7 +156,20 @@ impl Tasks<'_> {
                 }
                 attempt.pause(LONGEST_WATCH).await
             }),
-            self.repeat("show a summary", async |mut attempt| {
+            self.repeat("admit machines", async |mut attempt| {
+                let (mut inbox, began, mut any_waits) = (self.inbox.clone(), Instant::now(), false);
+                if !inbox.borrow_and_update().tag.is_empty() {
+                    let nodes = current(&mut cache.subscribe()).await?;
+                    any_waits = admissions::decide(&mut decider, seed, &attempt.context, term, &nodes).await?;
+                    // So a flood takes at most a fifth of the keeper's time.
+                    sleep(BETWEEN_ROUNDS + (4 * began.elapsed()).min(3 * INTERVAL)).await;
+                }
+                tokio::select! {
+                    _ = inbox.changed() => Ok(()),
+                    paused = attempt.pause(if any_waits { ADMISSIONS_INTERVAL } else { LONGEST_WATCH }) => paused,
+                }
+            }),
+self.repeat("show a summary", async |mut attempt| {
                 let context = attempt.context.clone();
                 let mut shown = summary::of(&context)?;
                 let keep_current = async {

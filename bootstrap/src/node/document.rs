@@ -32,6 +32,7 @@ pub(crate) fn inline_records(document: &NodeDocument) -> Result<Option<OpenedRec
 /// What the node knows of its cluster without asking anyone. The document's secrets must be resolved.
 pub(crate) fn known_records(document: &NodeDocument, journal: &Journal) -> Result<Option<OpenedRecords>> {
     match &document.seed {
+        Some(_) if document.public_key().is_some() => Ok(None),
         Some(seed) => OpenedRecords::open(&journal.records, &journal.key_for(&seed.key.expose().parse()?)),
         None => inline_records(document),
     }
@@ -41,5 +42,6 @@ pub(crate) fn known_records(document: &NodeDocument, journal: &Journal) -> Resul
 pub(crate) async fn read_document(path: &Path) -> Result<Option<NodeDocument>> {
     let Some(mut found) = Sources::new(&Host::new(), path).find_at_hand()? else { return Ok(None) };
     found.document.resolve_secrets(&ThisMachine).await?;
+    super::admission::take_stored(&Host::new(), &mut found.document, None)?;
     Ok(Some(found.document))
 }

@@ -3,6 +3,7 @@
 //! `driver` carries out the lifecycle's decisions on any machine, and the simulation runs it too. `life` is the
 //! real machine under it.
 
+mod admission;
 pub(crate) mod adoption;
 pub(crate) mod backup_key;
 pub(crate) mod blocking;
@@ -14,6 +15,7 @@ pub(crate) mod document;
 pub mod driver;
 mod facts;
 pub mod image;
+mod installer;
 mod life;
 pub(crate) mod lock;
 pub(crate) mod pool;

@@ -1,6 +1,7 @@
 //! Answers the operator's requests. It needs only the seed, so it works before the node has joined and while
 //! Kubernetes is down.
 
+use super::installer;
 use super::life::local::LocalMachine;
 use super::{doctor, document};
 use crate::distro::{self, Setup};
@@ -16,8 +17,10 @@ use futures_util::stream::FuturesUnordered;
 use nodeseed_core::model::journal::{JOURNAL_PATH, Journal, Stage};
 use nodeseed_core::model::requests::{Ask, MOST_BYTES, MOST_LINES, NodeAnswer, NodeRequest, Unit};
 use nodeseed_core::problem::Problem;
+use nodeseed_core::rules::install::may_reinstall;
 use nodeseed_core::rules::requests::{Requests, Unheeded, may_reboot};
 use nodeseed_core::secret::scrub;
+use nodeseed_protocol::PublicKey;
 use nodeseed_protocol::{Inbox, NodeKey, Reply, Signed, Topic};
 use serde_json::json;
 use std::path::Path;
@@ -75,6 +78,11 @@ impl Responder<'_> {
             say(&format!("cannot answer the operator: {error:#}"));
         }
         // Only now, or there would be no answer.
+        if let (Ask::Reinstall, None, Some(key)) = (&ask, &answer.problem, &self.machine.key)
+            && let Err(error) = installer::give_up_disk(&self.machine.host, &PublicKey::of(key)).await
+        {
+            say(&format!("{error:#}"));
+        }
         if matches!(ask, Ask::Reboot { .. }) && answer.problem.is_none() {
             say("rebooting, as the operator asks");
             if let Err(error) = self.machine.host.reboot().await {
@@ -115,6 +123,10 @@ impl Responder<'_> {
             Ask::Reboot { forced } => {
                 let has_begun = !matches!(journal.stage, Stage::Blank | Stage::Left(_));
                 Ok(may_reboot(has_begun, journal.adopted, *forced).map(|()| NodeAnswer::default())?)
+            }
+            Ask::Reinstall => {
+                let is_installed = installer::own_disk(host, &PublicKey::of(self.machine.key()?)).is_some();
+                Ok(may_reinstall(&journal.stage, is_installed).map(|()| NodeAnswer::default())?)
             }
             Ask::Unknown => {
                 bail!(Problem::new("this node's nodeseed does not know that request", "upgrade it"))

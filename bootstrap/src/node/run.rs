@@ -1,5 +1,6 @@
 //! `node run`: finds the document, then runs the lifecycle, the keeper and the status side by side.
 
+use super::admission;
 use super::document::inline_records;
 use super::driver::machine::Machine;
 use super::driver::state::{Driver, Source};
@@ -76,11 +77,21 @@ async fn live(
         .as_deref()
         .is_some_and(|text| Journal::parse(text).map_or(true, |it| it.stage != Stage::Blank));
     let Some(mut found) = sources.find(has_begun).await? else { return Ok(Ending::NoDocument) };
+    let user_data = found.user_data().filter(|_| found.document.install.is_some()).map(Vec::from);
     found.keep(host)?;
     reporter.update(|status| status.source = Some(found.source));
     let mut document = found.document;
     document.resolve_secrets(&ThisMachine).await?;
     let mut journal = Journal::resume(stored.as_deref(), host.fingerprint())?;
+    admission::take_stored(host, &mut document, Some(&journal.key.node_id()))?;
+    if document.public_key().is_some() {
+        // Its code must outlast a reboot.
+        host.write(JOURNAL_PATH, 0o600, &serde_json::to_string(&journal)?)?;
+        reporter.update(|status| status.id = journal.key.node_id());
+        Box::pin(admission::apply(host, &document, user_data.as_deref(), &journal.key, reporter)).await?;
+        return Ok(Ending::Again);
+    }
+    drop(user_data);
     let given =
         document.seed.as_ref().map(|access| access.key.expose().parse::<RoleKey>().context("seed.key"));
     let key = given.transpose()?.map(|given| journal.take_key(&given));
@@ -142,7 +153,7 @@ async fn live(
             seed::follow(&listener, &latest, Retry::new()),
             responder.serve(requests, inbox.clone()),
             reporter.tell(&client, &key, &node_key, news.clone()),
-            keeper::run(&client, contexts.clone(), news.clone()),
+            keeper::run(&client, contexts.clone(), news.clone(), inbox.clone()),
             backups::keep_coming(&machine, Some(news.clone())),
             outage::watch(&machine, news.clone()),
             readiness::serve(contexts.clone()),
@@ -152,8 +163,9 @@ async fn live(
         )
     };
     tokio::select! {
-        () = driver::run(Driver::new(&machine, source, journal, jitter)?) => {}
-        _ = beside => {}
-    }
+            () = driver::run(Driver::new(&machine, source, journal, jitter)?) => {}
+            _ = beside => {}
+    () = admission::drop_when_outdated(host, news.clone()) => {}
+        }
     Ok(Ending::Again)
 }

@@ -91,13 +91,6 @@ impl ClusterDir {
         write_atomically(&self.path.join(name), 0o600, text.as_bytes())
     }
 
-    /// In the names of servers' files that are served. Nothing that an agent has gives it.
-    pub(crate) fn served_token(&self) -> String {
-        let token = self.root.password(&format!("served/{}", self.spec.generations.server))[..32].to_owned();
-        nodeseed_core::secret::conceal(&token);
-        token
-    }
-
     pub fn keyring(&self) -> Keyring {
         self.root.keyring(self.spec.generations.server, self.spec.generations.agent)
     }

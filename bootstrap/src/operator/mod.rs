@@ -1,6 +1,7 @@
 //! What the operator's commands do.
 
 pub(crate) mod admin;
+pub(crate) mod approvals;
 pub(crate) mod backups;
 pub(crate) mod change;
 pub(crate) mod checkout;

@@ -5,8 +5,10 @@ use super::change;
 use super::directory::ClusterDir;
 use super::opening::{self, Found, OPENED_FORMAT, Opened};
 use super::overview::Overview;
+use super::overview::WaitingMachine;
 use super::vetting;
 use super::{last_seed, logins};
+use crate::admission::Listing;
 use crate::documents::ThisMachine;
 use crate::documents::directory::SPEC_FILE;
 use crate::host::write_atomically;
@@ -19,8 +21,11 @@ use anyhow::bail;
 use anyhow::{Context, Result};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
+use nodeseed_core::model::ledger::Ledger;
 use nodeseed_core::model::records;
 use nodeseed_core::problem::{BadInput, Problem};
+use nodeseed_core::rules::admission::Known;
+use nodeseed_protocol::PublicKey;
 use nodeseed_protocol::{Contents, Keyring, State, View, text};
 use nodeseed_protocol::{Record, Role, Subject};
 use serde_json::Value;
@@ -202,8 +207,24 @@ impl Remote {
     }
 
     pub(crate) async fn overview(&self) -> Result<Overview> {
+        Ok(self.overview_and_listing().await?.0)
+    }
+
+    pub(crate) async fn overview_and_listing(&self) -> Result<(Overview, Listing)> {
         let (view, nodes) = tokio::try_join!(self.view(), self.seed.nodes())?;
-        Overview::new(&self.dir.spec.name, &self.keys, &view, nodes)
+        let listing = Listing::fetch(&self.seed, &PublicKey::of(&self.keys.server)).await?;
+        let mut overview = Overview::new(&self.dir.spec.name, &self.keys, &view, nodes)?;
+        let (ledger, spec) = (Ledger::default(), overview.spec_for_admission(&self.dir.spec));
+        let known = Known {
+            spec,
+            ledger: &ledger,
+            live: &[],
+            server_key: &self.keys.server,
+            now: self.seed.time(),
+            by: "",
+        };
+        overview.waiting = listing.waiting.iter().map(|one| WaitingMachine::of(&known, one)).collect();
+        Ok((overview, listing))
     }
 
     /// Nodes that have joined get by without the endpoint, so only the operator may be there to miss it.

@@ -107,6 +107,7 @@ impl Viewer {
             backup: summary.cluster.as_ref().and_then(|cluster| Backups::of(&nodes, cluster)),
             nodes,
             addons: summary.addons.clone(),
+            waiting: Vec::new(),
             spec: None,
         }
     }

@@ -52,10 +52,7 @@ impl Pointer {
                 refuse("nodeseed.sha256 is not a SHA-256", add_sum)
             }
             (Ok("http"), None) => refuse("nodeseed.url is plain HTTP with no checksum", add_sum),
-            (Ok("http" | "https"), _) => {
-                token_in(&url).into_iter().for_each(nodeseed_core::secret::conceal);
-                Ok(Some(Self { url, sha256 }))
-            }
+            (Ok("http" | "https"), _) => Ok(Some(Self { url, sha256 })),
             _ => refuse(
                 "nodeseed.url is not an http or https URL",
                 "write one like http://10.0.0.5/agent.user-data",
@@ -64,8 +61,7 @@ impl Pointer {
     }
 
     pub(crate) fn shown(&self) -> String {
-        let shown = without_credentials(&self.url);
-        token_in(&self.url).map_or_else(|| shown.clone(), |token| shown.replace(token, "*"))
+        without_credentials(&self.url)
     }
 
     pub(crate) async fn fetch(&self) -> Result<Vec<u8>> {
@@ -84,11 +80,6 @@ impl Pointer {
         ensure!(is_right || bytes.len() > MAX_USER_DATA, Problem::new(cause, fix));
         Ok(bytes)
     }
-}
-
-/// What `render` puts into the name of a server's file. A node's status, which the seed reads, must not have it.
-fn token_in(url: &str) -> Option<&str> {
-    url.rsplit('/').next()?.split('.').find(|part| part.len() == 32 && hex::decode(part).is_ok())
 }
 
 #[cfg(test)]

@@ -55,6 +55,11 @@ struct Kept {
 }
 
 impl Located {
+    /// What it came in, unless that is a file of this machine's.
+    pub(crate) fn user_data(&self) -> Option<&[u8]> {
+        self.user_data.as_deref()
+    }
+
     pub fn keep(&mut self, host: &Host) -> Result<()> {
         let Some(bytes) = self.user_data.take() else { return Ok(()) };
         let kept = Kept {

@@ -210,8 +210,9 @@ fn open_waits_only_with_a_timeout_and_no_longer() {
 async fn open_waits_for_a_seed_that_comes_late_but_not_for_one_that_refuses_its_key() {
     let starting = (503, r#"{"kind": "unavailable", "message": ""}"#);
     let closed = (200, r#"{"storeId": "late", "tag": "t", "state": "closed", "era": 0, "records": []}"#);
-    let (dir, status, methods) = open_before_the_seed(&[starting, starting, closed, closed, closed]).await;
-    assert_eq!((status, methods.join(" ").as_str()), (Some(0), "GET GET GET GET POST"));
+    let (dir, status, methods) =
+        open_before_the_seed(&[starting, starting, closed, closed, closed, closed]).await;
+    assert_eq!((status, methods.join(" ").as_str()), (Some(0), "GET GET GET GET GET POST"));
     assert!(fs::read_to_string(dir.path().join("demo/opened.json")).unwrap().contains("late"));
 
     let refusal = (401, r#"{"kind": "unauthorized", "message": ""}"#);

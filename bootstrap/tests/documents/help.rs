@@ -39,7 +39,9 @@ fn every_command_has_examples_of_itself_that_parse() {
         let examples = examples(&words);
         assert!(!examples.is_empty(), "{words:?} has no example in bootstrap/src/cli/examples.rs");
         for line in examples {
-            assert!(parsed(&line).starts_with(&words), "`{line}` is no example of {words:?}");
+            // `access` takes the directory before its own commands.
+            let typed = Vec::from_iter(parsed(&line).into_iter().filter(|word| word != "demo"));
+            assert!(typed.starts_with(&words), "`{line}` is no example of {words:?}");
         }
     }
 }

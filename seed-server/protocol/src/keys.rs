@@ -220,6 +220,11 @@ impl RoleKey {
         derive(&self.secret, "backup")
     }
 
+    /// What a machine must send back to show that it has unwrapped a challenge. Nobody need remember it.
+    pub fn challenge(&self, subject: &str) -> [u8; 32] {
+        *derive(&self.secret, &format!("challenge/{subject}"))
+    }
+
     pub(crate) fn sealing_key(&self) -> KeyBytes {
         derive(&self.secret, "seal")
     }

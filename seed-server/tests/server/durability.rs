@@ -86,7 +86,7 @@ fn an_emptied_store_is_closed_and_has_a_new_id() {
 fn a_newer_or_damaged_store_stops_the_seed_and_is_left_alone() {
     type Damage = fn(&Seed);
     let cases: [(Damage, &str); 5] = [
-        (|seed| seed.database().execute_batch("PRAGMA user_version = 4").unwrap(), "has format 4"),
+        (|seed| seed.database().execute_batch("PRAGMA user_version = 5").unwrap(), "has format 5"),
         (|seed| seed.database().execute_batch("UPDATE clusters SET state = '{}'").unwrap(), "unreadable"),
         (|seed| seed.database().execute_batch("DELETE FROM store").unwrap(), "unreadable"),
         (|seed| fs::write(seed.data().join("seed.db"), "").unwrap(), "unreadable"),
@@ -117,10 +117,10 @@ fn a_store_of_format_1_is_migrated_whole_or_not_at_all() {
     let row = [root().id(), old.node_id(), serde_json::to_string(&old).unwrap()];
     database.execute("INSERT INTO nodes VALUES (?, ?, 'agent', unixepoch() * 1000, ?)", row.clone()).unwrap();
 
-    // The migration's last statement fails.
+    // A late statement of the migration fails.
     database.execute_batch("CREATE TABLE ballast (x)").unwrap();
     let (code, said) = seed.run(&[]);
-    assert!(code == 1 && said.contains("from format 1 to 3; it is as it was"), "{said}");
+    assert!(code == 1 && said.contains("from format 1 to 4; it is as it was"), "{said}");
     database.execute_batch("DROP TABLE ballast").unwrap();
 
     seed.start();

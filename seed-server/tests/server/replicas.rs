@@ -140,11 +140,11 @@ fn an_emptied_database_is_a_new_closed_store_and_a_newer_one_is_left_alone() {
     });
     assert_eq!((view.state, view.records.len()), (State::Closed, 0));
 
-    seed.sql("UPDATE store SET format = 3");
+    seed.sql("UPDATE store SET format = 4");
     assert_eq!(seed.act(Server, &refill(1)).refusal(), (503, Unavailable));
     let (code, said) = store.configured(&seed_yaml()).run(&[]);
-    assert!(code == 1 && said.contains("has format 3"), "{said}");
-    assert_eq!(seed.sql("SELECT format, (SELECT count(*) FROM clusters) FROM store"), "3|0");
+    assert!(code == 1 && said.contains("has format 4"), "{said}");
+    assert_eq!(seed.sql("SELECT format, (SELECT count(*) FROM clusters) FROM store"), "4|0");
 }
 
 #[test]

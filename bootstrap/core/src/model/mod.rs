@@ -3,6 +3,7 @@
 pub mod access;
 pub mod activity;
 pub mod addon_status;
+pub mod admission;
 pub mod backup;
 pub mod changes;
 pub mod clones;
@@ -13,6 +14,7 @@ pub mod guard;
 pub mod history;
 pub mod journal;
 pub mod key_rotation;
+pub mod ledger;
 pub mod node;
 pub mod node_labels;
 pub mod orders;

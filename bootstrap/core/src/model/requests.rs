@@ -45,6 +45,8 @@ pub enum Ask {
     Reboot {
         forced: bool,
     },
+    /// It gives up its disk and reboots, so that it installs again.
+    Reinstall,
     /// From a newer nodeseed.
     #[serde(other)]
     Unknown,

@@ -1,4 +1,4 @@
-//! The clauses of the rules of change, and of restores. A simulation takes each out in turn, to show that its checks notice. Without
+//! The clauses of the rules of change, of restores and of admission. A simulation takes each out in turn, to show that its checks notice. Without
 //! the feature `removals` every clause holds.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -65,6 +65,24 @@ pub enum RestoreClause {
     ReturningServersStop,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum AdmissionClause {
+    // Evidence is bound to the machine's key
+    TpmsAreProven,
+    TpmsAreTheListedOnes,
+    CloudRolesAreThePools,
+    // The spec decides the role
+    SpecChoosesPool,
+    ServersAreNamed,
+    MemoryKeepsPool,
+    // One key for each machine
+    NoSecondKey,
+    // The seed only carries
+    NoReplays,
+    ApprovalsCountOnce,
+    SignedAnswers,
+}
+
 macro_rules! removable {
     ($($type:ident in $removed:ident),*) => {$(
         #[cfg(feature = "removals")]
@@ -88,4 +106,4 @@ macro_rules! removable {
     )*};
 }
 
-removable!(Clause in OF_CHANGE, RestoreClause in OF_RESTORES);
+removable!(Clause in OF_CHANGE, RestoreClause in OF_RESTORES, AdmissionClause in OF_ADMISSION);

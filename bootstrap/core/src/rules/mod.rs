@@ -1,6 +1,7 @@
 //! The decisions. Each is a pure function of what is known, and of the time that it is given.
 
 pub mod address;
+pub mod admission;
 pub mod backups;
 pub mod certificates;
 pub mod change;
@@ -9,6 +10,7 @@ pub mod datastore;
 pub mod departures;
 pub mod enrolment;
 pub mod etcd;
+pub mod install;
 pub mod keeper;
 pub mod key_rotation;
 pub mod labels;

@@ -7,6 +7,7 @@ use super::schema::{Cidr, RoleName};
 use super::{
     Addons, AddressChoice, Backup, Cni, DEFAULT_API_PORT, Endpoint, Mode, Release, Secret, Span, Taint,
 };
+use super::{Admit, ListedMachine};
 use ipnet::IpNet;
 pub use nodeseed_protocol::Role;
 use schemars::JsonSchema;
@@ -87,6 +88,9 @@ pub struct Spec {
     /// servers. Default: `server` and `agent`.
     #[serde(default)]
     pub pools: BTreeMap<String, Pool>,
+    /// Machines that are known by a MAC address or a serial number. See docs/admission.md#a-rack.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub machines: Vec<ListedMachine>,
     /// The keys whose values came by reference, once those are resolved. No document may set it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(skip)]
@@ -341,7 +345,7 @@ pub struct Generations {
     pub agent: u32,
 }
 
-/// Nodes that share a role and settings. A node document's `node` has the same keys but the first two.
+/// Nodes that share a role and settings. A node document's `node` has most of the same keys.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Pool {
@@ -350,6 +354,18 @@ pub struct Pool {
     pub role: Option<Role>,
     /// How many nodes `up` waits for; never a limit.
     pub count: Option<u32>,
+    /// Keeps the key out of the pool's user-data: `approve`, `tpm` or `{aws: …}` says how a machine gets it. See
+    /// docs/admission.md. Default: the user-data holds the key, unless it is a server's and is served for PXE.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub admit: Option<Admit>,
+    /// Where each machine fetches its key, such as `{exec: …}`, for `render` to write in the key's place. See
+    /// docs/admission.md#keys-from-a-secret-store.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key: Option<Secret>,
+    /// The disk, under `/dev`, to which machines that boot by PXE install the image. See docs/admission.md#installing-to-a-disk.
+    /// Default: they run from memory.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub disk: Option<PathBuf>,
     /// The node's name; quote it. May hold `{hostname}`, `{id}`, `{ip}` and `{mac}`, and on a cloud
     /// `{instanceId}`, `{instanceType}`, `{zone}` and `{region}`. See docs/user-data.md#clouds. Default:
     /// `{hostname}`.

@@ -1,7 +1,9 @@
 //! The node document: `/etc/nodeseed/config.yaml`.
 
+use super::Install;
 use super::schema::RoleName;
 use super::{Artifacts, DistributionName, Endpoint, Pool, Registries, Release, Role, Secret, Spec};
+use nodeseed_protocol::PublicKey;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -13,13 +15,17 @@ pub const NODE_DOCUMENT_PATH: &str = "/etc/nodeseed/config.yaml";
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct NodeDocument {
-    /// Control plane or worker.
+    /// Control plane or worker. Required, unless the machine is to be admitted.
+    #[serde(default = "agent")]
     #[schemars(with = "RoleName")]
     pub role: Role,
     /// The pool whose settings it takes. Default: the role's name.
     pub pool: Option<String>,
     /// The seed from which it gets the spec, as `render` writes it.
     pub seed: Option<SeedAccess>,
+    /// The disk to install to, as `render` writes it for PXE.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub install: Option<Install>,
     /// The keys of `cluster.yaml`, without `seed`. Makes this a standalone server.
     pub cluster: Option<Spec>,
     /// A way into a cluster that exists. Needs `distribution` and `version` beside it.
@@ -32,7 +38,7 @@ pub struct NodeDocument {
     pub artifacts: Option<Artifacts>,
     /// With `join` only: mirrors and credentials for container images.
     pub registries: Option<Registries>,
-    /// Any pool setting but `role`, `count`, `removeAfter`, `replaceAfter` and `batch`, for this machine
+    /// Any pool setting but `role`, `count`, `admit`, `key`, `disk`, `removeAfter`, `replaceAfter` and `batch`, for this machine
     /// alone. An agent may have here only labels that a kubelet may set on itself; put others, such as
     /// `node-role.kubernetes.io/worker`, in its pool.
     #[serde(default)]
@@ -49,7 +55,7 @@ pub struct SeedAccess {
     /// `sha256:` hashes of its public key. With none, its certificate is checked the usual way.
     #[serde(default)]
     pub pins: Vec<String>,
-    /// The key of this node's role.
+    /// The key of this node's role; or the cluster's public key, with which the machine asks to be admitted.
     pub key: Secret,
 }
 
@@ -65,4 +71,15 @@ pub struct Join {
     pub ca_hash: Option<String>,
     /// The key of the uploaded certificates. Required for a kubeadm server.
     pub certificate_key: Option<Secret>,
+}
+
+fn agent() -> Role {
+    Role::Agent
+}
+
+impl NodeDocument {
+    /// Some if the machine has yet to be admitted. The document's secrets must be resolved.
+    pub fn public_key(&self) -> Option<PublicKey> {
+        self.seed.as_ref()?.key.expose().parse().ok()
+    }
 }

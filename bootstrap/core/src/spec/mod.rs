@@ -4,6 +4,7 @@
 //! each scalar its type; `check` judges the meaning; only then does serde make the Rust types.
 
 mod addons;
+mod admission;
 mod backup;
 mod check;
 mod cluster;
@@ -32,6 +33,7 @@ mod values;
 pub mod yaml;
 
 pub use addons::*;
+pub use admission::*;
 pub use backup::*;
 pub use cluster::*;
 pub use document::*;

@@ -11,6 +11,9 @@ impl Pool {
         Self {
             role: over.role.or(self.role),
             count: over.count.or(self.count),
+            admit: self.admit.clone(),
+            key: self.key.clone(),
+            disk: self.disk.clone(),
             name: replaced(&self.name, &over.name),
             address: replaced(&self.address, &over.address),
             provider_id: replaced(&self.provider_id, &over.provider_id),

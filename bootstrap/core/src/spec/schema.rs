@@ -1,5 +1,6 @@
 //! The JSON Schema of the documents. It guides editors, and our own reading.
 
+use super::Mac;
 use super::Window;
 use super::{
     AddressChoice, AddressRange, Endpoint, Mode, NodeDocument, Place, Release, Secret, Span, Spec, Taint,
@@ -87,6 +88,7 @@ titled! {
     Span: {"type": "string"},
     Place: {"type": "string"},
     Window: {"type": "string"},
+    Mac: {"type": "string"},
     Secret: {
         "type": ["string", "object"],
         "properties": {
@@ -122,6 +124,7 @@ pub(crate) fn syntax_fault(title: &str, text: &str) -> Option<String> {
         "Span" => text.parse::<Span>().err(),
         "Place" => text.parse::<Place>().err(),
         "Window" => text.parse::<Window>().err(),
+        "Mac" => text.parse::<Mac>().err(),
         "Mode" => text.parse::<Mode>().err(),
         _ => None,
     }

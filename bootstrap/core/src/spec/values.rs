@@ -30,7 +30,8 @@ as_text!(
     super::AddressRange,
     super::Span,
     super::Place,
-    super::Window
+    super::Window,
+    super::Mac
 );
 
 /// `v1.34.3`, or `v1.34.3+k3s1`. Ordered by its numbers.

@@ -9,7 +9,7 @@ use console::{Term, measure_text_width};
 use nodeseed_core::model::status::NodeStatus;
 use nodeseed_core::problem::Problem;
 use serde_json::json;
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 
 const ERASE_RIGHT: &str = "\x1b[K";
 const ERASE_BELOW: &str = "\x1b[J";
@@ -26,6 +26,17 @@ pub(crate) struct Screen {
     commentary: Commentary,
     /// The table that is on the terminal now.
     drawn: RefCell<String>,
+    /// A question is on the terminal.
+    is_held: Cell<bool>,
+}
+
+/// Nothing is shown until it is dropped.
+pub(crate) struct Held<'a>(&'a Screen);
+
+impl Drop for Held<'_> {
+    fn drop(&mut self) {
+        self.0.is_held.set(false);
+    }
 }
 
 impl Screen {
@@ -36,7 +47,13 @@ impl Screen {
             (false, true) => Form::Table,
             (false, false) => Form::Lines,
         };
-        Self { form, commentary: Commentary::new(), drawn: RefCell::default() }
+        Self { form, commentary: Commentary::new(), drawn: RefCell::default(), is_held: Cell::default() }
+    }
+
+    pub(crate) fn hold(&self) -> Result<Held<'_>> {
+        self.draw(String::new())?;
+        self.is_held.set(true);
+        Ok(Held(self))
     }
 
     /// What to blame if time runs out.
@@ -47,6 +64,7 @@ impl Screen {
     pub(crate) fn show_silence(&self, problem: &Problem) -> Result<()> {
         let text = format!("waiting for the seed{}", problem.indented());
         match self.form {
+            _ if self.is_held.get() => Ok(()),
             Form::Table => self.draw(text + "\n"),
             Form::Lines => self.commentary.say("cluster", text),
             Form::Json if self.commentary.is_news("cluster", &text) => {
@@ -62,7 +80,9 @@ impl Screen {
 
     /// With a last line, which JSON leaves to stderr.
     pub(crate) fn show_with(&self, overview: &Overview, line: Option<String>) -> Result<()> {
-        if self.form == Form::Table {
+        if self.is_held.get() {
+            return Ok(());
+        } else if self.form == Form::Table {
             let (rows, columns) = Term::stdout().size();
             let line = line.map(|line| line + "\n").unwrap_or_default();
             let rows = usize::from(rows).saturating_sub(height(&line, columns.into()));
@@ -201,6 +221,7 @@ mod tests {
         };
         let overview = Overview {
             restoring: false,
+            waiting: Vec::new(),
             backup: None,
             name: "demo".into(),
             state: nodeseed_protocol::State::Established,

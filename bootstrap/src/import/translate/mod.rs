@@ -3,6 +3,7 @@
 mod balancers;
 mod cluster;
 mod flags;
+mod machines;
 mod networks;
 mod node;
 mod pools;

@@ -73,6 +73,7 @@ impl Translator {
                 }
             }
         }
+        nodes.iter().for_each(|node| self.machine(node, &name));
         self.account.report.pools.insert(name, nodes.iter().map(|node| node.member.host.clone()).collect());
     }
 }

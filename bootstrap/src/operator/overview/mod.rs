@@ -1,11 +1,13 @@
 //! What `status` and `up` show.
 
+mod applicants;
 mod backups;
 pub mod page;
 mod reported;
 pub(crate) mod shortfall;
 pub(crate) mod text;
 
+pub use applicants::WaitingMachine;
 pub use backups::Backups;
 pub(crate) use reported::ReportedNode;
 
@@ -39,6 +41,8 @@ pub struct Overview {
     /// None until a server has tried to take one.
     pub backup: Option<Backups>,
     pub nodes: Vec<ReportedNode>,
+    /// Those that ask to be admitted, the earliest first.
+    pub waiting: Vec<WaitingMachine>,
     /// As the keeper last told of them.
     pub addons: Vec<AddonStatus>,
     /// The cluster's own, once it is established.
@@ -99,6 +103,7 @@ impl Overview {
             restoring,
             backup,
             nodes,
+            waiting: Vec::new(),
             addons,
             spec,
         })
@@ -110,6 +115,16 @@ impl Overview {
 
     pub(crate) fn live_servers(&self) -> impl Iterator<Item = &ReportedNode> {
         self.servers().filter(|node| !node.is_silent())
+    }
+
+    /// Whether a server is there to admit machines. One of the first release is not.
+    pub(crate) fn has_keeper(&self) -> bool {
+        self.live_servers().any(|node| node.status.healthy && node.process.is_some())
+    }
+
+    /// With no server, nothing can be applied, so the directory's counts.
+    pub(crate) fn spec_for_admission<'a>(&'a self, directorys: &'a Spec) -> &'a Spec {
+        self.spec.as_ref().filter(|_| self.has_keeper()).unwrap_or(directorys)
     }
 
     /// What servers say that they have on their own disks, with their names.

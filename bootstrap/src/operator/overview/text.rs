@@ -10,6 +10,8 @@ use std::fmt;
 
 /// One node's made-up name must not push every other row off the screen.
 const WIDEST_CELL: usize = 63;
+/// Anybody can ask to be admitted.
+const MOST_WAITING: usize = 8;
 /// Briefer stints are left out of a timeline.
 pub(super) const BRIEFEST_MS: u64 = 100;
 
@@ -38,9 +40,18 @@ impl Overview {
             format!("\n{} {cause}{fix}", style("warning:").yellow())
         };
         let note = self.note().map(|note| format!("\nnote: {note}")).unwrap_or_default();
+        let mut waiting =
+            String::from_iter(self.waiting.iter().take(MOST_WAITING).map(|machine| format!("\n{machine}")));
+        if self.waiting.len() > MOST_WAITING {
+            waiting += &format!(
+                "\nand {} more wait, which `nodeseed approve` lists",
+                self.waiting.len() - MOST_WAITING
+            );
+        }
         style(self.headline()).bold().to_string()
             + &note
             + &self.warnings.iter().map(warning).collect::<String>()
+            + &waiting
     }
 
     /// The columns' names, then a row for each node, with any problem below it.

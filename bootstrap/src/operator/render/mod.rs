@@ -22,7 +22,9 @@ use anyhow::Context;
 use anyhow::ensure;
 use nodeseed_core::problem::BadInput;
 use nodeseed_core::spec::schema::{API_VERSION, Kind};
-use nodeseed_core::spec::{Mistakes, Role, yaml};
+use nodeseed_core::spec::{Install, ListedMachine, MACHINES, Spec};
+use nodeseed_core::spec::{Mistakes, yaml};
+use nodeseed_protocol::PublicKey;
 use nodeseed_protocol::sha256_hex;
 use nodeseed_protocol::text;
 use payload::Payload;
@@ -138,8 +140,9 @@ pub(crate) fn write_schema(dir: &Path) -> anyhow::Result<PathBuf> {
 /// The files of one pool, or of [`SEED`].
 pub(crate) fn files_of(cluster: &ClusterDir, pool: &str, options: &Options) -> anyhow::Result<Vec<File>> {
     let is_seed = pool == SEED;
-    let role = cluster.spec.role_of(pool).unwrap_or(Role::Agent);
-    let text = yaml::write(&if is_seed { seed_config(cluster)? } else { node_document(cluster, pool, role) });
+    let document =
+        if is_seed { seed_config(cluster)? } else { node_document(cluster, pool, options.url.as_deref()) };
+    let text = yaml::write(&document);
     let payload = Payload { text, is_seed, download: options.download.as_ref() };
     let additions = payload.cloud_config()?;
     let lists = additions.iter().map(|(keys, items)| (keys[0].to_owned(), json!(items)));
@@ -148,11 +151,8 @@ pub(crate) fn files_of(cluster: &ClusterDir, pool: &str, options: &Options) -> a
     let cloud_config = || own.map_or_else(|| Ok(alone.clone()), |own| own.with_cloud_config(&additions));
     let multipart = || Own::multipart(own, &additions, &alone);
     let for_cloud_init = || cloud_config().or_else(|_| multipart());
-    // Whoever knows the name of a server's file can fetch it.
-    let is_hidden = options.url.is_some() && role == Role::Server;
-    let stem = if is_hidden { format!("{pool}.{}", cluster.served_token()) } else { pool.into() };
     let url = options.url.as_deref().unwrap_or_default();
-    let file = |ending: &str, text: String| vec![(format!("{stem}.{ending}"), text.into_bytes())];
+    let file = |ending: &str, text: String| vec![(format!("{pool}.{ending}"), text.into_bytes())];
     let files = match options.format {
         None => for_cloud_init().map(|text| file("user-data", text)),
         Some(Format::CloudConfig) => cloud_config().map(|text| file("user-data", text)),
@@ -162,14 +162,14 @@ pub(crate) fn files_of(cluster: &ClusterDir, pool: &str, options: &Options) -> a
             .with_ignition(&payload.ignition())
             .and_then(|text| {
                 let script =
-                    options.boot.as_ref().map(|own| ipxe::ignition_script(own, url, &format!("{stem}.ign")));
+                    options.boot.as_ref().map(|own| ipxe::ignition_script(own, url, &format!("{pool}.ign")));
                 let script = script.transpose()?.map(|script| file("ipxe", script));
                 Ok([file("ign", text), script.unwrap_or_default()].concat())
             }),
         Some(Format::Butane) => (own.unwrap_or(&Own::of("", "variant: flatcar\nversion: 1.0.0\n")))
             .with_butane(&payload.butane())
             .map(|text| file("bu", text)),
-        Some(Format::Ipxe) => ipxe::script(own, url, &format!("{stem}.user-data"), alone.as_bytes())
+        Some(Format::Ipxe) => ipxe::script(own, url, &format!("{pool}.user-data"), alone.as_bytes())
             .map(|script| [file("ipxe", script), file("user-data", alone.clone())].concat()),
         Some(Format::NocloudIso) => for_cloud_init().map(|text| {
             // cloud-init writes files again only for a new instance id.
@@ -179,7 +179,9 @@ pub(crate) fn files_of(cluster: &ClusterDir, pool: &str, options: &Options) -> a
             vec![(format!("{pool}.iso"), image)]
         }),
     };
-    Ok(files.map_err(Mistakes::from)?)
+    let reservations = (pool == MACHINES && cluster.spec.role_of(pool).is_none())
+        .then(|| file("dnsmasq", reservations(&cluster.spec)));
+    Ok([files.map_err(Mistakes::from)?, reservations.unwrap_or_default()].concat())
 }
 
 /// Names the clouds that would refuse this user-data.
@@ -211,14 +213,36 @@ fn seed_config(cluster: &ClusterDir) -> anyhow::Result<Value> {
     }))
 }
 
-fn node_document(cluster: &ClusterDir, pool: &str, role: Role) -> Value {
-    let mut document = json!({
-        "apiVersion": API_VERSION,
-        "kind": "Node",
-        "role": role,
-        "pool": pool,
-        "seed": {"url": cluster.seed_url(), "pins": cluster.seed_pins(), "key": cluster.keyring().of(role).expose()},
-    });
+/// For dnsmasq's `dhcp-hostsfile`, which it reads again on SIGHUP.
+fn reservations(spec: &Spec) -> String {
+    let line = |machine: &ListedMachine| {
+        let address = machine.address.map(|it| if it.is_ipv4() { it.to_string() } else { format!("[{it}]") });
+        let rest =
+            Vec::from_iter(address.into_iter().chain(machine.name.as_ref().map(|name| name.to_lowercase())));
+        machine.mac.as_ref().filter(|_| !rest.is_empty()).map(|mac| format!("{mac},{}\n", rest.join(",")))
+    };
+    spec.machines.iter().filter_map(line).collect()
+}
+
+/// `url` is where it will be served from. For [`MACHINES`] it has neither a role nor a pool.
+fn node_document(cluster: &ClusterDir, pool: &str, url: Option<&str>) -> Value {
+    let (spec, keys, role) = (&cluster.spec, cluster.keyring(), cluster.spec.role_of(pool));
+    let mut document = json!({"apiVersion": API_VERSION, "kind": "Node"});
+    if let Some(role) = role {
+        (document["role"], document["pool"]) = (json!(role), json!(pool));
+    }
+    let key = match (spec.pool(pool).key, role) {
+        (Some(reference), _) => json!(reference),
+        (None, Some(role)) if !spec.admits(pool, url.is_some()) => json!(keys.of(role).expose()),
+        _ => {
+            let disks = spec.disk_choices(role.map(|_| pool));
+            if let Some(from) = url.filter(|_| !disks.is_empty()) {
+                document["install"] = json!(Install { from: from.into(), disks });
+            }
+            json!(PublicKey::of(&keys.server).to_string())
+        }
+    };
+    document["seed"] = json!({"url": cluster.seed_url(), "pins": cluster.seed_pins(), "key": key});
     if let Some(seed) = cluster.spec.seed.as_ref().filter(|seed| !seed.fallback_urls.is_empty()) {
         document["seed"]["fallbackUrls"] = json!(seed.fallback_urls);
     }

@@ -9,8 +9,10 @@ use crate::operator::directory::{ClusterDir, ROOT_KEY_FILE};
 use crate::operator::gitignore;
 use anyhow::{Context, Result, bail, ensure};
 use nodeseed_core::problem::BadInput;
+use nodeseed_core::spec::MACHINES;
 use nodeseed_core::spec::{Mistake, Mistakes, NodeDocument, Role};
 use nodeseed_protocol::text;
+use nodeseed_protocol::{PublicKey, RoleKey};
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::os::unix::fs::{MetadataExt, lchown};
@@ -49,7 +51,7 @@ impl Scope<'_> {
 struct Folder {
     files: Vec<File>,
     patterns: BTreeSet<String>,
-    /// Servers' files under names that anyone could guess, and the files of dropped pools.
+    /// Files that would serve a server's key, and the files of dropped pools.
     outdated: BTreeSet<PathBuf>,
     is_served: bool,
 }
@@ -82,11 +84,14 @@ impl Output {
             output.folders.entry(cluster.path.clone()).or_default().files.push(seed_file(cluster)?);
         }
         let (plain, pools) = (Rendering::plain(), cluster.spec.pools_or_default());
-        let pools = Vec::from_iter([SEED].into_iter().chain(pools.keys().map(String::as_str)));
+        let rack = (!cluster.spec.machines.is_empty()).then_some(MACHINES);
+        let pools = Vec::from_iter([SEED].into_iter().chain(pools.keys().map(String::as_str)).chain(rack));
         for rendering in [&plain].into_iter().chain(&record.0) {
             let is_in_force = |pool: &&str| {
                 let chosen = record.in_force(&rendering.out, rendering.format, Some(pool)).unwrap_or(&plain);
-                std::ptr::eq(chosen, rendering) && scope.has(rendering, pool)
+                std::ptr::eq(chosen, rendering)
+                    && (rendering.is_served() || Some(*pool) != rack)
+                    && scope.has(rendering, pool)
             };
             let pools: Vec<_> = pools.iter().copied().filter(is_in_force).collect();
             let out = paths::reached(&cluster.path, &rendering.out)?;
@@ -183,7 +188,7 @@ impl Output {
                 }
                 written.push(path);
             }
-            for path in &folder.outdated {
+            for path in folder.outdated.iter().filter(|path| !written.contains(path)) {
                 fs::remove_file(path).with_context(|| format!("cannot remove {}", path.display()))?;
             }
         }
@@ -194,11 +199,9 @@ impl Output {
 impl Folder {
     fn add(&mut self, cluster: &ClusterDir, pool: &str, options: &Options, out: &Path) -> Result<()> {
         let files = files_of(cluster, pool, options)?;
-        // The `.gitignore` is served and committed, so it must not spell out a server's name.
-        let token = cluster.served_token();
         // The cluster directory ignores all user-data already.
         let names = files.iter().filter(|(name, _)| out != cluster.path || !name.ends_with(".user-data"));
-        self.patterns.extend(names.map(|(name, _)| gitignore::exactly(name).replace(&token, "*")));
+        self.patterns.extend(names.map(|(name, _)| gitignore::exactly(name)));
         if options.format == Some(Format::Butane) {
             // What Butane makes of it holds the key too.
             self.patterns.insert("/*.ign".into());
@@ -211,18 +214,11 @@ impl Folder {
     }
 }
 
-/// The servers' documents that lie in `out` under their pool's bare name, and the scripts that point at them.
+/// The files in `out` that hold the servers' key, and the scripts that point at them.
 fn exposed_in(cluster: &ClusterDir, out: &Path) -> Vec<PathBuf> {
-    let pools = cluster.spec.pools_or_default();
-    let servers = pools.keys().filter(|pool| cluster.spec.role_of(pool) == Some(Role::Server));
-    let is_ours = |path: &PathBuf| own_document(cluster, path).is_some();
-    let mut exposed = Vec::new();
-    for pool in servers {
-        let documents = ["user-data", "ign", "mime", "bu"].map(|ending| out.join(format!("{pool}.{ending}")));
-        exposed.extend(documents.into_iter().filter(is_ours));
-        exposed.extend(script_for(out, pool));
-    }
-    exposed
+    let holds_servers_key =
+        |document: &NodeDocument| document.role == Role::Server && document.public_key().is_none();
+    rendered_in(cluster, out, |_, document| holds_servers_key(document))
 }
 
 fn script_for(out: &Path, stem: &str) -> Option<PathBuf> {
@@ -233,19 +229,29 @@ fn script_for(out: &Path, stem: &str) -> Option<PathBuf> {
     read_text(&script).is_ok_and(points_at_it).then_some(script)
 }
 
-/// The node document in the file, if it holds a key of this cluster.
+/// The node document in the file, if it holds a key of this cluster, be it only the public one.
 fn own_document(cluster: &ClusterDir, path: &Path) -> Option<NodeDocument> {
     let document = crate::userdata::load_for(path, true).ok()??;
-    let key = serde_json::json!(document.seed.as_ref()?.key)
-        .as_str()?
-        .parse::<nodeseed_protocol::RoleKey>()
-        .ok()?;
-    (key.root_id() == cluster.root.id()).then_some(document)
+    let of_role = document.seed.as_ref()?.key.expose().parse::<RoleKey>().ok().map(|key| PublicKey::of(&key));
+    (of_role.or(document.public_key())?.root_id() == cluster.root.id()).then_some(document)
 }
 
-/// What was rendered into `out` for pools that the spec no longer has. It holds a key, and no machine could join by it.
+/// What was rendered into `out` for pools that the spec no longer has, or for its `machines` if it has none.
 fn dropped_in(cluster: &ClusterDir, out: &Path) -> Vec<PathBuf> {
-    let mut dropped = Vec::new();
+    let spec = &cluster.spec;
+    rendered_in(cluster, out, |pool, document| match &document.pool {
+        Some(own) => own == pool && spec.role_of(pool).is_none(),
+        None => pool == MACHINES && spec.machines.is_empty(),
+    })
+}
+
+/// This cluster's documents of which `is_meant` says so, given the start of their names; and their scripts.
+fn rendered_in(
+    cluster: &ClusterDir,
+    out: &Path,
+    is_meant: impl Fn(&str, &NodeDocument) -> bool,
+) -> Vec<PathBuf> {
+    let mut found = Vec::new();
     for path in fs::read_dir(out).into_iter().flatten().flatten().map(|entry| entry.path()) {
         let Some((stem, ending)) = path.file_name().and_then(|name| name.to_str()?.rsplit_once('.')) else {
             continue;
@@ -253,13 +259,12 @@ fn dropped_in(cluster: &ClusterDir, out: &Path) -> Vec<PathBuf> {
         let pool = stem.split('.').next().unwrap_or_default();
         if ["user-data", "ign", "mime", "bu", "iso"].contains(&ending)
             && pool != SEED
-            && cluster.spec.role_of(pool).is_none()
-            && own_document(cluster, &path).is_some_and(|document| document.pool.as_deref() == Some(pool))
+            && own_document(cluster, &path).is_some_and(|document| is_meant(pool, &document))
         {
-            dropped.extend(script_for(out, stem).into_iter().chain([path.clone()]));
+            found.extend(script_for(out, stem).into_iter().chain([path.clone()]));
         }
     }
-    dropped
+    found
 }
 
 /// Options that do not go together, whether they were typed now or are remembered.

@@ -1,5 +1,6 @@
 //! The packages, a baked image and its clones, and the Debian image in QEMU.
 
+mod guest;
 mod long;
 mod packages;
 mod supply;

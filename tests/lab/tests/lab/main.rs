@@ -1,6 +1,7 @@
 //! The tests that need the lab, and so root. `sudo tests/run` runs them; see docs/testing.md.
 
 mod addons;
+mod admission;
 mod adopting;
 mod datastore;
 mod day_two;

@@ -27,7 +27,7 @@ const ELSEWHERE: [(&str, &str); 13] = [
     ("cargo test", "tests/run"),
     ("cargo run -p nodeseed-simulation", "the simulation's tests"),
     ("sudo images/build-debian", "images::long"),
-    ("nodeseed render demo --format ipxe --pool agent --url http://192.0.2.1", "images::long"),
+    ("nodeseed render demo --format ipxe --url http://192.0.2.1", "images::long"),
     ("(cd out/pxe", "images::long"),
     ("sudo dnsmasq", "images::long"),
     ("nodeseed artifacts demo --out", "images"),

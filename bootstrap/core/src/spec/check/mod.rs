@@ -2,6 +2,7 @@
 //! still run when another part of the document is wrong.
 
 mod addons;
+mod admission;
 mod backup;
 mod custom;
 mod effects;

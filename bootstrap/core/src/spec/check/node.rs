@@ -1,11 +1,13 @@
 //! The node document.
 
+use super::admission::is_public;
 use super::field::Field;
 use super::pool::{self, Place};
 use super::{Fault, Scope, sources, spec, syntax};
 use crate::spec::DistributionName::{self, K3s, Kubeadm};
 use crate::spec::schema::Kind;
 use crate::spec::{Role, is_bootstrap_token};
+use nodeseed_protocol::PublicKey;
 use nodeseed_protocol::{KeyError, RoleKey};
 
 pub(crate) const NO_CA_HASH: Fault = (
@@ -31,6 +33,7 @@ pub(crate) fn check(document: &Field) {
     spec::seed(&seed);
     sources::reference(&seed.at("key"), scope);
     seed.at("key").judge(|key| key_fault(key, role));
+    super::admission::node(document);
     if cluster.has_value() {
         standalone(document, role);
     }
@@ -47,6 +50,8 @@ pub(crate) fn check(document: &Field) {
 pub(crate) fn key_fault(key: &str, role: Option<Role>) -> Option<Fault> {
     let fix = "copy `seed.key`, whole, from the user-data that `nodeseed render` writes for this role";
     match key.parse::<RoleKey>() {
+        _ if key.parse::<PublicKey>().is_ok() => None,
+        Err(KeyError::Kind(_)) if is_public(key) => Some(("the key is cut short or mistyped", fix)),
         Ok(key) => role.is_some_and(|role| role != key.role()).then_some(("the key of the other role", fix)),
         Err(KeyError::Kind(_)) => Some(("not a server's or an agent's key", fix)),
         Err(_) => Some(("the key is cut short or mistyped", fix)),

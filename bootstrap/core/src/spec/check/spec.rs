@@ -42,6 +42,7 @@ pub(crate) fn check(spec: &Field, kind: Kind) {
     }
     pools(&spec.at("pools"), scope);
     super::upkeep::check_servers(spec);
+    super::admission::spec(spec, kind);
 }
 
 pub(crate) fn seed(seed: &Field) {

@@ -1,113 +1,210 @@
-//! The Debian image, built in a node and booted in QEMU under software emulation.
+//! The Debian image, built in a node and booted by blank machines in QEMU, under software emulation.
 
 use std::fs;
-use std::net::SocketAddr;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
-use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use k3s_double::mirror::{Faults, Mirror};
-use nodeseed_lab::{Cluster, Distribution, HOST, Image, Lab, Machine, Run, eventually, minutes, repository};
-use serde_json::Value;
+use nodeseed_lab::{
+    Background, Cluster, Distribution, HOST, Image, Lab, Machine, Run, eventually, minutes, repository,
+};
+use serde_json::json;
 
+use super::guest::{Firmware, Guest};
 use super::supply::{REGISTRIES, Supply};
+use crate::admission::code_in;
 
 /// `tests/run --long` fills it, as the lab has no way to Debian.
 const DEBIAN: &str = "/var/cache/nodeseed-images";
 /// Of a node's disk, the part that is no overlay.
 const WORKSHOP: &str = "/var/lib/kubelet";
-const QEMU: &str = "qemu-system-x86_64 -machine q35 -accel tcg -cpu max -nodefaults -display none -serial stdio \
-    -device virtio-rng-pci -no-reboot -uuid 4c4c4544-0042-3510-8051-b7c04f4e3732";
-const POOLS: &str = r#"
-pools:
-  server: {role: server, count: 1}
-  agent:
-    role: agent
-    files:
-      - path: /etc/cni/net.d/10-lab.conflist
-        content: '{"cniVersion": "0.4.0", "name": "lab", "plugins": [{"type": "ptp", "ipam": {"type": "host-local", "subnet": "10.244.99.0/24"}}]}'
-    hooks:
-      joined: ['{ nodeseed node doctor; df -h /; systemctl --failed; } >/dev/console']
-  idle:
-    role: agent
-    hooks:
-      preJoin: ['echo "root of $(df -BG --output=size / | tail -n 1), $(ls -d /sys/firmware/efi || echo bios)" >&2; false']
-"#;
+const KEYS: &str = "nsk1-[a-z]+-[0-9a-f]{32}";
+
+fn settings(server: &Guest, agent: &Guest, stranger: &Guest) -> Result<String> {
+    let racked = |network: u8| {
+        let ipam = json!({"type": "host-local", "subnet": format!("10.244.{network}.0/24")});
+        let network =
+            json!({"cniVersion": "0.4.0", "name": "lab", "plugins": [{"type": "ptp", "ipam": ipam}]});
+        json!({
+            "disk": "/dev/vda",
+            "files": [{"path": "/etc/cni/net.d/10-lab.conflist", "content": network.to_string()}],
+            "hooks": {"joined": ["{ nodeseed node doctor; df -BG /; } >/dev/console"]},
+            "kubeadm": {"ignorePreflightErrors": ["NumCPU"]},
+        })
+    };
+    let mut pools = json!({"first": {"role": "server"}, "server": racked(98), "rack": racked(99)});
+    pools["rack"]["admit"] = "tpm".into();
+    let machines = json!([
+        {"mac": server.mac(), "name": "r1-01", "pool": "server", "address": "10.77.0.101"},
+        {"serial": agent.serial(), "name": "r1-02", "pool": "rack", "tpm": agent.tpm.hash("rsa")?},
+        {"mac": stranger.mac(), "name": "r1-03", "pool": "rack"},
+    ]);
+    Ok(format!("{REGISTRIES}pools: {pools}\nmachines: {machines}\n"))
+}
 
 #[test]
 #[ignore = "needs the lab"]
-fn the_debian_image_boots_by_pxe_and_from_disk() -> Result<()> {
-    nodeseed_lab::test_within(minutes(45), |lab| {
-        let cluster = Cluster::init(lab, "rack", Distribution::Kubeadm, &format!("{REGISTRIES}{POOLS}"))?;
-        let image = lab.dir().join("image");
-        build(&cluster, &image)?;
-        let (web, url) = (image.join("pxe"), format!("http://{HOST}:8080"));
-        let _web = Mirror::start(SocketAddr::from((HOST, 8080)), &web, Faults::default())?;
-        let mut render = cluster.command("render", &["--format=ipxe", "--pool=agent", "--url", &url])?;
+fn a_bare_rack_installs_itself_from_one_script() -> Result<()> {
+    nodeseed_lab::test_within(minutes(75), |lab| {
+        let server = Guest::new(lab, 1, Firmware::UefiDiskFirst)?;
+        let (agent, used) = (
+            Guest::new(lab, 2, Firmware::BiosNetworkFirst)?,
+            Guest::new(lab, 3, Firmware::BiosNetworkFirst)?,
+        );
+        let cluster = Cluster::init(lab, "rack", Distribution::Kubeadm, &settings(&server, &agent, &used)?)?;
+        let (web, url) = (lab.dir().join("image/pxe"), format!("http://{HOST}:8080"));
+        let supply = Supply::start(lab)?;
+        build(&cluster, &supply, &lab.dir().join("image"))?;
+        let mut render = cluster.command("render", &["--format=ipxe", "--url", &url])?;
         render.arg("--merge").arg(web.join("boot.ipxe")).arg("--out").arg(&web).run()?;
-        let example = fs::read_to_string(web.join("dnsmasq.conf"))?;
-        let mut dnsmasq = lab.command("dnsmasq");
-        dnsmasq.args(["--no-daemon", "--conf-file=-", "--no-resolv", "--leasefile-ro"]);
-        let _dnsmasq = lab.spawn(
-            "dnsmasq",
-            dnsmasq.feed(example.replace("192.0.2.", "10.77.0.").replace("eth1", "lab"))?,
-        )?;
+        let _web =
+            lab.spawn("web", lab.command("python3").args(["-m", "http.server", "8080"]).current_dir(&web))?;
+        let search = format!("tcpdump -i lab -B 262144 -U -w - | grep --line-buffered -aoE '{KEYS}'");
+        let capture = lab.spawn("capture", lab.command("sh").args(["-c", &search]).env("LC_ALL", "C"))?;
 
-        let _racked = lab.spawn("pxe", guest(lab, 1)?.args(["-m", "3G", "-boot", "n"]))?;
-        lab.power_on([cluster.machine("server", "server")?])?;
+        lab.power_on([cluster.machine("first", "first")?])?;
         cluster.start_seed()?;
+        // QEMU's BIOS has iPXE in it already. It is sent to TFTP all the same, as another's would be.
+        let first_stage = dnsmasq(lab, &web, Some("undionly.kpxe"))?;
+        let agents_first_try = agent.power_on()?;
+        says(&first_stage, "sent /usr/lib/ipxe/undionly.kpxe")?;
+        drop(first_stage);
+        let dhcp = dnsmasq(lab, &web, None)?;
+        let servers_console = server.power_on()?;
         cluster.up()?;
-        let status = wait_for(&cluster, "rack1-1", |_| true)?;
-        lab.note("the PXE machine is in the status");
-        assert_eq!(status["source"], format!("kernel command line: {url}/agent.user-data"));
-        wait_for(&cluster, "rack1-1", |status| status["healthy"] == true)?;
-        lab.note("it has joined");
-        let kubectl = cluster.kubectl();
-        kubectl.wait_for_ready_nodes(&["rack1-1", "server"])?;
-        eventually("a pod on it", minutes(10), || {
-            let pods = kubectl.get(&[
-                "pods",
-                "-A",
-                "--field-selector=spec.nodeName=rack1-1,status.phase=Running",
-            ])?;
-            pods["items"].get(0).map(drop).context("none runs")
-        })?;
-        let console = fs::read_to_string(lab.dir().join("logs/pxe.log"))?;
-        let cgroups =
-            console.lines().find(|line| line.contains(" cgroups ")).context("doctor said nothing")?;
-        lab.note(cgroups);
-        assert!(cgroups.contains("ok ") && cgroups.contains("v2"), "{cgroups}");
 
-        for (number, firmware) in [(2, "bios"), (3, "/sys/firmware/efi")] {
-            let disk = lab.dir().join(format!("disk{number}"));
-            lab.command("cp").arg(image.join("disk.raw")).arg(&disk).run()?;
-            lab.command("truncate").arg("--size=20G").arg(&disk).run()?;
-            let mut qemu = guest(lab, number)?;
-            qemu.args([
-                "-m",
-                "2G",
-                "-drive",
-                &format!("file={},format=raw,if=virtio,cache=unsafe", disk.display()),
-            ]);
-            qemu.args(["-fw_cfg", "name=opt/nodeseed/config,file=rack/idle.user-data"]);
-            if firmware != "bios" {
-                qemu.args(["-bios", "/usr/share/ovmf/OVMF.fd"]);
-            }
-            let _machine = lab.spawn(&format!("disk{number}"), &mut qemu)?;
-            let report = format!("20G, {firmware}");
-            wait_for(&cluster, &format!("node-52540000000{number}"), |status| {
-                status["problem"].to_string().contains(&report)
+        says(&agents_first_try, "installing to /dev/vda")?;
+        eventually("a part of the image", minutes(10), || {
+            agent.read(66 << 20, 4096)?.iter().find(|byte| **byte != 0).map(drop).context("none is there")
+        })?;
+        drop(agents_first_try);
+        assert!(agent.read(0, 512)?.starts_with(b"nodeseed 1 installing"));
+        lab.note("the agent's power is cut half-way through its install");
+        let agents_console = agent.power_on()?;
+
+        says(&servers_console, "installed to /dev/vda")?;
+        let code = eventually("the server's code", minutes(15), || code_in(&servers_console.log()?))?;
+        lab.note(&eventually("the approval", minutes(5), || cluster.nodeseed("approve", &[&code]))?);
+        says(&dhcp, "sent /usr/lib/ipxe/snponly.efi")?;
+        says(&agents_console, "as r1-02 to the agent pool rack, by its listed TPM")?;
+        lab.note("the agent is admitted");
+
+        let before = await_pods(&cluster, "first")?;
+        for console in [&servers_console, &agents_console] {
+            let log = says(console, "Mounted on")?;
+            let cgroups =
+                log.lines().find(|line| line.contains(" cgroups ")).context("doctor said nothing")?;
+            assert!(cgroups.contains("ok ") && cgroups.contains("v2"), "{cgroups}");
+            eventually("its grown disk", minutes(1), || {
+                console.log()?.find(" 20G ").context("df has not shown it")
             })?;
-            lab.note(&format!("the disk has booted, and grown to {report}"));
-            let warnings = cluster.status()?["warnings"].to_string();
-            assert!(warnings.contains("same hardware id"), "{warnings}");
         }
-        Ok(())
+        lab.spawn("reboot", &mut cluster.command("reboot", &["r1-01", "r1-02"])?)?.follow(minutes(25))?;
+        let after = await_pods(&cluster, "second")?;
+        assert!(before.iter().zip(&after).all(|(before, after)| before != after), "{before:?} {after:?}");
+        assert_eq!(agents_console.log()?.matches("installed to /dev/vda").count(), 1);
+        assert_eq!(servers_console.log()?.matches("booting from /dev/vda").count(), 1);
+
+        let served = lab
+            .command("sh")
+            .args(["-c", &format!("zgrep -aohE '{KEYS}' *")])
+            .env("LC_ALL", "C")
+            .current_dir(&web)
+            .run()?;
+        for found in [served, capture.log()?] {
+            let keys = Vec::from_iter(found.lines().filter(|line| line.starts_with("nsk1-")));
+            assert!(!keys.is_empty() && keys.iter().all(|key| key.starts_with("nsk1-public-")), "{keys:?}");
+        }
+        lab.note("no key was served or sent");
+        only_an_order_erases(&cluster, &used, &agent, &agents_console)
     })
 }
 
-/// Runs the one command in a node, with the mirror and the registry that are gone when the image boots.
-fn build(cluster: &Cluster, out: &Path) -> Result<()> {
+fn only_an_order_erases(
+    cluster: &Cluster,
+    used: &Guest,
+    agent: &Guest,
+    agents_console: &Background,
+) -> Result<()> {
+    fs::File::options().write(true).open(used.disk())?.write_all_at(b"data", 4096)?;
+    let console = used.power_on()?;
+    let refused = cluster.command("reinstall", &["r1-02", "--yes"])?.outcome()?;
+    assert!(refused.stderr.contains("take it out with `nodeseed remove` first"), "{refused:?}");
+    cluster.nodeseed("remove", &["r1-02"])?;
+    eventually("the order to a node that has left", minutes(5), || {
+        cluster.nodeseed("reinstall", &["r1-02", "--yes"])
+    })?;
+    says(agents_console, "giving up /dev/vda")?;
+    eventually("the mark", minutes(1), || {
+        agent.read(0, 21).ok().filter(|it| it == b"nodeseed 1 installing").context("it is not there")
+    })?;
+
+    eventually("the machine whose disk has data", minutes(10), || {
+        let status = cluster.nodeseed("status", &[])?;
+        ensure!(
+            status.contains(
+                "/dev/vda is not blank. Its disks: /dev/vda (21.5 GB, not blank, /dev/disk/by-path/"
+            ),
+            "{status}"
+        );
+        Ok(())
+    })?;
+    assert_eq!((used.read(4096, 4)?, used.read(0, 4)?), (b"data".into(), vec![0; 4]));
+    cluster.nodeseed("reinstall", &[&code_in(&console.log()?)?, "--yes"])?;
+    says(&console, "installing to /dev/vda").map(drop)
+}
+
+fn says(program: &Background, words: &str) -> Result<String> {
+    eventually(words, minutes(20), || {
+        Some(program.log()?).filter(|log| log.contains(words)).context("it has not been said")
+    })
+}
+
+/// Runs a new pod on both machines, and returns the ids of their boots.
+fn await_pods(cluster: &Cluster, name: &str) -> Result<[String; 2]> {
+    let kubectl = cluster.kubectl();
+    let on = |node: &str| {
+        let (pod, place) = (
+            format!("{name}-{node}"),
+            json!({"spec": {"nodeName": node, "tolerations": [{"operator": "Exists"}]}}),
+        );
+        eventually(&format!("{node} to be Ready"), minutes(25), || {
+            kubectl.run(&["wait", "node", node, "--for=condition=Ready", "--timeout=5s"])
+        })?;
+        eventually(&format!("a pod on {node}"), minutes(10), || {
+            let _ = kubectl.run(&[
+                "run",
+                &pod,
+                "--image=registry.k8s.io/pause:3.10.1",
+                &format!("--overrides={place}"),
+            ]);
+            kubectl.run(&["wait", "pod", &pod, "--for=condition=Ready", "--timeout=5s"])?;
+            cluster.lab.note(&format!("{pod} runs"));
+            kubectl.run(&["get", "node", node, "--output=jsonpath={.status.nodeInfo.bootID}"])
+        })
+    };
+    Ok([on("r1-02")?, on("r1-01")?])
+}
+
+/// With the PXE set's example, in which `script` may take the place of ours.
+fn dnsmasq(lab: &Lab, web: &Path, script: Option<&str>) -> Result<Background> {
+    let ours = "http://192.0.2.1:8080/machines.ipxe";
+    let example = fs::read_to_string(web.join("dnsmasq.conf"))?.replace(ours, script.unwrap_or(ours));
+    let settings = example
+        .replace("192.0.2.", "10.77.0.")
+        .replace("eth1", "lab")
+        .replace("/srv/pxe", &web.to_string_lossy());
+    let leases = format!("--dhcp-leasefile={}", lab.dir().join("leases").display());
+    lab.spawn(
+        "dnsmasq",
+        lab.command("dnsmasq")
+            .args(["--no-daemon", "--conf-file=-", "--no-resolv", &leases])
+            .feed(settings)?,
+    )
+}
+
+/// Runs the one command in a node. Container images are left to the registry, as emulation copies slowly.
+fn build(cluster: &Cluster, supply: &Supply, out: &Path) -> Result<()> {
     let lab = cluster.lab;
     let builder = lab.add(Machine::without_nodeseed("builder").image(Image::Bare))?;
     let workshop = builder.disk_path(WORKSHOP);
@@ -116,34 +213,11 @@ fn build(cluster: &Cluster, out: &Path) -> Result<()> {
     lab.command("cp").arg("-r").args(inputs).arg(&workshop).run()?;
     lab.command("cp").args(["-al", DEBIAN]).arg(workshop.join("debian")).run()?;
     builder.power_on()?;
-    let supply = Supply::start(lab)?;
     let command = format!(
-        "cd {WORKSHOP}; images/build-debian --from . --cache debian out -- --cluster rack --mirror {}",
+        "cd {WORKSHOP}; images/build-debian --from . --cache debian out -- --cluster rack --no-pull --mirror {}",
         supply.url()
     );
     lab.spawn("build", &mut builder.command(&["sh", "-ec", &command])?)?.follow(minutes(15))?;
     builder.power_cut()?;
     Ok(fs::rename(workshop.join("out"), out)?)
-}
-
-/// QEMU with a card on the lab's bridge. Every guest has the same hardware id.
-fn guest(lab: &Lab, number: u8) -> Result<Command> {
-    let tap = format!("tap{number}");
-    let plug = format!("ip tuntap add {tap} mode tap; ip link set {tap} master lab up");
-    lab.command("sh").args(["-ec", &plug]).run()?;
-    let mut words = QEMU.split_whitespace();
-    let mut qemu = lab.command(words.next().unwrap_or_default());
-    qemu.args(words).args(["-netdev", &format!("tap,id=net,ifname={tap},script=no,downscript=no")]);
-    qemu.args(["-device", &format!("virtio-net-pci,netdev=net,mac=52:54:00:00:00:{number:02x}")]);
-    Ok(qemu)
-}
-
-fn wait_for(cluster: &Cluster, name: &str, holds: impl Fn(&Value) -> bool) -> Result<Value> {
-    eventually(&format!("{name} in the status"), minutes(15), || {
-        let status = cluster.status()?;
-        let nodes = status["nodes"].as_array().context("it lists no nodes")?;
-        let node = nodes.iter().find(|node| node["name"] == name).context("it has not reported")?;
-        ensure!(holds(node), "it says {node}");
-        Ok(node.clone())
-    })
 }

@@ -55,7 +55,7 @@ fn only_the_operator_is_heeded(fleet: &Fleet, node: &Node, firmware: &Firmware) 
     let ordering = lab.spawn("reboot", &mut cluster.command("reboot", &["a1"])?)?;
     let order: Question = eventually("the order, which any agent can see", minutes(1), || {
         Ok(serde_json::from_value(
-            call(&agents.bearer(), &format!("?node={id}"), None)?["inbox"]["requests"][0].take(),
+            call(&agents.bearer(), &format!("?node={id}"), None)?["inbox"]["requests"][0].clone(),
         )?)
     })?;
     let is_forbidden = |answer: Value| answer["kind"] == "forbidden";

@@ -18,7 +18,10 @@ fn a_week_passes(lab: &Lab, distribution: Distribution) -> Result<()> {
     fleet.cluster.nodeseed("kubeconfig", &[])?;
     logs::are_followed_and_gathered(&fleet, &agent)?;
     access::is_granted_and_revoked(&fleet, &server)?;
-    keys::are_replaced(&fleet, &[&server])?;
+    // kubeadm's API takes minutes for it, and has a long test.
+    if distribution == Distribution::K3s {
+        keys::are_replaced(&fleet, &[&server])?;
+    }
     moving::the_seed_moves(&fleet, &server, &agent)
 }
 

@@ -138,7 +138,13 @@ fn trouble_halts_the_rest(fleet: &Fleet, [server, .., first, second]: &[Node; 5]
 pub fn under_openrc(lab: &Lab, distribution: Distribution) -> Result<()> {
     let fleet =
         Fleet::open(lab, distribution, &format!("pools: {{agent: {{{HOOK}, reboot: {{when: required}}}}}}"))?;
-    let [server, agent] = lab.power_on([fleet.machine("s1")?, fleet.machine("a1")?.image(Image::OpenRc)])?;
+    // As on Alpine, where BusyBox is the init too.
+    let alpine = fleet.machine("a1")?.image(Image::OpenRc).file(
+        "/usr/local/sbin/reboot",
+        0o755,
+        "#!/bin/sh\nexec busybox reboot\n",
+    );
+    let [server, agent] = lab.power_on([fleet.machine("s1")?, alpine])?;
     fleet.wait_for(&[&server, &agent])?;
     assert!(fleet.cluster.nodeseed("logs", &["a1", "--unit=kubelet"])?.contains("k3s agent is up"));
     assert!(fleet.cluster.nodeseed("logs", &["a1"])?.contains("joined"));

@@ -1,0 +1,60 @@
+use clap::ValueEnum;
+use nodeseed_core::rules::clauses::AdmissionClause::{self, *};
+use nodeseed_simulation_admission::Promise::{self, *};
+use nodeseed_simulation_admission::run;
+use std::collections::BTreeSet;
+
+#[test]
+fn the_promises_hold_with_every_kind_of_evidence_and_fault() {
+    let mut missing = BTreeSet::from([
+        "admitted by code",
+        "admitted again",
+        "admitted by TPM",
+        "admitted by role",
+        "refusal",
+        "lost answer",
+        "intrusion",
+        "forged answer",
+        "replayed request",
+        "replayed approvals",
+        "approval taken back",
+    ]);
+    for number in 0..40 {
+        let report = run(number, None);
+        assert_eq!(report.broken, None, "{}\nrun {number}", report.trace.join("\n"));
+        missing.retain(|event| !report.events.contains(event));
+    }
+    assert_eq!(missing, BTreeSet::new());
+}
+
+#[test]
+fn a_replay_gives_the_same_trace() {
+    assert_eq!(run(3, None), run(3, None));
+    assert_ne!(run(3, None).trace, run(4, None).trace);
+}
+
+fn broken_without(clause: AdmissionClause) -> Promise {
+    match clause {
+        TpmsAreProven
+        | TpmsAreTheListedOnes
+        | CloudRolesAreThePools
+        | SpecChoosesPool
+        | ServersAreNamed
+        | MemoryKeepsPool
+        | ApprovalsCountOnce => OnlyWhoIsMeant,
+        NoSecondKey => OneKeyForAMachine,
+        NoReplays => NoReplay,
+        SignedAnswers => OnlyTheClusterIsBelieved,
+    }
+}
+
+#[test]
+fn the_removal_of_each_clause_breaks_a_promise() {
+    for &clause in AdmissionClause::value_variants() {
+        let promise = Some(broken_without(clause));
+        assert!(
+            (0..200).any(|number| run(number, Some(clause)).broken == promise),
+            "no run needs {clause:?}"
+        );
+    }
+}

@@ -115,11 +115,7 @@ fn raspberry_pi() {
 fn flatcar_rack() {
     let example = Example::made("flatcar-rack");
     for role in [Role::Server, Role::Agent] {
-        let names = example.dir.path().join("www").read_dir().unwrap().map(|file| file.unwrap().file_name());
-        let mut names = names.map(|name| name.into_string().unwrap());
-        let name = names.find(|name| name.starts_with(role.name()) && name.ends_with(".ipxe")).unwrap();
-        assert_eq!(name == format!("{}.ipxe", role.name()), role == Role::Agent);
-        let script = example.read(&format!("www/{name}"));
+        let script = example.read(&format!("www/{}.ipxe", role.name()));
         let url = script.split_once("ignition.config.url=http://10.10.0.1:8080/").unwrap().1;
         let file = format!("www/{}", url.split_whitespace().next().unwrap());
         let plan = example.node(&file, role);

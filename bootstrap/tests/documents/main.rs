@@ -1,5 +1,6 @@
 //! The documents, and the commands that need no network.
 
+mod admission;
 mod backups;
 mod clouds;
 mod commands;

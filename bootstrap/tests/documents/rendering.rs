@@ -128,7 +128,7 @@ fn an_ipxe_script_points_at_the_user_data_by_checksum() {
 }
 
 #[test]
-fn what_is_served_has_its_own_folder_and_nothing_there_leads_to_a_servers_file() {
+fn what_is_served_has_its_own_folder_and_holds_no_servers_key() {
     let dir = initialised();
     let www = dir.path().join("demo/www");
     // As version 0.1.0 left them.
@@ -136,28 +136,27 @@ fn what_is_served_has_its_own_folder_and_nothing_there_leads_to_a_servers_file()
     fs::copy(dir.path().join("demo/server.user-data"), www.join("server.user-data")).unwrap();
     fs::write(www.join("server.ipxe"), "kernel k nodeseed.url=http://a/server.user-data nodeseed.sha256=0")
         .unwrap();
-    let (said, warned) = run(&mut command(&dir, "render demo --format ipxe --url http://a"), 0);
+    fs::copy(www.join("server.user-data"), www.join("server.old.user-data")).unwrap();
+    let (_, warned) = run(&mut command(&dir, "render demo --format ipxe --url http://a"), 0);
     let mut names =
         Vec::from_iter(www.read_dir().unwrap().map(|it| it.unwrap().file_name().into_string().unwrap()));
     names.sort();
-    let token = names.last().unwrap().split('.').nth(1).unwrap();
     assert_eq!(
-        (token.len(), names.join(" ").replace(token, "*").as_str()),
-        (32, ".gitignore agent.ipxe agent.user-data index.html server.*.ipxe server.*.user-data")
+        names.join(" "),
+        ".gitignore agent.ipxe agent.user-data index.html server.ipxe server.user-data"
     );
-    let script = read(&dir, &format!("demo/www/server.{token}.ipxe"));
-    assert!(script.contains(&format!("nodeseed.url=http://a/server.{token}.user-data ")));
-    let public = names[..4].iter().map(|name| read(&dir, &format!("demo/www/{name}")));
-    assert!(!public.chain([said, read(&dir, "demo/render.yaml")]).any(|text| text.contains(token)));
+    assert!(names.iter().all(|name| !read(&dir, &format!("demo/www/{name}")).contains("nsk1-server")));
+    assert!(read(&dir, "demo/www/server.user-data").contains("nsk1-public-"));
+    assert!(
+        read(&dir, "demo/www/agent.user-data").contains("nsk1-agent-")
+            && read(&dir, "demo/server.user-data").contains("nsk1-server-")
+    );
     assert_eq!(warned, "");
     let served = www.join("agent.user-data");
     fs::set_permissions(&served, fs::Permissions::from_mode(0o640)).unwrap();
     run(&mut command(&dir, "render demo"), 0);
     assert_eq!(served.metadata().unwrap().mode() & 0o777, 0o640);
 
-    let other = initialised();
-    run(&mut command(&other, "render demo --format ipxe --url http://a"), 0);
-    assert!(!other.path().join(format!("demo/www/server.{token}.ipxe")).exists());
     let (_, said) = run(&mut command(&dir, "render demo --out demo/www"), 2);
     assert!(said.contains("both what is served and what is not"), "{said}");
 }

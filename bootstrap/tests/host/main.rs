@@ -7,6 +7,7 @@ mod files;
 mod guard;
 mod identity;
 mod install;
+mod logs;
 mod machine;
 mod namespaces;
 mod prepare;

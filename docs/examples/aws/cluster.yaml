@@ -20,6 +20,8 @@ pools:
     role: agent
     count: 4
     name: "agent-{instanceId}"
+    # The module makes this role. Write your own account's number.
+    admit: {aws: {roles: ["arn:aws:iam::111111111111:role/prod-agent"]}}
     labels: {node-role.kubernetes.io/worker: ""}
     leaveOn: [notice]
     # For an instance that goes with no notice.

@@ -14,7 +14,7 @@ resource "aws_launch_template" "group" {
   image_id               = var.ami
   vpc_security_group_ids = [each.key == "seed" ? aws_security_group.seed.id : aws_security_group.nodes.id]
 
-  user_data = base64encode(templatefile("${path.module}/user-data.tftpl", {
+  user_data = base64encode(can(local.admitted[each.key]) ? data.external.user_data[each.key].result["${each.key}.user-data"] : templatefile("${path.module}/user-data.tftpl", {
     secret  = aws_secretsmanager_secret.group[each.key].arn
     region  = aws_secretsmanager_secret.group[each.key].region
     file    = each.key == "seed" ? "/etc/nodeseed-server/seed.yaml" : "/etc/nodeseed/config.yaml"

@@ -7,6 +7,10 @@ terraform {
       source  = "hashicorp/aws"
       version = "~> 6.0"
     }
+    external = {
+      source  = "hashicorp/external"
+      version = "~> 2.0"
+    }
   }
 }
 
@@ -26,9 +30,18 @@ locals {
         role  = try(pool.role, name == "server" ? "server" : "agent")
         count = pool.count
         file  = "${var.cluster_dir}/${name}.user-data"
-      }
-    },
+    } },
   )
+
+  # The pools that are admitted, with their roles' ARNs. The other groups fetch a secret.
+  admitted = { for name, pool in local.spec.pools : name => pool.admit.aws.roles[0] if can(pool.admit.aws) }
+  keyed    = { for name, group in local.groups : name => group if !can(local.admitted[name]) }
+}
+
+# This goes into the state, so it is only for user-data that holds no key.
+data "external" "user_data" {
+  for_each = local.admitted
+  program  = [var.nodeseed, "render", var.cluster_dir, "--json", "--pool", each.key]
 }
 
 # It has no trigger, so it runs once. A seed that is replaced later stays closed, and the servers refill it.

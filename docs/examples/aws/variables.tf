@@ -15,7 +15,7 @@ variable "vpc_id" {
 
 variable "subnet_ids" {
   type        = list(string)
-  description = "Private subnets, one in each of three zones, that reach Secrets Manager and the image registries."
+  description = "Private subnets, one in each of three zones, that reach Secrets Manager, STS and the image registries."
 }
 
 variable "zone_id" {

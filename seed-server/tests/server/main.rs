@@ -9,6 +9,7 @@ mod copies;
 mod crashes;
 mod crowds;
 mod durability;
+mod exchanges;
 mod founding;
 mod harness;
 mod limits;

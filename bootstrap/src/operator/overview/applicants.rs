@@ -87,7 +87,7 @@ impl WaitingMachine {
         let values = [
             ("mac", self.macs.first()),
             ("serial", self.serial.as_ref().filter(|_| self.macs.is_empty())),
-            ("name", Some(&self.name)),
+            ("name", Some(&self.name).filter(|name| !name.is_empty())),
             ("pool", Some(self.pool.as_ref().unwrap_or(&"POOL".into()))),
             ("tpm", self.tpm.as_ref()),
         ]

@@ -9,6 +9,9 @@ mock_provider "aws" {
     defaults = { arn = "arn:aws:elasticloadbalancing:eu-west-1:111111111111:targetgroup/role/1" }
   }
 
+  mock_resource "aws_iam_role" {
+    defaults = { arn = "arn:aws:iam::111111111111:role/prod-agent" }
+  }
   mock_resource "aws_launch_template" {
     defaults = { id = "lt-1" }
   }
@@ -45,15 +48,20 @@ run "creation" {
   assert {
     condition = alltrue([
       for name, template in aws_launch_template.group :
-      strcontains(base64decode(template.user_data), aws_secretsmanager_secret.group[name].arn) &&
+      strcontains(base64decode(template.user_data), name == "agent" ? "key: nsk1-public-" : aws_secretsmanager_secret.group[name].arn) &&
       template.metadata_options[0].http_put_response_hop_limit == 1
     ])
-    error_message = "Each instance fetches its own secret, and keeps pods from its role."
+    error_message = "An agent asks to be admitted, any other instance fetches its own secret, and each keeps pods from its role."
+  }
+
+  assert {
+    condition     = keys(aws_secretsmanager_secret.group) == ["seed", "server"] && aws_iam_role.group["agent"].name == "prod-agent"
+    error_message = "Agents have the role that admits them, and no secret."
   }
 
   # Unlike the provider, its mock keeps a write-only argument.
   assert {
-    condition = length(regexall("nsk1-|PRIVATE KEY", jsonencode([
+    condition = length(regexall("nsk1-(root|server|agent)|PRIVATE KEY", jsonencode([
       [for stored in aws_secretsmanager_secret_version.group : merge(stored, { secret_string_wo = null })],
       [for template in aws_launch_template.group : base64decode(template.user_data)],
     ]))) == 0

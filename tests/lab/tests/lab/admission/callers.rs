@@ -94,7 +94,7 @@ impl<'a> Callers<'a> {
             let requests = Vec::from_iter((0..count / 40).map(request)).join("next\n");
             statuses += &lab
                 .command("curl")
-                .args(["--silent", "--parallel", "--parallel-max=8", "--config", "-"])
+                .args(["--silent", "--parallel", "--parallel-max", "8", "--config", "-"])
                 .feed(requests)?
                 .run()?;
         }

@@ -13,7 +13,7 @@ use nodeseed_core::rules::admission::Approval;
 use nodeseed_core::secret::scrub;
 use std::collections::BTreeSet;
 use std::convert::Infallible;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use tokio::time::sleep;
 
 const REFRESH: Duration = Duration::from_secs(1);
@@ -25,9 +25,8 @@ pub(super) async fn admit_by_rules(
 ) -> Result<Infallible> {
     let (mut approvals, mut retry, mut failures) = (Approvals::new(remote), Retry::new(), 0);
     loop {
-        let began = Instant::now();
         let round = async {
-            let (overview, listing) = remote.overview_and_listing().await?;
+            let (overview, listing) = remote.await_applicants().await?;
             anyhow::Ok((approvals.decide_by_rules(&overview, &listing).await?, overview))
         };
         match round.await {
@@ -44,7 +43,7 @@ pub(super) async fn admit_by_rules(
                 sleep(retry.next_delay()).await;
             }
         }
-        sleep(REFRESH.max(4 * began.elapsed())).await;
+        sleep(REFRESH).await;
     }
 }
 
@@ -52,11 +51,11 @@ pub(super) async fn admit_by_rules(
 pub(super) async fn ask_about_machines(remote: &Remote, screen: &Screen) -> Result<Infallible> {
     let (mut approvals, mut asked) = (Approvals::new(remote), BTreeSet::new());
     loop {
-        let began = Instant::now();
-        let waiting = remote.overview().await.map(|overview| overview.waiting).unwrap_or_default();
+        let waiting =
+            remote.await_applicants().await.map(|(overview, _)| overview.waiting).unwrap_or_default();
         let Some(machine) = waiting.into_iter().find(|it| it.is_approvable && asked.insert(it.code.clone()))
         else {
-            sleep(REFRESH.max(4 * began.elapsed())).await;
+            sleep(REFRESH).await;
             continue;
         };
         let _held = screen.hold()?;

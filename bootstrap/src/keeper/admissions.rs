@@ -8,9 +8,9 @@ use crate::kube::secrets::Slot;
 use crate::log::say;
 use crate::seed::SeedClient;
 use anyhow::{Result, ensure};
-use nodeseed_core::model::ledger::{Ledger, SECRET};
 use nodeseed_core::model::node::Nodes;
 use nodeseed_core::rules::admission::{Known, Verdict, live_nodes};
+use nodeseed_core::rules::ledger::{Ledger, SECRET};
 use nodeseed_protocol::{PublicKey, RoleKey};
 use std::collections::HashSet;
 

@@ -1,6 +1,6 @@
 //! Gets a machine whose document has no key one, and keeps it.
 
-use super::installer::Installer;
+use super::installer::{self, Installer};
 use crate::admission::{Applicant, Outcome};
 use crate::cloud::{Cloud, Platform};
 use crate::host::Host;
@@ -18,6 +18,7 @@ use nodeseed_core::model::seed_move::SeedLocation;
 use nodeseed_core::model::status::Progress;
 use nodeseed_core::model::step::Step;
 use nodeseed_core::problem::Problem;
+use nodeseed_core::rules::install::may_reinstall;
 use nodeseed_core::secret::conceal;
 use nodeseed_core::spec::{AddressChoice, NodeDocument, Role, Secret};
 use nodeseed_protocol::{NodeKey, PublicKey, RoleKey};
@@ -73,7 +74,7 @@ pub(super) async fn apply(
     host: &Host,
     document: &NodeDocument,
     user_data: Option<&[u8]>,
-    key: &NodeKey,
+    Journal { key, stage, .. }: &Journal,
     reporter: &StatusReporter,
 ) -> Result<()> {
     let (access, cluster) =
@@ -121,10 +122,11 @@ pub(super) async fn apply(
                 sleep(DENIAL_LASTS).await;
             }
             Ok(Outcome::Reinstall) if installer.is_none() => {
-                failure = super::installer::give_up_disk(host, &cluster)
-                    .await
-                    .err()
-                    .map(|error| Problem::of(&error));
+                let give_up = async {
+                    may_reinstall(stage, installer::own_disk(host, &cluster).is_some())?;
+                    installer::give_up_disk(host, &cluster).await
+                };
+                failure = give_up.await.err().map(|error| Problem::of(&error));
             }
             Ok(_) => retry.reset(),
             Err(error) => {

@@ -248,8 +248,7 @@ pub(super) fn own_disk(host: &Host, cluster: &PublicKey) -> Option<Disk> {
 
 /// The firmware then finds nothing to boot there, and goes on to the network.
 pub(super) async fn give_up_disk(host: &Host, cluster: &PublicKey) -> Result<()> {
-    let disk = own_disk(host, cluster)
-        .context("this machine has not installed itself, and has no disk named for it")?;
+    let disk = own_disk(host, cluster).context("this machine has not installed itself")?;
     say(&format!("giving up {}, as the operator asks", disk.path));
     mark_unfinished(&File::options().write(true).open(host.locate(&disk.path)?)?, &disk, &cluster.root_id())?;
     host.reboot().await

@@ -88,7 +88,7 @@ async fn live(
         // Its code must outlast a reboot.
         host.write(JOURNAL_PATH, 0o600, &serde_json::to_string(&journal)?)?;
         reporter.update(|status| status.id = journal.key.node_id());
-        Box::pin(admission::apply(host, &document, user_data.as_deref(), &journal.key, reporter)).await?;
+        Box::pin(admission::apply(host, &document, user_data.as_deref(), &journal, reporter)).await?;
         return Ok(Ending::Again);
     }
     drop(user_data);

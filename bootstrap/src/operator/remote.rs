@@ -21,10 +21,10 @@ use anyhow::bail;
 use anyhow::{Context, Result};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
-use nodeseed_core::model::ledger::Ledger;
 use nodeseed_core::model::records;
 use nodeseed_core::problem::{BadInput, Problem};
 use nodeseed_core::rules::admission::Known;
+use nodeseed_core::rules::ledger::Ledger;
 use nodeseed_protocol::PublicKey;
 use nodeseed_protocol::{Contents, Keyring, State, View, text};
 use nodeseed_protocol::{Record, Role, Subject};
@@ -210,9 +210,21 @@ impl Remote {
         Ok(self.overview_and_listing().await?.0)
     }
 
+    async fn listing(&self) -> Result<Listing> {
+        Listing::fetch(&self.seed, &PublicKey::of(&self.keys.server)).await
+    }
+
+    /// As `overview_and_listing`, once any machine waits. Until then it spares the seed the list of all nodes.
+    pub(crate) async fn await_applicants(&self) -> Result<(Overview, Listing)> {
+        while self.listing().await?.waiting.is_empty() {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+        self.overview_and_listing().await
+    }
+
     pub(crate) async fn overview_and_listing(&self) -> Result<(Overview, Listing)> {
         let (view, nodes) = tokio::try_join!(self.view(), self.seed.nodes())?;
-        let listing = Listing::fetch(&self.seed, &PublicKey::of(&self.keys.server)).await?;
+        let listing = self.listing().await?;
         let mut overview = Overview::new(&self.dir.spec.name, &self.keys, &view, nodes)?;
         let (ledger, spec) = (Ledger::default(), overview.spec_for_admission(&self.dir.spec));
         let known = Known {

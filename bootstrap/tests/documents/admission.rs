@@ -56,7 +56,7 @@ fn each_mistake_is_named() {
             "pools.server.admit.aws.roles[0]",
             "not a role's ARN",
         ),
-        (&shared, "pools.agent.admit.aws.roles[0]", "share this role"),
+        (&shared, "pools.server.admit.aws.roles[0]", "share this role"),
         ("pools: {server: {key: nsk1-server-00}}", "pools.server.key", "a key itself"),
         ("pools: {server: {key: {env: A}, admit: tpm}}", "pools.server.key", "fetches no key"),
         ("pools: {server: {disk: sda}}", "pools.server.disk", "not a disk"),
@@ -83,6 +83,7 @@ fn each_mistake_is_named() {
 fn one_script_serves_a_rack_and_holds_no_key() {
     let dir = with_spec(RACK);
     run(&mut command(&dir, "render demo --format ipxe --url http://a"), 0);
+    run(&mut command(&dir, "render demo"), 0);
     let served = |name: &str| read(&dir, &format!("demo/www/{name}"));
     assert!(served("machines.ipxe").contains("nodeseed.url=http://a/machines.user-data "));
     assert_eq!(

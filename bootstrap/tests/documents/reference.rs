@@ -86,7 +86,7 @@ impl Reference {
             ("Secret", _) => "[secret](configuration.md#secrets)".into(),
             ("Span", _) => "duration".into(),
             ("ServerList", _) => format!("list of text, or {}", self.table_of(kind, path, schema)),
-            ("Cni" | "Backup", _) => format!("text, or {}", self.table_of(kind, path, schema)),
+            ("Cni" | "Backup" | "Admit", _) => format!("text, or {}", self.table_of(kind, path, schema)),
             _ if !words.is_empty() => words.join(", "),
             (_, "string") => "text".into(),
             (_, "integer") => "number".into(),

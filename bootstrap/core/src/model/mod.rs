@@ -14,7 +14,7 @@ pub mod guard;
 pub mod history;
 pub mod journal;
 pub mod key_rotation;
-pub mod ledger;
+
 pub mod node;
 pub mod node_labels;
 pub mod orders;

@@ -2,9 +2,9 @@
 
 use super::clauses::AdmissionClause as Clause;
 use crate::model::admission::{Admission, Application, Decision, Evidence};
-use crate::model::ledger::{APPROVAL_LASTS, Ledger};
 use crate::model::node::Nodes;
 use crate::model::roster::Roster;
+use crate::rules::ledger::{APPROVAL_LASTS, Ledger};
 use crate::spec::{Admit, AwsRoles, ListedMachine, Role, Spec, aws_role};
 use jiff::{SignedDuration, Timestamp};
 use nodeseed_protocol::{PublicKey, RoleKey, Signed, Topic, sha256_hex};

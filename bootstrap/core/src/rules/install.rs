@@ -62,7 +62,7 @@ pub fn record(cluster: &str, head: &[u8], root: u64) -> Vec<u8> {
 
 /// By the disk's first and last `END_BYTES`.
 pub fn holds(cluster: &str, head: &[u8], tail: &[u8]) -> Holds {
-    let record = str::from_utf8(&head[RECORD_AT..]).unwrap_or_default();
+    let record = nodeseed_protocol::text::lossy(&head[RECORD_AT..]);
     match record.strip_prefix(&record_start(cluster, head)).and_then(|rest| rest.lines().next()?.parse().ok())
     {
         _ if head[..SECTOR] == unfinished_mark(cluster) => Holds::Unfinished,

@@ -15,6 +15,7 @@ pub mod keeper;
 pub mod key_rotation;
 pub mod labels;
 pub mod lease;
+pub mod ledger;
 pub mod lifecycle;
 pub mod member;
 pub mod names;

@@ -41,9 +41,8 @@ impl Kind {
         schema["title"] = format!("nodeseed {}", self.name()).into();
         schema["properties"]["apiVersion"] = json!({"const": API_VERSION});
         schema["properties"]["kind"] = json!({"const": self.name()});
-        if let Some(required) = schema["required"].as_array_mut() {
-            required.splice(..0, ["apiVersion".into(), "kind".into()]);
-        }
+        let own = schema["required"].as_array().cloned().unwrap_or_default();
+        schema["required"] = [json!("apiVersion"), json!("kind")].into_iter().chain(own).collect();
         schema
     }
 }

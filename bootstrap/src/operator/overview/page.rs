@@ -75,6 +75,7 @@ pub fn render(overview: &Overview) -> Result<String> {
         "healthy": overview.nodes.iter().filter(|node| node.status.healthy).count(),
         "note": overview.note(),
         "warnings": overview.warnings,
+    "waiting": overview.waiting.iter().map(ToString::to_string).collect::<Vec<_>>(),
         "addons": overview.addons.iter().map(ToString::to_string).collect::<Vec<_>>(),
         "sharesAxis": shares_axis,
         "ticks": (0..TICKS).map(tick).collect::<Vec<Value>>(),

@@ -356,8 +356,8 @@ fn standalone(lab: &Lab, machine: Machine) -> Result<Node> {
     assert!(!server.exists("/var/lib/rancher/k3s/server/db/etcd/member")?);
     let uid = kubectl.cluster_uid()?;
 
-    // k3s itself writes its kubeconfig at each start, so only what nodeseed writes is compared.
-    let ours = "find /etc /usr/local/bin /var/lib/nodeseed ! -type d ! -name k3s.yaml \\( -path '*k3s*' -o -path '*nodeseed*' \\)";
+    // k3s itself writes its kubeconfig at each start, and the first backup may come at any time.
+    let ours = "find /etc /usr/local/bin /var/lib/nodeseed ! -type d ! -name k3s.yaml ! -name '*backup*' \\( -path '*k3s*' -o -path '*nodeseed*' \\)";
     let stamps = || server.sh(&format!("{ours} -printf '%p %m %T@\\n' | sort"));
     let before = stamps()?;
     server.reboot()?;

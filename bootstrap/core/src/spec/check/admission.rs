@@ -3,7 +3,7 @@
 use super::field::Field;
 use super::spec::pool_role;
 use super::{Fault, Scope, sources, syntax};
-use crate::model::node::is_name;
+use crate::spec::is_dns_name;
 use crate::spec::schema::Kind;
 use crate::spec::{MACHINES, Mac, Role, aws_role};
 use nodeseed_protocol::PUBLIC_PREFIX;
@@ -99,7 +99,7 @@ fn machines(spec: &Field) {
             text.trim().is_empty().then_some(("empty", "remove it")).or(syntax::ONE_LINE.fault(text))
         });
         machine.at("name").judge(|name| {
-            (!is_name(&name.to_lowercase()))
+            (name.len() > 63 || !is_dns_name(name))
                 .then_some(("not a node's name", "use up to 63 letters, digits, inner hyphens and dots"))
         });
         machine.at("pool").judge(|name| {

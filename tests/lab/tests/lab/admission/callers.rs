@@ -8,7 +8,7 @@ use nodeseed::seed::SeedClient;
 use nodeseed::tpm::Tpm;
 use nodeseed_core::model::admission::{Admission, Application};
 use nodeseed_core::spec::Hardware;
-use nodeseed_lab::{Cluster, Run, minutes};
+use nodeseed_lab::{Cluster, Run, eventually, minutes};
 use nodeseed_protocol::{NodeKey, PublicKey, Question, Topic};
 use serde_json::json;
 use std::os::unix::net::UnixStream;
@@ -70,7 +70,9 @@ impl<'a> Callers<'a> {
     }
 
     pub fn leave(&self, question: &Question) -> Result<()> {
-        Ok(self.runtime.block_on(self.seed(String::new())?.ask(Topic::Admissions, question))?)
+        eventually("the seed to take it", minutes(1), || {
+            Ok(self.runtime.block_on(self.seed(String::new())?.ask(Topic::Admissions, question))?)
+        })
     }
 
     /// From 40 addresses, each with a new key, and as large as real ones. Returns how many the seed took.

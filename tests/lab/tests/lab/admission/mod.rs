@@ -122,11 +122,9 @@ fn tpms_are_checked(callers: &Callers, server: &Node, tpms: &[Swtpm]) -> Result<
     says(server, "as r2 to the agent pool rack, by its listed TPM")?;
 
     // Once the seed has forgotten that request, it takes it again.
-    std::thread::sleep(std::time::Duration::from_millis(1100));
     callers.leave(
         &Application { obstacle: Some("none".into()), ..application.clone() }.signed(&callers.public, &key),
     )?;
-    std::thread::sleep(std::time::Duration::from_millis(1100));
     callers.leave(&application.signed(&callers.public, &key))?;
     says(server, "the request is a replay")?;
 

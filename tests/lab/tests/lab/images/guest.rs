@@ -8,7 +8,7 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
-const QEMU: &str = "-machine q35 -accel tcg -cpu max -m 4G -nodefaults -display none -serial stdio \
+const QEMU: &str = "-machine q35 -accel tcg -cpu qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt -smp 2 -m 4G -nodefaults -display none -serial stdio \
     -device virtio-rng-pci -tpmdev emulator,id=tpm,chardev=tpm -device tpm-tis,tpmdev=tpm";
 
 #[derive(Clone, Copy)]

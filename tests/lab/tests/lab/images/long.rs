@@ -29,10 +29,13 @@ fn settings(server: &Guest, agent: &Guest, stranger: &Guest) -> Result<String> {
             "disk": "/dev/vda",
             "files": [{"path": "/etc/cni/net.d/10-lab.conflist", "content": network.to_string()}],
             "hooks": {"joined": ["{ nodeseed node doctor; df -BG /; } >/dev/console"]},
-            "kubeadm": {"ignorePreflightErrors": ["NumCPU"]},
+            "drainDeadline": "15m",
+            // Emulation is tens of times slower than kubeadm expects.
+            "kubeadm": {"join": {"timeouts": {"controlPlaneComponentHealthCheck": "20m", "etcdAPICall": "15m", "kubeletHealthCheck": "15m", "tlsBootstrap": "15m", "kubernetesAPICall": "5m"}}},
         })
     };
-    let mut pools = json!({"first": {"role": "server"}, "server": racked(98), "rack": racked(99)});
+    let mut pools =
+        json!({"first": {"role": "server", "count": 2}, "server": racked(98), "rack": racked(99)});
     pools["rack"]["admit"] = "tpm".into();
     let machines = json!([
         {"mac": server.mac(), "name": "r1-01", "pool": "server", "address": "10.77.0.101"},
@@ -45,7 +48,7 @@ fn settings(server: &Guest, agent: &Guest, stranger: &Guest) -> Result<String> {
 #[test]
 #[ignore = "needs the lab"]
 fn a_bare_rack_installs_itself_from_one_script() -> Result<()> {
-    nodeseed_lab::test_within(minutes(75), |lab| {
+    nodeseed_lab::test_within(minutes(120), |lab| {
         let server = Guest::new(lab, 1, Firmware::UefiDiskFirst)?;
         let (agent, used) = (
             Guest::new(lab, 2, Firmware::BiosNetworkFirst)?,
@@ -62,7 +65,8 @@ fn a_bare_rack_installs_itself_from_one_script() -> Result<()> {
         let search = format!("tcpdump -i lab -B 262144 -U -w - | grep --line-buffered -aoE '{KEYS}'");
         let capture = lab.spawn("capture", lab.command("sh").args(["-c", &search]).env("LC_ALL", "C"))?;
 
-        lab.power_on([cluster.machine("first", "first")?])?;
+        // With two, etcd's quorum does not hang on the slow one.
+        lab.power_on([cluster.machine("first", "first")?, cluster.machine("second", "first")?])?;
         cluster.start_seed()?;
         // QEMU's BIOS has iPXE in it already. It is sent to TFTP all the same, as another's would be.
         let first_stage = dnsmasq(lab, &web, Some("undionly.kpxe"))?;
@@ -99,7 +103,7 @@ fn a_bare_rack_installs_itself_from_one_script() -> Result<()> {
                 console.log()?.find(" 20G ").context("df has not shown it")
             })?;
         }
-        lab.spawn("reboot", &mut cluster.command("reboot", &["r1-01", "r1-02"])?)?.follow(minutes(25))?;
+        lab.spawn("reboot", &mut cluster.command("reboot", &["r1-01", "r1-02"])?)?.follow(minutes(40))?;
         let after = await_pods(&cluster, "second")?;
         assert!(before.iter().zip(&after).all(|(before, after)| before != after), "{before:?} {after:?}");
         assert_eq!(agents_console.log()?.matches("installed to /dev/vda").count(), 1);
@@ -166,9 +170,9 @@ fn await_pods(cluster: &Cluster, name: &str) -> Result<[String; 2]> {
     let on = |node: &str| {
         let (pod, place) = (
             format!("{name}-{node}"),
-            json!({"spec": {"nodeName": node, "tolerations": [{"operator": "Exists"}]}}),
+            json!({"spec": {"nodeName": node, "tolerations": [{"operator": "Exists"}], "terminationGracePeriodSeconds": 0}}),
         );
-        eventually(&format!("{node} to be Ready"), minutes(25), || {
+        eventually(&format!("{node} to be Ready"), minutes(40), || {
             kubectl.run(&["wait", "node", node, "--for=condition=Ready", "--timeout=5s"])
         })?;
         eventually(&format!("a pod on {node}"), minutes(10), || {

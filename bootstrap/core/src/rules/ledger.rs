@@ -1,6 +1,6 @@
-//! Whom the cluster has admitted.
+//! Whom the cluster has admitted, and what it remembers of that.
 
-use super::admission::{Admission, Evidence};
+use crate::model::admission::{Admission, Evidence};
 use crate::rules::clauses::AdmissionClause;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};

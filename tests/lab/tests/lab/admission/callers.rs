@@ -94,11 +94,7 @@ impl<'a> Callers<'a> {
                 )
             };
             let requests = Vec::from_iter((0..count / 40).map(request)).join("next\n");
-            statuses += &lab
-                .command("curl")
-                .args(["--silent", "--parallel", "--parallel-max", "8", "--config", "-"])
-                .feed(requests)?
-                .run()?;
+            statuses += &lab.command("curl").args(["--silent", "--config", "-"]).feed(requests)?.run()?;
         }
         let (taken, refused) = (statuses.matches("200,").count(), statuses.matches("429,").count());
         ensure!(taken + refused == count, "of {count}, the seed took {taken} and refused {refused}");

@@ -93,7 +93,7 @@ fn a_bare_rack_installs_itself_from_one_script() -> Result<()> {
         says(&agents_console, "as r1-02 to the agent pool rack, by its listed TPM")?;
         lab.note("the agent is admitted");
 
-        let before = await_pods(&cluster, "first")?;
+        let before = await_pods(&cluster, "first", &[])?;
         for console in [&servers_console, &agents_console] {
             let log = says(console, "Mounted on")?;
             let cgroups =
@@ -103,9 +103,8 @@ fn a_bare_rack_installs_itself_from_one_script() -> Result<()> {
                 console.log()?.find(" 20G ").context("df has not shown it")
             })?;
         }
-        lab.spawn("reboot", &mut cluster.command("reboot", &["r1-01", "r1-02"])?)?.follow(minutes(40))?;
-        let after = await_pods(&cluster, "second")?;
-        assert!(before.iter().zip(&after).all(|(before, after)| before != after), "{before:?} {after:?}");
+        cluster.nodeseed("reboot", &["r1-01", "r1-02", "--now", "--yes"])?;
+        await_pods(&cluster, "second", &before)?;
         assert_eq!(agents_console.log()?.matches("installed to /dev/vda").count(), 1);
         assert_eq!(servers_console.log()?.matches("booting from /dev/vda").count(), 1);
 
@@ -164,28 +163,31 @@ fn says(program: &Background, words: &str) -> Result<String> {
     })
 }
 
-/// Runs a new pod on both machines, and returns the ids of their boots.
-fn await_pods(cluster: &Cluster, name: &str) -> Result<[String; 2]> {
+/// Runs a new pod on both machines, in a boot that is none of `earlier`. Returns the ids of those boots.
+fn await_pods(cluster: &Cluster, name: &str, earlier: &[String]) -> Result<[String; 2]> {
     let kubectl = cluster.kubectl();
     let on = |node: &str| {
         let (pod, place) = (
             format!("{name}-{node}"),
             json!({"spec": {"nodeName": node, "tolerations": [{"operator": "Exists"}], "terminationGracePeriodSeconds": 0}}),
         );
-        eventually(&format!("{node} to be Ready"), minutes(40), || {
-            kubectl.run(&["wait", "node", node, "--for=condition=Ready", "--timeout=5s"])
+        let boot = eventually(&format!("{node} to be Ready"), minutes(40), || {
+            let boot = kubectl.run(&["get", "node", node, "--output=jsonpath={.status.nodeInfo.bootID}"]);
+            let is_ready =
+                kubectl.run(&["wait", "node", node, "--for=condition=Ready", "--timeout=5s"]).is_ok();
+            boot.ok().filter(|boot| is_ready && !earlier.contains(boot)).context("it is not")
         })?;
-        eventually(&format!("a pod on {node}"), minutes(10), || {
+        eventually(&format!("a pod on {node}"), minutes(15), || {
             let _ = kubectl.run(&[
                 "run",
                 &pod,
                 "--image=registry.k8s.io/pause:3.10.1",
                 &format!("--overrides={place}"),
             ]);
-            kubectl.run(&["wait", "pod", &pod, "--for=condition=Ready", "--timeout=5s"])?;
-            cluster.lab.note(&format!("{pod} runs"));
-            kubectl.run(&["get", "node", node, "--output=jsonpath={.status.nodeInfo.bootID}"])
-        })
+            kubectl.run(&["wait", "pod", &pod, "--for=condition=Ready", "--timeout=20s"])
+        })?;
+        cluster.lab.note(&format!("{pod} runs"));
+        anyhow::Ok(boot)
     };
     Ok([on("r1-02")?, on("r1-01")?])
 }

@@ -34,9 +34,10 @@ pub fn keys_in_use(fleet: &Fleet, server: &Node) -> Result<BTreeSet<String>> {
             ["server-ca", "client"].map(|it| format!("/var/lib/rancher/k3s/server/tls/etcd/{it}"))
         }
     };
+    let port = if fleet.cluster.distribution == Distribution::K3s { 2382 } else { 2379 };
     let range = r#"{"key": "L3JlZ2lzdHJ5L3NlY3JldHMv", "range_end": "L3JlZ2lzdHJ5L3NlY3JldHMw"}"#;
     let found = server.sh(&format!(
-        "curl -sf --cacert {authority}.crt --cert {client}.crt --key {client}.key https://127.0.0.1:2379/v3/kv/range -d '{range}' |
+        "curl -sf --cacert {authority}.crt --cert {client}.crt --key {client}.key https://127.0.0.1:{port}/v3/kv/range -d '{range}' |
          grep -o '\"value\":\"[^\"]*' | cut -c 10-109 | while read -r start; do
            echo $start | base64 -d | tr -c '[:print:]' ' ' | sed -E 's/^k8s:enc:[a-z]+:v1:([^:]+):.*/\\1/; t; s/.*/none/'; echo
          done"

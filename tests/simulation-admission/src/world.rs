@@ -70,9 +70,9 @@ impl World {
         let (at, seconds) = (self.random.usize(..self.machines.len()), self.random.i64(1..20));
         self.pass(seconds);
         match self.random.u8(..100) {
-            0..45 => return self.converse(at, false, false),
-            45..55 => return self.converse(at, false, true),
-            55..75 if self.machines[at].is_hostile => return self.converse(at, true, false),
+            0..35 => return self.converse(at, false, false),
+            35..45 => return self.converse(at, false, true),
+            45..75 if self.machines[at].is_hostile => return self.converse(at, true, false),
             55..62
                 if self.machines[at]
                     .pool
@@ -81,7 +81,12 @@ impl World {
                 self.machines[at].is_hostile = true;
                 self.note("intrusion", self.machines[at].name);
             }
-            75..83 => self.reimage(at),
+            75..83 => {
+                // The intruder may be the one who does it.
+                let stays = self.machines[at].is_hostile && self.random.bool();
+                self.reimage(at);
+                self.machines[at].is_hostile |= stays;
+            }
             83..86 => self.forget(at),
             86..92 if !self.questions.is_empty() => {
                 let (from, question) = self.questions
@@ -145,14 +150,19 @@ impl World {
 
     /// An intruder asks for any pool, with any machine's card and TPM.
     fn lie(&mut self, at: usize) -> Application {
-        let (mut lie, other) =
-            (self.machines[at].truth(), self.machines[self.random.usize(..self.machines.len())].truth());
+        let absent = Vec::from_iter((0..self.machines.len()).filter(|other| !self.live.contains_key(other)));
+        let other = self
+            .random
+            .choice(absent)
+            .filter(|_| self.random.u8(..4) > 0)
+            .unwrap_or(self.random.usize(..self.machines.len()));
+        let (mut lie, other) = (self.machines[at].truth(), self.machines[other].truth());
         if self.random.bool() {
             lie.pool = self.random.choice(POOLS).map(String::from);
         }
-        match self.random.u8(..4) {
-            0 => (lie.hardware, lie.pool) = (other.hardware, other.pool),
-            1 => lie = Application { aws: lie.aws, ..other },
+        match self.random.u8(..5) {
+            0 | 1 => (lie.hardware, lie.pool) = (other.hardware, other.pool),
+            3 => lie = Application { aws: lie.aws, ..other },
             2 => lie.hardware.macs.clear(),
             _ => {}
         }

@@ -50,11 +50,8 @@ fn broken_without(clause: AdmissionClause) -> Promise {
 
 #[test]
 fn the_removal_of_each_clause_breaks_a_promise() {
-    for &clause in AdmissionClause::value_variants() {
-        let promise = Some(broken_without(clause));
-        assert!(
-            (0..200).any(|number| run(number, Some(clause)).broken == promise),
-            "no run needs {clause:?}"
-        );
-    }
+    let needless = AdmissionClause::value_variants().iter().filter(|&&clause| {
+        (0..60).all(|number| run(number, Some(clause)).broken != Some(broken_without(clause)))
+    });
+    assert_eq!(Vec::from_iter(needless), Vec::<&AdmissionClause>::new());
 }

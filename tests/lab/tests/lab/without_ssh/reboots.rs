@@ -21,7 +21,7 @@ pub fn node_by_node(lab: &Lab, distribution: Distribution) -> Result<()> {
     run_guarded_pods(&nodes[0])?;
     Firmware::during(lab, |firmware| {
         Writer::during(&fleet.cluster, || {
-            keeping_the_budget(&nodes, || {
+            keeping_the_budget(lab, || {
                 lab.spawn("reboot", &mut fleet.cluster.command("reboot", &[])?)?.follow(minutes(20))?;
                 assert_eq!(firmware.take(), NAMES);
                 assert!(
@@ -55,17 +55,14 @@ fn run_guarded_pods(server: &Node) -> Result<()> {
 }
 
 /// Looks at the machines' own processes, and not at what Kubernetes believes.
-fn keeping_the_budget(nodes: &[Node; 5], work: impl FnOnce() -> Result<()>) -> Result<()> {
+fn keeping_the_budget(lab: &Lab, work: impl FnOnce() -> Result<()>) -> Result<()> {
     let is_done = AtomicBool::new(false);
-    let runs_pod = |node: &Node| node.exec(&["pgrep", "-f", "^sleep 9999[9]"]).is_ok();
+    // From outside, since a process that has entered a node would hold up its shutdown.
+    let runs_pod = || lab.command("pgrep").args(["-f", "^sleep 9999[9]"]).run().is_ok();
     thread::scope(|scope| {
         let watcher = scope.spawn(|| {
             while !is_done.load(Relaxed) {
-                // Twice round, since a pod may move between two looks.
-                ensure!(
-                    nodes[3..].iter().chain(&nodes[3..]).any(runs_pod),
-                    "for a moment, no guarded pod ran"
-                );
+                ensure!(runs_pod(), "for a moment, no guarded pod ran");
                 thread::sleep(Duration::from_millis(300));
             }
             Ok(())

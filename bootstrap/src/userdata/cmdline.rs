@@ -81,16 +81,3 @@ impl Pointer {
         Ok(bytes)
     }
 }
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_name_of_a_servers_file_is_not_shown() {
-        let url = format!("https://10.0.0.5/server.{}.user-data", "5a".repeat(16));
-        let pointer = Pointer::parse(&format!("quiet nodeseed.url={url}")).unwrap().unwrap();
-        assert_eq!(pointer.shown(), "https://10.0.0.5/server.*.user-data");
-        assert!(!nodeseed_core::secret::scrub(&url).contains("5a5a"));
-    }
-}

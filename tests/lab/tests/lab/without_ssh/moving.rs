@@ -41,9 +41,9 @@ pub fn the_seed_moves(fleet: &Fleet, server: &Node, agent: &Node) -> Result<()> 
     lab.note("a node finds the new seed after a reboot, with no cluster to tell it");
     server.power_cut()?;
     agent.reboot()?;
-    agent.wait_for_boot()?;
-    agent.sh("echo after the move >>/var/log/cloud-init-output.log")?;
+    // With no server, k3s's unit holds up the end of the boot.
     eventually("its log", minutes(3), || {
+        agent.sh("echo after the move >>/var/log/cloud-init-output.log")?;
         ensure!(
             cluster.nodeseed("logs", &["a1", "--unit=cloud-init"])?.contains("after the move"),
             "it lacks the line"

@@ -91,7 +91,7 @@ fn a_wiped_founder_waits_and_then_joins(
     founder.reimage()?;
     founder.wait_until_waiting_for("refilled")?;
     let open = cluster.command("open", &[])?.outcome()?;
-    assert!(open.code != Some(0) && open.stderr.contains("--replace"), "{open:?}");
+    assert!(open.code != Some(0) && open.stderr.contains("servers refill an emptied seed"), "{open:?}");
     assert_eq!(cluster.status()?["state"], "closed");
     assert_eq!(journalled_stage(founder)?, "blank");
 

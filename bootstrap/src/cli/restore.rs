@@ -61,7 +61,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     screen.finish(&args.timeout.limit(follow, || screen.awaited().borrow().clone()).await?)?;
     let drift = remote.drift().await?.unwrap_or_default();
     print(format!(
-        "cluster {name} is restored\n{drift}next: if the servers' addresses are new, run `nodeseed kubeconfig`\n"
+        "cluster {name} is restored\n{drift}next: run `nodeseed kubeconfig`, and look at `nodeseed access DIR list`\n"
     ))
 }
 

@@ -71,9 +71,8 @@ impl Writer {
         Ok(())
     }
 
-    /// Writes while `work` runs, which sees what has been acknowledged so far.
-    pub fn around<T>(cluster: &Cluster, work: impl FnOnce(&Acknowledged) -> Result<T>) -> Result<T> {
-        let (lab, is_done, acknowledged) = (cluster.lab, AtomicBool::new(false), Acknowledged::default());
+    /// From now on it writes with the operator's present kubeconfig.
+    pub fn log_in(cluster: &Cluster) -> Result<()> {
         let config: Value = serde_yaml::from_str(&cluster.nodeseed("kubeconfig", &["--print"])?)?;
         let (server, user) = (&config["clusters"][0]["cluster"], &config["users"][0]["user"]);
         for (file, data) in [
@@ -81,8 +80,15 @@ impl Writer {
             ("writer.crt", &user["client-certificate-data"]),
             ("writer.key", &user["client-key-data"]),
         ] {
-            fs::write(lab.home().join(file), BASE64_STANDARD.decode(text(data))?)?;
+            fs::write(cluster.lab.home().join(file), BASE64_STANDARD.decode(text(data))?)?;
         }
+        Ok(())
+    }
+
+    /// Writes while `work` runs, which sees what has been acknowledged so far.
+    pub fn around<T>(cluster: &Cluster, work: impl FnOnce(&Acknowledged) -> Result<T>) -> Result<T> {
+        let (lab, is_done, acknowledged) = (cluster.lab, AtomicBool::new(false), Acknowledged::default());
+        Self::log_in(cluster)?;
         thread::scope(|scope| {
             let stop = Stop(&is_done);
             let writer = scope.spawn(|| write(lab, &is_done, &acknowledged));

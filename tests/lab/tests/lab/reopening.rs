@@ -79,7 +79,7 @@ fn a_plain_open_neither_finishes_a_refused_replacement_nor_opens_a_restored_seed
             for verb in ["open", "up"] {
                 let refused = cluster.command(verb, &["--timeout=20s"])?.outcome()?;
                 assert!(
-                    refused.code == Some(1) && refused.stderr.contains("refill"),
+                    refused.code == Some(1) && refused.stderr.contains("forgotten"),
                     "{checkout}: {refused:?}"
                 );
                 assert_eq!(at_seed(&cluster)?, "closed 1");

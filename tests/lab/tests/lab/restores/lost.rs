@@ -94,6 +94,8 @@ fn come_back(fleet: &Fleet, prepare: impl FnOnce(&str) -> Result<Vec<String>>) -
         );
         ensure!(cluster.command("open", &[])?.outcome()?.stderr.contains("nodeseed restore"));
         restore(fleet, &arguments)?;
+        // With the seed lost too, nothing says who has been revoked since the backup.
+        Writer::log_in(cluster)?;
         acknowledged.at_least(acknowledged.now().len() + 5)?;
         Ok((new, before, last_revision))
     })?;

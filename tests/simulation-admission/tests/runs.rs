@@ -19,7 +19,8 @@ fn the_promises_hold_with_every_kind_of_evidence_and_fault() {
         "replayed approvals",
         "approval taken back",
     ]);
-    for number in 0..40 {
+    // In run 101, a remembered machine asks for a listed one's name.
+    for number in (0..40).chain([101]) {
         let report = run(number, None);
         assert_eq!(report.broken, None, "{}\nrun {number}", report.trace.join("\n"));
         missing.retain(|event| !report.events.contains(event));

@@ -140,18 +140,17 @@ impl Known<'_> {
             .map(|it| (it.name.as_ref().map(|name| name.to_lowercase()), it.address))
             .unwrap_or_default();
 
+        let is_listed_by_tpm = tpm.is_some() && listed.is_some_and(|it| it.tpm.is_some());
         // Its TPM is the same, but it may say that it has a listed machine's card.
         let is_as_approved = |it: &Admission| {
-            (it.pool == pool && it.role == role && (it.name.is_none() || it.name == name))
+            (it.pool == pool && it.role == role && (it.name == name || is_listed_by_tpm))
                 || !Clause::MemoryKeepsPool.holds()
         };
         let is_named = listed.is_some() || role == Role::Agent || !Clause::ServersAreNamed.holds();
         let evidence = match (&case.approval, self.spec.pools.get(&pool).and_then(|pool| pool.admit.as_ref()))
         {
             (Some(approval), _) if is_named || approval.pool.is_some() => Some(Evidence::Code),
-            (_, Some(Admit::Tpm)) if tpm.is_some() && listed.is_some_and(|it| it.tpm.is_some()) => {
-                Some(Evidence::ListedTpm)
-            }
+            (_, Some(Admit::Tpm)) if is_listed_by_tpm => Some(Evidence::ListedTpm),
             _ if approved.is_some_and(is_as_approved) => Some(Evidence::Remembered),
             (_, Some(Admit::Aws(rule))) => {
                 case.session.as_ref().map(|session| by_role(rule, &pool, session)).transpose()?

@@ -208,7 +208,7 @@ fn upgrade_each_part(lab: &Lab) -> Result<()> {
     keys::are_replaced(&upgrade.fleet, &[&upgrade.nodes[0], &upgrade.nodes[1]])?;
     let [third] = upgrade.fleet.boot(["s3"])?;
     upgrade.nodes.push(third.clone());
-    upgrade.check("a server has joined the encrypted cluster", Operator::Today)?;
+    upgrade.fleet.wait_for(&Vec::from_iter(&upgrade.nodes))?;
     Kubectl::on(&third).get(&["secret", "before"]).map(drop)
 }
 

@@ -26,12 +26,12 @@ pub fn brings_the_cluster_back(lab: &Lab, distribution: Distribution) -> Result<
         returning.power_cut()?;
         acknowledged.at_least(acknowledged.now().len() + 10)?;
         dead.power_cut()?;
-        eventually("the survivor to miss its quorum", minutes(2), || {
-            ensure!(survivor.status()?["healthy"] == false);
+        // The order is refused until the seed has heard that the survivor has no quorum.
+        eventually("the order to be given", minutes(2), || {
+            let waited = fleet.cluster.command("restore", &["--gone=s3", "--yes", "--timeout=1s"])?.outcome()?;
+            ensure!(waited.code == Some(3), "{waited:?}");
             Ok(())
         })?;
-        let waited = fleet.cluster.command("restore", &["--gone=s3", "--yes", "--timeout=1s"])?.outcome()?;
-        ensure!(waited.code == Some(3), "{waited:?}");
         eventually("the survivor's roll call", minutes(2), || {
             ensure!(fleet.cluster.nodeseed("status", &[])?.contains("waiting for s2 to answer"));
             Ok(())

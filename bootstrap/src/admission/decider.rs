@@ -8,6 +8,7 @@ use futures_util::{StreamExt, stream};
 use nodeseed_core::model::admission::{Admission, Application, Code, Decision};
 use nodeseed_core::problem::Problem;
 use nodeseed_core::rules::admission::{Approval, Case, Known, Verdict, heed};
+use nodeseed_core::rules::ledger::Ledger;
 use nodeseed_protocol::{Exchange, Keyring, PublicKey, RefusalKind, Topic};
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -47,6 +48,11 @@ impl Listing {
         }
         Ok(listing)
     }
+
+    /// Returns the admissions that are new to the ledger.
+    pub(crate) fn note_in(&self, ledger: &mut Ledger, now: jiff::Timestamp) -> Vec<&Admission> {
+        self.admitted.iter().filter(|admission| ledger.note(admission, now)).collect()
+    }
 }
 
 impl Waiting {
@@ -77,6 +83,7 @@ impl Decider {
         waiting: &[Waiting],
     ) -> Vec<Verdict> {
         self.sessions.retain(|_, (_, asked)| asked.elapsed() < ASK_AGAIN_AFTER);
+        self.logged.retain(|_, (_, said)| said.elapsed() < Duration::from_secs(3600));
         let (cluster, sessions) = (PublicKey::of(known.server_key), &self.sessions);
         let ask = async |one: &Waiting| {
             let claim = one.application.aws.as_ref().filter(|_| !sessions.contains_key(&one.question))?;
@@ -125,7 +132,6 @@ impl Decider {
         if !is_known && !Self::send(seed, keys, one, &decision).await? {
             return Ok(None);
         }
-        self.logged.retain(|_, (_, said)| said.elapsed() < Duration::from_secs(3600));
         Ok(match decision {
             Decision::Admitted { admission, .. } => Some(admission.to_string()),
             Decision::Refused { cause }

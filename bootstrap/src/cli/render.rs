@@ -6,7 +6,6 @@ use crate::operator::render::record::{self, Address, Change, HERE, Program, RECO
 use crate::operator::render::{self, Format, Inputs, Output, Own, SEED, Scope, paths};
 use anyhow::{Result, ensure};
 use nodeseed_core::problem::BadInput;
-use nodeseed_core::spec::MACHINES;
 use nodeseed_core::spec::Mistakes;
 use serde_json::json;
 use std::path::{Path, PathBuf};
@@ -74,7 +73,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     let known: Vec<_> = cluster.spec.pools_or_default().keys().cloned().collect();
     for pool in &args.pools {
         let cause = format!("there is no pool {pool}\nfix: name one of {}, or {SEED}", known.join(", "));
-        let is_rack = pool == MACHINES && !cluster.spec.machines.is_empty();
+        let is_rack = render::rack(&cluster) == Some(pool);
         ensure!(known.contains(pool) || pool == SEED || is_rack, BadInput(cause));
     }
     if args.json {

@@ -143,7 +143,12 @@ pub trait Install {
     /// Has the node's release judge the pass-through, before anything runs with it. It may not be installed yet.
     async fn check_settings(&self, host: &Host, node: &LocalNode) -> Result<()>;
 
-    /// Pulls the container images that founding or joining would, so that no server does so after waiting for another.
+    /// Installs what `install` has left until the node has joined.
+    async fn finish_install(&self, _host: &Host, _node: &LocalNode) -> Result<()> {
+        Ok(())
+    }
+
+    /// Pulls the container images that the node will run, while it has nothing else to do.
     async fn pull_ahead(&self, _host: &Host, _node: &LocalNode) -> Result<()> {
         Ok(())
     }

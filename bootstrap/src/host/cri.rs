@@ -16,6 +16,20 @@ const POLL: Duration = Duration::from_millis(50);
 /// SELinux's type for a container that may write the host's files.
 const UNCONFINED: &str = "spc_t";
 
+pub(super) async fn connect(host: &Host, socket: &str) -> Result<Channel> {
+    let stream = UnixStream::connect(host.locate(socket.trim_start_matches("unix://"))?).await;
+    let stream = stream.with_context(|| format!("cannot reach {socket}"))?;
+    Channel::over(stream, "the container runtime", "http://localhost/runtime.v1".into()).await
+}
+
+pub(super) async fn pull_if_absent(runtime: &Channel, image: &str) -> Result<()> {
+    let wanted = WithImage { image: Some(Id { id: image.into() }) };
+    if WithImage::decode(&runtime.call("ImageService/ImageStatus", &wanted).await?[..])?.image.is_none() {
+        runtime.call("ImageService/PullImage", &wanted).await?;
+    }
+    Ok(())
+}
+
 pub(super) struct Sandbox {
     runtime: Channel,
     id: Id,
@@ -30,10 +44,7 @@ impl Sandbox {
         has_systemd_cgroups: bool,
         logs: &Path,
     ) -> Result<Self> {
-        let stream = UnixStream::connect(host.locate(socket.trim_start_matches("unix://"))?).await;
-        let stream = stream.with_context(|| format!("cannot reach {socket}"))?;
-        let runtime =
-            Channel::over(stream, "the container runtime", "http://localhost/runtime.v1".into()).await?;
+        let runtime = connect(host, socket).await?;
         let metadata =
             Metadata { name: "nodeseed".into(), uid: random_id(), namespace: "kube-system".into() };
         let linux = SandboxLinux {
@@ -62,14 +73,8 @@ impl Sandbox {
         command: &[String],
         folders: &[&Path],
     ) -> Result<i32> {
+        pull_if_absent(&self.runtime, image).await?;
         let image = Some(Id { id: image.into() });
-        let wanted = WithImage { image: image.clone() };
-        if WithImage::decode(&self.runtime.call("ImageService/ImageStatus", &wanted).await?[..])?
-            .image
-            .is_none()
-        {
-            self.runtime.call("ImageService/PullImage", &wanted).await?;
-        }
         let mount = |folder: &&Path| Mount {
             inside: folder.display().to_string(),
             outside: folder.display().to_string(),

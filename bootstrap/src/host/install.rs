@@ -30,24 +30,36 @@ const LARGEST_ARTIFACT: u64 = 16 << 30;
 /// Files on the machine, with the SHA-256 and mode of each.
 type Receipt = BTreeMap<PathBuf, (String, u32)>;
 
+/// The real path of an artifact's file, which has the published checksum.
+pub(super) struct Fetched(PathBuf);
+
 impl Host {
-    pub(super) async fn install(&self, artifact: &Artifact, intent: Intent<'_>) -> Result<bool> {
-        let receipt_path = receipt_path(artifact);
-        let mut receipt: Receipt = serde_json::from_str(&self.text(&receipt_path)).unwrap_or_default();
+    /// None if it is installed already. Changes nothing outside the folder of downloads.
+    pub(super) async fn fetch(&self, artifact: &Artifact) -> Result<Option<Fetched>> {
+        let mut receipt: Receipt =
+            serde_json::from_str(&self.text(receipt_path(artifact))).unwrap_or_default();
         if let Placement::File { mode, .. } = artifact.placement {
             receipt.values_mut().for_each(|(_, recorded)| *recorded = mode);
         }
         if self.holds(&receipt).await {
-            return Ok(false);
+            return Ok(None);
         }
         let checksum = self.published_checksum(artifact).await?;
         if let Placement::File { path, mode } = &artifact.placement
             && self.holds(&[(path.clone(), (checksum.clone(), *mode))].into()).await
         {
-            return Ok(false);
+            return Ok(None);
         }
 
-        let verified = self.obtain(&artifact.source, &checksum).await?;
+        Ok(Some(Fetched(self.obtain(artifact, &checksum).await?)))
+    }
+
+    pub(super) async fn install(
+        &self,
+        artifact: &Artifact,
+        Fetched(verified): Fetched,
+        intent: Intent<'_>,
+    ) -> Result<bool> {
         let (mut receipt, mut changed) = (Receipt::new(), false);
         for (path, staged) in self.stage_all(&verified, &artifact.placement).await? {
             let file = Receipt::from([(path.clone(), identify(&staged).await?)]);
@@ -58,9 +70,9 @@ impl Host {
             }
             receipt.extend(file);
         }
-        self.put_file(&receipt_path, 0o644, None, &serde_json::to_string(&receipt)?, &|| Ok(()))?;
+        self.put_file(&receipt_path(artifact), 0o644, None, &serde_json::to_string(&receipt)?, &|| Ok(()))?;
         if is_url(&artifact.source) {
-            self.remove(Path::new(DOWNLOADS).join(checksum).as_path(), &|| Ok(()))?;
+            fs::remove_file(verified)?;
         }
         Ok(changed)
     }
@@ -116,9 +128,12 @@ impl Host {
     }
 
     /// The real path of a copy that has this checksum.
-    async fn obtain(&self, source: &str, checksum: &str) -> Result<PathBuf> {
+    async fn obtain(&self, artifact: &Artifact, checksum: &str) -> Result<PathBuf> {
+        let source = &artifact.source;
         if is_url(source) {
-            let partial = self.resolve(Path::new(DOWNLOADS).join(checksum), LastLink::Keep)?;
+            // Two that are fetched side by side may have the same content.
+            let name = format!("{checksum}-{}", target(artifact).file_name().unwrap_or_default().display());
+            let partial = self.resolve(Path::new(DOWNLOADS).join(name), LastLink::Keep)?;
             self.put_directory(DOWNLOADS.as_ref(), 0o700, None)?;
             self.report(format!("download {}", without_credentials(source)));
             return self
@@ -174,10 +189,13 @@ impl Host {
     }
 }
 
+fn target(artifact: &Artifact) -> &Path {
+    let (Placement::File { path, .. } | Placement::Unpack { directory: path }) = &artifact.placement;
+    path
+}
+
 fn receipt_path(artifact: &Artifact) -> PathBuf {
-    let (Placement::File { path: target, .. } | Placement::Unpack { directory: target }) =
-        &artifact.placement;
-    let key = Sha256::digest(format!("{}\n{}", artifact.source, target.display()));
+    let key = Sha256::digest(format!("{}\n{}", artifact.source, target(artifact).display()));
     Path::new(RECEIPTS).join(format!("v1-{}", hex::encode(key)))
 }
 

@@ -1,10 +1,12 @@
 //! Has the container runtime start a pod, as the kubelet would. A Node is Ready without ever trying that.
 
 use super::Host;
+use super::cri;
 use super::cri::Sandbox;
 use super::process::tail;
 use crate::net::grpc::{Refusal, UNIMPLEMENTED};
 use anyhow::{Context, Result, ensure};
+use futures_util::future::try_join_all;
 use nodeseed_core::problem::Problem;
 use std::path::Path;
 use std::time::Duration;
@@ -45,6 +47,14 @@ impl Host {
             }
             _ => Ok(()),
         }
+    }
+
+    /// Side by side, and only those that the runtime lacks.
+    pub(crate) async fn pull_images(&self, socket: &str, images: &[String]) -> Result<()> {
+        let _task = self.begin("pulling images".into());
+        let runtime = cri::connect(self, socket).await?;
+        let pulls = try_join_all(images.iter().map(|image| cri::pull_if_absent(&runtime, image)));
+        timeout(PATIENCE, pulls).await.context("the registry is too slow")?.map(drop)
     }
 
     pub(crate) async fn run_job(&self, socket: &str, has_systemd_cgroups: bool, job: &Job<'_>) -> Result<()> {

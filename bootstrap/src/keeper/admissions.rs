@@ -28,17 +28,18 @@ pub(super) async fn decide(
     nodes: &Nodes,
 ) -> Result<bool> {
     let keys = context.opened.keyring()?;
-    let Listing { waiting, admitted } = Listing::fetch(seed, &PublicKey::of(&keys.server)).await?;
-    if waiting.is_empty() && admitted.is_empty() {
+    let listing = Listing::fetch(seed, &PublicKey::of(&keys.server)).await?;
+    let waiting = &listing.waiting;
+    if waiting.is_empty() && listing.admitted.is_empty() {
         return Ok(false);
     }
-    let ((stored, slot), roster) = (ledger(term.api, &keys.server).await?, term.state().await?.roster);
+    let ((stored, slot), roster) = (ledger(term.api, &keys.server).await?, &term.state().await?.roster);
     let (mut ledger, now, by) = (stored.clone(), seed.time(), format!("the server {}", context.node.name));
-    let learnt = Vec::from_iter(admitted.iter().filter(|admission| ledger.note(admission, now)));
+    let learnt = listing.note_in(&mut ledger, now);
 
-    let (spec, live) = (&context.opened.spec, &live_nodes(&roster, nodes));
+    let (spec, live) = (&context.opened.spec, &live_nodes(roster, nodes));
     let known = Known { spec, ledger: &ledger, live, server_key: &keys.server, now, by: &by };
-    let verdicts = decider.judge(&context.host, &known, &waiting).await;
+    let verdicts = decider.judge(&context.host, &known, waiting).await;
 
     for verdict in &verdicts {
         if let Verdict::Admit(admission) = verdict {

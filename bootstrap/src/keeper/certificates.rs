@@ -1,41 +1,40 @@
 //! Answers the certificate requests that agents make with a ticket's token: only a free name is given.
 
+use super::batch;
 use super::context::LONGEST_WATCH;
 use super::term::Term;
 use super::{events, name_owners};
+use crate::kube::kubelet_key;
 use crate::kube::{Api, nodes, serving, tokens, with_field};
 use anyhow::Result;
 use k8s_openapi::api::certificates::v1::{CertificateSigningRequest, CertificateSigningRequestSpec};
-use kube::ResourceExt;
+use nodeseed_core::model::roster::Roster;
+use std::cell::RefCell;
 
 use nodeseed_core::rules::certificates::Reservations;
 use nodeseed_core::rules::round::Reason;
-use serde_json::json;
 use tokio::time::Instant;
 
-const KUBELETS_SIGNER: &str = "kubernetes.io/kube-apiserver-client-kubelet";
-/// Keeps what has been answered, which stays for an hour, out of every later list.
-pub(super) const SEEN: &str = "nodeseed/seen";
-
-pub(super) async fn answer_requests(term: &Term<'_>, reservations: &mut Reservations) -> Result<()> {
-    let api = term.api;
-    let (requests, of_kubelets) =
-        (api.all::<CertificateSigningRequest>(), with_field("spec.signerName", KUBELETS_SIGNER));
-    let list = requests.list(&of_kubelets.clone().labels(&format!("!{SEEN}")).limit(50)).await?;
-    for request in &list {
-        let is_ours = request.spec.groups.iter().flatten().any(|group| group == tokens::JOINERS);
-        if is_ours && request.status.as_ref().is_none_or(|status| status.conditions.is_none()) {
-            let name = node_named(&request.spec.request.0);
-            let verdict = judge(term, &request.spec, name.clone(), reservations).await?;
-            let verdict = verdict.map(|name| format!("the name {name} is free"));
-            tell(api, request, name.as_deref().unwrap_or_default(), "a certificate", verdict).await?;
-        }
-        requests.patch(&request.name_any(), &json!({"metadata": {"labels": {SEEN: "true"}}})).await?;
-    }
+/// Waits for the next request if there is none.
+pub(super) async fn answer_requests(term: &Term<'_>, reservations: &RefCell<Reservations>) -> Result<()> {
+    let (api, which) = (term.api, serving::unseen(with_field("spec.signerName", kubelet_key::SIGNER)));
+    let requests = api.all::<CertificateSigningRequest>();
+    let list = requests.list(&which).await?;
     if list.items.is_empty() {
-        requests.await_change(&of_kubelets, &list.metadata, LONGEST_WATCH).await?;
+        return requests.await_change(&which, &list.metadata, LONGEST_WATCH).await;
     }
-    Ok(())
+    let roster = &term.state().await?.roster;
+    batch::for_each(&list, async |request| {
+        let is_ours = request.spec.groups.iter().flatten().any(|group| group == tokens::JOINERS);
+        if !is_ours || !serving::is_unanswered(request) {
+            return serving::pass_over(api, request).await;
+        }
+        let name = node_named(&request.spec.request.0);
+        let verdict = judge(api, roster, &request.spec, name.clone(), reservations).await?;
+        let verdict = verdict.map(|name| format!("the name {name} is free"));
+        tell(api, request, name.as_deref().unwrap_or_default(), "a certificate", verdict).await
+    })
+    .await
 }
 
 /// Answers the request, and writes the node an Event.
@@ -56,12 +55,12 @@ pub(super) async fn tell(
 }
 
 async fn judge(
-    term: &Term<'_>,
+    api: &Api,
+    roster: &Roster,
     request: &CertificateSigningRequestSpec,
     name: Option<String>,
-    reservations: &mut Reservations,
+    reservations: &RefCell<Reservations>,
 ) -> Result<Result<String, String>> {
-    let api = term.api;
     let token = request.username.as_ref().and_then(|user| user.strip_prefix("system:bootstrap:"));
     let has_token = tokens::exists(api, token.unwrap_or_default()).await?;
     let holder = match &name {
@@ -70,10 +69,16 @@ async fn judge(
     };
     let mut is_a_servers = false;
     if let Some(name) = name.as_deref().filter(|_| has_token) {
-        is_a_servers = term.state().await?.roster.is_server(name)
-            || (holder.is_none() && !name_owners::take(api, name, false).await?);
+        is_a_servers =
+            roster.is_server(name) || (holder.is_none() && !name_owners::take(api, name, false).await?);
     }
-    Ok(reservations.judge(name, has_token, holder.as_ref(), is_a_servers, Instant::now().into_std()))
+    Ok(reservations.borrow_mut().judge(
+        name,
+        has_token,
+        holder.as_ref(),
+        is_a_servers,
+        Instant::now().into_std(),
+    ))
 }
 
 /// The signer checks the rest: the organisation, the usages, and that there are no other names.

@@ -5,20 +5,32 @@ use crate::kube::secrets::Slot;
 use crate::kube::{Api, parts};
 use anyhow::{Context, Result, bail, ensure};
 use nodeseed_core::model::cluster_state::ClusterState;
+use nodeseed_core::model::roster::Roster;
 use nodeseed_core::problem::{BadInput, Problem};
 use nodeseed_core::rules::tickets;
 use nodeseed_protocol::RoleKey;
 use serde::Deserialize;
+use serde::Serialize;
 use serde_json::{Value, json};
 
 /// A keeper of the first release keeps a spec twice in one Secret, and its records in another.
 const LARGEST_IN_CLEAR: usize = 350 << 10;
 const DAMAGED: &str = "the Secret kube-system/nodeseed is damaged, or was written by a newer nodeseed";
 
+/// What is sealed. The roster is most of it, and is never a `Value`.
+#[derive(Serialize, Deserialize)]
+struct Document {
+    #[serde(default)]
+    roster: Roster,
+    #[serde(flatten)]
+    others: Value,
+}
+
 /// One version of the state's Secrets.
+#[derive(Clone)]
 pub(super) struct Stored {
     pub slot: Slot,
-    large: LargeValues,
+    pub large: LargeValues,
 }
 
 impl Stored {
@@ -26,12 +38,13 @@ impl Stored {
         // A writer may have dropped parts since the version that was read.
         for _ in 0..3 {
             let slot = Slot::get(api, SECRET).await?;
-            let mut sealed: Value = slot.read_sealed(key)?.unwrap_or_default();
-            if let Some(large) = LargeValues::fetch(api, key, &mut sealed).await? {
-                return Ok((
-                    reconciled(&slot, Deserialize::deserialize(sealed).ok().context(DAMAGED)?)?,
-                    Self { slot, large },
-                ));
+            let Some(Document { roster, mut others }) = slot.read_sealed(key)? else {
+                return Ok((reconciled(&slot, None)?, Self { slot, large: LargeValues::default() }));
+            };
+            if let Some(large) = LargeValues::fetch(api, key, &mut others).await? {
+                let state =
+                    ClusterState { roster, ..Deserialize::deserialize(others).ok().context(DAMAGED)? };
+                return Ok((reconciled(&slot, Some(state))?, Self { slot, large }));
             }
         }
         bail!(Problem::new(
@@ -42,9 +55,11 @@ impl Stored {
 
     /// False when another writer was first.
     pub(super) async fn write(self, api: &Api, key: &RoleKey, state: &ClusterState) -> Result<bool> {
-        let mut document = json!(state);
+        let mut state = state.clone();
+        let mut document = Document { roster: std::mem::take(&mut state.roster), others: json!(state) };
+        document.others.as_object_mut().and_then(|others| others.remove("roster"));
         let (before, after) =
-            (self.large.part_names(), self.large.replace(api, key, &mut document).await?.part_names());
+            (self.large.part_names(), self.large.replace(api, key, &mut document.others).await?.part_names());
         // Listed before the write: parts that come later belong to a writer that builds on it.
         let present = if before == after { Vec::new() } else { parts::list(api, SECRET).await? };
         let is_written = self.slot.with_sealed(key, &document).write(api).await?;

@@ -1,5 +1,6 @@
 //! Gives each Node its pool's labels and taints, and takes away those that the pool has dropped.
 
+use super::batch;
 use super::context::{KeeperContext, LONGEST_WATCH};
 use super::events;
 use super::term::Term;
@@ -58,8 +59,8 @@ pub(super) async fn apply_and_wait(kind: Kind, context: &KeeperContext, term: &T
     if list.items.is_empty() {
         return nodes::of(api).await_change(&which, &list.metadata, LONGEST_WATCH).await;
     }
-    let roster = term.state().await?.roster;
-    for node in &list {
+    let roster = &term.state().await?.roster;
+    batch::for_each(&list, async |node| {
         let (name, pool) = (node.name_any(), node.labels().get(node_labels::POOL).map_or("", String::as_str));
         let retired = opened.orders.retired.get(pool).cloned().unwrap_or_default();
         let patch = mending(kind, node, roster.is_server(&name), opened.spec_of(pool), pool, &retired);
@@ -69,8 +70,9 @@ pub(super) async fn apply_and_wait(kind: Kind, context: &KeeperContext, term: &T
             let message = format!("{name} has the {what} of its pool");
             events::tell(api, &name, node.uid().as_deref(), Reason::Relabelled, &message).await;
         }
-    }
-    Ok(())
+        Ok(())
+    })
+    .await
 }
 
 /// A merge patch, which holds only for this version of the Node.

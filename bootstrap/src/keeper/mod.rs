@@ -3,6 +3,7 @@
 pub(crate) mod access;
 mod addons;
 pub(crate) mod admissions;
+mod batch;
 mod certificates;
 pub mod cluster_state;
 pub(crate) mod context;

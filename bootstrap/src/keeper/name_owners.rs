@@ -47,7 +47,7 @@ pub(super) struct AgentNames {
 
 impl AgentNames {
     pub(super) async fn note(&mut self, term: &Term<'_>, node: &LocalNode) -> Result<()> {
-        let roster = term.state().await?.roster;
+        let roster = &term.state().await?.roster;
         let settled =
             roster.nodes.iter().filter(|(_, entry)| entry.report.is_some()).map(|(name, _)| name.clone());
         let all = settled.chain(distro::of(&node.spec).names_given(term.api).await?);

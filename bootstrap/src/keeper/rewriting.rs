@@ -21,7 +21,7 @@ fn awaiting(state: &ClusterState) -> Option<u32> {
 }
 
 pub(super) async fn rewrite_if_due(term: &Term<'_>) -> Result<()> {
-    let Some(number) = awaiting(&term.state().await?) else { return Ok(()) };
+    let Some(number) = awaiting(&*term.state().await?) else { return Ok(()) };
     let count = rewrite(term.api).await?;
     let mut draft = term.draft().await?;
     if awaiting(&draft.state) == Some(number) {

@@ -1,5 +1,6 @@
 //! One round of the keeper: it gathers, lets the rules decide, stores their decisions, and only then acts.
 
+use super::batch;
 use super::context::{BUSY_INTERVAL, INTERVAL, KeeperContext};
 use super::drains::Drains;
 use super::etcd_watch::EtcdWatch;
@@ -20,8 +21,6 @@ use nodeseed_protocol::{Purpose, Request, Statement};
 use std::cell::RefCell;
 use std::time::{Duration, Instant};
 
-const WRITES_AT_ONCE: usize = 8;
-
 pub(super) struct Rounds<'a> {
     pub term: &'a Term<'a>,
     pub seed: &'a SeedClient,
@@ -40,8 +39,8 @@ impl Rounds<'_> {
         slot: Option<&Statement>,
     ) -> Result<(Option<String>, Duration)> {
         let (term, mut errors) = (self.term, Vec::new());
-        let roster = term.state().await?.roster;
-        let drained = Vec::from_iter(keeper::drained(&roster, nodes));
+        let read = term.state().await?;
+        let drained = Vec::from_iter(keeper::drained(&read.roster, nodes));
         let pods = &self.drains.evict(term.api, &drained, &mut errors).await;
         let mut draft = term.draft().await?;
         let (etcd, version) = (self.etcd.view.borrow().clone(), draft.version());
@@ -72,12 +71,8 @@ impl Rounds<'_> {
             }
             Ok(())
         };
-        let results: Vec<Result<()>> = futures_util::stream::iter(&plan.actions)
-            .map(act)
-            .buffer_unordered(WRITES_AT_ONCE)
-            .collect()
-            .await;
-        errors.extend(results.into_iter().filter_map(Result::err));
+        errors.extend(batch::for_each(&plan.actions, act).await.err());
+
         if let Some(from) = plan.wants_view_from {
             // A look is to show what was just done.
             let has_removed =

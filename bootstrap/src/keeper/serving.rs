@@ -1,15 +1,14 @@
 //! Answers kubelets' requests for serving certificates, so that their clients can check whom they talk to.
 
-use super::certificates::{SEEN, tell};
+use super::batch;
+use super::certificates::tell;
 use super::context::LONGEST_WATCH;
 use crate::distro::{self, LocalNode};
 use crate::kube::{Api, serving};
 use anyhow::Result;
 use k8s_openapi::api::certificates::v1::CertificateSigningRequest;
-use kube::ResourceExt;
 use nodeseed_core::model::node::Nodes;
 use nodeseed_core::rules::serving::{Cluster, judge};
-use serde_json::json;
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::rc::Rc;
@@ -32,9 +31,10 @@ pub(super) async fn answer_requests(
         return std::future::pending().await;
     }
     let requests = api.all::<CertificateSigningRequest>();
-    let list = requests.list(&serving::all().labels(&format!("!{SEEN}")).limit(50)).await?;
+    let which = serving::unseen(serving::all());
+    let list = requests.list(&which).await?;
     if list.items.is_empty() {
-        return requests.await_change(&serving::all(), &list.metadata, LONGEST_WATCH).await;
+        return requests.await_change(&which, &list.metadata, LONGEST_WATCH).await;
     }
     let (Members { nodes, mut servers, servers_addresses }, (pods, services)) =
         (members().await?, distro.networks(own));
@@ -46,15 +46,12 @@ pub(super) async fn answer_requests(
         api_names: &api_names,
         networks: &[pods, services].concat(),
     };
-    for request in &list {
+    batch::for_each(&list, async |request| {
         // What no node asks for itself is left to whoever else approves requests.
-        if serving::is_unanswered(request)
-            && let Some(asked) = serving::read(api, request).await?
-        {
-            let verdict = judge(&asked, &cluster).map(|()| "its names and addresses are its own".into());
-            tell(api, request, &asked.node, "a serving certificate", verdict).await?;
-        }
-        requests.patch(&request.name_any(), &json!({"metadata": {"labels": {SEEN: "true"}}})).await?;
-    }
-    Ok(())
+        let asked = if serving::is_unanswered(request) { serving::read(api, request).await? } else { None };
+        let Some(asked) = asked else { return serving::pass_over(api, request).await };
+        let verdict = judge(&asked, &cluster).map(|()| "its names and addresses are its own".into());
+        tell(api, request, &asked.node, "a serving certificate", verdict).await
+    })
+    .await
 }

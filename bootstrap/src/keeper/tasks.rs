@@ -77,8 +77,8 @@ impl Tasks<'_> {
         let (seed, term, api) = (self.seed, self.term, self.term.api);
         let (cache, etcd, memory) = (NodeCache::default(), EtcdWatch::default(), RefCell::default());
         let mut rounds = Rounds { term, seed, etcd: &etcd, memory: &memory, drains: Drains::default() };
-        let (mut reservations, mut addresses, mut agent_names) =
-            (Reservations::default(), Addresses::default(), AgentNames::default());
+        let (reservations, mut addresses, mut agent_names) =
+            (RefCell::<Reservations>::default(), Addresses::default(), AgentNames::default());
         let mut decider = Decider::default();
         let await_state = async |version: Option<String>, at_most| {
             secrets::of(api).await_change_of(SECRET, version.as_deref(), at_most).await
@@ -126,7 +126,7 @@ impl Tasks<'_> {
             }),
             self.repeat("answer certificate requests", async |mut attempt| {
                 if distro::of(&attempt.context.node.spec).requests_certificates() {
-                    certificates::answer_requests(term, &mut reservations).await
+                    certificates::answer_requests(term, &reservations).await
                 } else {
                     attempt.pause(LONGEST_WATCH).await
                 }
@@ -134,11 +134,10 @@ impl Tasks<'_> {
             self.repeat("answer requests for serving certificates", async |attempt| {
                 let members = async || {
                     let (nodes, state) = (current(&mut cache.subscribe()).await?, term.state().await?);
-                    let servers = state.roster.nodes.into_iter().filter(|(_, entry)| entry.is_server);
                     Ok(serving::Members {
                         nodes,
-                        servers: servers.map(|(name, _)| name).collect(),
-                        servers_addresses: state.servers,
+                        servers: state.roster.servers().map(|(name, _)| name.clone()).collect(),
+ servers_addresses: state.servers.clone(),
                     })
                 };
                 serving::answer_requests(api, &attempt.context.node, members).await

@@ -2,12 +2,16 @@
 
 use super::cluster_state::Stored;
 use super::context::KeeperContext;
+use super::large_values::SECRET;
 use crate::kube::Api;
+use crate::kube::secrets::Slot;
 use anyhow::{Result, bail, ensure};
 use nodeseed_core::model::cluster_state::ClusterState;
 use nodeseed_core::model::records::FEATURES;
 use nodeseed_core::rules::keeper::{begin_term, is_in_office, precondition};
 use nodeseed_protocol::RoleKey;
+use std::cell::Cell;
+use std::rc::Rc;
 use tokio::sync::{Mutex, MutexGuard, watch};
 
 #[derive(Debug, thiserror::Error)]
@@ -20,13 +24,15 @@ pub(super) struct Term<'a> {
     number: u64,
     /// Keeps this keeper's own tasks from spoiling each other's writes.
     writing: Mutex<()>,
+    /// What was last read. With thousands of nodes, reading it again would be most of the keeper's work.
+    latest: Cell<Option<(Rc<ClusterState>, Stored)>>,
     is_over: watch::Sender<bool>,
 }
 
 /// The state as it was read, which no other task of this keeper changes meanwhile.
 pub(super) struct Draft<'a> {
     pub state: ClusterState,
-    read: ClusterState,
+    read: Rc<ClusterState>,
     stored: Stored,
     _writing: MutexGuard<'a, ()>,
 }
@@ -52,6 +58,7 @@ impl<'a> Term<'a> {
                     key,
                     number,
                     writing: Mutex::new(()),
+                    latest: Cell::new(None),
                     is_over: watch::Sender::new(false),
                 });
             }
@@ -63,12 +70,28 @@ impl<'a> Term<'a> {
         let _ = self.is_over.subscribe().wait_for(|is_over| *is_over).await;
     }
 
-    pub(super) async fn state(&self) -> Result<ClusterState> {
-        Ok(self.draft().await?.state)
+    pub(super) async fn state(&self) -> Result<Rc<ClusterState>> {
+        let _writing = self.writing.lock().await;
+        Ok(self.read().await?.0)
     }
 
     pub(super) async fn draft(&self) -> Result<Draft<'_>> {
         let writing = self.writing.lock().await;
+        let (read, stored) = self.read().await?;
+        Ok(Draft { state: ClusterState::clone(&read), read, stored, _writing: writing })
+    }
+
+    async fn read(&self) -> Result<(Rc<ClusterState>, Stored)> {
+        let slot = Slot::get(self.api, SECRET).await?;
+        let (state, stored) = match self.latest.take().filter(|(_, known)| known.slot.0.data == slot.0.data) {
+            Some((state, known)) => (state, Stored { slot, ..known }),
+            None => self.read_afresh().await?,
+        };
+        self.latest.set(Some((state.clone(), stored.clone())));
+        Ok((state, stored))
+    }
+
+    async fn read_afresh(&self) -> Result<(Rc<ClusterState>, Stored)> {
         let (state, stored) = Stored::get(self.api, &self.key).await?;
         let is_ours = |state: &ClusterState| {
             is_in_office(state, self.number) && !stored.slot.has_clear() && check_features(state).is_ok()
@@ -77,14 +100,14 @@ impl<'a> Term<'a> {
             self.is_over.send_replace(true);
             bail!("this server's term is over");
         };
-        Ok(Draft { read: state.clone(), state, stored, _writing: writing })
+        Ok((state.into(), stored))
     }
 
     /// The state as it is now stored. None when an operator or another keeper was first.
     pub(super) async fn store(&self, mut draft: Draft<'_>) -> Result<Option<ClusterState>> {
         draft.stored.slot.0.metadata.resource_version = draft.version().and_then(precondition);
         let is_stored =
-            draft.state == draft.read || draft.stored.write(self.api, &self.key, &draft.state).await?;
+            draft.state == *draft.read || draft.stored.write(self.api, &self.key, &draft.state).await?;
         Ok(is_stored.then_some(draft.state))
     }
 }

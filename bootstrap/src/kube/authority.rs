@@ -55,9 +55,12 @@ impl SigningKey for Key {
 impl Authority {
     pub(crate) fn read(host: &Host, [certificate, key]: &[String; 2]) -> Result<Self> {
         let read = |path: &str| host.read(path)?.with_context(|| format!("{path} is missing"));
-        let (chain, pem) = (read(certificate)?, read(key)?);
-        conceal(&pem);
-        let unfit = || format!("{key} is not an RSA or ECDSA key");
+        Self::of(read(certificate)?, &read(key)?).with_context(|| key.clone())
+    }
+
+    pub(crate) fn of(chain: String, pem: &str) -> Result<Self> {
+        conceal(pem);
+        let unfit = || "the authority's key is not an RSA or ECDSA key";
         let der = PrivateKeyDer::from_pem_slice(pem.as_bytes()).ok().with_context(unfit)?;
         let loaded = tls_provider().key_provider.load_private_key(der).with_context(unfit)?;
         let mut fitting =
@@ -73,12 +76,22 @@ impl Authority {
 
     /// As PEM. It names no group.
     pub(crate) fn sign(&self, user: &str, key: &impl PublicKeyData, until: Timestamp) -> Result<String> {
+        let mut subject = DistinguishedName::new();
+        subject.push(DnType::CommonName, user);
+        self.sign_for(subject, key, until)
+    }
+
+    pub(super) fn sign_for(
+        &self,
+        subject: DistinguishedName,
+        key: &impl PublicKeyData,
+        until: Timestamp,
+    ) -> Result<String> {
         let time = |time: Timestamp| {
             rcgen::date_time_ymd(1970, 1, 1) + Duration::from_secs(time.as_second().unsigned_abs())
         };
         let mut params = CertificateParams::default();
-        params.distinguished_name = DistinguishedName::new();
-        params.distinguished_name.push(DnType::CommonName, user);
+        params.distinguished_name = subject;
         (params.not_before, params.not_after) = (time(Timestamp::now() - BACKDATED), time(until));
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];

@@ -13,7 +13,7 @@ use serde_json::Value;
 use std::cell::Cell;
 use std::net::IpAddr;
 
-pub(crate) struct FailoverApi {
+pub struct FailoverApi {
     apis: Vec<Api>,
     last_good: Cell<usize>,
 }
@@ -37,13 +37,13 @@ impl FailoverApi {
         Ok(Self::new([first.clone()].into_iter().chain(others.map(|other| first.at(other))).collect()))
     }
 
-    pub(crate) fn with_token(authority: &str, token: &str, endpoints: &[Endpoint]) -> Result<Self> {
+    pub fn with_token(authority: &str, token: &str, endpoints: &[Endpoint]) -> Result<Self> {
         Ok(Self::new(
             endpoints.iter().map(|at| Api::with_token(at, authority, token)).collect::<Result<_>>()?,
         ))
     }
 
-    pub(crate) async fn entry(&self, name: &str) -> Result<Option<Node>> {
+    pub async fn entry(&self, name: &str) -> Result<Option<Node>> {
         self.call(async |api| nodes::find(api, name).await).await
     }
 

@@ -16,6 +16,7 @@ use nodeseed_core::spec::{Span, Taint};
 use nodeseed_protocol::{RoleKey, Verifier};
 use reqwest::StatusCode;
 use serde_json::{Value, json};
+use std::collections::BTreeMap;
 
 use std::net::IpAddr;
 use std::time::Duration;
@@ -132,7 +133,7 @@ pub(crate) async fn live_servers(api: &Api) -> Result<Vec<IpAddr>> {
 }
 
 /// A null takes a label or an annotation away. False when the Node is gone.
-pub(crate) async fn mark(api: &Api, name: &str, labels: Value, annotations: Value) -> Result<bool> {
+pub async fn mark(api: &Api, name: &str, labels: Value, annotations: Value) -> Result<bool> {
     of(api).patch(name, &json!({"metadata": {"labels": labels, "annotations": annotations}})).await
 }
 
@@ -190,6 +191,17 @@ pub(crate) fn unless_changed(written: Result<bool>) -> Result<bool> {
     match written {
         Err(error) if status_of(&error) == Some(StatusCode::CONFLICT) => Ok(false),
         written => written,
+    }
+}
+
+/// Watches, since a fleet that polled would keep the API from the keeper's writes.
+pub async fn await_labels(api: &Api, name: &str, wanted: &BTreeMap<String, String>) -> Result<()> {
+    loop {
+        let node = get(api, name).await?;
+        if wanted.iter().all(|(key, value)| node.labels().get(key) == Some(value)) {
+            return Ok(());
+        }
+        of(api).await_change_since(&node, Duration::from_secs(10)).await?;
     }
 }
 

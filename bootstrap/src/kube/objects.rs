@@ -169,6 +169,13 @@ impl<K: Resource + Clone + Debug + DeserializeOwned> Objects<K> {
         self.await_change(&which, &list.metadata, at_most).await
     }
 
+    /// The same for an object that was written just now, so that a watch can begin at its version.
+    pub(crate) async fn await_change_since(&self, seen: &K, at_most: Duration) -> Result<()> {
+        let ObjectMeta { name, resource_version, .. } = seen.meta().clone();
+        let which = with_field("metadata.name", &name.unwrap_or_default());
+        self.await_change(&which, &ListMeta { resource_version, ..ListMeta::default() }, at_most).await
+    }
+
     fn request(&self) -> Request {
         Request::new(self.0.resource_url())
     }

@@ -6,6 +6,9 @@ use super::objects::{Objects, metadata};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
+use serde::Deserialize;
+use serde_json::value::{RawValue, to_raw_value};
+use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -13,7 +16,7 @@ use nodeseed_core::gzip;
 use nodeseed_protocol::{RoleKey, seal, unseal};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
+use serde_json::json;
 
 /// Each form's key in the Secret, and its format.
 const CLEAR: (&str, u32) = ("cluster.json", 1);
@@ -36,7 +39,13 @@ pub(crate) fn unpacked(key: &RoleKey, purpose: &str, data: &[u8]) -> Option<Vec<
     gzip::unpack(&unseal(key, purpose, &BASE64_STANDARD.encode(data))?)
 }
 
+#[derive(Deserialize)]
+struct Versioned {
+    format: u32,
+}
+
 /// One version of such a Secret, which may not exist yet.
+#[derive(Clone)]
 pub struct Slot(pub Secret);
 
 impl Slot {
@@ -67,8 +76,9 @@ impl Slot {
     ) -> Result<Option<T>> {
         let Some(data) = value(&self.0, key) else { return Ok(None) };
         // serde's own message may quote a secret.
-        let document = open(data).and_then(|bytes| serde_json::from_slice::<Value>(&bytes).ok());
-        let content = document.filter(|it| it["format"] == format).and_then(|it| T::deserialize(it).ok());
+        let is_ours =
+            |bytes: &Vec<u8>| serde_json::from_slice(bytes).is_ok_and(|it: Versioned| it.format == format);
+        let content = open(data).filter(is_ours).and_then(|bytes| serde_json::from_slice(&bytes).ok());
         let name = self.0.name_any();
         content.map(Some).with_context(|| {
             format!("the Secret kube-system/{name} is damaged, or was written by a newer nodeseed")
@@ -91,9 +101,13 @@ impl Slot {
         content: &impl Serialize,
         encode: impl FnOnce(&[u8]) -> Vec<u8>,
     ) -> Self {
-        let mut document = json!(content);
-        document["format"] = json!(format);
-        self.0.data = Some([(key.into(), ByteString(encode(document.to_string().as_bytes())))].into());
+        // Left as text, since a large document would take ten times its size as a `Value`.
+        let text = serde_json::to_string(content).expect("it has only strings for keys");
+        let mut document: BTreeMap<String, &RawValue> = serde_json::from_str(&text).expect("it is an object");
+        let format = to_raw_value(&format).expect("it is a number");
+        document.insert("format".into(), &format);
+        let plain = serde_json::to_vec(&document).expect("it was JSON");
+        self.0.data = Some([(key.into(), ByteString(encode(&plain)))].into());
         self
     }
 

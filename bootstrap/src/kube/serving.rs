@@ -14,6 +14,19 @@ use x509_parser::extensions::{GeneralName, ParsedExtension};
 use x509_parser::pem::parse_x509_pem;
 use x509_parser::prelude::FromDer;
 
+/// Keeps what has been answered, which stays for an hour, out of every later list.
+const SEEN: &str = "nodeseed/seen";
+
+/// The next of these that have been neither answered nor passed over.
+pub(crate) fn unseen(which: ListParams) -> ListParams {
+    which.labels(&format!("!{SEEN}")).limit(50)
+}
+
+pub(crate) async fn pass_over(api: &Api, request: &CertificateSigningRequest) -> Result<()> {
+    let patch = json!({"metadata": {"labels": {SEEN: "true"}}});
+    api.all::<CertificateSigningRequest>().patch(&request.name_any(), &patch).await.map(drop)
+}
+
 pub(crate) fn all() -> ListParams {
     with_field("spec.signerName", "kubernetes.io/kubelet-serving")
 }
@@ -91,7 +104,8 @@ pub(crate) async fn answer(
         message: Some(message.into()),
         ..Default::default()
     };
-    let patch = json!({"metadata": {"resourceVersion": request.resource_version()}, "status": {"conditions": [condition]}});
+    let metadata = json!({"resourceVersion": request.resource_version(), "labels": {SEEN: "true"}});
+    let patch = json!({"metadata": metadata, "status": {"conditions": [condition]}});
     api.all::<CertificateSigningRequest>()
         .patch_subresource(&request.name_any(), "approval", &patch)
         .await

@@ -2,8 +2,11 @@
 
 use super::drain::Drain;
 use super::failover::FailoverApi;
+use super::kubelet_key::KubeletKey;
+use super::serving;
 use super::{Api, nodes, status_of};
 use crate::net::{self, Trust};
+use k8s_openapi::api::certificates::v1::CertificateSigningRequest;
 use nodeseed_core::model::node::Node;
 use nodeseed_core::rules::round::NodeVersion;
 use serde_json::{Value, json};
@@ -108,4 +111,33 @@ async fn a_node_is_deleted_or_given_a_turn_only_as_it_was_seen() {
     let requests = requests.lock().unwrap();
     assert_eq!(requests[0].1["preconditions"], json!({"uid": "u", "resourceVersion": "7"}));
     assert_eq!(requests[1].1["metadata"]["resourceVersion"], "7");
+}
+
+#[tokio::test]
+async fn a_kubelets_request_is_made_once_and_followed_through_failures_to_its_answer() {
+    let request = |status: Value| {
+        let metadata = json!({"name": "csr-1", "resourceVersion": "7"});
+        (200, json!({"metadata": metadata, "spec": {"request": "", "signerName": "x"}, "status": status}))
+    };
+    let condition =
+        |kind| json!({"conditions": [{"type": kind, "status": "True", "message": "it is taken"}]});
+    let event = (200, json!({"type": "MODIFIED", "object": {}}));
+    for (last, expected) in [
+        (request(json!({"certificate": "UEVN"})), Ok("PEM")),
+        (request(condition("Denied")), Err("the request was refused: it is taken")),
+        ((404, json!({})), Err("the request has been deleted")),
+    ] {
+        let approved = request(condition("Approved"));
+        let script = vec![request(json!({})), (503, json!({})), event.clone(), approved, event.clone(), last];
+        let (api, requests) = scripted_api(script).await;
+        let answer = KubeletKey::generate("a1").unwrap().request(&FailoverApi::new(vec![api])).await;
+        assert_eq!(answer.map_err(|error| error.to_string()).as_deref().map_err(String::as_str), expected);
+
+        let posted = Vec::from_iter(
+            requests.lock().unwrap().clone().into_iter().filter(|it| it.0.starts_with("POST")),
+        );
+        let [(_, body)] = &posted[..] else { panic!("{posted:?}") };
+        let asked: CertificateSigningRequest = serde_json::from_value(body.clone()).unwrap();
+        assert_eq!(serving::subject(&asked.spec.request.0), Some(("a1".into(), Default::default())));
+    }
 }

@@ -4,6 +4,7 @@ use super::admission;
 use super::document::inline_records;
 use super::driver::machine::Machine;
 use super::driver::state::{Driver, Source};
+use super::life::local;
 use super::life::local::LocalMachine;
 use super::life::{backups, firewall, outage, symptoms};
 use super::requests::Responder;
@@ -86,7 +87,7 @@ async fn live(
     admission::take_stored(host, &mut document, Some(&journal.key.node_id()))?;
     if document.public_key().is_some() {
         // Its code must outlast a reboot.
-        host.write(JOURNAL_PATH, 0o600, &serde_json::to_string(&journal)?)?;
+        local::save_journal(host, &journal)?;
         reporter.update(|status| status.id = journal.key.node_id());
         Box::pin(admission::apply(host, &document, user_data.as_deref(), &journal, reporter)).await?;
         return Ok(Ending::Again);

@@ -2,35 +2,32 @@
 
 use super::overview::Overview;
 use super::remote::Remote;
+use super::remote::{GLANCE, OPERATOR};
 use crate::admission::{Decider, Listing, Waiting};
 use crate::host::Host;
 use crate::keeper::admissions;
 use anyhow::{Result, bail, ensure};
 use nodeseed_core::model::admission::{Admission, Code, Decision};
 use nodeseed_core::problem::{BadInput, Problem};
-use nodeseed_core::rules::admission::{Approval, Known, LiveNode, Verdict, live_nodes};
+use nodeseed_core::rules::admission::{Approval, LiveNode, Verdict, live_nodes};
 use nodeseed_core::rules::ledger::Ledger;
-use nodeseed_protocol::Keyring;
 use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout};
 
-const BY: &str = "the operator";
 const REFRESH: Duration = Duration::from_millis(300);
 /// A machine is not listed while its TPM works on a challenge, which for RSA can take this long.
 const UNWRAPPING: Duration = Duration::from_secs(60);
 const BETWEEN_APPLICATIONS: Duration = Duration::from_secs(3);
-/// The operator may reach only the seed.
-const GLANCE: Duration = Duration::from_secs(3);
 
 pub(crate) struct Approvals<'a> {
     remote: &'a Remote,
-    keys: Keyring,
+
     decider: Decider,
 }
 
 impl<'a> Approvals<'a> {
     pub(crate) fn new(remote: &'a Remote) -> Self {
-        Self { remote, keys: remote.dir.keyring(), decider: Decider::default() }
+        Self { remote, decider: Decider::default() }
     }
 
     /// Returns lines for the log.
@@ -43,11 +40,13 @@ impl<'a> Approvals<'a> {
             return Ok(Vec::new());
         }
         let (ledger, live) = self.members(overview, listing).await;
-        let (known, mut lines) = (known(self.remote, &self.keys, overview, &ledger, &live), Vec::new());
+        let (known, mut lines) = (self.remote.known(overview, &ledger, &live), Vec::new());
         for (one, verdict) in
             listing.waiting.iter().zip(self.decider.judge(&Host::new(), &known, &listing.waiting).await)
         {
-            lines.extend(self.decider.answer(&self.remote.seed, &self.keys, BY, one, verdict).await?);
+            lines.extend(
+                self.decider.answer(&self.remote.seed, &self.remote.keys, OPERATOR, one, verdict).await?,
+            );
         }
         Ok(lines)
     }
@@ -58,8 +57,8 @@ impl<'a> Approvals<'a> {
         for _ in 0..5 {
             let (overview, listing, one) = self.find(code, patience).await?;
             let (ledger, live) = self.members(&overview, &listing).await;
-            let verdict = known(self.remote, &self.keys, &overview, &ledger, &live)
-                .judge(&one.case(Some(approval.clone())));
+            let verdict =
+                self.remote.known(&overview, &ledger, &live).judge(&one.case(Some(approval.clone())));
             match &verdict {
                 Verdict::Blocked(cause) => bail!("{code} cannot be a node yet: {cause}"),
                 Verdict::Refuse(cause) => bail!("{code} is refused: {cause}"),
@@ -71,7 +70,9 @@ impl<'a> Approvals<'a> {
                 ))),
                 Verdict::Challenge { .. } | Verdict::Admit(_) => patience = UNWRAPPING,
             }
-            if let Some(line) = self.decider.answer(&self.remote.seed, &self.keys, BY, &one, verdict).await? {
+            if let Some(line) =
+                self.decider.answer(&self.remote.seed, &self.remote.keys, OPERATOR, &one, verdict).await?
+            {
                 return Ok(line);
             }
         }
@@ -82,7 +83,7 @@ impl<'a> Approvals<'a> {
     pub(crate) async fn tell(&self, code: &Code, decision: &Decision) -> Result<()> {
         while !Decider::send(
             &self.remote.seed,
-            &self.keys,
+            &self.remote.keys,
             &self.find(code, BETWEEN_APPLICATIONS).await?.2,
             decision,
         )
@@ -106,14 +107,12 @@ impl<'a> Approvals<'a> {
                 || names.any(|name| name.eq_ignore_ascii_case(machine))
         };
         let forget = async |api: &_| {
-            let (mut ledger, slot) = admissions::ledger(api, &self.keys.server).await?;
+            let (mut ledger, slot) = admissions::ledger(api, &self.remote.keys.server).await?;
             // The keeper may have yet to learn of them.
-            for admission in &listing.admitted {
-                ledger.note(admission, self.remote.seed.time());
-            }
+            listing.note_in(&mut ledger, self.remote.seed.time());
             let count = ledger.forget(is_meant);
             ensure!(
-                slot.with_sealed(&self.keys.server, &ledger).write(api).await?,
+                slot.with_sealed(&self.remote.keys.server, &ledger).write(api).await?,
                 "the keeper has written meanwhile"
             );
             Ok(count)
@@ -148,7 +147,7 @@ impl<'a> Approvals<'a> {
             ensure!(overview.cluster.is_some(), "there is none");
             let admin = self.remote.admin().await?;
             let (ledger, _) =
-                admin.call(async |api| admissions::ledger(api, &self.keys.server).await).await?;
+                admin.call(async |api| admissions::ledger(api, &self.remote.keys.server).await).await?;
             let (state, nodes) = admin.state_and_nodes().await?;
             Ok((ledger, live_nodes(&state.roster, &nodes)))
         };
@@ -161,29 +160,10 @@ impl<'a> Approvals<'a> {
                 cards: node.status.ids.cards.clone(),
             });
             let mut ledger = Ledger::default();
-            for admission in &listing.admitted {
-                ledger.note(admission, self.remote.seed.time());
-            }
+            listing.note_in(&mut ledger, self.remote.seed.time());
             // Only the cluster knows which approvals were taken back.
             ledger.forget(|_| true);
             (ledger, live.collect())
         })
-    }
-}
-
-fn known<'a>(
-    remote: &'a Remote,
-    keys: &'a Keyring,
-    overview: &'a Overview,
-    ledger: &'a Ledger,
-    live: &'a [LiveNode],
-) -> Known<'a> {
-    Known {
-        spec: overview.spec_for_admission(&remote.dir.spec),
-        ledger,
-        live,
-        server_key: &keys.server,
-        now: remote.seed.time(),
-        by: BY,
     }
 }

@@ -24,6 +24,7 @@ use futures_util::{FutureExt, StreamExt};
 use nodeseed_core::model::records;
 use nodeseed_core::problem::{BadInput, Problem};
 use nodeseed_core::rules::admission::Known;
+use nodeseed_core::rules::admission::LiveNode;
 use nodeseed_core::rules::ledger::Ledger;
 use nodeseed_protocol::PublicKey;
 use nodeseed_protocol::{Contents, Keyring, State, View, text};
@@ -36,13 +37,15 @@ use tokio::time::timeout;
 
 /// Fit for git, and meant for it: a checkout without it could open an emptied seed.
 const OPENED_FILE: &str = "opened.json";
-/// A kubeconfig may be that of an earlier cluster, whose machines are off.
-const GLANCE: Duration = Duration::from_secs(3);
+/// Who has admitted a machine, in the log.
+pub(super) const OPERATOR: &str = "the operator";
+/// The API may be out of the operator's reach, or a kubeconfig that of an earlier cluster.
+pub(super) const GLANCE: Duration = Duration::from_secs(3);
 
 pub(crate) struct Remote {
     pub dir: ClusterDir,
     pub seed: SeedClient,
-    keys: Keyring,
+    pub(super) keys: Keyring,
     /// In place of the usual ones.
     pub kubeconfig: Option<PathBuf>,
 }
@@ -206,8 +209,10 @@ impl Remote {
         if self.runs_elsewhere().await { self.runs_without_seed() } else { self.not_found() }
     }
 
+    /// Without the machines that wait to be admitted.
     pub(crate) async fn overview(&self) -> Result<Overview> {
-        Ok(self.overview_and_listing().await?.0)
+        let (view, nodes) = tokio::try_join!(self.view(), self.seed.nodes())?;
+        Overview::new(&self.dir.spec.name, &self.keys, &view, nodes)
     }
 
     async fn listing(&self) -> Result<Listing> {
@@ -216,25 +221,33 @@ impl Remote {
 
     /// As `overview_and_listing`, once any machine waits. Until then it spares the seed the list of all nodes.
     pub(crate) async fn await_applicants(&self) -> Result<(Overview, Listing)> {
-        while self.listing().await?.waiting.is_empty() {
+        loop {
+            let listing = self.listing().await?;
+            if !listing.waiting.is_empty() {
+                return self.overview_with(listing).await;
+            }
             tokio::time::sleep(Duration::from_secs(1)).await;
         }
-        self.overview_and_listing().await
     }
 
     pub(crate) async fn overview_and_listing(&self) -> Result<(Overview, Listing)> {
-        let (view, nodes) = tokio::try_join!(self.view(), self.seed.nodes())?;
-        let listing = self.listing().await?;
-        let mut overview = Overview::new(&self.dir.spec.name, &self.keys, &view, nodes)?;
-        let (ledger, spec) = (Ledger::default(), overview.spec_for_admission(&self.dir.spec));
-        let known = Known {
-            spec,
-            ledger: &ledger,
-            live: &[],
-            server_key: &self.keys.server,
-            now: self.seed.time(),
-            by: "",
-        };
+        self.overview_with(self.listing().await?).await
+    }
+
+    /// What the rules of admission go by, when the operator applies them.
+    pub(crate) fn known<'a>(
+        &'a self,
+        overview: &'a Overview,
+        ledger: &'a Ledger,
+        live: &'a [LiveNode],
+    ) -> Known<'a> {
+        let spec = overview.spec_for_admission(&self.dir.spec);
+        Known { spec, ledger, live, server_key: &self.keys.server, now: self.seed.time(), by: OPERATOR }
+    }
+
+    async fn overview_with(&self, listing: Listing) -> Result<(Overview, Listing)> {
+        let (mut overview, ledger) = (self.overview().await?, Ledger::default());
+        let known = self.known(&overview, &ledger, &[]);
         overview.waiting = listing.waiting.iter().map(|one| WaitingMachine::of(&known, one)).collect();
         Ok((overview, listing))
     }

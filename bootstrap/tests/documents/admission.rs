@@ -111,6 +111,9 @@ fn one_script_serves_a_rack_and_holds_no_key() {
         document("plain").seed.unwrap().key.expose()
     );
 
+    let printed = run(&mut command(&dir, "render demo --json --format ipxe --url http://a"), 0).0;
+    assert_eq!(serde_json::from_str::<Value>(&printed).unwrap()["machines.ipxe"], served("machines.ipxe"));
+
     // It would go on naming disks to erase.
     fs::write(dir.path().join("demo/cluster.yaml"), crate::SMALL).unwrap();
     run(&mut command(&dir, "render demo"), 0);

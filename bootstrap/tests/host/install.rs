@@ -1,6 +1,6 @@
 use crate::machine::{Machine, assert_has, env};
 use crate::web::{Request, Web, response, serve};
-use nodeseed_core::model::step::{Artifact, Placement, Step};
+use nodeseed_core::model::step::{Artifact, Command, Placement, Step};
 use sha2::{Digest, Sha256};
 
 const K3S: &str = "0123456789abcdefghijklmnopqrstuvwxyz";
@@ -65,7 +65,7 @@ async fn a_server_without_ranges_is_neither_appended_to_nor_asked_for_ever() {
 async fn a_spoilt_partial_download_is_started_over() {
     for kept in ["wrong".into(), K3S.repeat(2)] {
         let (machine, web) = (Machine::new(), mirror(|it, _| serve(K3S.as_bytes(), it.from, ALL)).await);
-        machine.write(&format!("{DOWNLOADS}/{}", digest(K3S)), &kept);
+        machine.write(&format!("{DOWNLOADS}/{}-k3s", digest(K3S)), &kept);
         machine.converges(&[install(&web.url)]).await;
         assert_eq!(web.offsets("/k3s"), [Some(kept.len()), None]);
         assert_eq!(machine.read(PLACE), K3S);
@@ -170,4 +170,24 @@ async fn an_archive_gives_its_regular_files_or_nothing() {
     machine.converges(&[unpack(&archive)]).await;
     assert_eq!(machine.host.list("/opt/bin"), ["README", "ctr"]);
     assert_eq!(["/opt/bin/ctr", "/opt/bin/README"].map(|path| machine.mode(path)), [0o755, 0o644]);
+}
+
+#[tokio::test]
+async fn files_are_fetched_while_earlier_steps_run_and_placed_only_in_their_turn() {
+    let (machine, web) =
+        (Machine::new(), mirror(|request, _| serve(K3S.as_bytes(), request.from, ALL)).await);
+    let Step::Install(artifact) = install(&web.url) else { unreachable!() };
+    let twin =
+        Artifact { placement: Placement::File { path: "/opt/twin".into(), mode: 0o755 }, ..artifact.clone() };
+    // It ends once both have arrived, and fails if either is in its place.
+    let gate = format!(
+        "#!/bin/sh\nPATH=/usr/bin:/bin\nfor _ in $(seq 600); do\n\
+         [ \"$(cat .{DOWNLOADS}/* | wc -c)\" = {} ] && exec test ! -e .{PLACE} -a ! -e opt/twin\nsleep 0.1\ndone\nexit 1\n",
+        2 * K3S.len()
+    );
+    machine.host.write("/usr/bin/gate", 0o755, &gate).unwrap();
+    let steps = [Step::Run(Command::new("gate", &[])), Step::Install(artifact), Step::Install(twin)];
+    assert!(machine.host.apply(&steps).await.unwrap());
+    assert_eq!([PLACE, "/opt/twin"].map(|path| machine.read(path)), [K3S; 2]);
+    assert!(machine.host.list(DOWNLOADS).is_empty());
 }

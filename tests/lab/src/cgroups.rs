@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 
@@ -90,6 +91,15 @@ impl Cgroup {
             fs::write(group.join("cgroup.procs"), process.to_string())
                 .with_context(|| format!("cannot move a process to {}", group.display()))
         })
+    }
+
+    /// For how long all of its processes that had work were waiting for a processor.
+    pub(crate) fn stalled(&self) -> Result<Duration> {
+        let pressure = self.0.iter().find_map(|group| fs::read_to_string(group.join("cpu.pressure")).ok());
+        let full = pressure.iter().flat_map(|text| text.lines()).find(|line| line.starts_with("full"));
+        let total =
+            full.and_then(|line| line.split_once("total=")).context("this kernel has no pressure figures")?.1;
+        Ok(Duration::from_micros(total.parse()?))
     }
 
     pub(crate) fn thaw(&self) {

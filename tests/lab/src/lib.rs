@@ -26,6 +26,7 @@ mod sandbox;
 pub mod settings;
 mod site;
 mod spec;
+pub mod supply;
 mod wait;
 mod writer;
 

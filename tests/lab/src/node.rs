@@ -4,6 +4,7 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
@@ -79,6 +80,11 @@ impl Node {
     /// It is on, and its init has shut everything down.
     pub(crate) fn has_ended(&self) -> bool {
         self.state().boot.as_mut().is_some_and(Boot::has_ended)
+    }
+
+    /// In this boot, for how long it could do nothing because others had the processors.
+    pub fn stalled(&self) -> Result<Duration> {
+        self.state().boot.as_ref().map_or(Ok(Duration::ZERO), |boot| boot.cgroup.stalled())
     }
 
     pub fn is_on(&self) -> bool {

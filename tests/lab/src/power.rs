@@ -18,7 +18,7 @@ const NSPAWN: &str = "systemd-nspawn --quiet --register=no --keep-unit --console
 
 pub(crate) struct Boot {
     nspawn: Background,
-    cgroup: Cgroup,
+    pub(crate) cgroup: Cgroup,
     init: Option<i32>,
 }
 

@@ -1,5 +1,6 @@
 //! kubeadm's configuration, in the API version that fits the release.
 
+use super::key_types;
 use super::ticket::{Discovery, JoinCredentials};
 use super::{DISCOVERY_CONF, EXTERNAL_ETCD, PATCHES, PKI, data, encryption, endpoint, resolver, settings};
 use crate::distro::encryption::PROVIDER_FLAG;
@@ -221,6 +222,9 @@ fn cluster(node: &LocalNode) -> Value {
         "networking": {"podSubnet": comma_separated(&pods), "serviceSubnet": comma_separated(&services)},
         "apiServer": {"certSANs": kube_vip::sans(node)},
     });
+    if let Some(algorithm) = key_types::algorithm(node) {
+        cluster[key_types::KEY] = json!(algorithm);
+    }
     if let Some(repository) = settings(node).image_repository {
         cluster["imageRepository"] = json!(repository);
     }

@@ -174,6 +174,10 @@ fn kubernetes(node: &LocalNode, installed: &Installed) -> Vec<Step> {
     steps
 }
 
+pub(super) fn missing_kubectl(host: &Host, node: &LocalNode) -> Option<Step> {
+    host.which("kubectl").is_none().then(|| kubernetes_program(node, "kubectl", program(node, "kubectl")))
+}
+
 pub(super) fn kubernetes_program(node: &LocalNode, name: &str, placement: Placement) -> Step {
     let (version, file) = (node.version.to_string(), format!("{}/{name}", node.facts.arch.name()));
     let official = format!("https://dl.k8s.io/release/{version}/bin/linux");

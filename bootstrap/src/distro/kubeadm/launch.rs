@@ -5,6 +5,7 @@ use super::{
     ADMIN_CONF, BOOTSTRAP_CONF, CONFIG, DISCOVERY_CONF, ETCD_MANIFEST, KUBELET, KUBELET_CONF, Kubeadm,
     PATCHES, PATIENCE, config, encryption, etcd_data, messages, steps, update,
 };
+use super::{client_certificate, key_types};
 use crate::distro::traits::{Data, Etcd, Service};
 use crate::distro::{LocalNode, Setup, kube_vip};
 use crate::host::{Failed, Host};
@@ -25,6 +26,7 @@ pub(crate) async fn found(host: &Host, node: &LocalNode) -> Result<()> {
         halt(host, node).await?;
         host.apply(&[Step::remove(data)]).await?;
     }
+    key_types::make_service_account_key(host, node).await?;
     init(host, node, Some(encryption::for_founder(host)?)).await
 }
 
@@ -56,6 +58,9 @@ pub(crate) async fn join(host: &Host, node: &LocalNode, ticket: &Ticket) -> Resu
         host.apply(&[Step::service(KUBELET, ServiceState::Running)]).await?;
     }
     let steps = steps::join(node, &join_credentials, &ticket.servers, &skipped)?;
+    if let Err(error) = client_certificate::provide(host, node, ticket).await {
+        host.report(format!("leaving it to the kubelet to ask for its certificate: {error:#}"));
+    }
     let joining = apply(host, &steps);
     tokio::pin!(joining);
     tokio::select! {

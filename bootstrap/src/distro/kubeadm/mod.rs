@@ -2,6 +2,7 @@
 
 mod address;
 mod checking;
+mod client_certificate;
 mod config;
 mod containerd;
 mod data;
@@ -10,7 +11,9 @@ mod encryption;
 mod etcd;
 mod etcd_release;
 mod install;
+mod installing;
 mod key_rotation;
+mod key_types;
 mod launch;
 mod messages;
 mod programs;
@@ -36,7 +39,7 @@ use crate::datastore::Target;
 use crate::host::LogSource;
 use crate::host::{Host, Needs};
 use crate::kube::{Api, Credentials, nodes, tokens};
-use crate::net::{self, poll};
+use crate::net;
 use anyhow::{Context, Result, bail};
 use async_trait::async_trait;
 use data::etcd_data;
@@ -47,7 +50,7 @@ use nodeseed_core::model::etcd::EtcdMember;
 use nodeseed_core::model::node_labels;
 use nodeseed_core::model::records::{Storage, Ticket};
 use nodeseed_core::model::requests::Unit;
-use nodeseed_core::model::step::{Command, Step};
+use nodeseed_core::model::step::Step;
 use nodeseed_core::problem::Problem;
 use nodeseed_core::rules::datastore::{Founder, Verdict};
 use nodeseed_core::rules::round::NodeVersion;
@@ -59,7 +62,6 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 use ticket::{Discovery, JoinCredentials};
-use tokio::net::UnixStream;
 
 const KUBELET: &str = "kubelet";
 const PKI: &str = "/etc/kubernetes/pki";
@@ -228,32 +230,15 @@ impl Install for Kubeadm {
     }
 
     async fn install(&self, host: &Host, node: &LocalNode, installed: &Installed) -> Result<()> {
-        // A version that is remembered from an earlier boot comes without these.
-        let installed = Installed { files: containerd::present_files(host)?, ..installed.clone() };
-        host.apply(&self.install_steps(node, &installed)?).await?;
-        if install::uses_containerd(node) {
-            let socket = spec::CONTAINERD_SOCKET.trim_start_matches("unix://");
-            poll("containerd", PATIENCE, async || Ok(UnixStream::connect(host.locate(socket)?).await?))
-                .await?;
-            let imports = install::import_steps(host, node);
-            let _task = (!imports.is_empty()).then(|| host.begin("importing images".into()));
-            host.apply(&imports).await?;
-        }
-        Ok(())
+        installing::install(host, node, installed).await
+    }
+
+    async fn finish_install(&self, host: &Host, node: &LocalNode) -> Result<()> {
+        host.apply(install::missing_kubectl(host, node).as_slice()).await.map(drop)
     }
 
     async fn pull_ahead(&self, host: &Host, node: &LocalNode) -> Result<()> {
-        if !node.is_server() || !install::uses_containerd(node) {
-            return Ok(());
-        }
-        // kubeadm would ask the registry even for images that are here.
-        let present = host.run(&Command::new("ctr", &["-n", "k8s.io", "images", "list", "--quiet"])).await?;
-        if !present.contains(&format!("/kube-apiserver:{}", node.version)) {
-            let pull = Step::Run(Command::new("kubeadm", &["config", "images", "pull", "--config", CONFIG]));
-            host.apply(&[Step::private_file(CONFIG, config::init(node, false)), pull, Step::remove(CONFIG)])
-                .await?;
-        }
-        Ok(())
+        installing::pull_ahead(host, node).await
     }
 }
 

@@ -12,11 +12,17 @@ use std::path::{Path, PathBuf};
 
 const CONTROL_PLANE: [&str; 3] = ["kube-apiserver", "kube-controller-manager", "kube-scheduler"];
 
+fn image(node: &LocalNode, name: &str) -> String {
+    format!("{}/{name}:{}", containerd::image_repository(node), node.version)
+}
+
+pub(super) fn of_every_node(node: &LocalNode) -> Vec<String> {
+    let images = [image(node, "kube-proxy"), containerd::sandbox_image(node)];
+    images.into_iter().filter(|image| is_used(node, image)).collect()
+}
+
 pub(crate) fn foreseen_images(node: &LocalNode) -> Images {
-    let named = |name| format!("{}/{name}:{}", containerd::image_repository(node), node.version);
-    let mut to_pull: Vec<_> = CONTROL_PLANE.into_iter().chain(["kube-proxy"]).map(named).collect();
-    to_pull.push(containerd::sandbox_image(node));
-    to_pull.retain(|image| is_used(node, image));
+    let to_pull = CONTROL_PLANE.iter().map(|name| image(node, name)).chain(of_every_node(node)).collect();
     let note = "kubeadm itself chooses the images of etcd and CoreDNS; with --out it is fetched and asked";
     Images { to_pull, note: Some(note.into()), ..Images::default() }
 }

@@ -127,3 +127,21 @@ fn each_host_chooses_the_resolver_for_its_pods() {
         assert_eq!(host.passing_problem(&crate::node::pool::needs(&node)).is_some(), is_broken, "{usual}");
     }
 }
+
+#[test]
+fn certificates_have_elliptic_keys_unless_the_settings_or_the_release_stand_against_it() {
+    let suites = |list: &str| json!({"kubeadm": {"cluster": {"etcd": {"local": {"extraArgs": {"cipher-suites": list}}}}}});
+    for (settings, expected) in [
+        (json!({}), json!("ECDSA-P256")),
+        (
+            suites("TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256,TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256"),
+            json!("ECDSA-P256"),
+        ),
+        (suites("TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256"), Value::Null),
+        (json!({"kubeadm": {"cluster": {"encryptionAlgorithm": "RSA-4096"}}}), json!("RSA-4096")),
+        (json!({"version": "v1.30.0"}), Value::Null),
+    ] {
+        let cluster = super::config::cluster_in_force(&node(settings.clone(), Facts::example()));
+        assert_eq!(cluster["encryptionAlgorithm"], expected, "{settings}");
+    }
+}

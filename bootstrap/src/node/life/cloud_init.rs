@@ -1,5 +1,6 @@
 //! Lets cloud-init finish the user's `packages` and `runcmd`, which may bring a node's disks, before it begins.
 
+use super::cloud_config;
 use crate::host::{Host, Process};
 use crate::log::say;
 use nodeseed_core::model::facts::Init;
@@ -23,7 +24,7 @@ const OF_A_RUNNING_NODE: [&str; 8] =
 
 /// Returns when they are done, or are themselves waiting for this node.
 pub(crate) async fn await_users_scripts(host: &Host) {
-    if !host.exists(STARTED) || host.exists(FINISHED) {
+    if !host.exists(STARTED) || host.exists(FINISHED) || !cloud_config::has_late_work(host) {
         return;
     }
     say(WAITING);

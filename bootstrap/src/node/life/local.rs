@@ -13,6 +13,7 @@ use crate::node::{disks, pool};
 use crate::report::StatusReporter;
 use crate::seed::{SeedClient, SeedClock};
 use anyhow::{Context, Result};
+use nodeseed_core::model::journal::JOURNAL_PATH;
 use nodeseed_core::model::journal::{Journal, Stage};
 use nodeseed_core::model::records::{OpenedRecords, Storage};
 use nodeseed_core::model::seed_move::SeedLocation;
@@ -178,6 +179,11 @@ impl LocalMachine {
             None => Ok(()),
         }
     }
+}
+
+/// Returns once it is durable.
+pub(crate) fn save_journal(host: &Host, journal: &Journal) -> Result<()> {
+    host.write(JOURNAL_PATH, 0o600, &serde_json::to_string(journal)?)
 }
 
 /// What a prepared node knows of its cluster.

@@ -8,7 +8,7 @@ use crate::node::driver::machine::{DriverState, Machine, WakeUp};
 use crate::node::{disks, set_aside};
 use anyhow::Result;
 use nodeseed_core::model::backup::{BackupId, Server};
-use nodeseed_core::model::journal::{Identity, JOURNAL_PATH, Journal};
+use nodeseed_core::model::journal::{Identity, Journal};
 use nodeseed_core::model::records::{Access, OpenedRecords};
 use nodeseed_core::model::restore::Answer;
 use nodeseed_core::model::status::Progress;
@@ -21,7 +21,7 @@ impl Machine for LocalMachine {
     }
 
     fn save(&self, journal: &Journal) -> Result<()> {
-        self.host.write(JOURNAL_PATH, 0o600, &serde_json::to_string(journal)?)
+        super::local::save_journal(&self.host, journal)
     }
 
     fn report(&self, progress: Progress) {

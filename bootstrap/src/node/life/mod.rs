@@ -5,6 +5,7 @@ pub(crate) mod backups;
 mod boot;
 mod certificates;
 mod change;
+mod cloud_config;
 mod cloud_init;
 pub(crate) mod firewall;
 mod found;

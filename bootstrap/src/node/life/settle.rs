@@ -51,6 +51,7 @@ pub(crate) async fn settle(machine: &LocalMachine, opened: &OpenedRecords, journ
         return nodes::mark(&machine.api()?, &node.name, labels, json!({})).await.map(drop);
     }
     tokio::try_join!(label(machine, &node, serial), distro.try_sandbox(&host, &node))?;
+    distro.finish_install(&host, &node).await?;
     write_kubeconfigs(machine).await?;
     pool::run_hooks(&host, &node, "joined", &node.pool.hooks.joined).await
 }
@@ -85,14 +86,13 @@ async fn label(machine: &LocalMachine, node: &LocalNode, serial: u64) -> Result<
         annotations[node_labels::OWN_LABELS] = json!((!own.is_empty()).then(|| comma_separated(&own)));
     }
     ensure!(nodes::mark(&api, &node.name, labels, annotations).await?, "the Node {} is gone", node.name);
-    let restricted: Vec<_> = node.pool.labels.iter().filter(|(key, _)| !kubelet_may_set(key)).collect();
+    let mut restricted = node.pool.labels.clone();
+    restricted.retain(|key, _| !kubelet_may_set(key));
     if node.is_server() || restricted.is_empty() {
         return Ok(());
     }
     poll("the keeper to label this node", PATIENCE, async || {
-        let own = nodes::get(&api, &node.name).await?;
-        let missing = restricted.iter().find(|(key, value)| own.labels().get(*key) != Some(value));
-        missing.map_or(Ok(()), |(key, _)| Err(anyhow::anyhow!("{key} is not set")))
+        nodes::await_labels(&api, &node.name, &restricted).await
     })
     .await
 }

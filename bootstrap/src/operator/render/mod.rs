@@ -80,6 +80,11 @@ pub(crate) fn files(cluster: &ClusterDir) -> anyhow::Result<Vec<File>> {
     Ok(files)
 }
 
+/// Stands where a pool's name does, for the one script of the spec's `machines`. It is only ever served.
+pub(crate) fn rack(cluster: &ClusterDir) -> Option<&'static str> {
+    (!cluster.spec.machines.is_empty()).then_some(MACHINES)
+}
+
 fn seed_file(cluster: &ClusterDir) -> anyhow::Result<File> {
     Ok((SEED_FILE.into(), yaml::write(&seed_config(cluster)?).into_bytes()))
 }
@@ -109,7 +114,15 @@ pub(crate) fn texts(
     let mut files = Vec::from_iter(
         (pools.is_none() || change.pools.contains(&SEED.into())).then(|| seed_file(cluster)).transpose()?,
     );
-    for pool in pools.unwrap_or_else(|| cluster.spec.pools_or_default().into_keys().collect()) {
+    let is_served = change.url.is_some();
+    for pool in pools.unwrap_or_else(|| {
+        cluster
+            .spec
+            .pools_or_default()
+            .into_keys()
+            .chain(rack(cluster).filter(|_| is_served).map(Into::into))
+            .collect()
+    }) {
         let rendering =
             record.in_force(&change.out, change.format, Some(&pool)).context("no such rendering")?;
         output::check_options(rendering)?;

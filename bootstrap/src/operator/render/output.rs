@@ -84,7 +84,7 @@ impl Output {
             output.folders.entry(cluster.path.clone()).or_default().files.push(seed_file(cluster)?);
         }
         let (plain, pools) = (Rendering::plain(), cluster.spec.pools_or_default());
-        let rack = (!cluster.spec.machines.is_empty()).then_some(MACHINES);
+        let rack = super::rack(cluster);
         let pools = Vec::from_iter([SEED].into_iter().chain(pools.keys().map(String::as_str)).chain(rack));
         for rendering in [&plain].into_iter().chain(&record.0) {
             let is_in_force = |pool: &&str| {

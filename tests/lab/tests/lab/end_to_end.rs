@@ -35,6 +35,7 @@ fn a_cluster_forms_outlives_its_seed_and_leaks_no_secret() -> Result<()> {
         let founder = demo.cluster.founder()?;
         earlier_kubeconfig_entries_are_kept(lab)?;
         users_have_kubeconfigs(&demo)?;
+        keys_are_quick_to_make_and_kubelets_start_with_theirs(&demo, &founder)?;
         metadata.is_hidden_from_a_servers_pods(&demo)?;
 
         demo.cluster.stop_seed();
@@ -75,6 +76,23 @@ fn status_shows_one_healthy_cluster(demo: &Demo) -> Result<()> {
     );
     for node in demo.cluster.lab.nodes() {
         assert_eq!(node.wait_until_joined()?["cluster"], status["cluster"]);
+    }
+    Ok(())
+}
+
+fn keys_are_quick_to_make_and_kubelets_start_with_theirs(demo: &Demo, founder: &str) -> Result<()> {
+    let key = |node: &Node, file: &str| {
+        let path = node.disk_path("/etc/kubernetes/pki").join(file);
+        demo.cluster.lab.command("openssl").args(["pkey", "-noout", "-text_pub", "-in"]).arg(path).run()
+    };
+    for server in &demo.servers {
+        assert!(key(server, "apiserver.key")?.contains("P-256"));
+        assert!(key(server, "sa.key")?.contains("(2048 bit)"));
+    }
+    for node in demo.servers.iter().chain([&demo.agent]).filter(|node| node.name() != founder) {
+        let current = node.sh("readlink /var/lib/kubelet/pki/kubelet-client-current.pem")?;
+        assert!(current.ends_with("/kubelet-client-first.pem\n"), "{}: {current}", node.name());
+        assert!(!node.journal("kubelet")?.contains("system:anonymous"), "{}", node.name());
     }
     Ok(())
 }

@@ -1,13 +1,12 @@
 //! A machine with no Kubernetes programs, on a network that makes it hard.
 
-use std::fs;
+use nodeseed_lab::supply::lay_out_releases;
 use std::net::SocketAddr;
-use std::path::Path;
 
 use anyhow::{Result, ensure};
 use k3s_double::mirror::{Faults, Mirror};
 use nodeseed_lab::{
-    Cluster, Distribution, HOST_V6, Image, KUBERNETES_VERSION, Lab, Network, Node, Run, eventually, minutes,
+    Cluster, Distribution, HOST_V6, Image, Network, Node, Run, eventually, minutes,
 };
 
 /// Nothing listens at the proxy, so whatever is sent there fails. The hook stands in for a registry.
@@ -105,29 +104,4 @@ fn has_problem(node: &Node, words: &str) -> Result<()> {
         );
         Ok(())
     })
-}
-
-/// The lab's programs, under the names and checksum forms of the official releases.
-pub fn lay_out_releases(lab: &Lab, root: &Path) -> Result<()> {
-    let script = format!(
-        r#"mkdir -p kubernetes/{KUBERNETES_VERSION}/amd64 runc/v1.4.3 containerd/v2.3.4 cni-plugins/v1.9.1
-        (cd kubernetes/*/amd64; for name in kubeadm kubelet kubectl; do
-            ln "$PROGRAMS/$name" .; sha256sum "$name" | head -c 64 >"$name.sha256"; done)
-        (cd runc/*; ln "$PROGRAMS/runc" runc.amd64; sha256sum runc.amd64 >runc.sha256sum)
-        # Copies, because tar fails when another lab links to a file that it is reading.
-        mkdir bin; for name in containerd containerd-shim-runc-v2 ctr; do cp "$PROGRAMS/$name" bin; done
-        cp -r "$PROGRAMS/cni" plugins
-        (cd containerd/*; name=containerd-static-2.3.4-linux-amd64.tar.gz
-            tar -I 'gzip -1' -cf $name -C ../.. bin
-            sha256sum $name >$name.sha256sum)
-        (cd cni-plugins/*; name=cni-plugins-linux-amd64-v1.9.1.tgz
-            tar -I 'gzip -1' -cf $name -C ../../plugins .; sha256sum $name >$name.sha256)"#
-    );
-    fs::create_dir(root)?;
-    lab.command("sh")
-        .args(["-ec", &script])
-        .env("PROGRAMS", &lab.parts().programs)
-        .current_dir(root)
-        .run()
-        .map(drop)
 }

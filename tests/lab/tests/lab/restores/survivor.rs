@@ -28,7 +28,8 @@ pub fn brings_the_cluster_back(lab: &Lab, distribution: Distribution) -> Result<
         dead.power_cut()?;
         // The order is refused until the seed has heard that the survivor has no quorum.
         eventually("the order to be given", minutes(2), || {
-            let waited = fleet.cluster.command("restore", &["--gone=s3", "--yes", "--timeout=1s"])?.outcome()?;
+            let waited =
+                fleet.cluster.command("restore", &["--gone=s3", "--yes", "--timeout=1s"])?.outcome()?;
             ensure!(waited.code == Some(3), "{waited:?}");
             Ok(())
         })?;

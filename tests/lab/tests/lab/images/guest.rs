@@ -8,7 +8,7 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
-const QEMU: &str = "-machine q35 -accel tcg -cpu qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt -smp 2 -m 4G -nodefaults -display none -serial stdio \
+const QEMU: &str = "-machine q35 -accel tcg -cpu qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt -m 4G -nodefaults -display none -serial stdio \
     -device virtio-rng-pci -tpmdev emulator,id=tpm,chardev=tpm -device tpm-tis,tpmdev=tpm";
 
 #[derive(Clone, Copy)]
@@ -21,6 +21,7 @@ pub struct Guest<'lab> {
     lab: &'lab Lab,
     number: u8,
     firmware: Firmware,
+    processors: u8,
     pub tpm: Swtpm<'lab>,
     running_tpm: RefCell<Option<Background>>,
 }
@@ -33,11 +34,16 @@ impl<'lab> Guest<'lab> {
             lab,
             number,
             firmware,
+            processors: 1,
             tpm: Swtpm::new(lab, &number.to_string())?,
             running_tpm: RefCell::default(),
         };
         File::create(guest.disk())?.set_len(20 << 30)?;
         Ok(guest)
+    }
+
+    pub fn with_processors(self, processors: u8) -> Self {
+        Self { processors, ..self }
     }
 
     pub fn mac(&self) -> String {
@@ -65,7 +71,12 @@ impl<'lab> Guest<'lab> {
         let (number, mut qemu) = (self.number, self.lab.command("qemu-system-x86_64"));
         qemu.args(["-chardev", &format!("socket,id=tpm,path={}", self.tpm.control())])
             .args(QEMU.split_whitespace());
-        qemu.args(["-smbios", &format!("type=1,serial={}", self.serial())]);
+        qemu.args([
+            "-smp",
+            &self.processors.to_string(),
+            "-smbios",
+            &format!("type=1,serial={}", self.serial()),
+        ]);
         qemu.args([
             "-drive",
             &format!("id=disk,file={},format=raw,if=none,cache=unsafe", self.disk().display()),

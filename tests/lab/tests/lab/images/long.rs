@@ -18,6 +18,8 @@ use crate::admission::code_in;
 const DEBIAN: &str = "/var/cache/nodeseed-images";
 /// Of a node's disk, the part that is no overlay.
 const WORKSHOP: &str = "/var/lib/kubelet";
+/// QEMU translates a program anew for each address that it is loaded at, and any clock but the TSC is slow to read.
+const FOR_EMULATION: &str = "norandmaps mitigations=off tsc=reliable audit=0 quiet";
 const KEYS: &str = "nsk1-[a-z]+-[0-9a-f]{32}";
 
 fn settings(server: &Guest, agent: &Guest, stranger: &Guest) -> Result<String> {
@@ -49,7 +51,7 @@ fn settings(server: &Guest, agent: &Guest, stranger: &Guest) -> Result<String> {
 #[ignore = "needs the lab"]
 fn a_bare_rack_installs_itself_from_one_script() -> Result<()> {
     nodeseed_lab::test_within(minutes(120), |lab| {
-        let server = Guest::new(lab, 1, Firmware::UefiDiskFirst)?;
+        let server = Guest::new(lab, 1, Firmware::UefiDiskFirst)?.with_processors(2);
         let (agent, used) = (
             Guest::new(lab, 2, Firmware::BiosNetworkFirst)?,
             Guest::new(lab, 3, Firmware::BiosNetworkFirst)?,
@@ -220,7 +222,7 @@ fn build(cluster: &Cluster, supply: &Supply, out: &Path) -> Result<()> {
     lab.command("cp").args(["-al", DEBIAN]).arg(workshop.join("debian")).run()?;
     builder.power_on()?;
     let command = format!(
-        "cd {WORKSHOP}; images/build-debian --from . --cache debian out -- --cluster rack --no-pull --mirror {}",
+        "cd {WORKSHOP}; images/build-debian --from . --cache debian --append '{FOR_EMULATION}' out -- --cluster rack --no-pull --mirror {}",
         supply.url()
     );
     lab.spawn("build", &mut builder.command(&["sh", "-ec", &command])?)?.follow(minutes(15))?;

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 const VALUES: u64 = 1430;
 /// Just under etcd's limit for one request.
-const VALUE_BYTES: u64 = 1_400_000;
+pub const VALUE_BYTES: u64 = 1_400_000;
 const SETTINGS: &str = "
 backup: {to: [seed], every: never}
 kubeadm: {cluster: {etcd: {local: {extraArgs: {quota-backend-bytes: '8589934592'}}}}}
@@ -22,14 +22,8 @@ pub fn measure(lab: &Lab) -> Result<Vec<Row>> {
     cluster.start_seed()?;
     let [server] = &lab.power_on([cluster.machine("s1", "server")?])?;
     cluster.up()?;
-    let value = lab.dir().join("value");
-    io::copy(&mut File::open("/dev/urandom")?.take(VALUE_BYTES), &mut File::create(&value)?)?;
-    for number in 0..VALUES {
-        let mut put = lab.etcdctl(server);
-        put.args(["--command-timeout=1m", "put", &format!("/ballast/{number}")]);
-        let put = put.stdin(File::open(&value)?).output()?;
-        ensure!(put.status.success(), "{put:?}");
-    }
+    fill(lab, server, VALUES)?;
+
     lab.note("backing up");
     cluster.nodeseed("backup", &["--timeout=15m"])?;
     let backing_up = peak_on(server)?;
@@ -44,11 +38,7 @@ pub fn measure(lab: &Lab) -> Result<Vec<Row>> {
     }
     restore.follow(minutes(1))?;
     let restoring = peak_on(server)?;
-    let keys = lab
-        .etcdctl(server)
-        .args(["get", "/ballast/", "--prefix", "--limit=1", "--keys-only", "-w=json"])
-        .json()?;
-    ensure!(keys["count"] == VALUES, "the restored etcd has {keys}");
+    check_filled(lab, server, VALUES)?;
     lab.clear()?;
     let row = |what: &str, peak| {
         Row::alone(&format!("peak memory {what} 2 GB"), "MB", Samples::of(vec![peak]), 64.0)
@@ -58,6 +48,28 @@ pub fn measure(lab: &Lab) -> Result<Vec<Row>> {
         row("of a server that restores", restoring),
         row("of the operator's `restore` of", operator),
     ])
+}
+
+/// With values that do not compress.
+pub fn fill(lab: &Lab, server: &Node, values: u64) -> Result<()> {
+    let value = lab.dir().join("value");
+    io::copy(&mut File::open("/dev/urandom")?.take(VALUE_BYTES), &mut File::create(&value)?)?;
+    for number in 0..values {
+        let mut put = lab.etcdctl(server);
+        put.args(["--command-timeout=1m", "put", &format!("/ballast/{number}")]);
+        let put = put.stdin(File::open(&value)?).output()?;
+        ensure!(put.status.success(), "{put:?}");
+    }
+    Ok(())
+}
+
+pub fn check_filled(lab: &Lab, server: &Node, values: u64) -> Result<()> {
+    let keys = lab
+        .etcdctl(server)
+        .args(["get", "/ballast/", "--prefix", "--limit=1", "--keys-only", "-w=json"])
+        .json()?;
+    ensure!(keys["count"] == values, "the restored etcd has {keys}");
+    Ok(())
 }
 
 fn peak_on(server: &Node) -> Result<f64> {

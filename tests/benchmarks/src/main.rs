@@ -1,11 +1,20 @@
 //! The program behind `tests/bench`. docs/performance.md has its method.
 
 mod backups;
+mod burst;
 mod clusters;
+mod link;
+mod races;
 mod report;
 mod resident;
+mod restore;
+mod sight;
+mod simulated;
+mod stock;
+mod stopwatch;
 mod waiters;
 
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use std::fs;
 use std::path::PathBuf;
 
@@ -32,6 +41,9 @@ struct Options {
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Group {
     Clusters,
+    Stock,
+    Burst,
+    Restore,
     Waiters,
     Size,
     Resident,
@@ -55,7 +67,7 @@ fn main() -> Result<()> {
     fs::remove_file(&file)?;
     let processors = std::thread::available_parallelism()?.get();
     println!("{:#}", serde_json::json!({"rounds": options.rounds, "processors": processors, "rows": rows}));
-    eprintln!("\n{}", report::table(&rows));
+    eprintln!("\n{}\n{}", report::table(&rows), report::profiles(&rows));
     Ok(())
 }
 
@@ -66,6 +78,9 @@ fn measure(lab: &Lab, options: &Options) -> Result<Vec<Row>> {
     {
         rows.extend(match group {
             Group::Clusters => clusters::measure(lab, options)?,
+            Group::Stock => stock::measure(lab, options)?,
+            Group::Burst => burst::measure(lab, options)?,
+            Group::Restore => restore::measure(lab, options)?,
             Group::Waiters => waiters::measure(lab, options.rounds)?,
             Group::Resident => resident::measure(lab, options.rounds)?,
             Group::Backups => backups::measure(lab)?,
@@ -81,6 +96,12 @@ fn measure(lab: &Lab, options: &Options) -> Result<Vec<Row>> {
 /// Each round begins with another contender, so that none always follows the same one.
 fn in_turn<T: Copy>(contenders: &[T], round: u32) -> impl Iterator<Item = T> {
     contenders.iter().copied().cycle().skip(round as usize).take(contenders.len())
+}
+
+/// For a connection from each of thousands of nodes.
+fn allow_many_files() -> Result<()> {
+    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    Ok(setrlimit(Resource::RLIMIT_NOFILE, most, most)?)
 }
 
 fn block_on<T>(work: impl Future<Output = T>) -> T {

@@ -45,6 +45,17 @@ pub struct Row {
     /// The most that the ratio may be or, with no baseline, the median.
     pub target: f64,
     pub met: bool,
+    /// For a race: nodeseed's, and the baseline's.
+    pub costs: Option<[Costs; 2]>,
+}
+
+/// Medians, in seconds.
+#[derive(Serialize, Deserialize)]
+pub struct Costs {
+    pub processors: f64,
+    pub critical_path: f64,
+    /// The costliest first.
+    pub by_program: Vec<(String, f64)>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -63,6 +74,7 @@ impl Row {
             met: nodeseed.median <= target,
             nodeseed,
             baseline: None,
+            costs: None,
             target,
         }
     }
@@ -82,7 +94,7 @@ impl Row {
 
 /// In Markdown.
 pub fn table(rows: &[Row]) -> String {
-    let line = |Row { what, unit, nodeseed, baseline, target, met }: &Row| {
+    let line = |Row { what, unit, nodeseed, baseline, target, met, .. }: &Row| {
         let beside = match baseline {
             Some(Baseline { name, samples, ratio }) => {
                 format!("{name}: {samples} {unit} | {ratio:.2} | {target} ×")
@@ -94,6 +106,28 @@ pub fn table(rows: &[Row]) -> String {
     let head =
         "| What | nodeseed | Beside | Ratio | At most | Met |\n| --- | --- | --- | --- | --- | --- |\n";
     head.to_owned() + &rows.iter().map(line).collect::<String>()
+}
+
+/// Where each race's time went, in Markdown.
+pub fn profiles(rows: &[Row]) -> String {
+    let mut text =
+        "| Race | Who | Processor time | Critical path | By program |\n| --- | --- | --- | --- | --- |\n"
+            .to_owned();
+    for row in rows {
+        let names = ["nodeseed", row.baseline.as_ref().map_or("", |baseline| &baseline.name)];
+        for (name, Costs { processors, critical_path, by_program }) in
+            names.iter().zip(row.costs.iter().flatten())
+        {
+            let programs =
+                by_program.iter().take(12).map(|(program, seconds)| format!("{program} {seconds:.1}"));
+            let programs = Vec::from_iter(programs).join(", ");
+            text += &format!(
+                "| {} | {name} | {processors:.1} s | {critical_path:.1} s | {programs} |\n",
+                row.what
+            );
+        }
+    }
+    text
 }
 
 #[cfg(test)]

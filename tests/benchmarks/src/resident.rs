@@ -1,18 +1,20 @@
-//! What nodeseed costs once a cluster stands: idle, after a reboot, and as the keeper of 1,000 Nodes.
+//! What nodeseed costs once a cluster stands: idle, after a reboot, and as the keeper of 5,000 Nodes.
 
-use crate::clusters::api_of;
 use crate::report::{Row, Samples};
+use crate::sight::api_of;
+use crate::simulated::Pool;
+use crate::stopwatch::Usage;
 use crate::{block_on, megabytes};
 use anyhow::{Context, Result, ensure};
+use futures_util::{StreamExt, TryStreamExt, stream};
 use nodeseed::kube::nodes;
-use nodeseed_core::model::node_labels;
 use nodeseed_lab::{Cluster, Distribution, Lab, Node, eventually, minutes};
-use serde_json::{Value, json};
+use serde_json::json;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 const AGENTS: [&str; 5] = ["a1", "a2", "a3", "a4", "a5"];
-const NODES: usize = 1000;
+const NODES: usize = 5000;
 const WINDOW: Duration = Duration::from_secs(60);
 const AUDIT_LOG: &str = "/var/log/kubernetes/audit/audit.log";
 /// When nodeseed is killed, the shell notes the time that it and its children took, and starts it again.
@@ -22,7 +24,10 @@ const TIMED: (&str, &str) = (
 );
 const SETTINGS: &str = "
 audit: {policy: {omitStages: [RequestReceived], rules: [{level: Metadata, userGroups: [system:nodes, system:bootstrappers]}]}}
-kubeadm: {cluster: {controllerManager: {extraArgs: {node-cidr-mask-size: '27', node-monitor-grace-period: 1h}}}}
+kubeadm:
+  cluster:
+    controllerManager:
+      extraArgs: {controllers: '*,-ttl,-nodeipam', kube-api-qps: '500', node-monitor-grace-period: 2h}
 pools: {server: {count: 1}, agent: {count: 5}, made-up: {removeAfter: 1d}}";
 
 pub fn measure(lab: &Lab, rounds: u32) -> Result<Vec<Row>> {
@@ -54,11 +59,12 @@ pub fn measure(lab: &Lab, rounds: u32) -> Result<Vec<Row>> {
     }
     let after_reboot = (0..rounds).map(|_| processor_time_after_reboot(&agents[0])).collect::<Result<_>>()?;
     agents.iter().try_for_each(Node::power_cut)?;
-    let keepers = keepers_memory(&cluster, &server, rounds)?;
+    let (keepers_memory, keepers_load) = keepers_costs(&cluster, &server, rounds)?.into_iter().unzip();
     lab.clear()?;
     Ok(vec![
         Row::alone("resident memory of an idle agent", "MB", Samples::of(memory), 15.0),
-        Row::alone("peak memory of the keeper with 1,000 Nodes", "MB", Samples::of(keepers), 50.0),
+        Row::alone("peak memory of the keeper with 5,000 Nodes", "MB", Samples::of(keepers_memory), 60.0),
+        Row::alone("its share of a core when nothing changes", "%", Samples::of(keepers_load), 1.0),
         Row::alone("processor time of `node run` after a reboot", "ms", Samples::of(after_reboot), 50.0),
         Row::alone("an idle node's requests to the seed", "a minute", Samples::of(to_seed), 2.0),
         Row::alone("an idle agent's requests to the API", "a minute", Samples::of(to_api), 0.0),
@@ -89,28 +95,36 @@ fn processor_time_after_reboot(agent: &Node) -> Result<f64> {
     Ok(1000.0 * times.split_whitespace().map(seconds).sum::<Result<f64>>().context(times.clone())?)
 }
 
-/// In each round the keeper gives every Node another label, and looks through them all for dead ones.
-fn keepers_memory(cluster: &Cluster, server: &Node, rounds: u32) -> Result<Vec<f64>> {
-    let api = api_of(server)?;
-    let real = json!(block_on(nodes::get(&api, AGENTS[0]))?);
-    for number in 0..NODES - AGENTS.len() - 1 {
-        block_on(nodes::of(&api).write(&serde_json::from_value(made_up(&real, number))?))?;
-    }
+/// In each round the keeper gives every Node another label, and is then left alone. Returns its MB and its load.
+fn keepers_costs(cluster: &Cluster, server: &Node, rounds: u32) -> Result<Vec<(f64, f64)>> {
+    make_up_nodes(cluster, server)?;
+    let seconds = || {
+        let usage =
+            Usage::of(&server.sh("cat /proc/$(pgrep -x nodeseed)/stat")?).context("it is unreadable")?;
+        anyhow::Ok(usage.own + usage.of_children)
+    };
     let round = |round| {
         cluster
-            .nodeseed("apply", &["--timeout=10m", &format!("--set=pools.made-up.labels.round=r{round}")])?;
+            .nodeseed("apply", &["--timeout=20m", &format!("--set=pools.made-up.labels.round=r{round}")])?;
+        sleep(WINDOW / 4);
+        let (began, before) = (Instant::now(), seconds()?);
+        sleep(WINDOW);
+        let load = 100.0 * (seconds()? - before) / began.elapsed().as_secs_f64();
         let peak = megabytes(&process_status(server)?, "VmHWM")?;
-        cluster.lab.note(&format!("round {}, the keeper: {peak:.1} MB", round + 1));
-        Ok(peak)
+        cluster.lab.note(&format!("round {}, the keeper: {peak:.1} MB, {load:.2}% of a core", round + 1));
+        Ok((peak, load))
     };
     (0..rounds).map(round).collect()
 }
 
-/// A real Node's status, with as many images as a kubelet lists. It names no system, so no DaemonSet makes it a pod.
-fn made_up(real: &Value, number: usize) -> Value {
-    let labels = json!({node_labels::POOL: "made-up", node_labels::SERIAL: "0", node_labels::ID: format!("{number:032x}")});
+/// Each has a real Node's status, with as many images as a kubelet lists, and an agent's signed report.
+fn make_up_nodes(cluster: &Cluster, server: &Node) -> Result<()> {
+    let (api, pool) = (api_of(server)?, Pool::of(cluster, "made-up")?);
     let image = |index| json!({"names": [format!("registry.example/team/app-{index}@sha256:{index:064x}")], "sizeBytes": 1 << 28});
-    let mut status = real["status"].clone();
-    status["images"] = (0..50).map(image).collect();
-    json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": format!("made-up-{number}"), "labels": labels}, "status": status})
+    block_on(async {
+        let (mut status, opened) = (json!(nodes::get(&api, AGENTS[0]).await?.status), pool.records().await?);
+        status["images"] = (0..50).map(image).collect();
+        let make = async |number| pool.settle(&api, &format!("made-up-{number}"), &opened, &status).await;
+        stream::iter(0..NODES - AGENTS.len() - 1).map(make).buffer_unordered(8).try_collect().await
+    })
 }

@@ -26,7 +26,7 @@ impl<'lab> Ansible<'lab> {
                 .run()?;
             fs::write(dir.join("ansible.cfg"), include_str!("../../files/ansible.cfg"))?;
             fs::write(dir.join("site.yml"), include_str!("../../files/site.yml"))?;
-            fs::write(dir.join("init.yaml"), floor::init_config()?)?;
+            fs::write(dir.join("init.yaml"), floor::init_config(json!({}))?)?;
             for (group, is_server) in [("server", true), ("agent", false)] {
                 let [(_, config), (_, discovery)] = floor::join_files(is_server)?;
                 fs::write(dir.join(format!("{group}.yaml")), config)?;

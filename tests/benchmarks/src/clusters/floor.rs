@@ -7,15 +7,15 @@ use std::net::IpAddr;
 use anyhow::{Context, Result};
 use nix::sys::stat::Mode;
 use nodeseed_lab::{Lab, Machine, Node, bare};
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::sight::{api_of, poll};
 use super::{REPLACEMENTS, Way, is_server};
 use crate::block_on;
+use crate::sight::{api_of, poll};
 
-const FOUNDER: [u8; 4] = [10, 77, 0, 11];
-const SIGNAL: &str = "/root/go";
-const SHARED: [&str; 8] = [
+pub const FOUNDER: [u8; 4] = [10, 77, 0, 11];
+pub const SIGNAL: &str = "/root/go";
+pub const SHARED: [&str; 8] = [
     "ca.crt",
     "ca.key",
     "front-proxy-ca.crt",
@@ -59,8 +59,27 @@ impl<'lab> Floor<'lab> {
     }
 }
 
-pub fn init_config() -> Result<String> {
-    bare::init_config(&json!({"controlPlaneEndpoint": format!("{}:6443", IpAddr::from(FOUNDER))}))
+/// `cluster` has further keys of the ClusterConfiguration.
+pub fn init_config(mut cluster: Value) -> Result<String> {
+    cluster["controlPlaneEndpoint"] = json!(format!("{}:6443", IpAddr::from(FOUNDER)));
+    bare::init_config(&cluster)
+}
+
+/// A machine that runs `first` at boot, and then kubeadm with `arguments` and the configuration at `bare::CONFIG`.
+pub fn scripted(name: &str, first: &str, arguments: &str) -> Machine {
+    let script = format!("{PREPARE}{first}kubeadm {arguments} --config {}\n", bare::CONFIG);
+    Machine::without_nodeseed(name).service("floor", UNIT).file("/root/script", 0o700, script)
+}
+
+/// Until its bootstrap token works.
+pub fn await_founder(founder: &Node) -> Result<()> {
+    poll("the founder's API", || Ok(std::net::TcpStream::connect((founder.address(), 6443))?))?;
+    let api = api_of(founder)?;
+    // The last thing that init makes before its add-ons.
+    let last = "/apis/rbac.authorization.k8s.io/v1/namespaces/kube-public/rolebindings/kubeadm:bootstrap-signer-clusterinfo";
+    poll("the token's rights", || {
+        block_on(api.document::<Value>(last))?.map(drop).context("they are missing")
+    })
 }
 
 /// A joining node's files, less the authority's certificate at `/root/ca.crt`.
@@ -74,48 +93,33 @@ pub fn join_files(is_server: bool) -> Result<[(&'static str, String); 2]> {
 
 impl Way for Floor<'_> {
     fn machine(&self, name: &str) -> Result<Machine> {
-        let mut machine = Machine::without_nodeseed(name).service("floor", UNIT);
-        let kubeadm = |verb: &str| format!("kubeadm {verb} --config {}\n", bare::CONFIG);
         if name == "s1" {
-            let script = format!("{PREPARE}{}", kubeadm("init"));
-            return Ok(machine.file(bare::CONFIG, 0o600, init_config()?).file("/root/script", 0o700, script));
+            return Ok(scripted(name, "", "init").file(bare::CONFIG, 0o600, init_config(json!({}))?));
         }
-        for (path, text) in join_files(is_server(name))? {
-            machine = machine.file(path, 0o600, text);
-        }
+        let mut files =
+            Vec::from(join_files(is_server(name))?.map(|(path, text)| (path.to_owned(), text.into_bytes())));
         let mut first = format!("read -r <{SIGNAL}\n");
         if let Some(founder) = self.0.nodes().first().filter(|founder| founder.is_on()) {
             for (to, from) in Self::handed_over(name) {
-                machine = machine.file(&to, 0o600, fs::read(founder.disk_path(&from))?);
+                files.push((to, fs::read(founder.disk_path(&from))?));
             }
             first = String::new();
         }
         if REPLACEMENTS.contains(&name) {
             let dead = self.0.nodes().into_iter().rfind(|node| !node.is_on()).context("no server is off")?;
-            machine = machine.file(
-                "/usr/local/bin/etcdctl",
-                0o755,
-                fs::read(self.0.parts().programs.join("etcdctl"))?,
-            );
+            files.push(("/usr/local/bin/etcdctl".into(), fs::read(self.0.parts().programs.join("etcdctl"))?));
             first = format!("dead={}{REMOVE_DEAD_MEMBER}", dead.name());
         }
-        Ok(machine.file("/root/script", 0o700, format!("{PREPARE}{first}{}", kubeadm("join"))))
+        let add = |machine: Machine, (path, bytes): (String, Vec<u8>)| machine.file(&path, 0o700, bytes);
+        Ok(files.into_iter().fold(scripted(name, &first, "join"), add))
     }
 
     fn set_going(&mut self, nodes: &[Node]) -> Result<()> {
         let [founder, joiners @ ..] = nodes else { return Ok(()) };
-        if joiners.is_empty() {
-            return Ok(());
-        }
+
         // Made long before any script runs, which waits for cloud-init.
         joiners.iter().try_for_each(|node| nix::unistd::mkfifo(&node.disk_path(SIGNAL), Mode::S_IRWXU))?;
-        poll("the founder's API", || Ok(std::net::TcpStream::connect((founder.address(), 6443))?))?;
-        let api = api_of(founder)?;
-        // The last thing that init makes before its add-ons.
-        let last = "/apis/rbac.authorization.k8s.io/v1/namespaces/kube-public/rolebindings/kubeadm:bootstrap-signer-clusterinfo";
-        poll("the token's rights", || {
-            block_on(api.document::<serde_json::Value>(last))?.context("they are missing")
-        })?;
+        await_founder(founder)?;
         for node in joiners {
             for (to, from) in Self::handed_over(node.name()) {
                 fs::create_dir_all(node.disk_path(&to).parent().context("it has no directory")?)?;

@@ -1,42 +1,45 @@
 //! Forms a cluster, adds an agent and replaces a server: with nodeseed, with bare kubeadm, and with Ansible.
 
 mod ansible;
-mod floor;
+pub mod floor;
 mod seeded;
-mod sight;
-mod stopwatch;
 
-use std::collections::BTreeMap;
-use std::fs;
 use std::thread::sleep;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use nodeseed_lab::{Lab, Machine, Node};
 
-use crate::report::{Row, Samples};
+use crate::races::{Contender, Races, keep_profile};
+use crate::report::Row;
+use crate::sight::{Sight, await_members, poll_every};
+use crate::stopwatch::{Finish, Stopwatch};
 use crate::{Options, in_turn};
-use sight::Sight;
-pub use sight::api_of;
-use stopwatch::Stopwatch;
 
+const FORMING: &str = "power-on to all Ready, 3 servers + 2 agents";
+const AGENT: &str = "one agent, from the start of its service to Ready";
+const REPLACEMENT: &str = "a replacement server, power-on to voter";
+
+/// One after another. A race lasts seconds and varies by as much, so a round has several.
+const LATER_AGENTS: [&str; 3] = ["a3", "a4", "a5"];
+const STARTED: &str = "/root/started";
 /// The servers' names begin with `s`.
 const FIRST_NODES: [&str; 5] = ["s1", "s2", "s3", "a1", "a2"];
-/// Each takes the place of the one before. One race lasts seconds and varies by as much, so a round has several.
+/// Each takes the place of the one before.
 const REPLACEMENTS: [&str; 3] = ["s4", "s5", "s6"];
 /// What a new cluster starts by itself, such as CoreDNS, is running by then.
 const SETTLING: Duration = Duration::from_secs(10);
 /// The shortest `replaceAfter`, and the keeper's round in which it notices the silence.
 const GRACE: Duration = Duration::from_secs(10 + 14);
 
-fn is_server(name: &str) -> bool {
+pub fn is_server(name: &str) -> bool {
     name.starts_with('s')
 }
 
 /// One way to a cluster.
 trait Way {
     fn machine(&self, name: &str) -> Result<Machine>;
-    /// Called when these machines have been switched on.
+    /// Called when the first machines have been switched on.
     fn set_going(&mut self, _nodes: &[Node]) -> Result<()> {
         Ok(())
     }
@@ -49,24 +52,10 @@ trait Way {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Contender {
-    Nodeseed,
-    Floor,
-    Ansible,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Race {
-    Forming,
-    Agent,
-    Replacement,
-}
-
 pub fn measure(lab: &Lab, options: &Options) -> Result<Vec<Row>> {
     use Contender::{Ansible, Floor, Nodeseed};
     let contenders = &[Nodeseed, Floor, Ansible][..if options.no_ansible { 2 } else { 3 }];
-    let mut seconds: BTreeMap<(Contender, Race), Vec<f64>> = BTreeMap::new();
+    let mut races = Races::new(lab);
     for round in 0..options.rounds {
         for contender in in_turn(contenders, round) {
             let mut way: Box<dyn Way> = match contender {
@@ -74,74 +63,77 @@ pub fn measure(lab: &Lab, options: &Options) -> Result<Vec<Row>> {
                 Floor => Box::new(floor::Floor::new(lab)),
                 Ansible => Box::new(ansible::Ansible::new(lab)?),
             };
-            run(lab, way.as_mut(), contender != Ansible, |race, (took, busy)| {
-                lab.note(&format!(
-                    "round {}, {contender:?}, {race:?}: {took:.2} s, and {busy:.1} s of all processors' time",
-                    round + 1
-                ));
-                seconds.entry((contender, race)).or_default().push(took);
-            })?;
-            if let Some(dir) = &options.profile {
-                let dir = dir.join(format!("{contender:?}-{}", round + 1).to_lowercase());
-                fs::create_dir_all(&dir)?;
-                way.own_profile()?
-                    .into_iter()
-                    .try_for_each(|(name, text)| fs::write(dir.join(name), text))?;
-                for node in lab.nodes() {
-                    fs::write(dir.join(format!("{}.journal", node.name())), node.whole_journal()?)?;
-                }
+            let mut sight = Sight::default();
+            races.note(FORMING, contender, form(lab, way.as_mut(), &mut sight)?);
+            if contender != Ansible {
+                grow(lab, way.as_ref(), &mut sight, |race, finish| races.note(race, contender, finish))?;
             }
+            keep_profile(lab, options, &format!("{contender:?}-{}", round + 1), way.own_profile()?)?;
             drop(way);
             lab.clear()?;
         }
     }
-    let forming = "power-on to all Ready, 3 servers + 2 agents";
     let rows = [
-        (forming, Race::Forming, Floor, "the floor", 1.05),
-        (forming, Race::Forming, Ansible, "Ansible", 0.6),
-        ("power-on to Ready, one agent", Race::Agent, Floor, "bare `kubeadm join`", 1.05),
-        ("a replacement server, power-on to voter", Race::Replacement, Floor, "a script", 1.1),
+        races.row(AGENT, (Floor, "bare `kubeadm join`"), 0.5),
+        races.row(FORMING, (Floor, "the floor"), 0.7),
+        races.row(FORMING, (Ansible, "Ansible"), 0.5),
+        races.row(REPLACEMENT, (Floor, "a script"), 0.8),
     ];
-    let samples = |contender, race| seconds.get(&(contender, race)).cloned().map(Samples::of);
-    let row = |(what, race, baseline, name, target)| {
-        Some(Row::beside(what, "s", samples(Nodeseed, race)?, (name, samples(baseline, race)?), target))
-    };
-    Ok(rows.into_iter().filter_map(row).collect())
+    Ok(rows.into_iter().flatten().collect())
 }
 
-fn run(lab: &Lab, way: &mut dyn Way, goes_on: bool, mut note: impl FnMut(Race, (f64, f64))) -> Result<()> {
-    let mut sight = Sight::default();
-    let began = boot(lab, way, &FIRST_NODES)?;
-    sight.await_all_ready(&lab.nodes())?;
-    note(Race::Forming, began.read()?);
-    if !goes_on {
-        return Ok(());
+/// Its critical path runs through the founder, the server that votes next, and the last.
+fn form(lab: &Lab, way: &mut dyn Way, sight: &mut Sight) -> Result<Finish> {
+    let nodes = FIRST_NODES.iter().map(|name| lab.add(way.machine(name)?)).collect::<Result<Vec<_>>>()?;
+    let mut watch = Stopwatch::start(lab)?;
+    nodes.iter().try_for_each(Node::power_on)?;
+    way.set_going(&nodes)?;
+    let founder = sight.await_api(&nodes)?;
+    watch.end_leg(founder)?;
+    let mut others = nodes.iter().filter(|node| is_server(node.name()) && node.name() != founder.name());
+    let second =
+        await_members(founder, |members| others.clone().find(|it| members.get(it.name()) == Some(&true)))?;
+    watch.end_leg(second)?;
+    sight.await_all_ready(&nodes)?;
+    watch.finish(others.find(|node| node.name() != second.name()).context("there is no third server")?)
+}
+
+fn grow(
+    lab: &Lab,
+    way: &dyn Way,
+    sight: &mut Sight,
+    mut note: impl FnMut(&'static str, Finish),
+) -> Result<()> {
+    sleep(SETTLING);
+    for name in LATER_AGENTS {
+        let mark = format!("[Service]\nExecStartPre=touch {STARTED}\n");
+        let marked = |machine: Machine, service| {
+            machine.file(&format!("/etc/systemd/system/{service}.service.d/mark.conf"), 0o644, &*mark)
+        };
+        let [agent] = &lab.power_on([["nodeseed", "floor"].into_iter().fold(way.machine(name)?, marked)])?;
+        poll_every(Duration::from_millis(5), "its service", || {
+            ensure!(agent.disk_path(STARTED).exists(), "it has not started");
+            Ok(())
+        })?;
+        let watch = Stopwatch::start(lab)?;
+        sight.await_ready(&lab.nodes()[0], agent)?;
+        note(AGENT, watch.finish(agent)?);
+        sleep(SETTLING / 2);
     }
 
-    sleep(SETTLING);
-    let began = boot(lab, way, &["a3"])?;
-    sight.await_ready(&lab.nodes()[0], &lab.nodes()[FIRST_NODES.len()])?;
-    note(Race::Agent, began.read()?);
-
     let mut victim = way.victim()?;
-    for replacement in REPLACEMENTS {
+    for name in REPLACEMENTS {
         let live = Vec::from_iter(lab.nodes().into_iter().filter(Node::is_on));
         sight.await_all_ready(&live)?;
         live.iter().filter(|node| node.name() == victim).try_for_each(Node::power_cut)?;
         // Waited out beforehand: subtracting it would credit nodeseed with a boot that overlapped it.
         sleep(GRACE);
-        let began = boot(lab, way, &[replacement])?;
+        let replacement = lab.add(way.machine(name)?)?;
+        let watch = Stopwatch::start(lab)?;
+        replacement.power_on()?;
         sight.await_voters(&lab.nodes())?;
-        note(Race::Replacement, began.read()?);
-        victim = replacement;
+        note(REPLACEMENT, watch.finish(&replacement)?);
+        victim = name;
     }
     Ok(())
-}
-
-/// The watch starts at power-on. Disks are made before it.
-fn boot(lab: &Lab, way: &mut dyn Way, names: &[&str]) -> Result<Stopwatch> {
-    let nodes = names.iter().map(|name| lab.add(way.machine(name)?)).collect::<Result<Vec<_>>>()?;
-    let began = Stopwatch::start()?;
-    nodes.iter().try_for_each(Node::power_on)?;
-    way.set_going(&nodes).map(|()| began)
 }

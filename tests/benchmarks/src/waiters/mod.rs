@@ -9,7 +9,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nodeseed::net::Trust;
 use nodeseed_lab::Lab;
 use rustls::{ClientConfig, ClientConnection, StreamOwned};
@@ -62,8 +61,7 @@ struct Figures {
 }
 
 pub fn measure(lab: &Lab, rounds: u32) -> Result<Vec<Row>> {
-    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
+    crate::allow_many_files()?;
     let mut figures = [Figures::default(), Figures::default()];
     for round in 0..rounds {
         let seed = seed::Seed::prepare(lab, round)?;

@@ -1,25 +1,29 @@
 //! Tells when a race is over, in the same way for every contender, and at little cost to the nodes.
 
-use super::is_server;
 use crate::block_on;
+use crate::clusters::is_server;
 use anyhow::{Context, Result, ensure};
 use nodeseed::kube::{Api, Credentials, nodes};
 use nodeseed::net::{self, Trust};
 use nodeseed_core::spec::{Endpoint, yaml};
 use nodeseed_lab::{Node, minutes};
 use serde_json::{Value, json};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fs;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 const EVERY: Duration = Duration::from_millis(50);
 
-pub fn poll<T>(what: &str, mut check: impl FnMut() -> Result<T>) -> Result<T> {
+pub fn poll<T>(what: &str, check: impl FnMut() -> Result<T>) -> Result<T> {
+    poll_every(EVERY, what, check)
+}
+
+pub fn poll_every<T>(pause: Duration, what: &str, mut check: impl FnMut() -> Result<T>) -> Result<T> {
     let began = Instant::now();
     loop {
         match check() {
-            Err(_) if began.elapsed() < minutes(6) => sleep(EVERY),
+            Err(_) if began.elapsed() < minutes(6) => sleep(pause),
             outcome => return outcome.with_context(|| format!("waited in vain for {what}")),
         }
     }
@@ -44,11 +48,14 @@ pub struct Sight {
 }
 
 impl Sight {
+    /// Returns the first server whose API is ready.
+    pub fn await_api<'a>(&mut self, all: &'a [Node]) -> Result<&'a Node> {
+        poll("an API", || live_servers(all).find(|it| self.is_ready(it).is_ok()).context("none is ready"))
+    }
+
     /// Until every Node is Ready, every server votes, and every server's API is ready.
     pub fn await_all_ready(&mut self, all: &[Node]) -> Result<()> {
-        let founder = poll("an API", || {
-            live_servers(all).find(|it| self.is_ready(it).is_ok()).context("none is ready")
-        })?;
+        let founder = self.await_api(all)?;
         all.iter().try_for_each(|node| self.await_ready(founder, node))?;
         self.await_voters(all)?;
         live_servers(all).try_for_each(|server| poll("each server's API", || self.is_ready(server)))
@@ -74,19 +81,23 @@ impl Sight {
     /// Until the servers that are on are etcd's only members, and vote.
     pub fn await_voters(&self, all: &[Node]) -> Result<()> {
         let server = live_servers(all).next().context("no server is on")?;
-        let read = |name: &str| fs::read_to_string(server.disk_path("/etc/kubernetes/pki/etcd").join(name));
-        let identity = read("healthcheck-client.crt")? + &read("healthcheck-client.key")?;
-        let http = net::client(&Trust::Authority(read("ca.crt")?), Some(&identity))?;
-        let url = format!("https://{}:2379/v3/cluster/member/list", server.address());
-        let wanted: BTreeSet<_> = live_servers(all).map(|server| (server.name(), false)).collect();
-        poll("etcd's voters", || {
-            let list: Value =
-                block_on(async { http.post(&url).json(&json!({})).send().await?.json().await })?;
-            let members = list["members"].as_array().into_iter().flatten();
-            let found = members
-                .map(|member| (member["name"].as_str().unwrap_or_default(), member["isLearner"] == true));
-            ensure!(found.collect::<BTreeSet<_>>() == wanted, "the members are {list}");
-            Ok(())
-        })
+        let wanted = BTreeMap::from_iter(live_servers(all).map(|server| (server.name().to_owned(), true)));
+        await_members(server, |members| (*members == wanted).then_some(()))
     }
+}
+
+/// Until `find` makes something of etcd's members, and of whether each votes.
+pub fn await_members<T>(server: &Node, find: impl Fn(&BTreeMap<String, bool>) -> Option<T>) -> Result<T> {
+    let read = |name: &str| fs::read_to_string(server.disk_path("/etc/kubernetes/pki/etcd").join(name));
+    let identity = read("healthcheck-client.crt")? + &read("healthcheck-client.key")?;
+    let http = net::client(&Trust::Authority(read("ca.crt")?), Some(&identity))?;
+    let url = format!("https://{}:2379/v3/cluster/member/list", server.address());
+    poll("etcd's members", || {
+        let list: Value = block_on(async { http.post(&url).json(&json!({})).send().await?.json().await })?;
+        let votes = |member: &Value| {
+            (member["name"].as_str().unwrap_or_default().into(), member["isLearner"] != true)
+        };
+        let members = list["members"].as_array().into_iter().flatten().map(votes).collect();
+        find(&members).with_context(|| format!("they are {list}"))
+    })
 }

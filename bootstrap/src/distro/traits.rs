@@ -235,6 +235,11 @@ pub trait Service {
         false
     }
 
+    /// Whether founding and joining have systemd read its units afresh, before they start any.
+    fn reloads_units(&self) -> bool {
+        false
+    }
+
     /// The service that holds the kubelet.
     fn service(&self, setup: &Setup) -> &'static str;
 

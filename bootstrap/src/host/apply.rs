@@ -35,6 +35,17 @@ impl Host {
         }
     }
 
+    /// Writes units, and leaves it to a later reload that systemd reads them. One takes it half a second.
+    pub(crate) async fn write_unread(&self, files: &[Step]) -> Result<()> {
+        for file in files {
+            if self.carry_out(file, &mut mpsc::unbounded_channel().1, &|| Ok(())).await? {
+                self.report(file);
+                self.relabel(file).await?;
+            }
+        }
+        Ok(())
+    }
+
     async fn apply_in_order(&self, steps: &[Step], mut arrivals: Arrivals) -> Result<bool> {
         let mut changed = false;
         for (index, step) in steps.iter().enumerate() {

@@ -27,8 +27,10 @@ pub(crate) fn stage(
     owner: Option<Owner>,
     mut body: impl Read,
 ) -> io::Result<TempPath> {
-    let (mut file, path) = tempfile::Builder::new().prefix(prefix).tempfile_in(directory)?.into_parts();
-    io::copy(&mut body, &mut file)?;
+    let (file, path) = tempfile::Builder::new().prefix(prefix).tempfile_in(directory)?.into_parts();
+    let mut buffered = io::BufWriter::with_capacity(1 << 16, file);
+    io::copy(&mut body, &mut buffered)?;
+    let file = buffered.into_inner()?;
     if let Some((uid, gid)) = owner {
         fchown(&file, Some(uid), Some(gid))?;
     }

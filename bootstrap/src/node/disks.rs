@@ -83,9 +83,11 @@ pub(crate) fn drop_ins(setup: &Setup) -> Vec<Step> {
 }
 
 /// Puts the script in the services' way.
-pub(crate) async fn install(host: &Host, setup: &Setup) -> Result<()> {
+pub(crate) async fn install(host: &Host, setup: &Setup, is_blank: bool) -> Result<()> {
     host.write(SCRIPT_PATH, 0o644, &load(host)?.unwrap_or_default().script())?;
-    if host.init() == Init::Systemd {
+    if host.init() == Init::Systemd && is_blank && distro::of(&setup.spec).reloads_units() {
+        return host.write_unread(&drop_ins(setup)).await;
+    } else if host.init() == Init::Systemd {
         return host.apply(&drop_ins(setup)).await.map(drop);
     }
     for name in services(setup).filter(|name| host.has_service(name)) {

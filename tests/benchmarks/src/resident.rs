@@ -46,7 +46,7 @@ pub fn measure(lab: &Lab, rounds: u32) -> Result<Vec<Row>> {
         "the audit log shows none of the requests with which the agents joined"
     );
 
-    let (mut memory, mut to_seed, mut to_api) = (Vec::new(), Vec::new(), Vec::new());
+    let [mut memory, mut own_memory, mut to_seed, mut to_api]: [Vec<f64>; 4] = Default::default();
     for round in 0..rounds as usize {
         let (began, before) =
             (Instant::now(), (cluster.seed_metric("responses_total")?, api_requests(&server)?));
@@ -55,7 +55,9 @@ pub fn measure(lab: &Lab, rounds: u32) -> Result<Vec<Row>> {
         let requests = cluster.seed_metric("responses_total")? - before.0 - 1.0;
         to_seed.push(requests / (AGENTS.len() + 1) as f64 * 60.0 / began.elapsed().as_secs_f64());
         to_api.push((api_requests(&server)? - before.1) / AGENTS.len() as f64);
-        memory.push(megabytes(&process_status(&agents[round % AGENTS.len()])?, "VmRSS")?);
+        let status = process_status(&agents[round % AGENTS.len()])?;
+        memory.push(megabytes(&status, "VmRSS")?);
+        own_memory.push(megabytes(&status, "RssAnon")?);
     }
     let after_reboot = (0..rounds).map(|_| processor_time_after_reboot(&agents[0])).collect::<Result<_>>()?;
     agents.iter().try_for_each(Node::power_cut)?;
@@ -63,6 +65,7 @@ pub fn measure(lab: &Lab, rounds: u32) -> Result<Vec<Row>> {
     lab.clear()?;
     Ok(vec![
         Row::alone("resident memory of an idle agent", "MB", Samples::of(memory), 15.0),
+        Row::alone("the part of that which is not its program's file", "MB", Samples::of(own_memory), 15.0),
         Row::alone("peak memory of the keeper with 5,000 Nodes", "MB", Samples::of(keepers_memory), 60.0),
         Row::alone("its share of a core when nothing changes", "%", Samples::of(keepers_load), 1.0),
         Row::alone("processor time of `node run` after a reboot", "ms", Samples::of(after_reboot), 50.0),

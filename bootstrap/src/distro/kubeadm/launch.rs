@@ -63,9 +63,11 @@ pub(crate) async fn join(host: &Host, node: &LocalNode, ticket: &Ticket) -> Resu
     }
     let joining = apply(host, &steps);
     tokio::pin!(joining);
+    let mut may_hasten = node.is_server() && !host.exists(KUBELET_CONF);
     tokio::select! {
         joined = &mut joining => joined?,
-        () = await_own_api(host, node), if node.is_server() && !host.exists(KUBELET_CONF) => {
+        () = await_own_api(host, node), if may_hasten => {
+            may_hasten = false;
             let (joined, restarted) = tokio::join!(joining, hasten_kubelet(host, node));
             joined.and(restarted)?;
         }
@@ -81,6 +83,9 @@ pub(crate) async fn join(host: &Host, node: &LocalNode, ticket: &Ticket) -> Resu
         .await?;
     }
     confirm(host, node).await?;
+    if may_hasten {
+        hasten_kubelet(host, node).await?;
+    }
     host.apply(&[Step::remove(CONFIG), Step::remove(DISCOVERY_CONF)]).await.map(drop)
 }
 
@@ -97,7 +102,7 @@ async fn await_own_api(host: &Host, node: &LocalNode) {
 /// enough to wait up to half a minute between tries. A restart forgets that, and leaves the pods running.
 async fn hasten_kubelet(host: &Host, node: &LocalNode) -> Result<()> {
     let own = async { nodes::find(&Api::new(&Kubeadm.credentials(host, node)?)?, &node.name).await }.await;
-    if own.is_ok_and(|own| own.is_none()) {
+    if own.is_ok_and(|own| own.is_none_or(|own| !own.is_ready)) {
         host.apply(&update::restart_kubelet()).await?;
     }
     Ok(())

@@ -348,6 +348,10 @@ impl Service for Kubeadm {
         true
     }
 
+    fn reloads_units(&self) -> bool {
+        true
+    }
+
     fn service(&self, _: &Setup) -> &'static str {
         KUBELET
     }

@@ -39,7 +39,7 @@ pub(crate) async fn ready_disks(
     if has_begun {
         guard_data(machine, &setup, journal).await?;
     }
-    disks::install(host, &setup).await?;
+    disks::install(host, &setup, journal.stage == Stage::Blank).await?;
 
     let wanted = sha256_hex(json!([setup.pool.hooks.boot, setup.pool.host.require_mounts]).to_string());
     let done = host.read(BOOTED_PATH)?;

@@ -5,9 +5,7 @@ use std::net::SocketAddr;
 
 use anyhow::{Result, ensure};
 use k3s_double::mirror::{Faults, Mirror};
-use nodeseed_lab::{
-    Cluster, Distribution, HOST_V6, Image, Network, Node, Run, eventually, minutes,
-};
+use nodeseed_lab::{Cluster, Distribution, HOST_V6, Image, Network, Node, Run, eventually, minutes};
 
 /// Nothing listens at the proxy, so whatever is sent there fails. The hook stands in for a registry.
 /// containerd is told what only the lab needs.

@@ -19,9 +19,9 @@ const DAMAGED: &str = "the Secret kube-system/nodeseed is damaged, or was writte
 
 /// What is sealed. The roster is most of it, and is never a `Value`.
 #[derive(Serialize, Deserialize)]
-struct Document {
+struct Document<R> {
     #[serde(default)]
-    roster: Roster,
+    roster: R,
     #[serde(flatten)]
     others: Value,
 }
@@ -38,7 +38,7 @@ impl Stored {
         // A writer may have dropped parts since the version that was read.
         for _ in 0..3 {
             let slot = Slot::get(api, SECRET).await?;
-            let Some(Document { roster, mut others }) = slot.read_sealed(key)? else {
+            let Some(Document::<Roster> { roster, mut others }) = slot.read_sealed(key)? else {
                 return Ok((reconciled(&slot, None)?, Self { slot, large: LargeValues::default() }));
             };
             if let Some(large) = LargeValues::fetch(api, key, &mut others).await? {
@@ -54,9 +54,11 @@ impl Stored {
     }
 
     /// False when another writer was first.
-    pub(super) async fn write(self, api: &Api, key: &RoleKey, state: &ClusterState) -> Result<bool> {
-        let mut state = state.clone();
-        let mut document = Document { roster: std::mem::take(&mut state.roster), others: json!(state) };
+    pub(super) async fn write(self, api: &Api, key: &RoleKey, state: &mut ClusterState) -> Result<bool> {
+        let roster = std::mem::take(&mut state.roster);
+        let others = json!(state);
+        state.roster = roster;
+        let mut document = Document { roster: &state.roster, others };
         document.others.as_object_mut().and_then(|others| others.remove("roster"));
         let (before, after) =
             (self.large.part_names(), self.large.replace(api, key, &mut document.others).await?.part_names());
@@ -117,7 +119,7 @@ pub(crate) async fn change<T>(
         let is_stored = state == before
             || match stored.slot.has_clear() {
                 true => in_clear(stored.slot, &before, &state)?.write(api).await?,
-                false => stored.write(api, key, &state).await?,
+                false => stored.write(api, key, &mut state).await?,
             };
         if is_stored {
             return Ok(answer);

@@ -17,7 +17,7 @@ impl Drains {
     pub(super) async fn evict(
         &mut self,
         api: &Api,
-        nodes: &[&Node],
+        nodes: &[Node],
         errors: &mut Vec<anyhow::Error>,
     ) -> BTreeMap<String, Vec<Remaining>> {
         self.0.retain(|uid, _| nodes.iter().any(|node| node.uid == *uid));

@@ -32,7 +32,7 @@ pub(crate) async fn begin_era(
     }
     (state.roster.budget, state.roster.removals) = (None, Vec::new());
     // The order has the latest spec and keys, which the data may not.
-    let state = ClusterState {
+    let mut state = ClusterState {
         spec: order.spec_as_written.clone(),
         orders: order.orders.after_restore(order.edition.era),
         earlier: None,
@@ -43,7 +43,7 @@ pub(crate) async fn begin_era(
         ..state
     };
     ensure!(
-        stored.write(api, &keys.server, &state).await?,
+        stored.write(api, &keys.server, &mut state).await?,
         "the Secret kube-system/nodeseed changed meanwhile"
     );
     Ok(())

@@ -40,7 +40,9 @@ impl Rounds<'_> {
     ) -> Result<(Option<String>, Duration)> {
         let (term, mut errors) = (self.term, Vec::new());
         let read = term.state().await?;
-        let drained = Vec::from_iter(keeper::drained(&read.roster, nodes));
+        // No copy of the state is held longer than it is needed: with thousands of nodes each is megabytes.
+        let drained = Vec::from_iter(keeper::drained(&read.roster, nodes).cloned());
+        drop(read);
         let pods = &self.drains.evict(term.api, &drained, &mut errors).await;
         let mut draft = term.draft().await?;
         let (etcd, version) = (self.etcd.view.borrow().clone(), draft.version());
@@ -59,6 +61,7 @@ impl Rounds<'_> {
         let plan = keeper::decide(&mut draft.state, &seen, &mut self.memory.borrow_mut());
         let Some(state) = term.store(draft).await? else { return Ok((version, Duration::ZERO)) };
         context.figures.send_replace(Some(Figures::of(&state, &seen, plan.held)));
+        drop(state);
 
         let tell = async |Event { node, reason, message }: &Event| {
             events::tell(term.api, node, nodes.get(node).map(|it| it.uid.as_str()), *reason, message).await;

@@ -52,7 +52,7 @@ impl<'a> Term<'a> {
             // Agents go by labels until their records say otherwise.
             state.stale |= stored.slot.has_clear();
             let number = begin_term(&mut state);
-            if stored.write(api, &key, &state).await? {
+            if stored.write(api, &key, &mut state).await? {
                 return Ok(Self {
                     api,
                     key,
@@ -107,7 +107,7 @@ impl<'a> Term<'a> {
     pub(super) async fn store(&self, mut draft: Draft<'_>) -> Result<Option<ClusterState>> {
         draft.stored.slot.0.metadata.resource_version = draft.version().and_then(precondition);
         let is_stored =
-            draft.state == *draft.read || draft.stored.write(self.api, &self.key, &draft.state).await?;
+            draft.state == *draft.read || draft.stored.write(self.api, &self.key, &mut draft.state).await?;
         Ok(is_stored.then_some(draft.state))
     }
 }

@@ -10,7 +10,7 @@ mod trust;
 
 pub use explain::explain;
 pub(crate) use explain::timed_out;
-pub(crate) use poll::poll;
+pub(crate) use poll::{pause_after, poll};
 pub(crate) use resolver::resolve;
 pub use retry::Retry;
 pub(crate) use retry_after::{date_in, part_of, retry_after};

@@ -1,5 +1,6 @@
 //! What nodeseed costs once a cluster stands: idle, after a reboot, and as the keeper of 5,000 Nodes.
 
+use nodeseed_lab::Kubectl;
 use crate::report::{Row, Samples};
 use crate::sight::api_of;
 use crate::simulated::Pool;
@@ -101,6 +102,13 @@ fn processor_time_after_reboot(agent: &Node) -> Result<f64> {
 /// In each round the keeper gives every Node another label, and is then left alone. Returns its MB and its load.
 fn keepers_costs(cluster: &Cluster, server: &Node, rounds: u32) -> Result<Vec<(f64, f64)>> {
     make_up_nodes(cluster, server)?;
+    // They have asked for no certificate, so the keeper has yet to note their names.
+    eventually("the keeper to know every name", minutes(15), || {
+        let maps = Kubectl::on(server).list(&["configmaps", "--namespace=nodeseed-names"])?;
+        let count: usize = maps.iter().filter_map(|map| Some(map["data"].as_object()?.len())).sum();
+        ensure!(count >= NODES, "it knows {count}");
+        Ok(())
+    })?;
     let seconds = || {
         let usage =
             Usage::of(&server.sh("cat /proc/$(pgrep -x nodeseed)/stat")?).context("it is unreadable")?;

@@ -52,10 +52,11 @@ pub(crate) async fn find(
 pub(crate) async fn await_vote(host: &Host, node: &LocalNode) {
     let votes = |member: &EtcdMember| member.address == Some(node.address()) && !member.learner;
     loop {
-        sleep(2 * POLL).await;
+        let began = tokio::time::Instant::now();
         let listed = distro::of(&node.spec).etcd_roster(host, node, None).await;
         if listed.is_ok_and(|members| members.iter().any(votes)) {
             return;
         }
+        sleep(net::pause_after(began)).await;
     }
 }

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use nodeseed_lab::{
     Background, Cluster, Distribution, HOST, Image, Lab, Machine, Run, eventually, minutes, repository,
 };
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::guest::{Firmware, Guest};
 use super::supply::{REGISTRIES, Supply};
@@ -20,13 +20,21 @@ const DEBIAN: &str = "/var/cache/nodeseed-images";
 const WORKSHOP: &str = "/var/lib/kubelet";
 /// QEMU translates a program anew for each address that it is loaded at, and any clock but the TSC is slow to read.
 const FOR_EMULATION: &str = "norandmaps mitigations=off tsc=reliable audit=0 quiet";
+/// Every kubelet talks to the first container, and may be slow to do so.
+const PATIENT: &str = "endpoint: 10.77.0.13:6443
+kubeadm:
+  cluster:
+    featureGates: {ControlPlaneKubeletLocalMode: false}
+    controllerManager: {extraArgs: {node-monitor-grace-period: 5m}}
+  join: {nodeRegistration: {kubeletExtraArgs: {housekeeping-interval: 1m}}}
+";
 const KEYS: &str = "nsk1-[a-z]+-[0-9a-f]{32}";
 
 fn settings(server: &Guest, agent: &Guest, stranger: &Guest) -> Result<String> {
     let racked = |network: u8| {
         let ipam = json!({"type": "host-local", "subnet": format!("10.244.{network}.0/24")});
         let network =
-            json!({"cniVersion": "0.4.0", "name": "lab", "plugins": [{"type": "ptp", "ipam": ipam}]});
+            json!({"cniVersion": "0.4.0", "name": "lab", "plugins": [{"type": "bridge", "isDefaultGateway": true, "ipam": ipam}]});
         json!({
             "disk": "/dev/vda",
             "files": [{"path": "/etc/cni/net.d/10-lab.conflist", "content": network.to_string()}],
@@ -39,12 +47,29 @@ fn settings(server: &Guest, agent: &Guest, stranger: &Guest) -> Result<String> {
     let mut pools =
         json!({"first": {"role": "server", "count": 2}, "server": racked(98), "rack": racked(99)});
     pools["rack"]["admit"] = "tpm".into();
+    lighten(&mut pools["server"]);
     let machines = json!([
         {"mac": server.mac(), "name": "r1-01", "pool": "server", "address": "10.77.0.101"},
         {"serial": agent.serial(), "name": "r1-02", "pool": "rack", "tpm": agent.tpm.hash("rsa")?},
         {"mac": stranger.mac(), "name": "r1-03", "pool": "rack"},
     ]);
-    Ok(format!("{REGISTRIES}pools: {pools}\nmachines: {machines}\n"))
+    Ok(format!("{REGISTRIES}{PATIENT}pools: {pools}\nmachines: {machines}\n"))
+}
+
+/// An emulated server has time for etcd and its API, if no probe asks them each second. The other servers schedule.
+fn lighten(pool: &mut Value) {
+    let folder = "/etc/kubernetes/patches";
+    for name in ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"] {
+        let mut container = json!({"name": name, "livenessProbe": null, "readinessProbe": null, "startupProbe": null});
+        if !["etcd", "kube-apiserver"].contains(&name) {
+            container["command"] = json!(["sh", "-c", "trap exit TERM; sleep 999999 & wait"]);
+        }
+        let patch = json!({"spec": {"containers": [container]}}).to_string();
+        let files = pool["files"].as_array_mut().expect("the pool has files");
+        files.push(json!({"path": format!("{folder}/{name}.json"), "content": patch}));
+    }
+    pool["kubeadm"]["join"]["patches"] = json!({"directory": folder});
+    pool["kubeadm"]["join"]["skipPhases"] = json!(["wait-control-plane"]);
 }
 
 #[test]
@@ -67,9 +92,9 @@ fn a_bare_rack_installs_itself_from_one_script() -> Result<()> {
         let search = format!("tcpdump -i lab -B 262144 -U -w - | grep --line-buffered -aoE '{KEYS}'");
         let capture = lab.spawn("capture", lab.command("sh").args(["-c", &search]).env("LC_ALL", "C"))?;
 
-        // With two, etcd's quorum does not hang on the slow one.
-        lab.power_on([cluster.machine("first", "first")?, cluster.machine("second", "first")?])?;
+        lab.power_on([cluster.machine("first", "first")?])?;
         cluster.start_seed()?;
+        cluster.nodeseed("open", &[])?;
         // QEMU's BIOS has iPXE in it already. It is sent to TFTP all the same, as another's would be.
         let first_stage = dnsmasq(lab, &web, Some("undionly.kpxe"))?;
         let agents_first_try = agent.power_on()?;
@@ -77,20 +102,16 @@ fn a_bare_rack_installs_itself_from_one_script() -> Result<()> {
         drop(first_stage);
         let dhcp = dnsmasq(lab, &web, None)?;
         let servers_console = server.power_on()?;
+        cluster.wait_for_state("established")?;
+        // With two, etcd's quorum does not hang on the slow one.
+        lab.power_on([cluster.machine("second", "first")?])?;
         cluster.up()?;
 
-        says(&agents_first_try, "installing to /dev/vda")?;
-        eventually("a part of the image", minutes(10), || {
-            agent.read(66 << 20, 4096)?.iter().find(|byte| **byte != 0).map(drop).context("none is there")
+        let agents_console = std::thread::scope(|scope| {
+            let approving = scope.spawn(|| approve(&cluster, &servers_console));
+            let console = cut_half_way(lab, &agent, agents_first_try)?;
+            approving.join().expect("approving does not panic").map(|()| console)
         })?;
-        drop(agents_first_try);
-        assert!(agent.read(0, 512)?.starts_with(b"nodeseed 1 installing"));
-        lab.note("the agent's power is cut half-way through its install");
-        let agents_console = agent.power_on()?;
-
-        says(&servers_console, "installed to /dev/vda")?;
-        let code = eventually("the server's code", minutes(15), || code_in(&servers_console.log()?))?;
-        lab.note(&eventually("the approval", minutes(5), || cluster.nodeseed("approve", &[&code]))?);
         says(&dhcp, "sent /usr/lib/ipxe/snponly.efi")?;
         says(&agents_console, "as r1-02 to the agent pool rack, by its listed TPM")?;
         lab.note("the agent is admitted");
@@ -121,8 +142,28 @@ fn a_bare_rack_installs_itself_from_one_script() -> Result<()> {
             assert!(!keys.is_empty() && keys.iter().all(|key| key.starts_with("nsk1-public-")), "{keys:?}");
         }
         lab.note("no key was served or sent");
+        drop(servers_console);
         only_an_order_erases(&cluster, &used, &agent, &agents_console)
     })
+}
+
+fn approve(cluster: &Cluster, console: &Background) -> Result<()> {
+    says(console, "installed to /dev/vda")?;
+    let code = eventually("the server's code", minutes(15), || code_in(&console.log()?))?;
+    cluster.lab.note(&eventually("the approval", minutes(5), || cluster.nodeseed("approve", &[&code]))?);
+    Ok(())
+}
+
+/// Returns the console of its next boot.
+fn cut_half_way(lab: &Lab, agent: &Guest, console: Background) -> Result<Background> {
+    says(&console, "installing to /dev/vda")?;
+    eventually("a part of the image", minutes(10), || {
+        agent.read(66 << 20, 4096)?.iter().find(|byte| **byte != 0).map(drop).context("none is there")
+    })?;
+    drop(console);
+    assert!(agent.read(0, 512)?.starts_with(b"nodeseed 1 installing"));
+    lab.note("the agent's power is cut half-way through its install");
+    agent.power_on()
 }
 
 fn only_an_order_erases(

@@ -1,6 +1,5 @@
 //! What nodeseed costs once a cluster stands: idle, after a reboot, and as the keeper of 5,000 Nodes.
 
-use nodeseed_lab::Kubectl;
 use crate::report::{Row, Samples};
 use crate::sight::api_of;
 use crate::simulated::Pool;
@@ -9,6 +8,7 @@ use crate::{block_on, megabytes};
 use anyhow::{Context, Result, ensure};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use nodeseed::kube::nodes;
+use nodeseed_lab::Kubectl;
 use nodeseed_lab::{Cluster, Distribution, Lab, Node, eventually, minutes};
 use serde_json::json;
 use std::thread::sleep;

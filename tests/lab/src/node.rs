@@ -70,8 +70,9 @@ impl Node {
         let target = format!("{verb}.target");
         self.command(&["systemctl", "--no-block", "start", "--job-mode=replace-irreversibly", &target])?
             .outcome()?;
+        // From outside: at its end systemd stops every process, and an nsenter would then wait for ever.
         eventually(&format!("the {verb} of {}", self.name()), minutes(6), || {
-            ensure!(self.exec(&["true"]).is_err(), "it still runs");
+            ensure!(self.has_ended(), "it still runs");
             Ok(())
         })?;
         self.power_cut()

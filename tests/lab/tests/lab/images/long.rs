@@ -33,8 +33,7 @@ const KEYS: &str = "nsk1-[a-z]+-[0-9a-f]{32}";
 fn settings(server: &Guest, agent: &Guest, stranger: &Guest) -> Result<String> {
     let racked = |network: u8| {
         let ipam = json!({"type": "host-local", "subnet": format!("10.244.{network}.0/24")});
-        let network =
-            json!({"cniVersion": "0.4.0", "name": "lab", "plugins": [{"type": "bridge", "isDefaultGateway": true, "ipam": ipam}]});
+        let network = json!({"cniVersion": "0.4.0", "name": "lab", "plugins": [{"type": "bridge", "isDefaultGateway": true, "ipam": ipam}]});
         json!({
             "disk": "/dev/vda",
             "files": [{"path": "/etc/cni/net.d/10-lab.conflist", "content": network.to_string()}],
@@ -60,7 +59,8 @@ fn settings(server: &Guest, agent: &Guest, stranger: &Guest) -> Result<String> {
 fn lighten(pool: &mut Value) {
     let folder = "/etc/kubernetes/patches";
     for name in ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"] {
-        let mut container = json!({"name": name, "livenessProbe": null, "readinessProbe": null, "startupProbe": null});
+        let mut container =
+            json!({"name": name, "livenessProbe": null, "readinessProbe": null, "startupProbe": null});
         if !["etcd", "kube-apiserver"].contains(&name) {
             container["command"] = json!(["sh", "-c", "trap exit TERM; sleep 999999 & wait"]);
         }

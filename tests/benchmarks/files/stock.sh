@@ -2,7 +2,7 @@
 # Installs what kubeadm needs, in the order of containerd's and Kubernetes' own guides.
 : "${mirror:?}" "${version:?}"
 fetch() { curl -fsS --output "$2" "$mirror/$1"; }
-cd /root
+cd /root || exit
 
 fetch containerd/v2.3.4/containerd-static-2.3.4-linux-amd64.tar.gz containerd.tar.gz
 tar -C /usr -xzf containerd.tar.gz

@@ -31,6 +31,9 @@ const HEAD_BYTES: usize = BLOCK + MANIFEST_BYTES + BLOCK;
 /// `about.json` comes first, and even with the largest spec ends within these.
 const ABOUT_BYTES: usize = 6 << 20;
 
+/// The lowest level that leaves encrypted Secrets as they are. Level 1 makes them larger, and slow to unpack.
+const COMPRESSION: Compression = Compression::new(2);
+
 pub struct Contents {
     pub about: About,
     pub keys: Keys,
@@ -92,7 +95,7 @@ pub fn pack(key: &RoleKey, mut manifest: Manifest, contents: Contents, mut out: 
     let recipient = identity(key).to_public();
     let encryptor = age::Encryptor::with_recipients([&recipient as &dyn age::Recipient].into_iter())?;
     let encrypted = encryptor.wrap_output(Hashing(out, Sha256::new()))?;
-    let mut archive = tar::Builder::new(GzEncoder::new(encrypted, Compression::fast()));
+    let mut archive = tar::Builder::new(GzEncoder::new(encrypted, COMPRESSION));
     let keys = contents.keys.into_iter().map(|(name, text)| (format!("{KEYS}{name}"), text));
     for (name, text) in [(ABOUT.to_owned(), json!(contents.about).to_string())].into_iter().chain(keys) {
         archive.append(&header(&name, text.len() as u64)?, text.as_bytes())?;

@@ -8,47 +8,48 @@ use crate::net::poll;
 use anyhow::Result;
 use nodeseed_core::model::step::{Command, Step};
 use nodeseed_core::spec::CONTAINERD_SOCKET;
-use std::time::Duration;
 use tokio::net::UnixStream;
 
 pub(super) async fn install(host: &Host, node: &LocalNode, installed: &Installed) -> Result<()> {
     // A version that is remembered from an earlier boot comes without these.
     let installed = Installed { files: containerd::present_files(host)?, ..installed.clone() };
     let (mut steps, imports) = (Kubeadm.install_steps(node, &installed)?, install::import_steps(host, node));
-    // A hook may use kubectl, or bring the images.
-    let is_plain = node.pool.hooks.pre_join.is_empty() && !host.exists(KUBELET_CONF);
-    if is_plain && !node.is_server() {
+    // A hook may use kubectl.
+    if node.pool.hooks.pre_join.is_empty() && !host.exists(KUBELET_CONF) && !node.is_server() {
         // It is a quarter of the downloads, and an agent joins without it.
         let later = install::missing_kubectl(host, node);
         steps.retain(|step| Some(step) != later.as_ref());
     }
+    host.apply(&steps).await?;
     if !install::uses_containerd(node) {
-        return host.apply(&steps).await.map(drop);
+        return Ok(());
     }
+    await_containerd(host).await?;
+    let _task = (!imports.is_empty()).then(|| host.begin("importing images".into()));
+    host.apply(&imports).await.map(drop)
+}
 
-    // One that the image has might answer with its earlier configuration.
-    let pulls = is_plain && imports.is_empty() && host.which("containerd").is_none();
+async fn await_containerd(host: &Host) -> Result<()> {
+    let socket = CONTAINERD_SOCKET.trim_start_matches("unix://");
+    poll("containerd", PATIENCE, async || Ok(UnixStream::connect(host.locate(socket)?).await?))
+        .await
+        .map(drop)
+}
+
+/// A join leaves the network idle, and needs no image of these until it has ended.
+pub(super) async fn pull_during(
+    host: &Host,
+    node: &LocalNode,
+    join: impl Future<Output = Result<()>>,
+) -> Result<()> {
     let pulling = async {
-        if pulls && await_containerd(host, 30 * PATIENCE).await.is_ok() {
+        if install::uses_containerd(node) {
             // The kubelet tries again, and a pod that cannot start is then reported.
             let _ = pull_for_every_node(host, node).await;
         }
         Ok(())
     };
-    let installing = async {
-        host.apply(&steps).await?;
-        await_containerd(host, PATIENCE).await
-    };
-    tokio::try_join!(installing, pulling)?;
-    let _task = (!imports.is_empty()).then(|| host.begin("importing images".into()));
-    host.apply(&imports).await.map(drop)
-}
-
-async fn await_containerd(host: &Host, patience: Duration) -> Result<()> {
-    let socket = CONTAINERD_SOCKET.trim_start_matches("unix://");
-    poll("containerd", patience, async || Ok(UnixStream::connect(host.locate(socket)?).await?))
-        .await
-        .map(drop)
+    tokio::try_join!(join, pulling).map(drop)
 }
 
 async fn pull_for_every_node(host: &Host, node: &LocalNode) -> Result<()> {

@@ -302,7 +302,7 @@ impl Membership for Kubeadm {
     }
 
     async fn join(&self, host: &Host, node: &LocalNode, ticket: &Ticket) -> Result<()> {
-        launch::join(host, node, ticket).await
+        installing::pull_during(host, node, launch::join(host, node, ticket)).await
     }
 
     async fn withdraw(&self, host: &Host, node: &LocalNode, ticket: &Ticket) -> Result<bool> {

@@ -87,6 +87,7 @@ fn a_bare_rack_installs_itself_from_one_script() -> Result<()> {
         build(&cluster, &supply, &lab.dir().join("image"))?;
         let mut render = cluster.command("render", &["--format=ipxe", "--url", &url])?;
         render.arg("--merge").arg(web.join("boot.ipxe")).arg("--out").arg(&web).run()?;
+        assert!(fs::read_to_string(web.join("boot.ipxe"))?.contains(" panic=30"));
         let _web =
             lab.spawn("web", lab.command("python3").args(["-m", "http.server", "8080"]).current_dir(&web))?;
         let search = format!("tcpdump -i lab -B 262144 -U -w - | grep --line-buffered -aoE '{KEYS}'");

@@ -68,7 +68,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
 }
 
 async fn list(remote: &Remote, json: bool) -> Result<()> {
-    let waiting = remote.overview_and_listing().await?.0.waiting;
+    let waiting = remote.full_overview().await?.waiting;
     if json {
         return print(format!("{:#}\n", json!({"waiting": waiting})));
     } else if waiting.is_empty() {

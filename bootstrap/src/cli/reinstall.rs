@@ -19,7 +19,7 @@ pub(crate) struct Args {
 
 pub(crate) async fn run(args: Args) -> Result<()> {
     let remote = Remote::new(args.dir.load()?)?;
-    let overview = remote.overview_and_listing().await?.0;
+    let overview = remote.full_overview().await?;
     let ask = |name: &str| {
         if args.yes {
             Ok(())

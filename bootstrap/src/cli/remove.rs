@@ -49,14 +49,14 @@ fn chosen<'a>(all: &'a Nodes, roster: &Roster, names: &[String]) -> Result<Vec<&
                 "the cluster has no node named {name:?}; `nodeseed status` lists them. Nothing was changed"
             ))
         };
-        all.get(&name.to_lowercase()).ok_or_else(unknown)
+        all.get(&name.to_lowercase()).map(AsRef::as_ref).ok_or_else(unknown)
     };
     let chosen = names.iter().map(find).collect::<Result<Vec<_>, _>>()?;
     ensure!(
         all.values().any(|node| (roster.is_server(&node.name)
             || !roster.nodes.contains_key(&node.name) && node.labels.is_server)
             && node.is_live()
-            && !chosen.contains(&node)),
+            && !chosen.contains(&&**node)),
         BadInput("no running server would be left; add another first. Nothing was changed".into())
     );
     Ok(chosen)

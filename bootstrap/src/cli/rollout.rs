@@ -189,7 +189,7 @@ mod tests {
         state.roster.nodes.get_mut("next").unwrap().turn =
             Some(Turn { is_granted: true, changes: true, ..Turn::default() });
         state.orders.serials.insert("agent".into(), 1);
-        let nodes = state.roster.nodes.keys().map(|name| (name.clone(), Node::default())).collect();
+        let nodes = state.roster.nodes.keys().map(|name| (name.clone(), Node::default().into())).collect();
         assert_eq!(progress(&before, &state, &nodes, |_| false), [("quick", "done"), ("next", "changing")]);
     }
 }

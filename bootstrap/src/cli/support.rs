@@ -34,7 +34,7 @@ pub(crate) struct Args {
 
 pub(crate) async fn run(args: Args) -> Result<()> {
     let remote = Remote::new(args.dir.load()?)?;
-    let overview = remote.overview_and_listing().await?.0;
+    let overview = remote.full_overview().await?;
     let mut archive = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::default()));
     let mut add = |path: &str, text: &str| {
         let mut header = tar::Header::new_gnu();

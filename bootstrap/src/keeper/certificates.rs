@@ -5,7 +5,7 @@ use super::context::LONGEST_WATCH;
 use super::term::Term;
 use super::{events, name_owners};
 use crate::kube::kubelet_key;
-use crate::kube::{Api, nodes, serving, tokens, with_field};
+use crate::kube::{Api, nodes, serving, signing_requests, tokens, with_field};
 use anyhow::Result;
 use k8s_openapi::api::certificates::v1::{CertificateSigningRequest, CertificateSigningRequestSpec};
 use nodeseed_core::model::roster::Roster;
@@ -17,7 +17,8 @@ use tokio::time::Instant;
 
 /// Waits for the next request if there is none.
 pub(super) async fn answer_requests(term: &Term<'_>, reservations: &RefCell<Reservations>) -> Result<()> {
-    let (api, which) = (term.api, serving::unseen(with_field("spec.signerName", kubelet_key::SIGNER)));
+    let (api, which) =
+        (term.api, signing_requests::unseen(with_field("spec.signerName", kubelet_key::SIGNER)));
     let requests = api.all::<CertificateSigningRequest>();
     let list = requests.list(&which).await?;
     if list.items.is_empty() {
@@ -26,8 +27,8 @@ pub(super) async fn answer_requests(term: &Term<'_>, reservations: &RefCell<Rese
     let roster = &term.state().await?.roster;
     batch::for_each(&list, async |request| {
         let is_ours = request.spec.groups.iter().flatten().any(|group| group == tokens::JOINERS);
-        if !is_ours || !serving::is_unanswered(request) {
-            return serving::pass_over(api, request).await;
+        if !is_ours || !signing_requests::is_unanswered(request) {
+            return signing_requests::pass_over(api, request).await;
         }
         let name = node_named(&request.spec.request.0);
         let verdict = judge(api, roster, &request.spec, name.clone(), reservations).await?;
@@ -49,7 +50,7 @@ pub(super) async fn tell(
         Ok(message) => ("approved", Reason::CertificateApproved, message),
         Err(cause) => ("denied", Reason::CertificateDenied, cause),
     };
-    serving::answer(api, request, verdict.is_ok(), message).await?;
+    signing_requests::answer(api, request, verdict.is_ok(), message).await?;
     events::tell(api, node, None, reason, &format!("{word} {what}: {message}")).await;
     Ok(())
 }

@@ -6,6 +6,7 @@ use crate::kube::{Api, metadata};
 use anyhow::Result;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ConfigMap;
+use nodeseed_core::model::roster::Roster;
 use nodeseed_core::rules::names::{Owner, next_owner};
 use nodeseed_protocol::sha256_hex;
 use std::collections::BTreeSet;
@@ -47,12 +48,8 @@ pub(super) struct AgentNames {
 
 impl AgentNames {
     pub(super) async fn note(&mut self, term: &Term<'_>, node: &LocalNode) -> Result<()> {
-        let roster = &term.state().await?.roster;
-        let settled =
-            roster.nodes.iter().filter(|(_, entry)| entry.report.is_some()).map(|(name, _)| name.clone());
-        let all = settled.chain(distro::of(&node.spec).names_given(term.api).await?);
-        let earlier =
-            std::mem::replace(&mut self.suspected, all.filter(|name| !roster.is_server(name)).collect());
+        let given = distro::of(&node.spec).names_given(term.api).await?;
+        let earlier = std::mem::replace(&mut self.suspected, agents(&term.state().await?.roster, given));
         self.noted.retain(|name| self.suspected.contains(name));
         for name in &(&earlier & &self.suspected) - &self.noted {
             if take(term.api, &name, false).await? {
@@ -61,4 +58,10 @@ impl AgentNames {
         }
         Ok(())
     }
+}
+
+fn agents(roster: &Roster, given: impl IntoIterator<Item = String>) -> BTreeSet<String> {
+    let settled =
+        roster.nodes.iter().filter(|(_, entry)| entry.report.is_some()).map(|(name, _)| name.clone());
+    settled.chain(given).filter(|name| !roster.is_server(name)).collect()
 }

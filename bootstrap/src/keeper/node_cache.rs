@@ -36,10 +36,11 @@ async fn list_and_watch(term: &Term<'_>, cache: &NodeCache) -> Result<()> {
 
 /// Whether anything that matters has changed.
 fn note(all: &mut Nodes, node: Node, is_deleted: bool) -> bool {
-    let earlier = all
-        .remove(&node.name)
-        .map(|earlier| Node { resource_version: node.resource_version.clone(), ..earlier });
+    let earlier = all.remove(&node.name).map(|earlier| Node {
+        resource_version: node.resource_version.clone(),
+        ..Rc::unwrap_or_clone(earlier)
+    });
     let has_changed = is_deleted || earlier.as_ref() != Some(&node);
-    all.extend((!is_deleted).then(|| (node.name.clone(), node)));
+    all.extend((!is_deleted).then(|| (node.name.clone(), node.into())));
     has_changed
 }

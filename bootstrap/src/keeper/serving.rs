@@ -4,7 +4,7 @@ use super::batch;
 use super::certificates::tell;
 use super::context::LONGEST_WATCH;
 use crate::distro::{self, LocalNode};
-use crate::kube::{Api, serving};
+use crate::kube::{Api, serving, signing_requests};
 use anyhow::Result;
 use k8s_openapi::api::certificates::v1::CertificateSigningRequest;
 use nodeseed_core::model::node::Nodes;
@@ -31,7 +31,7 @@ pub(super) async fn answer_requests(
         return std::future::pending().await;
     }
     let requests = api.all::<CertificateSigningRequest>();
-    let which = serving::unseen(serving::all());
+    let which = signing_requests::unseen(serving::all());
     let list = requests.list(&which).await?;
     if list.items.is_empty() {
         return requests.await_change(&which, &list.metadata, LONGEST_WATCH).await;
@@ -48,8 +48,9 @@ pub(super) async fn answer_requests(
     };
     batch::for_each(&list, async |request| {
         // What no node asks for itself is left to whoever else approves requests.
-        let asked = if serving::is_unanswered(request) { serving::read(api, request).await? } else { None };
-        let Some(asked) = asked else { return serving::pass_over(api, request).await };
+        let asked =
+            if signing_requests::is_unanswered(request) { serving::read(api, request).await? } else { None };
+        let Some(asked) = asked else { return signing_requests::pass_over(api, request).await };
         let verdict = judge(&asked, &cluster).map(|()| "its names and addresses are its own".into());
         tell(api, request, &asked.node, "a serving certificate", verdict).await
     })

@@ -13,6 +13,7 @@ pub(crate) mod parts;
 pub(crate) mod pods;
 pub mod secrets;
 pub(crate) mod serving;
+pub(crate) mod signing_requests;
 #[cfg(test)]
 pub(crate) mod tests;
 pub(crate) mod tokens;

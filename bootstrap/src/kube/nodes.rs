@@ -118,7 +118,7 @@ pub(crate) async fn list(api: &Api, read: impl Fn(&core::Node) -> Node) -> Resul
     let (mut nodes, mut which) = (Nodes::new(), ListParams::default().limit(50));
     loop {
         let page = of(api).list(&which).await?;
-        nodes.extend(page.iter().map(|node| (node.name_any(), read(node))));
+        nodes.extend(page.iter().map(|node| (node.name_any(), read(node).into())));
         which.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
         if which.continue_token.is_none() {
             return Ok((nodes, page.metadata.resource_version.unwrap_or_default()));

@@ -1,12 +1,11 @@
 //! Kubelets' requests for their serving certificates.
 
+use super::signing_requests::{answer, is_unanswered};
 use super::{Api, nodes, with_field};
 use anyhow::Result;
-use k8s_openapi::api::certificates::v1::{CertificateSigningRequest, CertificateSigningRequestCondition};
-use kube::ResourceExt;
+use k8s_openapi::api::certificates::v1::CertificateSigningRequest;
 use kube::api::ListParams;
 use nodeseed_core::rules::serving::Request;
-use serde_json::json;
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 use x509_parser::certification_request::X509CertificationRequest;
@@ -14,25 +13,8 @@ use x509_parser::extensions::{GeneralName, ParsedExtension};
 use x509_parser::pem::parse_x509_pem;
 use x509_parser::prelude::FromDer;
 
-/// Keeps what has been answered, which stays for an hour, out of every later list.
-const SEEN: &str = "nodeseed/seen";
-
-/// The next of these that have been neither answered nor passed over.
-pub(crate) fn unseen(which: ListParams) -> ListParams {
-    which.labels(&format!("!{SEEN}")).limit(50)
-}
-
-pub(crate) async fn pass_over(api: &Api, request: &CertificateSigningRequest) -> Result<()> {
-    let patch = json!({"metadata": {"labels": {SEEN: "true"}}});
-    api.all::<CertificateSigningRequest>().patch(&request.name_any(), &patch).await.map(drop)
-}
-
 pub(crate) fn all() -> ListParams {
     with_field("spec.signerName", "kubernetes.io/kubelet-serving")
-}
-
-pub(crate) fn is_unanswered(request: &CertificateSigningRequest) -> bool {
-    request.status.as_ref().is_none_or(|status| status.conditions.is_none())
 }
 
 /// The node that a request is for, and its other names. The signer checks the organisation and the usages.
@@ -88,28 +70,6 @@ pub(crate) async fn read(api: &Api, request: &CertificateSigningRequest) -> Resu
     let listed = nodes::addresses(&own)
         .map(|it| it.address.parse::<IpAddr>().map_or(it.address.to_lowercase(), |it| it.to_string()));
     Ok(Some(Request { node, names, listed: listed.collect() }))
-}
-
-/// Fails if somebody else has answered meanwhile.
-pub(crate) async fn answer(
-    api: &Api,
-    request: &CertificateSigningRequest,
-    is_approved: bool,
-    message: &str,
-) -> Result<()> {
-    let condition = CertificateSigningRequestCondition {
-        type_: if is_approved { "Approved" } else { "Denied" }.into(),
-        status: "True".into(),
-        reason: Some("NodeseedKeeper".into()),
-        message: Some(message.into()),
-        ..Default::default()
-    };
-    let metadata = json!({"resourceVersion": request.resource_version(), "labels": {SEEN: "true"}});
-    let patch = json!({"metadata": metadata, "status": {"conditions": [condition]}});
-    api.all::<CertificateSigningRequest>()
-        .patch_subresource(&request.name_any(), "approval", &patch)
-        .await
-        .map(drop)
 }
 
 /// For a server, which holds the authority's key anyway.

@@ -77,7 +77,7 @@ impl Admin {
             let answer = edit(&mut state.roster, &nodes);
             let is_changed =
                 |node: &&Node| state.roster.nodes.get(&node.name) != before.roster.nodes.get(&node.name);
-            for node in Vec::from_iter(nodes.values().filter(is_changed)) {
+            for node in Vec::from_iter(nodes.values().map(AsRef::as_ref).filter(is_changed)) {
                 state.roster.budget = Some(node.name.clone());
                 let Some(update) = orders::update(&mut state, node) else { continue };
                 let is_written =

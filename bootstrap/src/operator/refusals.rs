@@ -211,7 +211,10 @@ mod tests {
             let labels =
                 Labels { is_server: *pool == "server", pool: Some((*pool).into()), ..Labels::default() };
             let name = format!("n{number}");
-            (name.clone(), node::Node { name, version: version.parse().ok(), labels, ..Default::default() })
+            (
+                name.clone(),
+                node::Node { name, version: version.parse().ok(), labels, ..Default::default() }.into(),
+            )
         };
         pools_and_versions.iter().enumerate().map(node).collect()
     }

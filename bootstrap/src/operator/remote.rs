@@ -230,6 +230,11 @@ impl Remote {
         }
     }
 
+    /// With the machines that wait to be admitted.
+    pub(crate) async fn full_overview(&self) -> Result<Overview> {
+        Ok(self.overview_and_listing().await?.0)
+    }
+
     pub(crate) async fn overview_and_listing(&self) -> Result<(Overview, Listing)> {
         self.overview_with(self.listing().await?).await
     }

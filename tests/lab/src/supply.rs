@@ -9,8 +9,6 @@ use anyhow::Result;
 use crate::{Background, HOST, KUBERNETES_VERSION, Lab, Machine, Run, eventually, minutes};
 
 pub const REGISTRY_PORT: u16 = 5000;
-const PUSH: &str = "for image in $(ctr -n k8s.io images list -q | grep ^registry.k8s.io/); do
-    ctr -n k8s.io images push --plain-http 10.77.0.1:5000/${image#*/} $image; done";
 
 /// On the lab's host, with the images of registry.k8s.io. A node is added to fill it, and is left off.
 pub fn start_registry(lab: &Lab) -> Result<Background> {
@@ -26,7 +24,10 @@ pub fn start_registry(lab: &Lab) -> Result<Background> {
         TcpStream::connect((HOST, REGISTRY_PORT))?;
         pusher.sh("ctr version")
     })?;
-    pusher.sh(PUSH)?;
+    pusher.sh(&format!(
+        "for image in $(ctr -n k8s.io images list -q | grep ^registry.k8s.io/); do
+            ctr -n k8s.io images push --plain-http {HOST}:{REGISTRY_PORT}/${{image#*/}} $image; done"
+    ))?;
     pusher.power_cut()?;
     Ok(registry)
 }

@@ -56,11 +56,11 @@ impl World {
     }
 
     pub fn patch(&mut self, name: &str, change: impl FnOnce(&mut Node)) {
-        let Some(mut node) = self.api.nodes().get(name).cloned() else { return };
+        let Some(mut node) = self.api.nodes().get(name).map(|node| Node::clone(node)) else { return };
         change(&mut node);
-        if self.api.nodes().get(name) != Some(&node) {
+        if *self.api.nodes()[name] != node {
             node.resource_version = Some(self.new_number().to_string());
-            self.change_nodes(|nodes| drop(nodes.insert(name.into(), node)));
+            self.change_nodes(|nodes| drop(nodes.insert(name.into(), node.into())));
         }
     }
 
@@ -97,12 +97,12 @@ impl World {
 
     /// A member's look at its own Node, which may be out of date.
     pub fn read_node(&mut self, name: &str) -> Option<Node> {
-        let current = self.api.nodes().get(name)?.clone();
+        let current = Node::clone(self.api.nodes().get(name)?);
         let age = if self.strikes(Fault::StaleRead) { self.rng.u64(..30) } else { return Some(current) };
         let earlier = self.api.history.iter().rfind(|(time, _)| time + age <= self.now);
         Some(
             earlier
-                .and_then(|(_, nodes)| nodes.get(name))
+                .and_then(|(_, nodes)| nodes.get(name).map(Rc::as_ref))
                 .filter(|node| node.uid == current.uid)
                 .cloned()
                 .unwrap_or(current),
@@ -168,6 +168,6 @@ impl World {
             ..Node::default()
         };
         self.note_of(index, "registers");
-        self.change_nodes(|nodes| drop(nodes.insert(node.name.clone(), node)));
+        self.change_nodes(|nodes| drop(nodes.insert(node.name.clone(), node.into())));
     }
 }

@@ -38,7 +38,7 @@ impl World {
         }
         let own =
             Machine { address: Some(machine.address), cards: [machine.name.into()].into(), board: None };
-        let holder = self.api.nodes().get(machine.name);
+        let holder = self.api.nodes().get(machine.name).map(AsRef::as_ref);
         match for_joiner(holder, &own, &machine.id, machine.is_server()) {
             Joining::Proceed => self.become_member(index, identity),
             Joining::Claim

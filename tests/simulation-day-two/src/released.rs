@@ -73,10 +73,9 @@ impl World {
                 || progress.failure.is_some()
                 || (node.labels.is_server && (progress.leaving.is_some() || !node.is_live()))
         };
-        let is_clear =
-            !nodes.values().any(is_busy) && self.etcd_members().iter().all(|member| member.reachable);
-        let next =
-            nodes.values().filter(|_| is_clear).filter(is_due).min_by_key(|node| !node.labels.is_server);
+        let all = || nodes.values().map(AsRef::as_ref);
+        let is_clear = !all().any(is_busy) && self.etcd_members().iter().all(|member| member.reachable);
+        let next = all().filter(|_| is_clear).filter(is_due).min_by_key(|node| !node.labels.is_server);
         state.stale |= state.earlier.take_if(|_| !servers_differ).is_some();
         if state.stale || !self.api.has_clear {
             state.stale = false;

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
+use std::rc::Rc;
 
 /// What tells one machine from another, also after it has been re-imaged.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -60,7 +61,8 @@ pub struct ProgressLabels {
     pub refusal: Option<String>,
 }
 
-pub type Nodes = BTreeMap<String, Node>;
+/// A copy shares them with the original, since a keeper holds several copies of thousands.
+pub type Nodes = BTreeMap<String, Rc<Node>>;
 
 impl Node {
     pub fn is_live(&self) -> bool {

@@ -136,7 +136,7 @@ impl Entry {
 
     /// Its Node, and not another of the same name.
     pub fn node<'a>(&self, name: &str, nodes: &'a Nodes) -> Option<&'a Node> {
-        nodes.get(name).filter(|node| node.uid == self.uid)
+        nodes.get(name).map(|node| &**node).filter(|node| node.uid == self.uid)
     }
 
     pub fn is_live(&self, name: &str, nodes: &Nodes) -> bool {

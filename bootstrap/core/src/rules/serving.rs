@@ -74,7 +74,7 @@ mod tests {
         let node = |name: &str, last: u8, is_silent: bool| {
             let machine = Machine { address: Some([10, 0, 0, last].into()), ..Machine::default() };
             let silent_since = is_silent.then_some(jiff::Timestamp::MIN);
-            (name.to_owned(), Node { name: name.into(), machine, silent_since, ..Node::default() })
+            (name.to_owned(), Node { name: name.into(), machine, silent_since, ..Node::default() }.into())
         };
         let set = |words: &str| BTreeSet::from_iter(words.split(' ').map(String::from));
         let cluster = Cluster {

@@ -59,7 +59,7 @@ fn decide<'a>(roster: &Roster, nodes: &'a Nodes, spec: &Spec, now: Timestamp) ->
     let silent =
         nodes.values().filter_map(|node| Some((node, node.silent_since?, roster.nodes.get(&node.name)?)));
     let overdue = silent.filter(|(node, _, entry)| is_overdue(node, entry, spec, now));
-    overdue.map(|(node, since, _)| (node, fate(since))).collect()
+    overdue.map(|(node, since, _)| (&**node, fate(since))).collect()
 }
 
 /// A server with an etcd member never is: only a replacement or the operator removes that.
@@ -130,7 +130,10 @@ mod tests {
         ] {
             let silences = silent_for.iter().map(|&seconds| Some(now - SignedDuration::from_secs(seconds)));
             let node = |(silent_since, number): (_, u8)| {
-                (number.to_string(), Node { name: number.to_string(), silent_since, ..Node::default() })
+                (
+                    number.to_string(),
+                    Node { name: number.to_string(), silent_since, ..Node::default() }.into(),
+                )
             };
             let nodes: Nodes = silences.chain(vec![None; live]).zip(0..).map(node).collect();
             let roster = Roster {

@@ -10,6 +10,7 @@ use crate::model::roster::Entry;
 use jiff::Timestamp;
 use serde_json::json;
 use std::collections::BTreeMap;
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 pub(super) struct Cluster {
@@ -58,7 +59,7 @@ impl Cluster {
         let mut cluster = Self {
             state: ClusterState { spec, ..ClusterState::default() },
             nodes: ["s1", "s2", "s3", "a1", "a2", "a3", "a4", "a5"]
-                .map(|name| (name.into(), node(name)))
+                .map(|name| (name.into(), node(name).into()))
                 .into(),
             members: [1, 2, 3].map(member).into(),
             pods: BTreeMap::new(),
@@ -73,7 +74,7 @@ impl Cluster {
     }
 
     pub(super) fn node(&mut self, name: &str) -> &mut Node {
-        self.nodes.get_mut(name).unwrap()
+        Rc::make_mut(self.nodes.get_mut(name).unwrap())
     }
 
     pub(super) fn report(&mut self, name: &str) -> &mut Report {
@@ -160,7 +161,7 @@ impl Cluster {
             self.done.push(action.clone());
             match action {
                 Action::Update(target, update) => {
-                    let Some(node) = self.nodes.get_mut(&target.name) else { continue };
+                    let Some(node) = self.nodes.get_mut(&target.name).map(Rc::make_mut) else { continue };
                     node.labels.is_server &= !update.drops_server_label;
                     (node.order, node.labels.progress, node.is_unschedulable) =
                         (update.order, update.labels, update.is_unschedulable);

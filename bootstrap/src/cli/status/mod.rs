@@ -50,7 +50,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     if args.watch {
         return args.timeout.limit(follow(&args, &remote), || "the watch has ended".into()).await;
     }
-    let mut overview = remote.overview_and_listing().await?.0;
+    let mut overview = remote.full_overview().await?;
     if let Some(name) = &args.node {
         let nodes = overview.named(name)?;
         return print(match args.json {

@@ -38,8 +38,8 @@ pub(crate) async fn watch(
         let mut retry = Retry::new();
         loop {
             let asked = Instant::now();
-            let mut overview = match remote.overview_and_listing().await {
-                Ok((overview, _)) => overview,
+            let mut overview = match remote.full_overview().await {
+                Ok(overview) => overview,
                 Err(error) => {
                     await_seed(screen, Problem::of(&error), &mut retry).await?;
                     continue;

@@ -91,10 +91,9 @@ async fn label(machine: &LocalMachine, node: &LocalNode, serial: u64) -> Result<
     if node.is_server() || restricted.is_empty() {
         return Ok(());
     }
-    poll("the keeper to label this node", PATIENCE, async || {
-        nodes::await_labels(&api, &node.name, &restricted).await
-    })
-    .await
+    let awaited =
+        format!("the keeper to label this node with {}", comma_separated(&Vec::from_iter(restricted.keys())));
+    poll(&awaited, PATIENCE, async || nodes::await_labels(&api, &node.name, &restricted).await).await
 }
 
 pub(crate) async fn write_kubeconfigs(machine: &LocalMachine) -> Result<()> {

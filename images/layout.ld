@@ -4,7 +4,7 @@ SECTIONS { /DISCARD/ : { *.rcgu.o(.eh_frame) } } INSERT BEFORE .eh_frame_hdr;
 /* The kernel maps a program in large pieces, so the code that no agent runs is kept together, and out of its memory. */
 SECTIONS {
   .text.not_for_agents : {
-    *libsqlite3_sys*(.text .text.*)
+    *sqlite3.o(.text .text.*)
     *(.text.*nodeseed?addons* .text.*nodeseed?backup* .text.*nodeseed?datastore*
       .text.*nodeseed?import* .text.*nodeseed?operator*
       .text.*aho_corasick* .text.*crypto_bigint* .text.*crypto_primes* .text.*minijinja* .text.*mysql_*

@@ -323,7 +323,7 @@ impl SeedClient {
             if body.len() + chunk.len() > limit {
                 return Err(strange());
             }
-            body.extend(chunk);
+            body.extend_from_slice(&chunk);
         }
         if status.is_success() {
             serde_json::from_slice(&body).map_err(|_| strange())

@@ -186,7 +186,7 @@ impl<'a> Checker<'a> {
     pub fn feed(&mut self, bytes: &[u8]) -> Result<()> {
         let start = self.position;
         self.position += bytes.len() as u64;
-        self.beginning.extend(&bytes[..bytes.len().min(ABOUT_BYTES - self.beginning.len())]);
+        self.beginning.extend_from_slice(&bytes[..bytes.len().min(ABOUT_BYTES - self.beginning.len())]);
         if self.manifest.is_none() && self.beginning.len() >= HEAD_BYTES {
             self.manifest = Some(read_head(&self.beginning[..HEAD_BYTES], self.key)?);
         }

@@ -20,6 +20,11 @@ pub(crate) const INTERVAL: Duration = Duration::from_secs(10);
 pub(crate) const BUSY_INTERVAL: Duration = Duration::from_millis(500);
 pub(crate) const LONGEST_WATCH: Duration = Duration::from_secs(300);
 
+/// Between rounds while nothing happens. A round takes time in proportion to the nodes.
+pub(super) fn idle_interval(nodes: usize) -> Duration {
+    INTERVAL * (1 + nodes / 2000).min(3) as u32
+}
+
 /// What a confirmed server needs to act as keeper.
 #[derive(Clone)]
 pub(crate) struct KeeperContext {

@@ -1,6 +1,6 @@
 //! The keeper's view of etcd's members. A look at a dead one takes seconds, so it is taken beside the rounds.
 
-use super::context::{BUSY_INTERVAL, INTERVAL, KeeperContext};
+use super::context::{BUSY_INTERVAL, KeeperContext, idle_interval};
 use crate::distro;
 use anyhow::Result;
 use nodeseed_core::model::etcd::EtcdView;
@@ -20,7 +20,12 @@ pub(super) struct EtcdWatch {
 
 impl EtcdWatch {
     /// Looks once, and waits until the next look is due.
-    pub(super) async fn look(&self, context: &KeeperContext, memory: &RefCell<Memory>) -> Result<()> {
+    pub(super) async fn look(
+        &self,
+        context: &KeeperContext,
+        memory: &RefCell<Memory>,
+        nodes: usize,
+    ) -> Result<()> {
         let (began, mut wanted) = (Instant::now(), self.wanted_from.subscribe());
         let mut is_outdated = async || drop(wanted.wait_for(|from| *from > Some(began)).await);
         let members = async {
@@ -40,7 +45,8 @@ impl EtcdWatch {
         });
         memory.borrow_mut().note_etcd(view.as_ref());
         self.view.send_replace(view);
-        let pause = if members?.iter().all(|member| member.reachable) { INTERVAL } else { BUSY_INTERVAL };
+        let pause =
+            if members?.iter().all(|member| member.reachable) { idle_interval(nodes) } else { BUSY_INTERVAL };
         let _ = timeout(pause, is_outdated()).await;
         Ok(())
     }

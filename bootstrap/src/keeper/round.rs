@@ -1,7 +1,7 @@
 //! One round of the keeper: it gathers, lets the rules decide, stores their decisions, and only then acts.
 
 use super::batch;
-use super::context::{BUSY_INTERVAL, INTERVAL, KeeperContext};
+use super::context::{BUSY_INTERVAL, KeeperContext, idle_interval};
 use super::drains::Drains;
 use super::etcd_watch::EtcdWatch;
 use super::events;
@@ -88,7 +88,8 @@ impl Rounds<'_> {
             // It takes the slot again. If this is lost, it finds out by itself.
             let _ = self.seed.act(Request::FreeSlot { node: holder.node_id() }).await;
         }
-        let pause = if plan.is_busy || !plan.actions.is_empty() { BUSY_INTERVAL } else { INTERVAL };
+        let pause =
+            if plan.is_busy || !plan.actions.is_empty() { BUSY_INTERVAL } else { idle_interval(nodes.len()) };
         errors.into_iter().next().map_or(Ok((version, pause)), Err)
     }
 

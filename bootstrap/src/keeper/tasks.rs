@@ -91,7 +91,10 @@ impl Tasks<'_> {
         };
         tokio::join!(
             self.repeat("follow the Nodes", async |_| node_cache::follow(term, &cache).await),
-            self.repeat("look at etcd", async |attempt| etcd.look(&attempt.context, &memory).await),
+            self.repeat("look at etcd", async |attempt| {
+                let nodes = cache.borrow().as_ref().map_or(0, |nodes| nodes.len());
+                etcd.look(&attempt.context, &memory, nodes).await
+            }),
             self.repeat("look after the nodes", async |mut attempt| {
                 let (mut nodes, mut views) = (cache.subscribe(), etcd.view.subscribe());
                 let (known, began) = (current(&mut nodes).await?, Instant::now());
@@ -137,7 +140,7 @@ impl Tasks<'_> {
                     Ok(serving::Members {
                         nodes,
                         servers: state.roster.servers().map(|(name, _)| name.clone()).collect(),
- servers_addresses: state.servers.clone(),
+                        servers_addresses: state.servers.clone(),
                     })
                 };
                 serving::answer_requests(api, &attempt.context.node, members).await
@@ -168,7 +171,7 @@ impl Tasks<'_> {
                     paused = attempt.pause(if any_waits { ADMISSIONS_INTERVAL } else { LONGEST_WATCH }) => paused,
                 }
             }),
-self.repeat("show a summary", async |mut attempt| {
+            self.repeat("show a summary", async |mut attempt| {
                 let context = attempt.context.clone();
                 let mut shown = summary::of(&context)?;
                 let keep_current = async {

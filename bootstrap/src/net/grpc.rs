@@ -76,7 +76,7 @@ impl Channel {
         let mut frames = Vec::new();
         while let Some(chunk) = timeout(stall, body.data()).await.with_context(silent)?.transpose()? {
             body.flow_control().release_capacity(chunk.len())?;
-            frames.extend(chunk);
+            frames.extend_from_slice(&chunk);
             while let Some(([_, length @ ..], rest)) = frames.split_first_chunk::<FRAME_HEAD>()
                 && let Some(message) = rest.get(..u32::from_be_bytes(*length) as usize)
             {

@@ -157,7 +157,7 @@ async fn body(mut response: Response) -> Result<Vec<u8>> {
     }
     let mut bytes = Vec::new();
     while let Some(chunk) = response.chunk().await.ok().with_context(|| format!("{url} broke off"))? {
-        bytes.extend(chunk);
+        bytes.extend_from_slice(&chunk);
         ensure!(bytes.len() <= LARGEST_DOCUMENT, "{url} is larger than {} MiB", LARGEST_DOCUMENT >> 20);
     }
     Ok(bytes)

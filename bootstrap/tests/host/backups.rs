@@ -8,6 +8,7 @@ use nodeseed_core::rules::restore::misfit;
 use nodeseed_core::spec::{DistributionName, Keep, Spec};
 use nodeseed_protocol::{Edition, RoleKey, RootKey};
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::fs::{FileExt, PermissionsExt};
@@ -80,6 +81,18 @@ fn opens_whole(file: &File) {
         (&*keys["etcd/ca.key"], &*fs::read(folder.path().join("snapshot.db")).unwrap()),
         ("the-authoritys-key", DATA)
     );
+}
+
+#[test]
+fn data_that_does_not_compress_does_not_grow() {
+    let (mut data, out) = (tempfile::tempfile().unwrap(), tempfile::tempfile().unwrap());
+    for number in 0..30_000u32 {
+        data.write_all(&Sha256::digest(number.to_le_bytes())).unwrap();
+    }
+    let length = data.metadata().unwrap().len();
+    let contents = Contents { about: About::default(), keys: Default::default(), datastore: Some(data) };
+    let stored = file::pack(&key(1), draft(5), contents, &out).unwrap().bytes;
+    assert!((length..length + length / 100).contains(&stored), "{stored} of {length}");
 }
 
 #[test]

@@ -44,6 +44,7 @@ pub struct Entry {
     /// It halts changes until `apply` takes it away.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failure: Option<String>,
+    /// Kept until the next departure, since the node may move on before `remove` has looked.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub refusal: Option<Refusal>,
     /// The keeper has cordoned it, or has tried to when its Node had this version. It undoes no other cordon.

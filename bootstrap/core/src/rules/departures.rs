@@ -299,6 +299,29 @@ mod tests {
     }
 
     #[test]
+    fn the_reason_to_stay_is_kept_for_the_operator_and_answers_no_later_request() {
+        let mut cluster = Cluster::new();
+        let told = |cluster: &Cluster| cluster.nodes["a1"].order.clone().unwrap().refusal;
+        let reason = Some("the pod shop/db-0 is held".to_owned());
+        cluster.hold_pod("a1");
+        cluster.remove("a1", "never", Some("30s"));
+        cluster.report("a1").agrees = true;
+        cluster.rounds();
+        cluster.wait(60);
+        assert_eq!(told(&cluster), reason);
+
+        let report = cluster.report("a1");
+        (report.sequence, report.agrees) = (report.sequence + 1, false);
+        cluster.rounds();
+        assert_eq!(cluster.entry("a1").refusal.clone().map(|refusal| refusal.reason), reason);
+        assert_eq!((told(&cluster), &cluster.nodes["a1"].labels.progress.refusal), (None, &None));
+
+        cluster.report("a1").leaves = Some(terms(None, false, Span::Seconds(30)));
+        cluster.rounds();
+        assert_eq!((cluster.busy(), &cluster.entry("a1").refusal), ("a1 leaving".into(), &None));
+    }
+
+    #[test]
     fn of_servers_that_all_leave_at_once_one_stays() {
         let mut cluster = Cluster::new();
         for name in ["s1", "s2", "s3"] {

@@ -165,7 +165,6 @@ fn take_signed(entry: &mut Entry, signed: &VerifiedReport) -> Option<String> {
 
 fn answer_request(entry: &mut Entry, node: &Node) {
     let sequence = entry.sequence();
-    entry.refusal.take_if(|refusal| refusal.sequence < sequence && entry.signs);
     if entry.departure.is_some() || entry.refusal.as_ref().is_some_and(|refusal| refusal.sequence >= sequence)
     {
         return;

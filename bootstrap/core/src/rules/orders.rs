@@ -45,7 +45,9 @@ pub fn update(state: &mut ClusterState, node: &Node) -> Option<NodeUpdate> {
     // A server that waits for the budget is not told: an older keeper would take it out at once.
     let is_told = drains || (entry.is_released() && node.labels.progress.leaving.is_some());
     let leaving = entry.departure.as_ref().filter(|_| is_told).map(|leaving| leaving.terms);
-    let refusal = entry.refusal.as_ref().map(|refusal| refusal.reason.clone());
+    let refusal =
+        entry.refusal.as_ref().filter(|refusal| !entry.signs || refusal.sequence >= entry.sequence());
+    let refusal = refusal.map(|refusal| refusal.reason.clone());
     let labels = ProgressLabels {
         turn: entry.turn.as_ref().map(|turn| if turn.is_granted { GRANTED } else { RESERVED }.into()),
         is_cordoned,

@@ -44,8 +44,9 @@ impl Rounds<'_> {
         let drained = Vec::from_iter(keeper::drained(&read.roster, nodes).cloned());
         drop(read);
         let pods = &self.drains.evict(term.api, &drained, &mut errors).await;
-        let mut draft = term.draft().await?;
-        let (etcd, version) = (self.etcd.view.borrow().clone(), draft.version());
+        let locked = term.lock().await?;
+        let (etcd, version) = (self.etcd.view.borrow().clone(), locked.version());
+        let mut draft = locked.into_draft();
         let note = slot.and_then(|holder| holder.open(&term.key, Purpose::Joining));
         let joiner = note.and_then(|note| serde_json::from_slice::<JoinNote>(&note).ok());
         let seen = Seen {

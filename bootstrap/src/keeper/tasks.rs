@@ -149,8 +149,8 @@ impl Tasks<'_> {
                 sleep(rights::CHECK_EVERY).await;
                 rights::grant(api, &attempt.context.node).await?;
                 // The records may be behind, and would give a revoked holder its rights back.
-                let draft = term.draft().await?;
-                super::access::bind(api, &draft.state.orders.holders).await
+                let locked = term.lock().await?;
+                super::access::bind(api, &locked.state.orders.holders).await
             }),
             self.repeat("store the Secrets under a new key", async |mut attempt| {
                 if attempt.context.opened.orders.key_rotation.as_ref().is_some_and(|it| it.awaits_rewrite()) {

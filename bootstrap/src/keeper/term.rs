@@ -30,11 +30,16 @@ pub(super) struct Term<'a> {
 }
 
 /// The state as it was read, which no other task of this keeper changes meanwhile.
-pub(super) struct Draft<'a> {
-    pub state: ClusterState,
-    read: Rc<ClusterState>,
+pub(super) struct Locked<'a> {
+    pub state: Rc<ClusterState>,
     stored: Stored,
     _writing: MutexGuard<'a, ()>,
+}
+
+/// A copy of the state to change. With thousands of nodes, making it takes milliseconds.
+pub(super) struct Draft<'a> {
+    pub state: ClusterState,
+    read: Locked<'a>,
 }
 
 impl<'a> Term<'a> {
@@ -71,14 +76,17 @@ impl<'a> Term<'a> {
     }
 
     pub(super) async fn state(&self) -> Result<Rc<ClusterState>> {
-        let _writing = self.writing.lock().await;
-        Ok(self.read().await?.0)
+        Ok(self.lock().await?.state)
+    }
+
+    pub(super) async fn lock(&self) -> Result<Locked<'_>> {
+        let writing = self.writing.lock().await;
+        let (state, stored) = self.read().await?;
+        Ok(Locked { state, stored, _writing: writing })
     }
 
     pub(super) async fn draft(&self) -> Result<Draft<'_>> {
-        let writing = self.writing.lock().await;
-        let (read, stored) = self.read().await?;
-        Ok(Draft { state: ClusterState::clone(&read), read, stored, _writing: writing })
+        Ok(self.lock().await?.into_draft())
     }
 
     async fn read(&self) -> Result<(Rc<ClusterState>, Stored)> {
@@ -104,17 +112,21 @@ impl<'a> Term<'a> {
     }
 
     /// The state as it is now stored. None when an operator or another keeper was first.
-    pub(super) async fn store(&self, mut draft: Draft<'_>) -> Result<Option<ClusterState>> {
-        draft.stored.slot.0.metadata.resource_version = draft.version().and_then(precondition);
-        let is_stored =
-            draft.state == *draft.read || draft.stored.write(self.api, &self.key, &mut draft.state).await?;
-        Ok(is_stored.then_some(draft.state))
+    pub(super) async fn store(&self, draft: Draft<'_>) -> Result<Option<ClusterState>> {
+        let Draft { mut state, mut read } = draft;
+        read.stored.slot.0.metadata.resource_version = read.version().and_then(precondition);
+        let is_stored = state == *read.state || read.stored.write(self.api, &self.key, &mut state).await?;
+        Ok(is_stored.then_some(state))
     }
 }
 
-impl Draft<'_> {
+impl<'a> Locked<'a> {
     pub(super) fn version(&self) -> Option<String> {
         self.stored.slot.0.metadata.resource_version.clone()
+    }
+
+    pub(super) fn into_draft(self) -> Draft<'a> {
+        Draft { state: ClusterState::clone(&self.state), read: self }
     }
 }
 

@@ -68,8 +68,8 @@ pub(super) async fn refresh(
         .and_then(|view| OpenedRecords::open(&view.records, key).ok()?)
         .filter(|offered| offered.edition.era == own.edition.era && offered.cluster() == own.cluster())
         .map(|offered| offered.edition);
-    let mut draft = term.draft().await?;
-    let (found, state) = (draft.version(), &mut draft.state);
+    let locked = term.lock().await?;
+    let (found, state) = (locked.version(), &locked.state);
     // Until the first round there may be no roster.
     if state.roster.nodes.is_empty() || state.roster.is_inherited {
         return Ok(found);
@@ -82,13 +82,14 @@ pub(super) async fn refresh(
         match if is_fresh { intact_records(context, term.api, state).await? } else { None } {
             Some(records) => {
                 let edition = state.edition;
-                drop(draft);
+                drop(locked);
                 (edition, records)
             }
             None => {
                 let latest = known.max(state.edition);
                 let edition = Edition { revision: latest.revision + 1, ..latest };
-                (state.edition, state.servers) = (edition, servers);
+                let mut draft = locked.into_draft();
+                (draft.state.edition, draft.state.servers) = (edition, servers);
                 (edition, issue(context, term, draft).await?)
             }
         };

@@ -1,4 +1,5 @@
 //! The sources that need a kernel of the node's own: fw_cfg and drives, in a QEMU guest with no network.
+//! It has no source of randomness either, which nodeseed must not wait for.
 
 use std::fs;
 use std::process::Command;

@@ -2,8 +2,8 @@
 
 use super::clauses::Clause;
 use super::etcd::can_spare;
-use super::released;
 use super::round::{Action, Event, NodeVersion, Reason, Round, Timer};
+use super::{orders, released};
 use crate::model::cluster_state::ClusterState;
 use crate::model::node::Remaining;
 use crate::model::reports::Terms;
@@ -46,6 +46,8 @@ pub(super) fn advance(state: &mut ClusterState, round: &mut Round) {
 
 fn carry_out(state: &mut ClusterState, name: &str, decision: Decision, round: &mut Round) {
     let Some(entry) = state.roster.nodes.get_mut(name) else { return };
+    let is_unanswerable =
+        entry.node(name, round.seen.nodes).is_some_and(|node| orders::is_withheld(node, round.seen));
     let Some(leaving) = &mut entry.departure else { return };
     // A server watches its Node, but an idle agent must be told to look at it.
     let has_asked = entry.report.as_ref().is_some_and(|report| report.agrees);
@@ -53,6 +55,8 @@ fn carry_out(state: &mut ClusterState, name: &str, decision: Decision, round: &m
     let woken = Vec::from_iter(entry.id.clone().filter(|_| must_wake));
     match decision {
         Decision::Wait(hold) => leaving.hold = hold,
+        // It would never hear of a refusal, and etcd has let it go already.
+        Decision::Refuse(reason) if is_unanswerable => leaving.hold = Some(reason),
         Decision::Refuse(reason) => {
             round.tell(name, Reason::RemovalRefused, format!("{name} stays: {reason}"));
             entry.refuse(reason);

@@ -47,16 +47,18 @@ pub struct Member<'a> {
 pub struct Assurance {
     edition: Edition,
     all_woken: u64,
+    is_signed: bool,
 }
 
 impl Assurance {
     pub fn new(edition: Edition, orders: &Orders) -> Self {
-        Self { edition, all_woken: orders.all_woken }
+        Self { edition, all_woken: orders.all_woken, is_signed: orders.are_signed }
     }
 
-    /// Whether the agent has not been woken since.
+    /// Whether the agent has not been woken since. One that went by labels may be unknown to the keeper that signs.
     pub fn holds(self, id: &str, edition: Edition, orders: &Orders) -> bool {
         self.all_woken == orders.all_woken
+            && (self.is_signed || !orders.are_signed)
             && (self.edition == edition || !orders.woken.iter().any(|woken| woken == id))
     }
 }

@@ -1,20 +1,14 @@
 //! What each Node must carry of the keeper's decisions: a signed order for the node, and labels for people.
 
-use super::round::{Action, Event, NodeUpdate, NodeVersion, Reason, Round};
+use super::round::{Action, Event, NodeUpdate, NodeVersion, Reason, Round, Seen};
 use crate::model::cluster_state::ClusterState;
 use crate::model::node::{Node, ProgressLabels};
 use crate::model::node_labels::{GRANTED, RESERVED};
 use crate::model::reports::{Grant, Order};
 
 pub(super) fn show(state: &mut ClusterState, round: &mut Round) {
-    let members = round.seen.etcd.map_or(&[][..], |view| &view.members);
     for node in round.seen.nodes.values() {
-        // A removed server may have registered again. Without an order it knows that this Node is not to be kept.
-        let is_outside =
-            round.seen.spec.has_embedded_etcd() && members.iter().all(|member| member.node != node.name);
-        let is_unanswered =
-            node.order.is_none() && node.report.as_ref().is_some_and(|signed| signed.is_server);
-        if is_outside && is_unanswered && !state.roster.drains(&node.name) {
+        if is_withheld(node, round.seen) && !state.roster.drains(&node.name) {
             continue;
         }
         let Some(update) = update(state, node) else { continue };
@@ -27,6 +21,15 @@ pub(super) fn show(state: &mut ClusterState, round: &mut Round) {
         });
         round.plan.actions.push((Action::Update(NodeVersion::as_seen(node), update), Vec::from_iter(event)));
     }
+}
+
+/// A removed server may have registered again. Without an order it knows that this Node is not to be kept.
+pub(super) fn is_withheld(node: &Node, seen: &Seen) -> bool {
+    let members = seen.etcd.map_or(&[][..], |view| &view.members);
+    node.order.is_none()
+        && node.report.as_ref().is_some_and(|signed| signed.is_server)
+        && seen.spec.has_embedded_etcd()
+        && members.iter().all(|member| member.node != node.name)
 }
 
 /// None if the Node is as it should be.

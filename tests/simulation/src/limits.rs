@@ -6,6 +6,7 @@ use crate::world::{MINUTE, Node, SECOND, World};
 use nodeseed_core::model::activity::Activity;
 use nodeseed_core::model::journal::Stage;
 use nodeseed_core::model::records::Storage;
+use nodeseed_core::rules::lifecycle::Awaited;
 use nodeseed_protocol::Phase;
 
 #[derive(Clone, Copy, Debug)]
@@ -18,6 +19,8 @@ pub enum Limit {
     PinnedFounderLost,
     /// A node is left with a cluster that was replaced, or whose founder could not learn if it counted.
     LeftBehind(usize),
+    /// The seed lost a replacement before it had a founder, and a server of the earlier cluster refilled it.
+    ReplacementLost(usize),
 }
 
 impl Limit {
@@ -28,6 +31,7 @@ impl Limit {
             Self::SeedEmptiedBeforeFounding => "seed emptied before founding",
             Self::PinnedFounderLost => "kubeadm founder on a datastore lost",
             Self::LeftBehind(_) => "node left with another cluster",
+            Self::ReplacementLost(_) => "replacement lost to the earlier cluster",
         }
     }
 }
@@ -62,6 +66,12 @@ impl World {
             && fix.is_some_and(|fix| fix.contains("node reset"))
     }
 
+    fn misses_replacement(&self, node: &Node) -> bool {
+        self.operator.has_replaced
+            && node.progress.era > Some(self.store.cluster.edition.era)
+            && node.progress.waiting_for.as_deref() == Awaited::Replacement.words()
+    }
+
     pub fn limit(&self) -> Option<Limit> {
         if self.operator.replaces {
             return None;
@@ -89,6 +99,12 @@ impl World {
             (None, Phase::Founding(claim)) if claim.pinned && !remembered(&claim.id) => {
                 Some(Limit::PinnedFounderLost)
             }
+            (Some(_), Phase::Established { .. })
+                if emptied
+                    && let Some(node) = self.nodes.iter().position(|node| self.misses_replacement(node)) =>
+            {
+                Some(Limit::ReplacementLost(node))
+            }
             _ => self.nodes.iter().position(|node| self.is_left_behind(node)).map(Limit::LeftBehind),
         }
     }
@@ -98,7 +114,7 @@ impl World {
         self.tally.count("limits met", limit.name());
         self.operator.has_acted = true;
         match limit {
-            Limit::LeftBehind(node) => return self.reimage(node, SECOND),
+            Limit::LeftBehind(node) | Limit::ReplacementLost(node) => return self.reimage(node, SECOND),
             Limit::ServersLost(id) => {
                 self.check_stuck_nodes_say_why();
                 self.cluster(id).abandoned = true;

@@ -17,6 +17,11 @@ fn the_promises_hold_through_every_kind_of_fault() {
 }
 
 #[test]
+fn nodes_say_what_they_wait_for_when_the_earlier_cluster_undoes_a_replacement() {
+    assert!(run(9927, None).violation.is_none());
+}
+
+#[test]
 fn a_replay_gives_the_same_trace() {
     let reports: Vec<_> = (0..10).map(|number| run(number, None)).collect();
     for (number, report) in (0..).zip(&reports) {

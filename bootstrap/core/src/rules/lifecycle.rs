@@ -115,6 +115,8 @@ pub enum Awaited {
     Seed,
     Opening,
     Founder,
+    /// It holds the records of a replacement that the seed has lost.
+    Replacement,
     Confirmation,
     Operator,
     Reset,
@@ -208,8 +210,15 @@ fn awaited(seen: &Observation) -> Awaited {
     match seen.seed {
         None => Awaited::Seed,
         Some(State::Closed) => Awaited::Opening,
+        Some(State::Established) if is_replacement_lost(seen) => Awaited::Replacement,
         Some(_) => Awaited::Founder,
     }
+}
+
+/// The seed has an earlier cluster again, which this node may not go back to.
+fn is_replacement_lost(seen: &Observation) -> bool {
+    let both = seen.held.as_ref().zip(seen.offered.as_ref());
+    both.is_some_and(|(held, offered)| held.restores.is_none() && offered.edition.era < held.edition.era)
 }
 
 fn elect(seen: &Observation) -> Action {
@@ -334,6 +343,9 @@ impl Awaited {
                 "the cluster to be opened (`nodeseed up`), or the seed to be refilled by a server"
             }
             Self::Founder => "the founder to publish its tickets",
+            Self::Replacement => {
+                "`nodeseed open --replace` once more, as the seed has the cluster that was to be replaced; or `nodeseed node reset`, to join that one"
+            }
             Self::Confirmation => {
                 "a node to join, as the seed that granted this founder's claim is gone; or `nodeseed open --replace`"
             }

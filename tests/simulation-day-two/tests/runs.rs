@@ -18,16 +18,6 @@ fn the_promises_hold_through_every_kind_of_fault() {
 }
 
 #[test]
-fn a_removed_server_that_registers_again_gets_out_even_while_the_others_have_no_nodes() {
-    assert_eq!(run(4664, None).violation, None);
-}
-
-#[test]
-fn an_agent_that_lost_its_node_under_an_older_keeper_returns_under_a_newer_one() {
-    assert_eq!(run(5841, None).violation, None);
-}
-
-#[test]
 fn a_replay_gives_the_same_trace() {
     assert!((0..5).all(|number| run(number, None) == run(number, None)));
     assert_ne!(run(0, None).trace, run(1, None).trace);

@@ -18,7 +18,10 @@ fn the_promises_hold_through_every_kind_of_fault() {
 
 #[test]
 fn nodes_say_what_they_wait_for_when_the_earlier_cluster_undoes_a_replacement() {
-    assert!(run(9927, None).violation.is_none());
+    let report = run(9927, None);
+    assert!(report.violation.is_none());
+    let limit = ("limits met", "replacement lost to the earlier cluster".into());
+    assert!(report.tally.0.contains_key(&limit), "this run no longer meets the case; find one that does");
 }
 
 #[test]

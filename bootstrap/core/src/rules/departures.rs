@@ -326,6 +326,23 @@ mod tests {
     }
 
     #[test]
+    fn a_removed_server_that_registers_again_is_not_refused_while_the_others_look_dead() {
+        let mut cluster = Cluster::new();
+        cluster.members.retain(|member| member.node != "s3");
+        cluster.node("s3").order = None;
+        cluster.remove("s3", "never", None);
+        cluster.report("s3").agrees = true;
+        let look = |cluster: &mut Cluster, silent_since| {
+            ["s1", "s2"].into_iter().for_each(|name| cluster.node(name).silent_since = silent_since);
+            cluster.rounds();
+        };
+        look(&mut cluster, Some(jiff::Timestamp::UNIX_EPOCH));
+        assert_eq!((cluster.busy(), &cluster.entry("s3").refusal), ("s3 leaving".into(), &None));
+        look(&mut cluster, None);
+        assert!(!cluster.nodes.contains_key("s3"));
+    }
+
+    #[test]
     fn of_servers_that_all_leave_at_once_one_stays() {
         let mut cluster = Cluster::new();
         for name in ["s1", "s2", "s3"] {

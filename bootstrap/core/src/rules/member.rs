@@ -473,6 +473,28 @@ mod tests {
         }
     }
 
+    #[test]
+    fn an_agent_looks_again_once_it_is_woken_or_the_keeper_begins_to_sign() {
+        let orders = |case: &str| Orders {
+            are_signed: !has(case, "old-keeper"),
+            all_woken: has(case, "all-woken").into(),
+            woken: has(case, "woken").then(|| "id".into()).into_iter().collect(),
+            ..Orders::default()
+        };
+        for (then, now, holds) in [
+            ("", "later", true),
+            ("", "later woken", false),
+            ("woken", "woken", true),
+            ("", "later all-woken", false),
+            ("old-keeper", "later old-keeper", true),
+            ("old-keeper", "later", false),
+        ] {
+            let assurance = Assurance::new(Edition::default(), &orders(then));
+            let edition = Edition { era: 0, revision: has(now, "later").into() };
+            assert_eq!(assurance.holds("id", edition, &orders(now)), holds, "{then}, then {now}");
+        }
+    }
+
     /// At each of these seconds.
     fn standings<const N: usize>(looks: [(u64, &str); N]) -> [String; N] {
         let (mut doubts, start) = (Doubts::default(), Instant::now());

@@ -55,13 +55,15 @@ fn settings(server: &Guest, agent: &Guest, stranger: &Guest) -> Result<String> {
     Ok(format!("{REGISTRIES}{PATIENT}pools: {pools}\nmachines: {machines}\n"))
 }
 
-/// An emulated server has time for etcd and its API, if no probe asks them each second. The other servers schedule.
+/// An emulated server has time for etcd and its API, with no probes and few garbage collections. The others schedule.
 fn lighten(pool: &mut Value) {
     let folder = "/etc/kubernetes/patches";
     for name in ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"] {
         let mut container =
             json!({"name": name, "livenessProbe": null, "readinessProbe": null, "startupProbe": null});
-        if !["etcd", "kube-apiserver"].contains(&name) {
+        if ["etcd", "kube-apiserver"].contains(&name) {
+            container["env"] = json!([{"name": "GOGC", "value": "400"}]);
+        } else {
             container["command"] = json!(["sh", "-c", "trap exit TERM; sleep 999999 & wait"]);
         }
         let patch = json!({"spec": {"containers": [container]}}).to_string();
@@ -108,12 +110,13 @@ fn a_bare_rack_installs_itself_from_one_script() -> Result<()> {
         lab.power_on([cluster.machine("second", "first")?])?;
         cluster.up()?;
 
-        let agents_console = std::thread::scope(|scope| {
-            let approving = scope.spawn(|| approve(&cluster, &servers_console));
-            let console = cut_half_way(lab, &agent, agents_first_try)?;
-            approving.join().expect("approving does not panic").map(|()| console)
-        })?;
+        cut_half_way(lab, &agent, agents_first_try)?;
+        approve(&cluster, &servers_console)?;
         says(&dhcp, "sent /usr/lib/ipxe/snponly.efi")?;
+        // An API server that starts too slowly gives up, so the agent stays off until then.
+        says(&servers_console, "Mounted on")?;
+        lab.note("the server has joined");
+        let agents_console = agent.power_on()?;
         says(&agents_console, "as r1-02 to the agent pool rack, by its listed TPM")?;
         lab.note("the agent is admitted");
 
@@ -155,8 +158,7 @@ fn approve(cluster: &Cluster, console: &Background) -> Result<()> {
     Ok(())
 }
 
-/// Returns the console of its next boot.
-fn cut_half_way(lab: &Lab, agent: &Guest, console: Background) -> Result<Background> {
+fn cut_half_way(lab: &Lab, agent: &Guest, console: Background) -> Result<()> {
     says(&console, "installing to /dev/vda")?;
     eventually("a part of the image", minutes(10), || {
         agent.read(66 << 20, 4096)?.iter().find(|byte| **byte != 0).map(drop).context("none is there")
@@ -164,7 +166,7 @@ fn cut_half_way(lab: &Lab, agent: &Guest, console: Background) -> Result<Backgro
     drop(console);
     assert!(agent.read(0, 512)?.starts_with(b"nodeseed 1 installing"));
     lab.note("the agent's power is cut half-way through its install");
-    agent.power_on()
+    Ok(())
 }
 
 fn only_an_order_erases(
@@ -202,7 +204,7 @@ fn only_an_order_erases(
 }
 
 fn says(program: &Background, words: &str) -> Result<String> {
-    eventually(words, minutes(20), || {
+    eventually(words, minutes(30), || {
         Some(program.log()?).filter(|log| log.contains(words)).context("it has not been said")
     })
 }

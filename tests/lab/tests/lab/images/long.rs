@@ -20,12 +20,14 @@ const DEBIAN: &str = "/var/cache/nodeseed-images";
 const WORKSHOP: &str = "/var/lib/kubelet";
 /// QEMU translates a program anew for each address that it is loaded at, and any clock but the TSC is slow to read.
 const FOR_EMULATION: &str = "norandmaps mitigations=off tsc=reliable audit=0 quiet";
-/// Every kubelet talks to the first container, and may be slow to do so.
+/// Every kubelet talks to the first container, and may be slow to do so. With each heartbeat, etcd's leader sends
+/// a new member the start of its log again until that is confirmed, which floods an emulated one.
 const PATIENT: &str = "endpoint: 10.77.0.13:6443
 kubeadm:
   cluster:
     featureGates: {ControlPlaneKubeletLocalMode: false}
     controllerManager: {extraArgs: {node-monitor-grace-period: 5m}}
+    etcd: {local: {extraArgs: {heartbeat-interval: '1000', election-timeout: '10000'}}}
   join: {nodeRegistration: {kubeletExtraArgs: {housekeeping-interval: 1m}}}
 ";
 const KEYS: &str = "nsk1-[a-z]+-[0-9a-f]{32}";

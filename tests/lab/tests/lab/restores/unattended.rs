@@ -39,6 +39,8 @@ pub fn waits_for_every_machine(lab: &Lab, distribution: Distribution) -> Result<
 
         lab.note("the others are replaced, while it is cut off from the seed too");
         lab.partition_from_host(first)?;
+        // Its last report of the outage counts for this long, and replacements can be quicker.
+        sleep(Duration::from_secs(30));
         second.reimage()?;
         third.reimage()?;
         second.wait_for_status("long without a quorum", waits_long)?;

@@ -206,7 +206,7 @@ fn only_an_order_erases(
 }
 
 fn says(program: &Background, words: &str) -> Result<String> {
-    eventually(words, minutes(30), || {
+    eventually(words, minutes(20), || {
         Some(program.log()?).filter(|log| log.contains(words)).context("it has not been said")
     })
 }
